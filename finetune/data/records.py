@@ -1,0 +1,68 @@
+"""What every format becomes, and what every model answers in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from finetune.reading import TaskName
+
+
+class Span(NamedTuple):
+    """Labelled characters. Offsets count code points, and the end is exclusive."""
+
+    start: int
+    end: int
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One input, with the gold of its task; the gold of an unlabelled example is None."""
+
+    text: str
+    pair: str | None = None
+    tokens: tuple[str, ...] | None = None  # input that came as words; the text is then those words, joined by spaces
+    label: str | None = None  # classification
+    labels: tuple[str, ...] | None = None  # multilabel
+    value: float | None = None  # regression
+    spans: tuple[Span, ...] | None = None  # ner, sorted; they may nest, or end inside a word
+    tags: tuple[str, ...] | None = None  # pos, one for each token
+    extra: Mapping[str, Any] | None = None  # the input's other columns
+    file: str = ""
+    line: int = 0
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Labelled examples of one task, with what the reader chose, repaired or set aside."""
+
+    examples: list[Example]
+    task: TaskName
+    notes: tuple[str, ...] = ()
+
+
+class PredictedSpan(NamedTuple):
+    start: int
+    end: int
+    label: str
+    text: str
+    score: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A model's answer for one text. Fields that the task does not use are None."""
+
+    text: str
+    label: str | None = None
+    labels: tuple[str, ...] | None = None
+    value: float | None = None
+    score: float | None = None  # the probability of `label`
+    probabilities: Mapping[str, float] | None = None  # of every label, in the model's order
+    spans: tuple[PredictedSpan, ...] | None = None  # for pos, one for each word
+    tokens: tuple[str, ...] | None = None
+    tags: tuple[str, ...] | None = None  # one for each token; IOB2 for spans

@@ -1,0 +1,81 @@
+"""Tag schemes: the one home of the rules that turn tags into runs of words and back."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Scheme = Literal["io", "iob1", "bio", "ioe1", "ioe2", "bioes", "bilou", "bmes"]
+OUTSIDE = "O"
+
+_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
+# The prefixes of a run's first, middle and last word, and of a run of one word.
+_PREFIXES = {
+    "io": "IIII",
+    "iob1": "BIIB",
+    "bio": "BIIB",
+    "ioe1": "IIEE",
+    "ioe2": "IIEE",
+    "bioes": "BIES",
+    "bilou": "BILU",
+    "bmes": "BMES",
+}
+
+
+class Run(NamedTuple):
+    """Labelled words, by index. The end is exclusive."""
+
+    start: int
+    end: int
+    label: str
+
+
+@lru_cache(maxsize=4096)
+def parse_tag(tag: str) -> tuple[str, str]:
+    """A tag of any scheme as its role (B, I, E, S or O) and its label. A tag with no prefix is IO's."""
+    if tag in (OUTSIDE, "o"):
+        return OUTSIDE, ""
+    if has_prefix(tag):
+        return _ROLES[tag[0].upper()], tag[2:]
+    if tag in _ROLES:  # untyped, as in plain B/I/O; "_" is seqeval's name for that type
+        return _ROLES[tag], "_"
+    return "I", tag
+
+
+def has_prefix(tag: str) -> bool:
+    return len(tag) > 2 and tag[1] in "-_" and tag[0].upper() in _ROLES
+
+
+def runs_from_tags(tags: Sequence[str]) -> list[Run]:
+    """Read tags of any scheme as conlleval does: a tag that continues nothing starts a run."""
+    runs: list[Run] = []
+    open_label = None
+    for index, tag in enumerate(tags):
+        role, label = parse_tag(tag)
+        if role in "IE" and label == open_label:
+            runs[-1] = Run(runs[-1].start, index + 1, label)
+        elif role != OUTSIDE:
+            runs.append(Run(index, index + 1, label))
+        open_label = label if role in "BI" else None
+    return runs
+
+
+def tags_from_runs(runs: Iterable[Run], length: int, scheme: Scheme = "bio") -> list[str]:
+    """Write runs that do not overlap. IO cannot keep touching runs of one label apart."""
+    runs = list(runs)
+    first, middle, last, single = _PREFIXES[scheme]
+    tags = [OUTSIDE] * length
+    for start, end, label in runs:
+        prefixes = single if end - start == 1 else first + middle * (end - start - 2) + last
+        tags[start:end] = [f"{prefix}-{label}" for prefix in prefixes]
+    if scheme in ("iob1", "ioe1"):  # these mark an edge only where it touches a run of the same label
+        touching = {(run.start, run.label) for run in runs} & {(run.end, run.label) for run in runs}
+        for start, end, label in runs:
+            edge, word = (start, start) if scheme == "iob1" else (end, end - 1)
+            if (edge, label) not in touching:
+                tags[word] = f"I-{label}"
+    return tags
+
+
+def tag_set(labels: Iterable[str], scheme: Scheme) -> list[str]:
+    """Every tag of a scheme, with O first."""
+    return [OUTSIDE, *(f"{prefix}-{label}" for label in labels for prefix in dict.fromkeys(_PREFIXES[scheme]))]

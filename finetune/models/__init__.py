@@ -1,0 +1,1 @@
+"""Models: what they promise, and how they are loaded."""

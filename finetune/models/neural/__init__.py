@@ -1,0 +1,1 @@
+"""All the torch code."""

@@ -1,0 +1,17 @@
+"""The settings of every command that reads data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from finetune.settings import Settings, setting
+
+TaskName = Literal["classification", "multilabel", "regression", "ner", "pos"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Settings):
+    task: TaskName | None = setting(None, "What the labels are. Inferred where the data leaves no doubt.")
+    text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", least=1)
+    pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", least=1)
+    label_column: int | str | None = setting(None, "The column of labels, tags or spans.", least=1)
+    encoding: str = setting("utf-8", "The encoding of text files.")

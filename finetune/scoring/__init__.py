@@ -1,0 +1,1 @@
+"""Gold and predictions to a report."""

@@ -1,0 +1,1 @@
+"""What differs by task, one object for each."""

@@ -1,0 +1,1 @@
+"""Whole jobs: read, fit, score, write."""
