@@ -1,0 +1,30 @@
+"""Flags made from a class of settings."""
+
+import argparse
+import dataclasses
+import typing
+from typing import Any, Literal
+
+from finetune.settings import Settings, alternatives
+
+
+def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
+    group = parser.add_argument_group("settings")
+    for field in dataclasses.fields(settings):
+        kind = alternatives(field)[0]
+        default = "" if field.default in (None, ()) else f" Default: {field.default}."
+        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}
+        if kind is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif typing.get_origin(kind) is tuple:
+            options["action"] = "append"
+        elif typing.get_origin(kind) is Literal:
+            options["metavar"] = "{" + ",".join(typing.get_args(kind)) + "}"
+        about = (field.metadata["about"] + default).replace("%", "%%")
+        group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
+
+
+def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
+    """The settings that the user typed, and no defaults."""
+    names = {field.name for field in dataclasses.fields(settings)}
+    return {name: value for name, value in vars(arguments).items() if name in names}

@@ -1,0 +1,62 @@
+"""The `finetune` command. Each subcommand is a module with `configure(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.settings import nearest
+
+COMMANDS = {
+    "train": "Fine-tune an encoder on labelled data.",
+    "evaluate": "Score a model on labelled data.",
+    "score": "Score predictions against gold.",
+    "predict": "Label text with a model.",
+    "push": "Upload a model to the hub.",
+    "data": "Check or convert labelled data.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[^\s=]+)", message)
+        hint = nearest(unknown[1], self._option_string_actions) if unknown else ""
+        raise UserError(f"{message}.{hint} See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch([_with_hyphens(word) for word in (sys.argv[1:] if argv is None else argv)])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UserError, OSError) as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    listing = "\n".join(f"  {name:10}{about}" for name, about in COMMANDS.items())
+    top = Parser(prog="finetune", epilog=f"commands:\n{listing}", formatter_class=argparse.RawTextHelpFormatter)
+    top.add_argument("command", help="one of the commands below; each has its own --help")
+    name = top.parse_args(argv[:1] or ["--help"]).command
+    if name not in COMMANDS:
+        raise UserError(f"There is no command named {name}.{nearest(name, COMMANDS)} See `finetune --help`.")
+    command = importlib.import_module(f"finetune.cli.{name}")
+    parser = Parser(prog=f"finetune {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.configure(parser)
+    command.run(parser.parse_args(argv[1:]))
+
+
+def _with_hyphens(word: str) -> str:
+    """A flag may be spelled as its recipe key is: --batch_size."""
+    return re.sub(r"^--[a-z_-]+(?==|$)", lambda flag: flag[0].replace("_", "-"), word)
