@@ -35,6 +35,13 @@ class Example:
     def where(self) -> str:
         return f"{self.file}, line {self.line}"
 
+    @property
+    def label_names(self) -> set[str]:
+        """The classes, span types or tags in the gold."""
+        if self.label is not None:
+            return {self.label}
+        return {*(self.labels or self.tags or ()), *(span.label for span in self.spans or ())}
+
 
 @dataclass(frozen=True)
 class Corpus:
