@@ -1,0 +1,110 @@
+"""Metrics of the evaluate library, by hub name or folder."""
+
+import inspect
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from finetune.errors import UserError
+from finetune.scoring.inputs import Form
+
+# The library's own metrics take lists only under these configurations.
+_CONFIGURATIONS = (None, "multilabel", "multiclass")
+
+
+def check_metrics(names: Iterable[str]) -> None:
+    """Fail now, and not after a long prediction, if a metric cannot be loaded."""
+    for name in names:
+        next(_load(name))
+
+
+def compute_metric(name: str, forms: Sequence[Form]) -> tuple[Any, list[str]]:
+    """The metric's result as plain JSON, and notes on how it was asked."""
+    takes = []
+    for metric in _load(name):
+        takes += _inputs(metric)
+        for form in forms:
+            if _kinds(form) in _inputs(metric):
+                return _compute(name, metric, form)
+    offered = " or ".join(_describe(_kinds(form)) for form in forms)
+    raise UserError(
+        f"The metric {name} does not fit these predictions: it takes {_describe(takes[0])}, and they give {offered}. "
+        "Choose a metric for this task."
+    )
+
+
+def _load(name: str) -> Iterator[Any]:
+    """The metric under the configuration in NAME:CONFIGURATION, or else under each usual one."""
+    try:
+        import evaluate
+    except ImportError as error:
+        raise UserError("--metric needs the evaluate library. Install the extra finetune-encoders[metrics].") from error
+    named = re.fullmatch(r"(.+):([\w.-]+)", name)
+    path, configurations = (named[1], (named[2],)) if named else (name, _CONFIGURATIONS)
+    remedy = "Give a metric's name on the hub, or a folder NAME that holds NAME.py."
+    for configuration in configurations:
+        with _foreign_code(f"The metric {name} cannot be loaded", remedy):
+            metric = evaluate.load(path, configuration, keep_in_memory=True)
+        yield metric
+
+
+def _compute(name: str, metric: Any, form: Form) -> tuple[Any, list[str]]:
+    arguments: dict[str, Any] = {column: values for column, (_, values) in form.columns.items()}
+    parameters = inspect.signature(metric._compute).parameters
+    notes = []
+    if form.binary and (parameters.keys() & {"pos_label", "prediction_scores"}):
+        notes.append(f"The metric {name} takes {form.labels[1]} as the positive class.")
+    if not form.binary and "average" in parameters and parameters["average"].default == "binary":
+        arguments["average"] = "macro"
+        if "labels" in parameters:  # keeps the id of missing predictions out of the mean
+            arguments["labels"] = list(range(len(form.labels)))
+        notes.append(f"The metric {name} is the macro average over labels.")
+    if not form.binary and "multi_class" in parameters:
+        arguments["multi_class"] = "ovr"
+    with _foreign_code(f"The metric {name} failed on these predictions", "Choose a metric for this task."):
+        return _plain(metric.compute(**arguments)), notes
+
+
+@contextmanager
+def _foreign_code(what: str, remedy: str) -> Iterator[None]:
+    """A metric's script may raise anything, and may print, which would spoil our JSON."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        raise UserError(f"{what}: {str(error).rstrip('. ') or type(error).__name__}. {remedy}") from error
+
+
+def _inputs(metric: Any) -> list[dict[str, str]]:
+    choices = metric.features if isinstance(metric.features, list) else [metric.features or {}]
+    return [{column: _kind(feature) for column, feature in features.items()} for features in choices]
+
+
+def _kind(feature: Any) -> str:
+    if hasattr(feature, "feature"):
+        return _kind(feature.feature) + "[]"
+    kind = re.search("int|float|string", getattr(feature, "dtype", "").replace("double", "float"))
+    return kind[0] if kind else "records"
+
+
+def _kinds(form: Form) -> dict[str, str]:
+    return {column: kind for column, (kind, _) in form.columns.items()}
+
+
+def _describe(kinds: Mapping[str, str]) -> str:
+    return "(" + ", ".join(f"{column}: {kind}" for column, kind in sorted(kinds.items())) + ")"
+
+
+def _plain(value: Any) -> Any:
+    """Valid JSON: no NumPy types, and null for what is not finite."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | str | None) else str(value)
