@@ -1,0 +1,147 @@
+"""Which files make a model, and what of them may leave the machine."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from finetune.errors import UserError
+from finetune.publishing.usage import with_repository
+
+_CONFIGS = ("config.json", "tokenizer_config.json")
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+)
+_TOKENIZER_PARTS = (
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "merges.txt",
+    "bpe.codes",
+    "dict.txt",
+    "entity_vocab.json",
+    "word_shape.json",
+    "word_pronunciation.json",
+)
+_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", "crf.safetensors")
+_SHARD_INDEX = "model.safetensors.index.json"
+_ANY_WEIGHTS = (
+    r"(model|pytorch_model|tf_model|flax_model|adapter_model)(-\d+-of-\d+)?"
+    r"\.(safetensors|bin|h5|msgpack)(\.index\.json)?"
+)
+
+
+@dataclass(frozen=True)
+class Upload:
+    """The files of one push by name: a path when sent as it is, or else the bytes to send."""
+
+    files: dict[str, Path | bytes]
+    left_out: list[str]  # the rest of the model's folder
+
+    def size(self, name: str) -> int:
+        content = self.files[name]
+        return len(content) if isinstance(content, bytes) else content.stat().st_size
+
+    def stale(self, remote: Collection[str]) -> list[str]:
+        """The repository's files that belong to an earlier model, and that this one does not replace."""
+        names = {*_BESIDE_WEIGHTS, "adapter_config.json", "training_args.bin"}
+        if "finetune.json" in remote:
+            names.add("README.md")  # it holds the earlier model's scores
+        earlier = {name for name in remote if name in names or re.fullmatch(_ANY_WEIGHTS, name)}
+        return sorted(earlier - self.files.keys())
+
+
+def gather(model: Path, repo: str) -> Upload:
+    folder = _model_folder(model)
+    names = [*_weights(folder), *(name for name in _BESIDE_WEIGHTS if (folder / name).is_file())]
+    if not set(names) & set(_VOCABULARIES):
+        raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
+    files = {name: _shareable_config(folder / name) if name in _CONFIGS else folder / name for name in names}
+    if (folder / "README.md").is_file():
+        files["README.md"] = _shareable_card(folder / "README.md", repo)
+    return Upload(dict(sorted(files.items())), sorted(path.name for path in folder.iterdir() if path.name not in files))
+
+
+def _model_folder(model: Path) -> Path:
+    if not model.is_dir():
+        raise UserError(f"{model} is not a folder. Give a run's folder, such as runs/ner-1, or a model's.")
+    folder = model if (model / "config.json").is_file() else model / "model"
+    run = folder.resolve().parent
+    if folder.resolve().name == "model" and (run / "recipe.yaml").is_file() and not (run / "metrics.json").is_file():
+        raise UserError(f"The run in {run} is unfinished. Give its train command again to finish it, then push.")
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{model} holds no model: it has no config.json. Give a run's folder or a model's.")
+    return folder
+
+
+def _weights(folder: Path) -> list[str]:
+    """The files that transformers would load."""
+    if (folder / "model.safetensors").is_file():
+        return ["model.safetensors"]
+    if not (folder / _SHARD_INDEX).is_file():
+        raise UserError(
+            f"{folder} has no model.safetensors, and weights in other formats are never sent. "
+            "Save the model with `model.save_pretrained`, then push again."
+        )
+    shards = set(_read_json(folder / _SHARD_INDEX).get("weight_map", {}).values())
+    if not shards or not shards <= {path.name for path in folder.glob("*.safetensors")}:
+        raise UserError(f"{folder} lacks shards that {_SHARD_INDEX} should list. Save the model again.")
+    return [_SHARD_INDEX, *shards]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(path.read_bytes())}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a JSON object ({error}). Save the model again.") from None
+
+
+def _shareable_config(path: Path) -> Path | bytes:
+    config = _read_json(path)
+    shareable = _without_local_facts(config)
+    return path if shareable == config else json.dumps(shareable, indent=2).encode() + b"\n"
+
+
+def _without_local_facts(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop what transformers records of where a model was loaded from, and with which access token."""
+    kept = {}
+    for key, value in config.items():
+        # A label such as /person/artist only looks like a path.
+        if re.search(r"label|(?<!auth)_token", key):
+            kept[key] = value
+        elif isinstance(value, dict):
+            kept[key] = _without_local_facts(value)
+        elif not _is_local(key, value):
+            kept[key] = value
+    return kept
+
+
+def _is_local(key: str, value: Any) -> bool:
+    if isinstance(value, list):
+        return any(_is_local("", item) for item in value)
+    return isinstance(value, str) and bool(
+        re.search(r"(^|_)(path|file|dir|folder|token)$", key) or re.match(r"(~|\.{1,2}|[A-Za-z]:)?[/\\].", value)
+    )
+
+
+def _shareable_card(path: Path, repo: str) -> bytes:
+    """The card is the user's to edit, so a leak in it is refused and not rewritten."""
+    try:
+        card = path.read_bytes().decode()
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8. Save it as UTF-8, then push again.") from None
+    places = "|".join(re.escape(str(place)) for place in (path.parent.resolve(), Path.home()) if place.name)
+    leaks = {"an access token": r"\bhf_[A-Za-z0-9]{30,}", "a local path": rf"""(?<![^\s"'`(\[=])({places})(?![\w-])"""}
+    for what, pattern in leaks.items():
+        if leak := re.search(pattern, card):
+            line = card.count("\n", 0, leak.start()) + 1
+            raise UserError(f"{path}, line {line} holds {what}. Remove it, then push again.")
+    return with_repository(card, repo).encode()
