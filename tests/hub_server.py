@@ -95,6 +95,7 @@ class HubServer(ThreadingHTTPServer):
 
     def use_in_process(self, monkeypatch):
         """Point this process's client here too. It read the environment when it was imported."""
+        import transformers.utils.hub
         from huggingface_hub import constants, hf_api
 
         for name, value in self.environment.items():
@@ -105,6 +106,7 @@ class HubServer(ThreadingHTTPServer):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", self.url)
         monkeypatch.setattr(hf_api.api, "endpoint", self.url)
+        monkeypatch.setattr(transformers.utils.hub, "_hf_api", None, raising=False)  # a client kept from first use
 
     def fail(self, call, fault, *, times=math.inf):
         """Answer a call in _ROUTES with an HTTP status, or with "drop" to close the connection."""
