@@ -1,6 +1,7 @@
 """The probabilities of tags and of runs under a chain, by the forward-backward algorithm."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,15 +16,21 @@ _LARGE_EMISSION = 100
 
 
 class Posterior:
-    """The distribution over paths, for emissions (words, tags) of sequences that lie end to end."""
+    """The distribution over paths, for emissions (words, tags) of sequences that lie end to end.
 
-    def __init__(self, emissions: Floats, lengths: Integers, chain: Chain) -> None:
+    It rests on messages (2, words, tags): the log weight of all that lies before a tag, and of all that lies after
+    it, each row up to a constant. A GPU can supply them.
+    """
+
+    def __init__(self, emissions: Floats, lengths: Integers, chain: Chain, messages: Floats | None = None) -> None:
         is_large = max(emissions.max(initial=0), -emissions.min(initial=0)) > _LARGE_EMISSION
-        self._emissions = emissions.astype(np.float64 if is_large else np.float32, copy=False)
+        self._emissions: Floats = emissions.astype(np.float64) if is_large else emissions
         self._chain = chain
         self._firsts, self._lasts = edges(np.asarray(lengths))
-        # (words, tags), each row up to a constant: the log weight of all that lies before a tag, and after it.
-        (self._before, self._after), self._shift = _sweep(self._emissions, self._firsts, self._lasts, chain)
+        if messages is None:
+            messages = _sweep(self._emissions, self._firsts, self._lasts, chain)
+        self._before: Floats = messages[0]
+        self._after: Floats = messages[1]
 
     @cached_property
     def marginals(self) -> Floats:
@@ -48,13 +55,15 @@ class Posterior:
         probabilities: Floats = np.minimum(opening[np.arange(len(starts)), path[starts]] * inside, 1)
         return probabilities
 
-    def log_partition(self) -> float:
-        """The log of the summed weights of all paths, added over the sequences."""
-        closing = self._before[self._lasts] + self._emissions[self._lasts] + self._chain.end
-        return self._shift + float(_log_sum_exp(closing).sum(dtype=np.float64))
+    def log_likelihood(self, path: Integers) -> float:
+        """Summed over the sequences. Taken tag by tag, each given the one before, so that nothing large cancels."""
+        links = self._chain.transitions[np.roll(path, 1)]
+        links[self._firsts] = self._chain.start
+        scores = links + self._emissions + self._after
+        return float((scores[np.arange(len(path)), path] - _log_sum_exp(scores)).sum(dtype=np.float64))
 
     def expected_counts(self) -> Chain:
-        """How often each start, transition and end is taken on average: the log partition's gradient."""
+        """How often each start, transition and end is taken, on average over all paths."""
         words = np.flatnonzero(~self._is_last)
         behind = self._before[words] + self._emissions[words]
         ahead = self._emissions[words + 1] + self._after[words + 1]
@@ -66,35 +75,30 @@ class Posterior:
         return np.bincount(self._lasts, minlength=len(self._emissions)) > 0
 
 
-def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Chain) -> tuple[Floats, float]:
-    """Messages (2, words, tags) from the left and from the right, and the sum of what the former were lowered by.
-
-    Going backward is going forward over mirrored sequences, so one loop does both.
-    """
+def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Chain) -> Floats:
+    """The messages. Going backward is going forward over mirrored sequences, so one loop does both."""
     messages = np.zeros((2, *emissions.shape), emissions.dtype)
+    if chain.is_zero:
+        return messages
     sequences, positions, steps = lockstep(lasts - firsts + 1)
-    if not steps:
-        return messages, 0
     words = np.stack([firsts[sequences] + positions, lasts[sequences] - positions])
     links = np.stack([chain.transitions.T, chain.transitions]).astype(emissions.dtype)  # (2, to, from)
-    top = links.max()
-    links -= top
+    links -= links.max()
     weights = np.exp(links)
     directions = np.arange(2)[:, None]
-    shifts = np.zeros((2, 1, len(emissions)), emissions.dtype)
     # (2, tags, sequences): with the tags in the middle, NumPy reduces over few of them quickly.
     message = np.stack([chain.start, chain.end]).astype(emissions.dtype)[:, :, None].repeat(len(firsts), axis=2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        for step, following in zip(steps, [*steps[1:], slice(0, 0)], strict=True):
+        for step, following in pairwise([*steps, slice(0, 0)]):
             messages[directions, words[:, step]] = message.mT
             going = following.stop - following.start
             scores = np.add(message[:, :, :going], emissions[words[:, step.start : step.start + going]].mT, order="C")
-            scores -= scores.max(axis=1, keepdims=True, out=shifts[:, :, following])
+            scores -= scores.max(axis=1, keepdims=True)
             sums = weights @ np.exp(scores)
             message = np.log(sums)
             if sums.min(initial=1) < _FAINT:
                 _redo_faint(message, sums, scores, links)
-    return messages, float(shifts[0].sum(dtype=np.float64)) + float(top) * (len(emissions) - len(firsts))
+    return messages
 
 
 def _redo_faint(message: Floats, sums: Floats, scores: Floats, links: Floats) -> None:

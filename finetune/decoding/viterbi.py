@@ -34,7 +34,7 @@ def _doubtful_words(emissions: Floats, path: Integers, firsts: Integers, lasts: 
     chosen = np.arange(len(path)), path
     rivals = emissions > (emissions[chosen] - before - after)[:, None]
     rivals[chosen] = False
-    return np.flatnonzero(rivals) // emissions.shape[1]
+    return np.flatnonzero(rivals) // len(chain.start)
 
 
 def _best_scores(emissions: Floats, steps: list[slice], chain: Chain) -> Floats:

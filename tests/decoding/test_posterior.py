@@ -6,7 +6,8 @@ from hypothesis import given
 
 from finetune.decoding.chain import constraints, continuations
 from finetune.decoding.posterior import Posterior
-from tests.decoding.enumeration import TAGS, problems, random_chain
+from finetune.decoding.viterbi import viterbi
+from tests.decoding.enumeration import TAGS, path_scores, problems, random_chain
 
 
 @given(problems())
@@ -55,5 +56,7 @@ def test_a_long_sequence_loses_no_precision():
         backward.append(np.logaddexp.reduce(backward[-1] + mirrored + chain.transitions, axis=1))
     log_partition = np.logaddexp.reduce(forward[-1] + chain.end)
     posterior = Posterior(emissions, np.array([len(emissions)]), chain)
-    assert posterior.log_partition() == pytest.approx(log_partition, rel=1e-7)
+    path = viterbi(emissions, np.array([len(emissions)]), chain)
+    expected = path_scores(emissions, path[None], chain)[0] - log_partition
+    assert posterior.log_likelihood(path) == pytest.approx(expected, rel=1e-6)
     np.testing.assert_allclose(posterior.marginals, np.exp(np.add(forward, backward[::-1]) - log_partition), atol=1e-5)

@@ -1,5 +1,8 @@
 """A linear-chain conditional random field over words: its parameters and its loss."""
 
+from collections.abc import Callable
+from functools import cache
+from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
@@ -7,9 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from finetune.decoding.chain import Chain
+from finetune.decoding.chain import Chain, Floats, Integers
+from finetune.decoding.decoder import Decoder, decode
 from finetune.decoding.packing import edges
 from finetune.decoding.posterior import Posterior
+from finetune.messages import say
+
+_MOST_KERNEL_TAGS = 512  # a kernel gives each tag a thread
+_FEWEST_KERNEL_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
+# From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
+_Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
 
 
 class CRF(nn.Module):
@@ -31,9 +41,12 @@ class CRF(nn.Module):
         """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
 
         Sequence i is rows bounds[i]:bounds[i + 1], and may be empty. Rows past the last bound are filler.
-        Tags that the constraints forbid have an infinite loss.
+        Tags that the constraints forbid have no finite loss.
         """
-        loss: Tensor = _Loss.apply(tags, bounds, emissions, *self._scores())
+        compute: _Compute = _portable_loss
+        if self.is_capturable(emissions.device):
+            from finetune.models.neural.crf_cuda import loss_and_gradients as compute
+        loss: Tensor = _Loss.apply(compute, tags, bounds, emissions, *self._scores())  # type: ignore[no-untyped-call]
         return loss
 
     def chain(self) -> Chain:
@@ -42,48 +55,77 @@ class CRF(nn.Module):
 
     def is_capturable(self, device: torch.device) -> bool:
         """Whether the loss stays on the device, so that a CUDA graph can hold it."""
-        return False
+        return _has_kernels(device, len(self.start))
 
     def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.start + self.allowed_start, self.transitions + self.allowed_transitions, self.end + self.allowed_end
+
+
+def decoder_for(device: torch.device) -> Decoder:
+    """`decode`, or a stand-in that hands large inputs to the GPU."""
+    if device.type != "cuda":
+        return decode
+    stream = torch.cuda.Stream(device)  # its own, so that it does not wait for the encoder's next batches
+
+    def decode_anywhere(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+        if emissions.size < _FEWEST_KERNEL_SCORES or chain.is_zero or not _has_kernels(device, len(chain.start)):
+            return decode(emissions, lengths, chain)
+        from finetune.models.neural import crf_cuda
+
+        with torch.cuda.stream(stream):
+            return crf_cuda.decode(emissions, lengths, chain, device)
+
+    return decode_anywhere
+
+
+def _has_kernels(device: torch.device, tags: int) -> bool:
+    is_recent_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 5)
+    return is_recent_gpu and tags <= _MOST_KERNEL_TAGS and _triton_starts()
+
+
+@cache
+def _triton_starts() -> bool:
+    """Triton is absent on Windows, and needs a C compiler and Python's headers, which slim images lack."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except (ImportError, OSError, RuntimeError, CalledProcessError) as error:
+        say(f"The CRF runs on the CPU, which is slower, because Triton did not start: {error}")
+        return False
+    return True
 
 
 class _Loss(torch.autograd.Function):
     """The gradient is the expected counts less the observed ones, so it comes with the loss and needs no tape."""
 
     @staticmethod
-    def forward(ctx: Any, tags: Tensor, bounds: Tensor, *scores: Tensor) -> Tensor:
-        loss, *gradients = _portable_loss(tags, bounds, *scores)
+    def forward(ctx: Any, compute: _Compute, *inputs: Tensor) -> Tensor:
+        loss, *gradients = compute(*inputs)
         ctx.save_for_backward(*gradients)
         return loss
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * scale for gradient in ctx.saved_tensors)
+        return None, None, None, *(gradient * scale for gradient in ctx.saved_tensors)
 
 
 def _portable_loss(tags: Tensor, bounds: Tensor, *scores: Tensor) -> tuple[Tensor, ...]:
-    """The loss, then its gradient for the emissions, start, transitions and end, worked out in NumPy."""
-    padded, start, transitions, end = (part.numpy(force=True) for part in scores)
+    """In NumPy, for any device."""
+    padded, *chain = (part.numpy(force=True) for part in scores)
     lengths = np.diff(bounds.numpy(force=True))
     words = np.arange(lengths.sum())
-    emissions, gold = padded[: len(words)], tags.numpy(force=True)[: len(words)]
+    gold = tags.numpy(force=True)[words]
+    errors = np.zeros_like(padded)
+    with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
+        posterior = Posterior(padded[words], lengths, Chain(*chain))
+        loss, counts, errors[words] = -posterior.log_likelihood(gold), posterior.expected_counts(), posterior.marginals
     firsts, lasts = edges(lengths)
     linked = np.delete(words, lasts)
-    with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
-        posterior = Posterior(emissions, lengths, Chain(start, transitions, end))
-        loss, counts = posterior.log_partition(), posterior.expected_counts()
-    marginals = np.zeros_like(padded)
-    marginals[: len(words)] = posterior.marginals
-    observed = [
-        (emissions, marginals, (words, gold)),
-        (start, counts.start, (gold[firsts],)),
-        (transitions, counts.transitions, (gold[linked], gold[linked + 1])),
-        (end, counts.end, (gold[lasts],)),
-    ]
-    for part, gradient, taken in observed:
-        loss -= float(part[taken].sum(dtype=np.float64))
-        np.subtract.at(gradient, taken, np.float32(1))
-    results = loss, marginals, counts.start, counts.transitions, counts.end
+    errors[words, gold] -= 1
+    np.subtract.at(counts.start, gold[firsts], 1)
+    np.subtract.at(counts.transitions, (gold[linked], gold[linked + 1]), 1)
+    np.subtract.at(counts.end, gold[lasts], 1)
+    results = loss, errors, counts.start, counts.transitions, counts.end
     return tuple(torch.as_tensor(result, dtype=torch.float32, device=tags.device) for result in results)
