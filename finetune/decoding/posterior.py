@@ -1,12 +1,13 @@
 """The probabilities of tags and of runs under a chain, by the forward-backward algorithm."""
 
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from finetune.decoding.chain import Booleans, Chain, Floats, Integers
-from finetune.decoding.chain import continuations as continuations
 from finetune.decoding.packing import edges, lockstep, ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
@@ -67,7 +68,8 @@ class Posterior:
         words = np.flatnonzero(~self._is_last)
         behind = self._before[words] + self._emissions[words]
         ahead = self._emissions[words + 1] + self._after[words + 1]
-        transitions = _expected_links(behind, self._chain.transitions, ahead)
+        with _one_thread():
+            transitions = _expected_links(behind, self._chain.transitions, ahead)
         return Chain(self.marginals[self._firsts].sum(axis=0), transitions, self.marginals[self._lasts].sum(axis=0))
 
     @cached_property
@@ -88,7 +90,7 @@ def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Chain) -
     directions = np.arange(2)[:, None]
     # (2, tags, sequences): with the tags in the middle, NumPy reduces over few of them quickly.
     message = np.stack([chain.start, chain.end]).astype(emissions.dtype)[:, :, None].repeat(len(firsts), axis=2)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with _one_thread(), np.errstate(divide="ignore", invalid="ignore"):
         for step, following in pairwise([*steps, slice(0, 0)]):
             messages[directions, words[:, step]] = message.mT
             going = following.stop - following.start
@@ -121,6 +123,17 @@ def _expected_links(behind: Floats, transitions: Floats, ahead: Floats) -> Float
         pairs = behind[faint[block], :, None] + transitions + ahead[faint[block], None, :]
         counts += _softmax(pairs.reshape(len(pairs), -1)).sum(axis=0).reshape(counts.shape)
     return counts
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """Once woken, NumPy's matrix threads spin for a tenth of a second, on cores that the encoder needs."""
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _blocks(rows: int, width: int) -> list[slice]:
