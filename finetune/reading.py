@@ -15,3 +15,7 @@ class Reading(Settings):
     pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", least=1)
     label_column: int | str | None = setting(None, "The column of labels, tags or spans.", least=1)
     encoding: str = setting("utf-8", "The encoding of text files.")
+    header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
+    labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
+    data_config: str | None = setting(None, "The configuration of a hub data set.")
+    data_revision: str | None = setting(None, "The branch, tag or commit of a hub data set.")

@@ -1,0 +1,174 @@
+"""Rows become examples: the one place where cells are read as texts and as the gold of a task."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from finetune.data.cells import as_list, as_number, as_string, as_strings, is_blank
+from finetune.data.columns import FLAGS, Shape
+from finetune.data.inference import cell_values, find_separator
+from finetune.data.layout import Layout
+from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
+from finetune.data.records import Example
+from finetune.data.rows import Context, Row, excerpt
+from finetune.data.schemes import runs_from_tags
+from finetune.data.spans import read_spans
+from finetune.data.tags import SchemeWatch
+from finetune.data.words import spans_from_runs, token_bounds
+from finetune.errors import UserError
+from finetune.reading import TaskName
+
+Fields = dict[str, Any]  # of an Example
+
+
+class ExampleMaker:
+    def __init__(
+        self,
+        sample: Sequence[Row],
+        layout: Layout,
+        task: TaskName,
+        context: Context,
+        label_names: Mapping[str, str],
+        known_labels: Collection[str] = (),
+    ) -> None:
+        self.schemes = SchemeWatch()
+        self._layout, self._context, self._names = layout, context, label_names
+        self._whole_labels = {*known_labels, *label_names.values()}
+        self._column = layout.labels[0] if layout.labels else ""
+        self._used = {layout.text, layout.words, layout.pair, *layout.labels}
+        self._has_offsets = task == "ner" and layout.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
+        self._separator = find_separator(cell_values(sample, self._column)) if task == "multilabel" else None
+        self._add_gold = {
+            "classification": self._add_label,
+            "multilabel": self._add_labels,
+            "regression": self._add_value,
+            "ner": self._add_spans if self._has_offsets else self._add_spans_from_tags,
+            "pos": self._add_tags,
+        }[task]
+        if len(layout.labels) > 1:
+            self._add_gold = self._add_flags if task == "multilabel" else self._add_one_flag
+
+    def make(self, row: Row) -> tuple[Example, bool]:
+        """The row's example, and whether it has gold."""
+        try:
+            fields = self._input(row.cells)
+            is_labelled = self._gold(fields, row)
+        except UserError as error:
+            raise UserError(f"{row.where}: {error}") from None
+        if not self._used.issuperset(row.cells):
+            fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in self._used}
+        return Example(**fields, file=row.file, line=row.line), is_labelled
+
+    def _input(self, cells: dict[str, Any]) -> Fields:
+        layout = self._layout
+        if layout.text not in cells and layout.words not in cells:
+            raise UserError(f"there is no {excerpt(layout.text)} here, as other rows have. Give every row its text.")
+        if layout.words is None or cells.get(layout.words) is None:
+            fields: Fields = {"text": as_string(cells.get(layout.text))}
+        else:
+            tokens = tuple(as_strings(cells[layout.words]))
+            fields = {"text": " ".join(tokens), "tokens": tokens}
+            own_text = cells.get(layout.text)
+            if layout.shape not in (Shape.ENTITY_TAGS, Shape.WORD_TAGS) and layout.text != layout.words:
+                fields = fields if own_text in (None, fields["text"]) else {"text": as_string(own_text)}
+        if layout.pair is not None:
+            fields["pair"] = as_string(cells.get(layout.pair))
+        if len(fields["text"]) + len(fields.get("pair", "")) > MAX_EXAMPLE_CHARACTERS:
+            raise UserError(f"one example is longer than {MAX_EXAMPLE_CHARACTERS:,} characters. Split it into parts.")
+        return fields
+
+    def _gold(self, fields: Fields, row: Row) -> bool:
+        cell = row.cells.get(self._column)
+        if is_blank(cell) and all(is_blank(row.cells.get(name)) for name in self._layout.labels):
+            return False
+        try:
+            return self._add_gold(fields, cell, row)
+        except UserError:
+            if self._context.needs_labels:
+                raise
+            return False  # faulty gold is no reason to withhold a prediction
+
+    def _named(self, label: str) -> str:
+        if not self._names or label in self._whole_labels or not label.strip().lstrip("-").isdecimal():
+            return label
+        if label.strip() not in self._names:
+            raise UserError(f"--labels names the numbers 0 to {len(self._names) - 1}, but not {excerpt(label)}.")
+        return self._names[label.strip()]
+
+    def _add_label(self, fields: Fields, cell: Any, row: Row) -> bool:
+        if self._layout.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
+            if len(items) > 1:
+                raise UserError(f"there are several labels, {excerpt(cell)}. Give --task multilabel.")
+            if is_blank(cell := items[0] if items else None):
+                return False
+        fields["label"] = self._named(as_string(cell))
+        return True
+
+    def _add_labels(self, fields: Fields, cell: Any, row: Row) -> bool:
+        items = as_list(cell)
+        if items is None:
+            whole = as_string(cell).strip()
+            separator = self._separator or find_separator([whole])
+            items = [whole] if separator is None or whole in self._whole_labels else whole.split(separator)
+        labels = (self._named(as_string(item).strip()) for item in items if not is_blank(item))
+        fields["labels"] = tuple(dict.fromkeys(labels))
+        return True
+
+    def _add_flags(self, fields: Fields, cell: Any, row: Row) -> bool:
+        flags = {name: as_string(row.cells.get(name)).strip().lower() or "0" for name in self._layout.labels}
+        for name, flag in flags.items():
+            if flag not in FLAGS:
+                raise UserError(f"column {name} holds {excerpt(flag)}, where 0 or 1 belongs. Correct the cell.")
+        fields["labels"] = tuple(name for name, flag in flags.items() if FLAGS[flag])
+        return True
+
+    def _add_one_flag(self, fields: Fields, cell: Any, row: Row) -> bool:
+        flagged: Fields = {}
+        self._add_flags(flagged, cell, row)
+        if len(flagged["labels"]) > 1 or self._context.reading.task != "classification":
+            raise UserError("several columns hold labels. Give --task multilabel, or name one with --label-column.")
+        fields["label"] = next(iter(flagged["labels"]), None)
+        return fields["label"] is not None
+
+    def _add_value(self, fields: Fields, cell: Any, row: Row) -> bool:
+        fields["value"] = as_number(cell)
+        if fields["value"] is None and str(cell).strip().lower() not in ("na", "n/a", "#n/a", "nan", "null", "none"):
+            raise UserError(f"{excerpt(cell)} is not a number. Correct it, or give --task classification.")
+        return fields["value"] is not None
+
+    def _add_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
+        if self._layout.text == self._layout.words and as_list(cell):
+            raise UserError("spans count characters, so they need a column with the text. Name it with --text-column.")
+        spans = read_spans(cell, fields["text"], row, self._context.notes)
+        fields["spans"] = tuple(s._replace(label=self._named(s.label)) for s in spans) if self._names else spans
+        return True
+
+    def _add_tags(self, fields: Fields, cell: Any, row: Row) -> bool:
+        tags = self._tags(fields, cell)
+        if tags is not None:
+            fields["tags"] = tuple(tags)
+        return tags is not None
+
+    def _add_spans_from_tags(self, fields: Fields, cell: Any, row: Row) -> bool:
+        tags = self._tags(fields, cell)
+        if tags is None:
+            return False
+        if tags[0].isdecimal() and all(map(str.isdecimal, tags)):
+            raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
+        runs = runs_from_tags(tags)
+        self.schemes.see(tags, runs, row)
+        fields["spans"] = spans_from_runs(runs, token_bounds(fields["tokens"])) if runs else ()
+        return True
+
+    def _tags(self, fields: Fields, cell: Any) -> list[str] | None:
+        tags = list(map(str.strip, as_strings(cell)))
+        if set(tags) <= {"", "_"}:  # as CoNLL-U leaves what is not annotated
+            return None
+        if "tokens" not in fields:
+            fields["tokens"] = tuple(as_strings(fields["text"]))
+            fields["text"] = " ".join(fields["tokens"])
+        if len(tags) != len(fields["tokens"]) or "" in tags:
+            raise UserError(
+                f"there are {len(fields['tokens'])} words but {sum(map(bool, tags))} tags. Give each word one tag,"
+                " or check --label-column and --task."
+            )
+        return list(map(self._named, tags)) if self._names else tags

@@ -1,0 +1,155 @@
+"""Column files and CoNLL-U: a word on each line, a blank line after each sentence. A sentence is a row of lists."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from finetune.data import names
+from finetune.data.formats.lines import TextFile
+from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
+from finetune.data.rows import Context, Row, excerpt, place, unnamed
+from finetune.data.tags import are_entity_tags
+from finetune.errors import UserError
+
+_CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_PADDING = " \t\r\n"  # not every space: a no-break space may be a word
+_METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
+
+
+class Table(NamedTuple):
+    """How the first lines divide into columns."""
+
+    separator: str
+    columns: list[tuple[str, ...]]
+    agreement: float  # the share of lines with that many columns
+
+
+def _table(head: list[str]) -> Table:
+    lines = [line for line in (line.strip(_PADDING) for line in head) if line and not line.startswith("-DOCSTART-")]
+    lines = [line for line in lines if not line.startswith("#")] or [n for n in lines if not re.match(_METADATA, n)]
+    separator = "\t" if 2 * sum("\t" in line for line in lines) > len(lines) else " "
+    rows = [_split(line, separator) for line in lines]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    return Table(separator, list(zip(*(r for r in rows if len(r) == width), strict=True)), count / max(len(rows), 1))
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [cell.strip(" ") for cell in re.split("\t+" if separator == "\t" and "\t" in line else "[ \t]+", line)]
+
+
+def matches(file: TextFile, context: Context) -> bool:
+    """Prose has no column of tags, and a table of texts has spaces in its cells."""
+    separator, columns, agreement = _table(file.head)
+    if len(columns) < 2 or agreement < 0.7:
+        return False
+    if _is_conllu(columns):
+        return True
+    height = len(columns[0])
+    if any(sum(" " in cell for cell in column) > 0.3 * height for column in columns):
+        return False
+    if height > 1 and any(are_entity_tags(Counter(column)) for column in columns):
+        return context.may_be_tagged or any(not line.strip() for line in file.head[:-1])
+    if not context.may_be_tagged:
+        return False
+    if context.needs_labels and context.reading.task:
+        return True
+    sentences = len(re.findall(r"\S\s*\n[ \t]*\r?\n", "".join(file.head)))
+    if separator == "\t":
+        return 0 < sentences <= height / 2
+    return (
+        sentences > 0
+        and height > 3
+        and any(all(cell == cell.upper() for cell in c) for c in columns[1:] if _repeats(c))
+    )
+
+
+def _repeats(column: tuple[str, ...]) -> bool:
+    return 1 < len(set(column)) < len(column) and any(cell.isupper() for cell in column)
+
+
+def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
+    return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
+
+
+def read(file: TextFile, context: Context) -> Iterator[Row]:
+    separator, columns, _ = _table(file.head)
+    is_conllu = _is_conllu(columns)
+    first = [column[0] for column in columns]
+    header = first if _is_header(first, context) else None
+    titles = _CONLLU if is_conllu else header or unnamed(len(columns))
+    for number, words in _sentences(file, separator, len(columns), context):
+        if header and words[0] == header:
+            number, words, header = number + 1, words[1:], None
+        if is_conllu:  # multiword ranges and empty nodes are not words
+            words = [word for word in words if word[0].isdecimal()]
+        if words:
+            yield Row(dict(zip(titles, zip(*words, strict=True), strict=True)), file.name, number)
+
+
+def _is_header(cells: list[str], context: Context) -> bool:
+    if context.reading.header is not None:
+        return context.reading.header
+    keys = set(map(names.plain_name, cells))
+    return bool(keys & {*names.WORDS, "text"}) and bool(keys & set(names.LABELS)) and "POS" not in cells[-1:]
+
+
+def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[tuple[int, list[list[str]]]]:
+    """Each sentence's first line number, and the cells of its words."""
+    words: list[list[str]] = []
+    start = 0
+    for number, line in enumerate(file.lines, 1):
+        cells = line.strip(_PADDING).split(separator)
+        if len(cells) != width or "" in cells or line[0] in "#-":
+            if not line.strip() or line.startswith("-DOCSTART-"):
+                if words:
+                    yield start, words
+                words = []
+                continue
+            if _is_comment(line, separator, width, starts_sentence=not words):
+                continue
+            cells = _mended(line, separator, width, place(file.name, number), context)
+            if not cells:
+                continue
+        if not words:
+            start = number
+        elif number - start > MAX_EXAMPLE_CHARACTERS // 5:
+            raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
+        words.append(cells)
+    if words:
+        yield start, words
+
+
+def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) -> bool:
+    """A hashtag has its tags after it, like any word."""
+    if not line.startswith("#"):
+        return False
+    cells = _split(line.strip(_PADDING), separator)
+    if separator == "\t" and "\t" in line and len(cells) == width and " " not in cells[0]:
+        return False
+    if re.match(_METADATA, line):
+        return True
+    if not starts_sentence:
+        return line.startswith("# ") and len(cells) != width
+    return len(cells) != width or (line.startswith("# ") and (separator == "\t" or cells[-1].islower()))
+
+
+def _mended(line: str, separator: str, width: int, where: str, context: Context) -> list[str]:
+    """The cells of a line that does not simply split; none for a word that is only a space."""
+    cells = _split(line.strip(_PADDING), separator)
+    if len(cells) != width and len(exact := line.rstrip("\r\n").split("\t")) == width > 2 and exact[0].strip():
+        cells = exact  # some cells are empty
+    if len(cells) == width:
+        return cells
+    if len(cells) == width - 1 and line[0] in " \t":
+        context.notes.count("Words that are only a space, set aside", where)
+        return []
+    surplus = len(cells) - width + 1
+    is_spaced = separator == " " or "\t" not in line
+    if surplus > 1 and is_spaced and not are_entity_tags(Counter(cells[1:surplus])):
+        context.notes.count("Lines with extra spaces, read as a word that holds them", where)
+        return [" ".join(cells[:surplus]), *cells[surplus:]]
+    raise UserError(
+        f"{where}: {excerpt(line.strip())} has {len(cells)} columns where other lines have {width}."
+        " Give each word the same columns, on a line of its own."
+    )

@@ -1,0 +1,145 @@
+"""CSV and TSV, quoted or not. A stray quote never swallows the rows after it."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from finetune.data import names
+from finetune.data.formats.grids import Line, find_header, grid_rows
+from finetune.data.formats.lines import TextFile
+from finetune.data.limits import MAX_LINE_CHARACTERS
+from finetune.data.rows import Context, Notes, Row, place
+from finetune.errors import UserError
+
+# A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
+FORMULA = r"'*[=+\-@\t\r]"
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    width: int
+    agreement: float  # the share of rows that have that width
+    padded: bool = False  # a space follows each delimiter
+    quoted: bool = True
+
+
+def matches(file: TextFile, context: Context) -> bool:
+    """Prose has commas too, so only tabs on every line, or a header, make a table of a file with another name."""
+    if file.suffix in (".tsv", ".tab"):
+        return True
+    dialect = _find_dialect(file)
+    if dialect.width < 2 or dialect.agreement < 0.8:
+        return False
+    rows = _loose_rows(file.head, dialect.delimiter)
+    position = find_header(rows, context)
+    if position is not None and {*map(names.plain_name, rows[position])} & {*names.TEXTS, *names.LABELS}:
+        return True
+    if context.reading.text_column is not None or context.reading.label_column is not None:
+        return True
+    has_classes = any(len(set(column)) <= len(rows) / 2 for column in zip(*rows, strict=False))
+    return dialect.delimiter == "\t" or (context.needs_labels and has_classes)
+
+
+def read(file: TextFile, context: Context) -> Iterator[Row]:
+    return grid_rows(_records(file.lines, _find_dialect(file), file.name, context.notes), file.name, context)
+
+
+def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
+    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        quoting = csv.QUOTE_NONE if delimiter == "\t" and not any('""' in line for line in head) else csv.QUOTE_MINIMAL
+        rows.extend(csv.reader(head, delimiter=delimiter, quoting=quoting, skipinitialspace=True))  # type: ignore[arg-type]
+    return [row for row in rows if "".join(row).strip()]
+
+
+def _find_dialect(file: TextFile) -> Dialect:
+    head = [line for line in file.head if line.strip()]
+    single = Dialect("\t", 1, 1.0)
+    if not head or names.plain_name(head[0]) in ("text", "sentence"):
+        return single
+    # A file with a tab or a semicolon on every line may have a comma on every line too, but not the reverse.
+    dialect = max((_measure(head, delimiter) for delimiter in "\t;,|"), key=lambda dialect: dialect.agreement)
+    if dialect.agreement < 0.5:
+        return single
+    delimiter = dialect.delimiter
+    padded = delimiter != "\t" and all(f"{delimiter} " in line for line in head) and delimiter + '"' not in head[0]
+    padded = padded and head[0].count(delimiter) == head[0].count(f"{delimiter} ")
+    return dialect._replace(padded=padded, quoted=delimiter != "\t" or not _has_bare_quotes(head))
+
+
+def _measure(head: list[str], delimiter: str) -> Dialect:
+    """The better of two readings, since a stray quote hides the lines after it from the first."""
+    readings = [list(map(len, _loose_rows(head, delimiter))), [line.count(delimiter) + 1 for line in head]]
+    found = [Dialect(delimiter, 1, 0.0)]
+    for widths in readings[: 2 if delimiter == "\t" or len(readings[0]) < len(head) else 1]:
+        for width, count in Counter(width for width in widths if width > 1).most_common(1):
+            found.append(Dialect(delimiter, width, count / len(widths)))
+    return max(found, key=lambda dialect: dialect.agreement)
+
+
+def _has_bare_quotes(head: list[str]) -> bool:
+    """A writer that quotes cells doubles every quote within them."""
+    cells = (cell for line in head for cell in line.rstrip("\r\n").split("\t"))
+    return any('"' in cell.replace('""', "")[1:-1] for cell in cells if '""' not in cell)
+
+
+def _records(source: Iterator[str], dialect: Dialect, file: str, notes: Notes) -> Iterator[Line]:
+    given_back: deque[str] = deque()
+
+    def next_line() -> str:
+        return given_back.popleft() if given_back else next(source, "")
+
+    number = 1
+    for line in iter(next_line, ""):
+        taken = [line]
+        cells = _quoted(taken, iter(next_line, ""), dialect) if dialect.quoted and '"' in line else None
+        if cells is None:
+            given_back.extendleft(reversed(taken[1:]))
+            taken, cells = [line], line.rstrip("\r\n").split(dialect.delimiter)
+            if dialect.padded:
+                cells = [cell.lstrip(" ") for cell in cells]
+            if dialect.quoted and '"' in line:
+                _accept_stray_quote(cells, dialect, place(file, number), notes)
+        elif len(taken) > 1 and _are_whole_rows(taken, dialect):
+            notes.count("Quoted texts whose lines each look like a row, read as one text", place(file, number))
+        if "'" in line:
+            cells = [cell[1:] if cell[:1] == "'" and re.match(FORMULA, cell) else cell for cell in cells]
+        yield number, cells
+        number += len(taken)
+
+
+def _quoted(taken: list[str], more: Iterable[str], dialect: Dialect) -> list[str] | None:
+    """The record that starts on the line in `taken`, which gains the other lines read; None if it is not valid CSV."""
+
+    def lines() -> Iterator[str]:
+        yield taken[0]
+        for line in more:
+            taken.append(line)
+            yield line
+
+    try:
+        cells = next(csv.reader(lines(), delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True))
+    except csv.Error:
+        return None
+    is_doubtful = len(cells) != dialect.width or (dialect.delimiter == "\t" and dialect.width > 1 and len(taken) > 1)
+    return (
+        None
+        if is_doubtful and _are_whole_rows(taken, dialect) and (len(taken) > 1 or dialect.delimiter == "\t")
+        else cells
+    )
+
+
+def _are_whole_rows(lines: list[str], dialect: Dialect) -> bool:
+    return dialect.width > 1 and all(n.count(dialect.delimiter) + 1 == dialect.width for n in lines if n.strip())
+
+
+def _accept_stray_quote(cells: list[str], dialect: Dialect, where: str, notes: Notes) -> None:
+    if len(cells) != dialect.width:
+        raise UserError(
+            f'{where}: a quoted cell does not end where it should. Close it, and write a " inside it as "".'
+        )
+    notes.count("Rows with a stray quote, read as it stands", where)

@@ -1,0 +1,71 @@
+"""The table of file formats: how each is recognised, and what reads it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import NamedTuple
+
+from finetune.data.formats import conll, delimited, json_records, lines, tables
+from finetune.data.formats.lines import TextFile
+from finetune.data.limits import MAX_JSON_FILE_CHARACTERS, MAX_LINE_CHARACTERS
+from finetune.data.rows import Context, Row
+from finetune.data.text_files import STANDARD_INPUT, display_name, open_bytes, read_lines
+from finetune.errors import UserError
+
+_HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
+
+
+class Format(NamedTuple):
+    read: Callable[[TextFile, Context], Iterator[Row]]
+    suffixes: tuple[str, ...]
+    matches: Callable[[TextFile, Context], bool]
+
+
+# A suffix decides. Under any other name the first format that matches the content does; that goes for .tsv too,
+# which is as often a word on each line as an example on each line.
+TEXT_FORMATS = (
+    Format(json_records.read, (".json", ".jsonl", ".ndjson"), json_records.matches),
+    Format(lines.read_fasttext, (), lines.is_fasttext),
+    Format(conll.read, (".conll", ".conllu", ".iob", ".iob2"), conll.matches),
+    Format(delimited.read, (".csv",), delimited.matches),
+)
+BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel}
+
+
+def file_rows(source: str, context: Context) -> Iterator[Row]:
+    name = display_name(source)
+    with open_bytes(source) as stream:
+        magic = stream.peek(4)[:4]
+        if magic in BINARY_FORMATS:
+            yield from BINARY_FORMATS[magic](stream, name, context)
+        elif magic == b"\xd0\xcf\x11\xe0":
+            raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
+        else:
+            is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
+            file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
+            found = _find_format(file, context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
+            yield from found.read(file, context) if found else lines.read_plain(file)
+
+
+def is_plain_text(source: str, context: Context) -> bool:
+    with open_bytes(source) as stream:
+        if stream.peek(4)[:4] in BINARY_FORMATS:
+            return False
+        return _find_format(_text_file(stream, source, context, _HEAD_LINES), context, TEXT_FORMATS) is None
+
+
+def _text_file(stream: object, name: str, context: Context, head_lines: int) -> TextFile:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    longest = MAX_JSON_FILE_CHARACTERS if suffix == ".json" else MAX_LINE_CHARACTERS
+    rest = read_lines(stream, name, context.reading.encoding, longest)
+    head, size = [], 0
+    for line in islice(rest, head_lines):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
+    return TextFile(name, suffix, head, chain(head, rest))
+
+
+def _find_format(file: TextFile, context: Context, formats: Iterable[Format]) -> Format | None:
+    by_suffix = (known for known in formats if file.suffix in known.suffixes)
+    return next(by_suffix, None) or next((known for known in formats if known.matches(file, context)), None)

@@ -1,0 +1,152 @@
+"""Grids of cells, from a CSV file or a sheet: find the header, and name each row's cells."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, islice
+
+from finetune.data import names
+from finetune.data.cells import as_number
+from finetune.data.rows import Context, Row, excerpt, place, unnamed
+from finetune.data.tags import are_entity_tags
+from finetune.errors import UserError
+
+Line = tuple[int, list[str]]  # a row's number in its file, and its cells
+
+_MOST_TITLE_ROWS = 10
+_SENTENCE_KEY = r"(sent|sentence|doc|document)(_?(id|idx|no|nr|num|number|index))?"
+
+
+def grid_rows(grid: Iterator[Line], file: str, context: Context) -> Iterator[Row]:
+    filled = (line for line in grid if "".join(line[1]).strip())
+    head = list(islice(filled, 200))
+    if not head:
+        return
+    position = find_header([cells for _, cells in head], context)
+    if position is None:
+        header, body = [], head
+        titles = unnamed(Counter(len(cells) for _, cells in head).most_common(1)[0][0])
+    else:
+        header, body = head[position][1], head[position + 1 :]
+        titles = _titles(header)
+        context.notes.count("Rows above the header, skipped", place(file, head[0][0]), position)
+        if not _has_known_name(header, context):
+            context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
+    rows = _named_rows(chain(body, filled), titles, header, file, context)
+    if context.may_be_tagged and _has_a_word_on_each_row(titles, [cells for _, cells in body], context):
+        rows = _sentences(rows, next((t for t in titles if re.fullmatch(_SENTENCE_KEY, names.plain_name(t))), None))
+    yield from rows
+
+
+def find_header(head: Sequence[list[str]], context: Context) -> int | None:
+    """The header's position among the first rows. Above it there may be a title."""
+    if context.reading.header is False:
+        return None
+    counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
+    least = min(2, max(counts, default=0))
+    wide = [position for position, count in enumerate(counts[:_MOST_TITLE_ROWS]) if count >= least]
+    for position in wide:
+        cells, below = head[position], head[position + 1 :]
+        known = _known_names(cells, context)
+        if known >= (1 if position == wide[0] else 2) and _stands_apart(cells, below, is_named=True):
+            return position
+    if wide and (context.reading.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
+        return wide[0]
+    return None
+
+
+def _known_names(cells: list[str], context: Context) -> int:
+    reading = context.reading
+    chosen = (reading.text_column, reading.pair_column, reading.label_column)
+    known = {*names.TEXTS, *names.WORDS, *names.LABELS, *chain.from_iterable(names.PAIRS), "id"}
+    known |= {names.plain_name(name) for name in chosen if isinstance(name, str)}
+    return sum(names.plain_name(cell) in known for cell in cells if len(cell) < 200)
+
+
+def _has_known_name(cells: list[str], context: Context) -> bool:
+    return _known_names(cells, context) > 0
+
+
+def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) -> bool:
+    """Whether a row is unlike those below it. A class may well be called "question" or "pos"."""
+    others = [row for row in below if row != cells]
+    columns = [
+        (cell.strip(), [row[index].strip() for row in others if index < len(row) and row[index].strip()])
+        for index, cell in enumerate(cells)
+        if cell.strip()
+    ]
+    keys = {names.plain_name(cell) for cell, _ in columns}
+    if keys & {"text", *names.WORDS} and keys & {"label", "labels", "tag", "tags"}:
+        return True
+    if any(cell.casefold() in map(str.casefold, column) or as_number(cell) is not None for cell, column in columns):
+        return False
+    if any(len(column) > 1 and None not in map(as_number, column) for _, column in columns):
+        return True
+    are_names = all(len(cell.split()) <= 3 and not re.search(r"[.!?。]$", cell) for cell, _ in columns)
+    if is_named:
+        return are_names or bool(keys & {"label", "labels", "category", "class", "sentiment", "intent", "id"})
+    return (
+        are_names
+        and any(len(set(column)) <= len(column) / 2 and column for _, column in columns)
+        and any(
+            column and min(len(other.split()) for other in column) > len(cell.split()) or cell.isalpha()
+            for cell, column in columns
+            if len(set(column)) > len(column) / 2
+        )
+    )
+
+
+def _titles(header: list[str]) -> list[str]:
+    """A name for each column, also where the header leaves one blank or repeats one."""
+    titles: dict[str, None] = {}
+    for cell, fallback in zip(header, unnamed(len(header)), strict=True):
+        title = cell.strip() or fallback
+        while title in titles:
+            title = f"{title}_{len(titles) + 1}"
+        titles[title] = None
+    return list(titles)
+
+
+def _named_rows(
+    grid: Iterator[Line], titles: list[str], header: list[str], file: str, context: Context
+) -> Iterator[Row]:
+    width = len(titles)
+    for number, cells in grid:
+        if len(cells) != width:
+            if "".join(cells[width:]).strip():
+                raise UserError(
+                    f"{place(file, number)} has {len(cells)} cells where the table has {width} columns."
+                    " Put double quotes around a text that holds the separator."
+                )
+            cells = (cells + [""] * width)[:width]
+        if cells == header and width > 1:
+            context.notes.count("Repeats of the header, skipped", place(file, number))
+        else:
+            yield Row(dict(zip(titles, cells, strict=False)), file, number)
+
+
+def _has_a_word_on_each_row(titles: list[str], body: list[list[str]], context: Context) -> bool:
+    columns = list(zip(*(cells for cells in body if len(cells) == len(titles)), strict=True))
+    if not columns or any(sum(" " in cell.strip() for cell in c) > 0.3 * len(c) for c in columns[-2:]):
+        return False
+    keys = [names.plain_name(title) for title in titles]
+    has_sentences = any(re.fullmatch(_SENTENCE_KEY, key) for key in keys) or context.reading.task is not None
+    is_word = bool({"word", "token", "form"} & set(keys))
+    return (is_word and has_sentences) or any(
+        "O" in column and len(set(column)) > 1 and are_entity_tags(Counter(column)) and any("-" in c for c in column)
+        for column in columns
+    )
+
+
+def _sentences(rows: Iterator[Row], key: str | None) -> Iterator[Row]:
+    """Join words into sentences. One ends where the key column changes, or else at an empty row."""
+
+    def numbered() -> Iterator[tuple[object, Row]]:
+        sentence: object = None
+        for count, row in enumerate(rows):
+            sentence = (row.cells.pop(key).strip() or sentence) if key else row.line - count
+            yield sentence, row
+
+    for _, group in groupby(numbered(), key=lambda pair: pair[0]):
+        words = [row for _, row in group]
+        yield words[0]._replace(cells={name: [word.cells[name] for word in words] for name in words[0].cells})

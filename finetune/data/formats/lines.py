@@ -1,0 +1,33 @@
+"""One example on each line: plain text, and fastText's labelled lines."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from finetune.data.rows import Context, Row
+
+_FASTTEXT_LABEL = r"(?<!\S)__label__(\S+)\s?"
+
+
+class TextFile(NamedTuple):
+    name: str
+    suffix: str
+    head: list[str]  # the first lines, to look at
+    lines: Iterator[str]  # every line, from the first
+
+
+def read_plain(file: TextFile) -> Iterator[Row]:
+    for number, line in enumerate(file.lines, 1):
+        yield Row({"text": line.rstrip("\r\n")}, file.name, number)
+
+
+def is_fasttext(file: TextFile, context: Context) -> bool:
+    filled = [line for line in file.head if line.strip()]
+    return 2 * sum(bool(re.search(_FASTTEXT_LABEL, line)) for line in filled) >= len(filled) > 0
+
+
+def read_fasttext(file: TextFile, context: Context) -> Iterator[Row]:
+    label = re.compile(_FASTTEXT_LABEL)
+    for number, line in enumerate(file.lines, 1):
+        if line.strip():
+            yield Row({"text": label.sub("", line).strip(), "label": label.findall(line) or None}, file.name, number)

@@ -1,0 +1,92 @@
+"""The names of labels: given by number, spelled in several ways, or too many to be labels at all."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from finetune.data.cells import as_list, as_string
+from finetune.data.limits import MAX_LABEL_CHARACTERS, MAX_LABELS
+from finetune.data.records import Example
+from finetune.data.rows import Notes, excerpt, listing
+from finetune.data.text_files import read_text
+from finetune.errors import UserError
+from finetune.reading import Reading, TaskName
+
+
+def label_names(reading: Reading) -> dict[str, str]:
+    """The `labels` setting, as a map from each number to its name."""
+    names = list(reading.labels)
+    if len(names) == 1 and "," in names[0] and not Path(names[0][:200]).is_file():
+        names = names[0].split(",")
+    elif len(names) == 1:
+        if not Path(names[0]).is_file():
+            raise UserError(f"There is no file {names[0]}. Give --labels a file of names, or names with commas.")
+        content = read_text(names[0], reading.encoding)
+        names = [as_string(name) for name in as_list(content) or content.strip().splitlines()]
+    return {str(number): name.strip() for number, name in enumerate(names)}
+
+
+def labels_of(example: Example) -> Sequence[str]:
+    if example.label is not None:
+        return (example.label,)
+    return example.labels or example.tags or [span.label for span in example.spans or ()]
+
+
+def count_labels(examples: Iterable[Example]) -> Counter[str]:
+    """Classes, tags, or spans by type."""
+    return Counter(chain.from_iterable(map(labels_of, examples)))
+
+
+def settle_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
+    """Give each label one spelling: the known one, or else the commonest."""
+    counts = count_labels(examples)
+    _refuse_if_not_labels(counts, examples, task, known)
+    spellings = {_folded(label): label for label in sorted(known, reverse=True)}
+    exact = set(known)
+    changes = {}
+    for label, _ in counts.most_common():
+        bare = label.strip()
+        if task == "pos":  # in some tag sets, case tells tags apart
+            spelling = spellings.get(_folded(label), bare)
+        else:
+            spelling = spellings.setdefault(_folded(label), bare)
+        if label not in exact and (spelling := bare if bare in exact else spelling) != label:
+            changes[label] = spelling
+    if not changes:
+        return examples
+    merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], most=5)
+    notes.add(f"Labels that differ only in case or surrounding space are one label: read {merged}.")
+    return [_respelled(e, changes) if any(label in changes for label in labels_of(e)) else e for e in examples]
+
+
+def _folded(label: str) -> str:
+    return label.strip().casefold()
+
+
+def _respelled(example: Example, changes: dict[str, str]) -> Example:
+    labels = tuple(changes.get(label, label) for label in labels_of(example))
+    if example.spans:
+        spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
+        return replace(example, spans=tuple(sorted(spans)))
+    if example.labels:
+        return replace(example, labels=tuple(dict.fromkeys(labels)))
+    return replace(example, tags=labels) if example.tags else replace(example, label=labels[0])
+
+
+def _refuse_if_not_labels(
+    counts: Counter[str], examples: list[Example], task: TaskName, known: Collection[str]
+) -> None:
+    file, new = examples[0].file, counts.keys() - set(known)
+    remedy = "Name the right column with --label-column"
+    if task in ("classification", "multilabel") and counts.total() >= 20 and len(new) > 0.9 * counts.total():
+        raise UserError(
+            f"The label column of {file} has a new value on nearly every row ({len(counts):,} in {len(examples):,}"
+            f" rows, such as {excerpt(min(new))}). {remedy}, or give --task regression for numbers on a scale."
+        )
+    if len(counts) > MAX_LABELS:
+        raise UserError(f"{file} has {len(counts):,} labels, and the limit is {MAX_LABELS:,}. {remedy}.")
+    if len(longest := max(counts, key=len, default="")) > MAX_LABEL_CHARACTERS:
+        where = next(example.where for example in examples if longest in labels_of(example))
+        raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")

@@ -1,0 +1,189 @@
+"""Which columns hold the texts and the labels: as set, else by name, else by what they hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from finetune.data import names
+from finetune.data.columns import Column, Shape, sample_columns
+from finetune.data.rows import Context, Row, listing
+from finetune.data.tags import are_entity_tags
+from finetune.errors import UserError
+from finetune.reading import TaskName
+
+_TAGS = (Shape.ENTITY_TAGS, Shape.WORD_TAGS)
+_CLASSES = (Shape.VALUE, Shape.LIST, Shape.EMPTY_LIST)
+_SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
+    None: (Shape.SPANS, *_TAGS, *_CLASSES),
+    "ner": (Shape.SPANS, Shape.ENTITY_TAGS, Shape.EMPTY_LIST),
+    "pos": _TAGS,
+    "classification": _CLASSES,
+    "multilabel": _CLASSES,
+    "regression": (Shape.VALUE,),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    text: str
+    words: str | None  # the column that gives tokens; it may be the text's own
+    pair: str | None
+    labels: tuple[str, ...]  # none, one, or a 0/1 column for each label
+    shape: Shape
+
+
+def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str, str]) -> Layout:
+    reading, file = context.reading, rows[0].file
+    columns = sample_columns(rows)
+    labels = _as_set(reading.label_column, "label", columns, file)
+    pair = next(iter(_as_set(reading.pair_column, "pair", columns, file)), None)
+    free = [column for column in columns if column not in labels and column is not pair]
+    if reading.text_column is not None:
+        text = words = _as_set(reading.text_column, "text", columns, file)[0]
+    else:
+        text = _first_of_pair(free) or _named(names.TEXTS + names.WORDS, free) or _guess_text(free, context, file)
+        words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
+    if text in labels or text is pair:
+        raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
+    free = [column for column in free if column not in (text, words)]
+    shapes = {column: column.shape(words, label_names) for column in (*free, *labels)}
+    labels = labels or _choose_labels({column: shapes[column] for column in free}, words, context, file)
+    shape = shapes[labels[0]] if labels else Shape.VALUE
+    if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
+        pair = _find_pair(text, [column for column in free if column not in labels], context)
+    has_words = words.is_listed or shape in _TAGS
+    return Layout(
+        text.name, words.name if has_words else None, pair.name if pair else None, tuple(c.name for c in labels), shape
+    )
+
+
+def _as_set(setting: int | str | None, role: str, columns: list[Column], file: str) -> list[Column]:
+    """The columns that a setting names. A negative number counts from the end."""
+    if setting is None:
+        return []
+    if isinstance(setting, int) and 0 < abs(setting) <= len(columns):
+        return [columns[setting - (setting > 0)]]
+    exact = [column for column in columns if column.name == str(setting)]
+    if column := next(iter(exact), None) or _named([names.plain_name(str(setting))], columns):
+        return [column]
+    if role == "label" and "," in str(setting):
+        parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
+        return [_as_set(part, role, columns, file)[0] for part in parts]
+    raise UserError(f"{file} has no column {setting}. Give --{role}-column one of: {_listed(columns)}.")
+
+
+def _listed(columns: Iterable[Column]) -> str:
+    return listing([str(column) for column in columns], most=20)
+
+
+def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:
+    return next((column for key in keys for column in columns if column.key == key), None)
+
+
+def _first_of_pair(columns: list[Column]) -> Column | None:
+    keys = {column.key for column in columns}
+    return _named(["text", *(first for first, second in names.PAIRS if second in keys)], columns)
+
+
+def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
+    flat = [column for column in columns if not column.is_nested and column.key not in names.LABELS]
+    if not flat:
+        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
+    if all(column.is_listed for column in flat):
+        wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
+        most = max(len(column.piece_counts) for column in wordy)
+        text = next(column for column in wordy if len(column.piece_counts) >= 0.8 * most)
+    else:
+        prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
+        text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
+    if len(columns) > 2 or text is not columns[0]:
+        context.notes.add(f"The texts are in column {text}; --text-column picks another.")
+    return text
+
+
+def _wordiness(column: Column) -> tuple[bool, bool, float]:
+    return not names.is_identifier(column.name), column.is_prose, column.letters * column.variety
+
+
+def _find_pair(text: Column, columns: list[Column], context: Context) -> Column | None:
+    pair = _named([second for first, second in names.PAIRS if first == text.key], columns)
+    prose = [column for column in columns if column.is_prose and not column.name.startswith("gold_")]
+    if context.reading.text_column is not None:
+        if pair:
+            context.notes.add(f"Column {pair} is not used; --pair-column makes it each text's pair.")
+        return None
+    if pair is None and len(prose) == 1 and names.is_unnamed(text.name):
+        pair = prose[0]
+    if pair and pair.key != "pair":
+        context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
+    elif pair is None and prose and context.needs_labels:
+        context.notes.add(f"Only column {text} is read as text; --text-column or --pair-column takes {_listed(prose)}.")
+    return pair
+
+
+def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context, file: str) -> list[Column]:
+    task = context.reading.task
+    fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]]
+    if predicted := _predicted(shapes, task):
+        return [predicted]
+    likely = [column for column in fitting if column.key in names.LABELS or _is_likely(column, shapes[column], words)]
+    if not likely and context.needs_labels:  # too few rows to tell by
+        likely = [column for column in fitting if not names.is_identifier(column.name) and column.cells]
+    likely = sorted(reversed(likely), key=lambda column: _rank(column, shapes[column], task))  # the last of equals
+    is_guess = not likely or (likely[0].key not in names.LABELS and shapes[likely[0]] in _CLASSES)
+    flags = [column for column in fitting if column.is_flag and not names.is_identifier(column.name)]
+    if len(flags) > 1 and (task == "multilabel" or is_guess) and not _named(["label", "labels"], likely):
+        context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
+        return flags
+    if not likely or (is_guess and len(likely) > 1):
+        if not context.needs_labels:
+            return []
+        raise UserError(_no_label_column(likely, list(shapes), task, file))
+    if len(likely) > 1 and context.needs_labels:
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_listed(likely[1:])}.")
+    elif likely[0].key not in names.LABELS and len(shapes) > 1:
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
+    return likely[:1]
+
+
+def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | None:
+    """The answers in what `predict` wrote, where the input's own columns could outrank them."""
+    found = {(column.name, shape): column for column, shape in shapes.items()}
+    if task in (None, "pos") and ("spans", Shape.SPANS) in found and ("tags", Shape.WORD_TAGS) in found:
+        return found["tags", Shape.WORD_TAGS]
+    if task is None and ("score", Shape.VALUE) in found and not any(name == "spans" for name, _ in found):
+        return found.get(("label", Shape.VALUE))
+    return None
+
+
+def _is_likely(column: Column, shape: Shape, words: Column) -> bool:
+    if shape is Shape.WORD_TAGS:  # not lemmas, which vary nearly as much as the words
+        return not column.is_filler and len(column.piece_counts) <= 0.6 * len(words.piece_counts)
+    return shape in (Shape.SPANS, Shape.ENTITY_TAGS) or (shape is not Shape.EMPTY_LIST and column.could_be_labels)
+
+
+def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bool, bool, bool, int]:
+    """Best first: spans, then known names, then a tag for each word."""
+    preferred = ("labels", *names.LABELS) if task == "multilabel" else names.LABELS
+    is_named = column.key in preferred
+    marks_spans = shape in (Shape.SPANS, Shape.ENTITY_TAGS)
+    return (
+        shape is Shape.EMPTY_LIST and (column.key, task) != ("spans", "ner") and column.key != "labels",
+        marks_spans if task == "pos" else not marks_spans,
+        not is_named,
+        shape is not Shape.WORD_TAGS,
+        preferred.index(column.key) if is_named else 0,
+    )
+
+
+def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> str:
+    if likely:
+        return f"The labels of {file} could be in column {_listed(likely[::-1])}. Name one with --label-column."
+    if not others:
+        return (
+            f"{file} has texts but no labels. Give a table with a column of labels, a word and its tag on each line,"
+            " or the folder that holds both the texts and their labels."
+        )
+    return (
+        f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
+        f" with --label-column: {_listed(others)}. Tags that are numbers need --labels."
+    )

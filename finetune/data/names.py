@@ -1,0 +1,36 @@
+"""What people call their columns. Each list is in order of preference."""
+
+import re
+
+WORDS = ("tokens", "words", "token", "word", "form")
+TEXTS = (
+    *("text", "sentence", "premise", "utterance", "review", "review_text", "comment_text", "tweet", "message"),
+    *("content", "body", "document", "question", "query", "comment", "description", "input", "texts", "sentences"),
+)
+PAIRS = (
+    *(("text", "pair"), ("text", "text_pair"), ("premise", "hypothesis")),
+    *(("question", "sentence"), ("question", "passage"), ("query", "passage"), ("query", "document")),
+    *(
+        (stem + first, stem + second)
+        for stem in ("text", "sentence", "question")
+        for first, second in (("1", "2"), ("_1", "_2"), ("_a", "_b"))
+    ),
+)
+LABELS = (
+    *("spans", "entities", "label", "labels", "ner_tags", "ner", "tags", "tag", "upos", "pos_tags", "pos"),
+    *("class", "category", "categories", "intent", "sentiment", "target", "topic", "topics", "emotion"),
+    *("gold_label", "gold_labels", "gold_spans", "gold_tags", "score", "similarity", "rating", "stars"),
+)
+
+
+def plain_name(name: str) -> str:
+    """A column's name without the case, spacing and punctuation that people vary."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def is_identifier(name: str) -> bool:
+    return bool(re.fullmatch(r"(.*_)?(id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name)))
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column_\d+", name))

@@ -1,0 +1,161 @@
+"""Any source as examples: a path, a folder, a URL, a hub data set or Python data."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Any, cast
+
+from finetune.data.cells import as_number
+from finetune.data.examples import ExampleMaker
+from finetune.data.formats import folders, hub, objects, tables
+from finetune.data.formats.brat import brat_row
+from finetune.data.formats.files import file_rows
+from finetune.data.inference import infer_task
+from finetune.data.labels import label_names, settle_labels
+from finetune.data.layout import find_layout
+from finetune.data.parts import Part, parts_of_folder, parts_of_splits
+from finetune.data.records import Corpus, Example
+from finetune.data.rows import Context, Row, listing
+from finetune.data.text_files import STANDARD_INPUT, display_name, is_url
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.reading import Reading
+from finetune.settings import nearest
+
+_ROWS_TO_JUDGE_A_STREAM = 1_000
+
+
+def read(source: object, reading: Reading, split: Part | None = None, *, known_labels: Collection[str] = ()) -> Corpus:
+    """The labelled examples. `split` picks the part of a source that has parts; left out, it is the training part.
+
+    Labels that differ from one of `known_labels` only in case or surrounding space take its spelling.
+    """
+    if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
+        reading = replace(reading, task=reading.task or objects.task_of(source[0]))
+    context = Context(reading)
+    rows = list(_rows(_opened(source, reading), split, context))
+    if not rows:
+        raise UserError(f"There are no examples in {_name(source)}. Give data that holds texts and their labels.")
+    names = label_names(reading)
+    layout = find_layout(rows, context, names)
+    task = reading.task or infer_task(rows, layout, context)
+    maker = ExampleMaker(rows, layout, task, context, names, known_labels)
+    examples = list(_labelled(rows, maker, context))
+    maker.schemes.report(context.notes)
+    if all(example.value == -1 or as_number(example.label) == -1 for example in examples) and "-1" not in known_labels:
+        raise UserError(
+            f"No text in {rows[0].file} has a label in column {layout.labels[0]}. Give labelled data, or name another"
+            " column with --label-column. Published test sets often hide their labels as -1."
+        )
+    return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines())
+
+
+def has_split(source: object, reading: Reading, split: Part) -> bool:
+    """Whether a folder, a hub data set or a DatasetDict holds that part as its own."""
+    source = _opened(source, reading)
+    if isinstance(source, Path):
+        return source.is_dir() and split in parts_of_folder(folders.entries(source))
+    return split in _splits(source)
+
+
+def stream(source: object, reading: Reading) -> Iterator[Example]:
+    """An example for each input, in order, labelled or not. A source that has parts gives its test part."""
+    if not isinstance(source, list):
+        source = _opened(source, reading)
+    if isinstance(source, list) or objects.is_collection(source):
+        items = enumerate(cast(Iterable[object], source), 1)
+        for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
+            if are_records:
+                context = Context(reading, needs_labels=False)
+                yield from _inputs(objects.item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
+            else:
+                yield from (objects.item_example(item, number, reading.task) for number, item in run)
+    else:
+        context = Context(reading, needs_labels=False)
+        sample_size = 1 if source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
+        yield from _inputs(_rows(source, None, context), context, sample_size)
+
+
+def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterator[Example]:
+    for row in rows:
+        example, is_labelled = maker.make(row)
+        if not is_labelled:
+            context.notes.count("Rows without a label, set aside", row.where)
+        elif not example.text.strip() and not example.pair:
+            context.notes.count("Rows without a text, set aside", row.where)
+        else:
+            yield example
+
+
+def _inputs(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
+    sample = list(islice(rows, sample_size))
+    if not sample:
+        return
+    names = label_names(context.reading)
+    layout = find_layout(sample, context, names)
+    task = context.reading.task or (infer_task(sample, layout, context) if layout.labels else "classification")
+    maker = ExampleMaker(sample, layout, task, context, names)
+    for note in context.notes.lines():
+        say(note)
+    for row in chain(sample, rows):
+        yield maker.make(row)[0]
+
+
+def _name(source: object) -> str:
+    return display_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the data"
+
+
+def _opened(source: object, reading: Reading) -> Any:
+    """A Path for what is on disk, a data set for a hub id, and anything else as it is."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    name = os.fspath(source)
+    if name == STANDARD_INPUT or is_url(name):
+        return name
+    if name and os.path.exists(expanded := os.path.expanduser(name)):  # noqa: PTH110, PTH111  (these never raise)
+        return objects.saved_dataset(Path(expanded)) or Path(expanded)
+    if isinstance(source, str) and hub.is_hub_id(name):
+        return hub.load_from_hub(name, reading)
+    beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
+    raise UserError(f"There is no file or folder {name[:300]}.{nearest(Path(name).name[:300], beside)}")
+
+
+def _splits(source: object) -> dict[Part, str]:
+    return parts_of_splits(map(str, source)) if isinstance(source, Mapping) and "text" not in source else {}
+
+
+def _rows(source: Any, split: Part | None, context: Context, name: str = "the data set") -> Iterator[Row]:
+    if isinstance(source, Path):
+        return _path_rows(source, split, context)
+    if isinstance(source, str):
+        return file_rows(source, context)
+    if objects.is_dataset(source):
+        return tables.dataset_rows(source, name)
+    if splits := _splits(source):
+        chosen = splits[_choose(splits, split, context, "the data set", "as NAME:SPLIT, or by its key")]
+        return _rows(_opened(source[chosen], context.reading), split, context, f"the {chosen} split")
+    return objects.object_rows(source, context)
+
+
+def _path_rows(path: Path, split: Part | None, context: Context) -> Iterator[Row]:
+    if not path.is_dir():
+        if path.suffix == ".ann" or (path.suffix == ".txt" and path.with_suffix(".ann").is_file()):
+            return iter([brat_row(path.with_suffix(".txt"), context)])
+        return file_rows(str(path), context)
+    paths = folders.entries(path)
+    if parts := parts_of_folder(paths):
+        if others := [other.name for other in paths if not any(other in found for found in parts.values())]:
+            context.notes.add(f"Not named train, dev or test, and so not read: {listing(others)}.")
+        paths = parts[_choose(parts, split, context, str(path), "by its path")]
+    return folders.path_rows(paths, context)
+
+
+def _choose(parts: Collection[Part], split: Part | None, context: Context, name: str, how: str) -> Part:
+    if split is None:
+        split = next(iter(parts)) if len(parts) == 1 else "train" if context.needs_labels else "test"
+        context.notes.add(f"Reading the {split} part of {name}.")
+    if split not in parts:
+        raise UserError(f"There is no {split} part in {name}, only {' and '.join(parts)}. Name the one to use, {how}.")
+    return split

@@ -1,0 +1,134 @@
+"""Character spans as annotation tools export them, checked against their text and repaired in the open."""
+
+from bisect import bisect_left
+from itertools import accumulate
+from typing import Any
+
+from finetune.data.cells import as_list, as_string, is_blank
+from finetune.data.records import Span
+from finetune.data.rows import Notes, Row, excerpt
+from finetune.data.words import split_words
+from finetune.errors import UserError
+
+_STARTS = ("start", "start_offset", "begin", "start_position", "startOffset")
+_ENDS = ("end", "end_offset", "end_position", "endOffset")
+_LABELS = ("label", "labels", "type", "entity_group", "entity", "entity_type", "tag")
+
+Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
+
+
+def is_span(item: object) -> bool:
+    if isinstance(item, dict):
+        return any(key in item for key in _STARTS)
+    return isinstance(item, list | tuple) and len(item) >= 3
+
+
+def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
+    items = as_list(cell)
+    if items is None:
+        raise UserError(f"expected a list of spans, not {excerpt(cell)}. Check --label-column and --task.")
+    if not items:
+        return ()
+    quoted = [span for item in items for span in _parse(item)]
+    if not text.isascii() and (moved := _from_utf16(quoted, text)):
+        notes.count("Spans with UTF-16 offsets, moved to count characters", row.where, len(set(moved) - set(quoted)))
+        quoted = moved
+    for span, quote in quoted:
+        if not _fits(span, quote, text):
+            said = "" if quote is None else f", not {excerpt(quote)}"
+            raise UserError(
+                f"the {excerpt(span.label)} span from {span.start} to {span.end} does not fit its text of {len(text):,}"
+                f" characters: it covers {excerpt(text[max(span.start, 0) : span.end])}{said}. Offsets count"
+                " characters from 0, and the end is exclusive."
+            )
+    return _tidied([span for span, _ in quoted], text, row, notes)
+
+
+def _parse(item: Any) -> list[Quoted]:
+    start = end = label = quote = None
+    if isinstance(item, dict):
+        start, end, label = (
+            next((item[key] for key in keys if key in item), None) for keys in (_STARTS, _ENDS, _LABELS)
+        )
+        quote = item.get("text") if isinstance(item.get("text"), str) else None
+    elif is_span(item):
+        start, end, label = item[:3]
+    labels = label if isinstance(label, list) else [label]
+    offsets = [as_string(offset) for offset in (start, end)]
+    if not labels or any(map(is_blank, labels)) or not all(n.isdecimal() and len(n) < 12 for n in offsets):
+        raise UserError(f"{excerpt(item)} is not a span. Give a start and an end, counted from 0, and a label.")
+    return [(Span(int(offsets[0]), int(offsets[1]), as_string(label)), quote) for label in labels]
+
+
+def _fits(span: Span, quote: str | None, text: str) -> bool:
+    if not 0 <= span.start <= span.end <= len(text):
+        return False
+    covered = text[span.start : span.end]
+    # Tools trim the quote, and Label Studio spells out its line breaks.
+    return quote is None or covered.split() in (quote.split(), quote.replace("\\n", "\n").split())
+
+
+def _from_utf16(quoted: list[Quoted], text: str) -> list[Quoted] | None:
+    """The spans as a browser counts them, where that reading is plainly the better one."""
+    if max(text) <= "\uffff":
+        return None
+    units = list(accumulate((1 + (character > "\uffff") for character in text), initial=0))
+    index = {unit: position for position, unit in enumerate(units)}
+    moved = [(Span(index.get(start, -1), index.get(end, -1), label), quote) for (start, end, label), quote in quoted]
+    if not all(_fits(span, quote, text) for span, quote in moved):
+        return None
+    if not all(_fits(span, quote, text) for span, quote in quoted):
+        return moved
+    starts, ends = (set(edges) for edges in zip(*split_words(text), strict=True))
+
+    def misses(spans: list[Quoted]) -> int:
+        return sum((span.start not in starts) + (span.end not in ends) for span, quote in spans if quote is None)
+
+    return moved if misses(moved) < misses(quoted) else None
+
+
+def _tidied(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
+    trimmed = [_trimmed(span, text) for span in spans]
+    filled = [span for span in trimmed if span.start < span.end]
+    kept = sorted(set(filled))
+    counts = {
+        "Spans with a space at the edge, trimmed": sum(
+            new != old and new.start < new.end for new, old in zip(trimmed, spans, strict=True)
+        ),
+        "Spans that cover no text, set aside": len(trimmed) - len(filled),
+        "Spans given twice, kept once": len(filled) - len(kept),
+        "Spans that start or end inside a word, scored by their characters": _count_inside_words(kept, text),
+        "Spans nested in or crossing another, scored but not trained on": _count_overlapping(kept),
+    }
+    for what, count in counts.items():
+        notes.count(what, row.where, count)
+    return tuple(kept)
+
+
+def _trimmed(span: Span, text: str) -> Span:
+    covered = text[span.start : span.end]
+    start = span.end - len(covered.lstrip())
+    return Span(start, start + len(covered.strip()), span.label)
+
+
+def _count_inside_words(spans: list[Span], text: str) -> int:
+    def is_crowded(edge: int) -> bool:
+        return 0 < edge < len(text) and text[edge - 1 : edge + 1].isalnum()
+
+    suspects = [span for span in spans if is_crowded(span.start) or is_crowded(span.end)]
+    words = split_words(text) if suspects else []  # letters may also meet between words, as in Chinese
+
+    def is_inside(edge: int) -> bool:
+        return is_crowded(edge) and words[bisect_left(words, (edge,)) - 1][1] > edge
+
+    return sum(is_inside(span.start) or is_inside(span.end) for span in suspects)
+
+
+def _count_overlapping(spans: list[Span]) -> int:
+    count = reach = 0
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if span.start < reach:
+            count += 1
+        else:
+            reach = span.end
+    return count
