@@ -11,7 +11,7 @@ RARE = 5  # a label with fewer examples than this is hard to learn
 
 
 def findings(parts: Mapping[str, Corpus]) -> list[str]:
-    """The lines that matter before training. The first part is the one learned from, unless one is named "train"."""
+    """The lines that matter before training. The part learned from is "train", or else the first."""
     return [line for lines in findings_by_part(parts).values() for line in lines]
 
 

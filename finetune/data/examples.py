@@ -35,14 +35,14 @@ class ExampleMaker:
         self._whole_labels = {*known_labels, *label_names.values()}
         self._column = layout.labels[0] if layout.labels else ""
         self._used = {layout.text, layout.words, layout.pair, *layout.labels}
-        self._has_offsets = task == "ner" and layout.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
+        has_offsets = layout.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
         self._separator = find_separator(cell_values(sample, self._column)) if task == "multilabel" else None
         self._add_gold = {
             "classification": self._add_label,
             "multilabel": self._add_labels,
             "regression": self._add_value,
-            "ner": self._add_spans if self._has_offsets else self._add_spans_from_tags,
-            "pos": self._add_tags,
+            "ner": self._add_spans if has_offsets else self._add_spans_from_tags,
+            "pos": self._add_tags_from_spans if has_offsets else self._add_tags,
         }[task]
         if len(layout.labels) > 1:
             self._add_gold = self._add_flags if task == "multilabel" else self._add_one_flag
@@ -54,8 +54,11 @@ class ExampleMaker:
             is_labelled = self._gold(fields, row)
         except UserError as error:
             raise UserError(f"{row.where}: {error}") from None
-        if not self._used.issuperset(row.cells):
-            fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in self._used}
+        used = self._used
+        if not is_labelled:  # what could not be read as gold is still the user's
+            used = used - {name for name in self._layout.labels if not is_blank(row.cells.get(name))}
+        if not used.issuperset(row.cells):
+            fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         return Example(**fields, file=row.file, line=row.line), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:
@@ -147,6 +150,15 @@ class ExampleMaker:
         if tags is not None:
             fields["tags"] = tuple(tags)
         return tags is not None
+
+    def _add_tags_from_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
+        spans = read_spans(cell, fields["text"], row, self._context.notes)
+        tokens = tuple(fields["text"][span.start : span.end] for span in spans)
+        if spans and "".join("".join(tokens).split()) != "".join(fields["text"].split()):
+            raise UserError("the task pos needs a span for every word, and only one. Give --task ner for these spans.")
+        if spans:
+            fields.update(text=" ".join(tokens), tokens=tokens, tags=tuple(span.label for span in spans))
+        return bool(spans)
 
     def _add_spans_from_tags(self, fields: Fields, cell: Any, row: Row) -> bool:
         tags = self._tags(fields, cell)

@@ -28,7 +28,7 @@ def label_names(reading: Reading) -> dict[str, str]:
     return {str(number): name.strip() for number, name in enumerate(names)}
 
 
-def labels_of(example: Example) -> Sequence[str]:
+def _occurrences(example: Example) -> Sequence[str]:
     if example.label is not None:
         return (example.label,)
     return example.labels or example.tags or [span.label for span in example.spans or ()]
@@ -36,7 +36,7 @@ def labels_of(example: Example) -> Sequence[str]:
 
 def count_labels(examples: Iterable[Example]) -> Counter[str]:
     """Classes, tags, or spans by type."""
-    return Counter(chain.from_iterable(map(labels_of, examples)))
+    return Counter(chain.from_iterable(map(_occurrences, examples)))
 
 
 def settle_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
@@ -44,21 +44,18 @@ def settle_labels(examples: list[Example], task: TaskName, known: Collection[str
     counts = count_labels(examples)
     _refuse_if_not_labels(counts, examples, task, known)
     spellings = {_folded(label): label for label in sorted(known, reverse=True)}
-    exact = set(known)
-    changes = {}
+    # In some sets of word tags, case tells tags apart.
+    spell = spellings.get if task == "pos" else spellings.setdefault
+    exact, changes = set(known), {}
     for label, _ in counts.most_common():
-        bare = label.strip()
-        if task == "pos":  # in some tag sets, case tells tags apart
-            spelling = spellings.get(_folded(label), bare)
-        else:
-            spelling = spellings.setdefault(_folded(label), bare)
-        if label not in exact and (spelling := bare if bare in exact else spelling) != label:
+        spelling = label.strip() if label.strip() in exact else spell(_folded(label), label.strip())
+        if label not in exact and spelling != label:
             changes[label] = spelling
     if not changes:
         return examples
     merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], most=5)
-    notes.add(f"Labels that differ only in case or surrounding space are one label: read {merged}.")
-    return [_respelled(e, changes) if any(label in changes for label in labels_of(e)) else e for e in examples]
+    notes.warn(f"Labels that differ only in case or surrounding space are one label: read {merged}.")
+    return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
 
 
 def _folded(label: str) -> str:
@@ -66,7 +63,7 @@ def _folded(label: str) -> str:
 
 
 def _respelled(example: Example, changes: dict[str, str]) -> Example:
-    labels = tuple(changes.get(label, label) for label in labels_of(example))
+    labels = tuple(changes.get(label, label) for label in _occurrences(example))
     if example.spans:
         spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
         return replace(example, spans=tuple(sorted(spans)))
@@ -88,5 +85,5 @@ def _refuse_if_not_labels(
     if len(counts) > MAX_LABELS:
         raise UserError(f"{file} has {len(counts):,} labels, and the limit is {MAX_LABELS:,}. {remedy}.")
     if len(longest := max(counts, key=len, default="")) > MAX_LABEL_CHARACTERS:
-        where = next(example.where for example in examples if longest in labels_of(example))
+        where = next(example.where for example in examples if longest in example.label_names)
         raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from finetune.data import names
 from finetune.data.columns import Column, Shape, sample_columns
-from finetune.data.rows import Context, Row, listing
+from finetune.data.rows import Context, Row, Unlabelled, listing
 from finetune.data.tags import are_entity_tags
 from finetune.errors import UserError
 from finetune.reading import TaskName
@@ -15,7 +15,7 @@ _CLASSES = (Shape.VALUE, Shape.LIST, Shape.EMPTY_LIST)
 _SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
     None: (Shape.SPANS, *_TAGS, *_CLASSES),
     "ner": (Shape.SPANS, Shape.ENTITY_TAGS, Shape.EMPTY_LIST),
-    "pos": _TAGS,
+    "pos": (*_TAGS, Shape.SPANS),
     "classification": _CLASSES,
     "multilabel": _CLASSES,
     "regression": (Shape.VALUE,),
@@ -104,8 +104,12 @@ def _wordiness(column: Column) -> tuple[bool, bool, float]:
     return not names.is_identifier(column.name), column.is_prose, column.letters * column.variety
 
 
+def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
+    return [column for column in columns if (text.key, column.key) in names.PAIRS]
+
+
 def _find_pair(text: Column, columns: list[Column], context: Context) -> Column | None:
-    pair = _named([second for first, second in names.PAIRS if first == text.key], columns)
+    pair = next(iter(_pairs_of(text, columns)), None)
     prose = [column for column in columns if column.is_prose and not column.name.startswith("gold_")]
     if context.reading.text_column is not None:
         if pair:
@@ -122,27 +126,36 @@ def _find_pair(text: Column, columns: list[Column], context: Context) -> Column 
 
 def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context, file: str) -> list[Column]:
     task = context.reading.task
-    fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]]
     if predicted := _predicted(shapes, task):
         return [predicted]
-    likely = [column for column in fitting if column.key in names.LABELS or _is_likely(column, shapes[column], words)]
-    if not likely and context.needs_labels:  # too few rows to tell by
-        likely = [column for column in fitting if not names.is_identifier(column.name) and column.cells]
-    likely = sorted(reversed(likely), key=lambda column: _rank(column, shapes[column], task))  # the last of equals
+    fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]][::-1]  # the last of equals wins
+    likely = sorted(_likely(fitting, shapes, words, context), key=lambda column: _rank(column, shapes[column], task))
     is_guess = not likely or (likely[0].key not in names.LABELS and shapes[likely[0]] in _CLASSES)
-    flags = [column for column in fitting if column.is_flag and not names.is_identifier(column.name)]
-    if len(flags) > 1 and (task == "multilabel" or is_guess) and not _named(["label", "labels"], likely):
+    flags = [column for column in fitting[::-1] if column.is_flag and not names.is_identifier(column.name)]
+    wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
+    if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
         context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
         return flags
     if not likely or (is_guess and len(likely) > 1):
-        if not context.needs_labels:
-            return []
-        raise UserError(_no_label_column(likely, list(shapes), task, file))
-    if len(likely) > 1 and context.needs_labels:
+        if context.needs_labels:
+            raise _no_label_column(likely, list(shapes), task, file)
+        return []
+    if len(likely) > 1:
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_listed(likely[1:])}.")
-    elif likely[0].key not in names.LABELS and len(shapes) > 1:
+    elif likely[0].key not in names.LABELS and (len(shapes) > 1 or not names.is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
+
+
+def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: Context) -> list[Column]:
+    likely = [column for column in columns if column.key in names.LABELS or _looks_like(column, shapes[column], words)]
+    if context.needs_labels:  # a few rows may be too few to tell by
+        return likely or [
+            c for c in columns if c.cells and not names.is_identifier(c.name) and c not in _pairs_of(words, columns)
+        ]
+    # Among texts to label, a column of countries or of votes is not gold.
+    known = set(names.LABELS) - set(() if context.reading.task == "regression" else names.SCALES)
+    return [c for c in likely if c.key in known or names.is_unnamed(c.name) or shapes[c] not in _CLASSES]
 
 
 def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | None:
@@ -155,7 +168,7 @@ def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | N
     return None
 
 
-def _is_likely(column: Column, shape: Shape, words: Column) -> bool:
+def _looks_like(column: Column, shape: Shape, words: Column) -> bool:
     if shape is Shape.WORD_TAGS:  # not lemmas, which vary nearly as much as the words
         return not column.is_filler and len(column.piece_counts) <= 0.6 * len(words.piece_counts)
     return shape in (Shape.SPANS, Shape.ENTITY_TAGS) or (shape is not Shape.EMPTY_LIST and column.could_be_labels)
@@ -175,15 +188,17 @@ def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bo
     )
 
 
-def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> str:
+def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> UserError:
     if likely:
-        return f"The labels of {file} could be in column {_listed(likely[::-1])}. Name one with --label-column."
+        return UserError(
+            f"The labels of {file} could be in column {_listed(likely[::-1])}. Name one with --label-column."
+        )
     if not others:
-        return (
+        return Unlabelled(
             f"{file} has texts but no labels. Give a table with a column of labels, a word and its tag on each line,"
             " or the folder that holds both the texts and their labels."
         )
-    return (
+    return Unlabelled(
         f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
         f" with --label-column: {_listed(others)}. Tags that are numbers need --labels."
     )

@@ -16,10 +16,11 @@ PAIRS = (
         for first, second in (("1", "2"), ("_1", "_2"), ("_a", "_b"))
     ),
 )
+SCALES = ("score", "similarity", "rating", "stars")
 LABELS = (
     *("spans", "entities", "label", "labels", "ner_tags", "ner", "tags", "tag", "upos", "pos_tags", "pos"),
     *("class", "category", "categories", "intent", "sentiment", "target", "topic", "topics", "emotion"),
-    *("gold_label", "gold_labels", "gold_spans", "gold_tags", "score", "similarity", "rating", "stars"),
+    *("gold_label", "gold_labels", "gold_spans", "gold_tags", *SCALES),
 )
 
 

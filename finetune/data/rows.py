@@ -4,7 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from finetune.errors import UserError
 from finetune.reading import Reading
+
+
+class Unlabelled(UserError):
+    """The data holds no labels at all."""
+
+
+class Choice(str):
+    """A note on how the data was read, as against one on what is wrong with it."""
 
 
 class Row(NamedTuple):
@@ -41,12 +50,15 @@ class Notes:
     """Choices, each said once, and repairs, each counted with the place of the first."""
 
     def __init__(self) -> None:
-        self._choices: dict[str, None] = {}
+        self._said: dict[str, None] = {}
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, str] = {}
 
     def add(self, choice: str) -> None:
-        self._choices[choice] = None
+        self._said[Choice(choice)] = None
+
+    def warn(self, fault: str) -> None:
+        self._said[fault] = None
 
     def count(self, what: str, where: str, times: int = 1) -> None:
         if times:
@@ -55,7 +67,7 @@ class Notes:
 
     def lines(self) -> tuple[str, ...]:
         counted = (f"{what}: {count:,} (first: {self._firsts[what]})." for what, count in self._counts.items())
-        return (*self._choices, *counted)
+        return (*self._said, *counted)
 
 
 @dataclass(frozen=True)

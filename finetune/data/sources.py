@@ -18,6 +18,7 @@ from finetune.data.layout import find_layout
 from finetune.data.parts import Part, parts_of_folder, parts_of_splits
 from finetune.data.records import Corpus, Example
 from finetune.data.rows import Context, Row, listing
+from finetune.data.rows import Unlabelled as Unlabelled
 from finetune.data.text_files import STANDARD_INPUT, display_name, is_url
 from finetune.errors import UserError
 from finetune.messages import say
@@ -27,7 +28,14 @@ from finetune.settings import nearest
 _ROWS_TO_JUDGE_A_STREAM = 1_000
 
 
-def read(source: object, reading: Reading, split: Part | None = None, *, known_labels: Collection[str] = ()) -> Corpus:
+def read(
+    source: object,
+    reading: Reading,
+    split: Part | None = None,
+    *,
+    known_labels: Collection[str] = (),
+    keep_unlabelled: bool = False,
+) -> Corpus:
     """The labelled examples. `split` picks the part of a source that has parts; left out, it is the training part.
 
     Labels that differ from one of `known_labels` only in case or surrounding space take its spelling.
@@ -35,17 +43,17 @@ def read(source: object, reading: Reading, split: Part | None = None, *, known_l
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         reading = replace(reading, task=reading.task or objects.task_of(source[0]))
     context = Context(reading)
-    rows = list(_rows(_opened(source, reading), split, context))
+    rows = list(_rows(_opened(source, reading), split, context, source_name(source)))
     if not rows:
-        raise UserError(f"There are no examples in {_name(source)}. Give data that holds texts and their labels.")
+        raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
     names = label_names(reading)
     layout = find_layout(rows, context, names)
     task = reading.task or infer_task(rows, layout, context)
     maker = ExampleMaker(rows, layout, task, context, names, known_labels)
-    examples = list(_labelled(rows, maker, context))
+    examples = [maker.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled(rows, maker, context))
     maker.schemes.report(context.notes)
-    if all(example.value == -1 or as_number(example.label) == -1 for example in examples) and "-1" not in known_labels:
-        raise UserError(
+    if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
+        raise Unlabelled(
             f"No text in {rows[0].file} has a label in column {layout.labels[0]}. Give labelled data, or name another"
             " column with --label-column. Published test sets often hide their labels as -1."
         )
@@ -60,10 +68,9 @@ def has_split(source: object, reading: Reading, split: Part) -> bool:
     return split in _splits(source)
 
 
-def stream(source: object, reading: Reading) -> Iterator[Example]:
-    """An example for each input, in order, labelled or not. A source that has parts gives its test part."""
-    if not isinstance(source, list):
-        source = _opened(source, reading)
+def stream(source: object, reading: Reading, split: Part | None = None) -> Iterator[Example]:
+    """An example for each input, in order, labelled or not. Of a source's parts, the default is test."""
+    name, source = source_name(source), _opened(source, reading)
     if isinstance(source, list) or objects.is_collection(source):
         items = enumerate(cast(Iterable[object], source), 1)
         for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
@@ -74,8 +81,8 @@ def stream(source: object, reading: Reading) -> Iterator[Example]:
                 yield from (objects.item_example(item, number, reading.task) for number, item in run)
     else:
         context = Context(reading, needs_labels=False)
-        sample_size = 1 if source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
-        yield from _inputs(_rows(source, None, context), context, sample_size)
+        sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
+        yield from _inputs(_rows(source, split, context, name), context, sample_size)
 
 
 def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterator[Example]:
@@ -103,7 +110,7 @@ def _inputs(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator
         yield maker.make(row)[0]
 
 
-def _name(source: object) -> str:
+def source_name(source: object) -> str:
     return display_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the data"
 
 
@@ -126,7 +133,7 @@ def _splits(source: object) -> dict[Part, str]:
     return parts_of_splits(map(str, source)) if isinstance(source, Mapping) and "text" not in source else {}
 
 
-def _rows(source: Any, split: Part | None, context: Context, name: str = "the data set") -> Iterator[Row]:
+def _rows(source: Any, split: Part | None, context: Context, name: str) -> Iterator[Row]:
     if isinstance(source, Path):
         return _path_rows(source, split, context)
     if isinstance(source, str):
@@ -134,8 +141,8 @@ def _rows(source: Any, split: Part | None, context: Context, name: str = "the da
     if objects.is_dataset(source):
         return tables.dataset_rows(source, name)
     if splits := _splits(source):
-        chosen = splits[_choose(splits, split, context, "the data set", "as NAME:SPLIT, or by its key")]
-        return _rows(_opened(source[chosen], context.reading), split, context, f"the {chosen} split")
+        chosen = splits[_choose(splits, split, context, name, "as NAME:SPLIT, or by its key")]
+        return _rows(_opened(source[chosen], context.reading), split, context, f"{name} ({chosen})")
     return objects.object_rows(source, context)
 
 

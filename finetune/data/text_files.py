@@ -39,7 +39,7 @@ def open_bytes(source: str) -> Iterator[Any]:
     with ExitStack() as stack:
         stream: Any
         if source == STANDARD_INPUT:
-            stream = sys.stdin.buffer if hasattr(sys.stdin.buffer, "peek") else io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+            stream = sys.stdin.buffer if hasattr(sys.stdin.buffer, "peek") else io.BufferedReader(sys.stdin.buffer)
         elif is_url(source):
             stream = stack.enter_context(tempfile.TemporaryFile())
             _download(source, stream)

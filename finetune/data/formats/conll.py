@@ -57,15 +57,11 @@ def matches(file: TextFile, context: Context) -> bool:
     sentences = len(re.findall(r"\S\s*\n[ \t]*\r?\n", "".join(file.head)))
     if separator == "\t":
         return 0 < sentences <= height / 2
-    return (
-        sentences > 0
-        and height > 3
-        and any(all(cell == cell.upper() for cell in c) for c in columns[1:] if _repeats(c))
-    )
+    return sentences > 0 and any(map(_are_capital_tags, columns[1:]))
 
 
-def _repeats(column: tuple[str, ...]) -> bool:
-    return 1 < len(set(column)) < len(column) and any(cell.isupper() for cell in column)
+def _are_capital_tags(column: tuple[str, ...]) -> bool:
+    return len(column) > 3 and any(map(str.isupper, column)) and all(cell == cell.upper() for cell in column)
 
 
 def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
@@ -125,7 +121,7 @@ def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) ->
     if not line.startswith("#"):
         return False
     cells = _split(line.strip(_PADDING), separator)
-    if separator == "\t" and "\t" in line and len(cells) == width and " " not in cells[0]:
+    if separator == "\t" and "\t" in line and len(cells) == width and " = " not in cells[0]:
         return False
     if re.match(_METADATA, line):
         return True

@@ -44,7 +44,8 @@ def matches(file: TextFile, context: Context) -> bool:
 
 
 def read(file: TextFile, context: Context) -> Iterator[Row]:
-    return grid_rows(_records(file.lines, _find_dialect(file), file.name, context.notes), file.name, context)
+    dialect = _find_dialect(file)
+    return grid_rows(_records(file.lines, dialect, file.name, context.notes), dialect.width, file.name, context)
 
 
 def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
@@ -58,7 +59,7 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
 
 def _find_dialect(file: TextFile) -> Dialect:
     head = [line for line in file.head if line.strip()]
-    single = Dialect("\t", 1, 1.0)
+    single = Dialect("\0", 1, 1.0)
     if not head or names.plain_name(head[0]) in ("text", "sentence"):
         return single
     # A file with a tab or a semicolon on every line may have a comma on every line too, but not the reverse.
@@ -104,7 +105,7 @@ def _records(source: Iterator[str], dialect: Dialect, file: str, notes: Notes) -
                 cells = [cell.lstrip(" ") for cell in cells]
             if dialect.quoted and '"' in line:
                 _accept_stray_quote(cells, dialect, place(file, number), notes)
-        elif len(taken) > 1 and _are_whole_rows(taken, dialect):
+        elif len(taken) > 1 and _are_whole_rows(taken, dialect) and _end_in_labels(taken, dialect):
             notes.count("Quoted texts whose lines each look like a row, read as one text", place(file, number))
         if "'" in line:
             cells = [cell[1:] if cell[:1] == "'" and re.match(FORMULA, cell) else cell for cell in cells]
@@ -125,12 +126,14 @@ def _quoted(taken: list[str], more: Iterable[str], dialect: Dialect) -> list[str
         cells = next(csv.reader(lines(), delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True))
     except csv.Error:
         return None
-    is_doubtful = len(cells) != dialect.width or (dialect.delimiter == "\t" and dialect.width > 1 and len(taken) > 1)
-    return (
-        None
-        if is_doubtful and _are_whole_rows(taken, dialect) and (len(taken) > 1 or dialect.delimiter == "\t")
-        else cells
-    )
+    # Two bare quotes can pass for one quoted cell. Tabs are rare in texts, so they tell where the rows really end.
+    is_tabbed, is_long, is_misfit = dialect.delimiter == "\t", len(taken) > 1, len(cells) != dialect.width
+    is_doubtful = (is_long or is_misfit) if is_tabbed else (is_long and is_misfit)
+    return None if is_doubtful and _are_whole_rows(taken, dialect) else cells
+
+
+def _end_in_labels(lines: list[str], dialect: Dialect) -> bool:
+    return all(re.fullmatch(r"\w\S*\s*", line.rpartition(dialect.delimiter)[2]) for line in lines)
 
 
 def _are_whole_rows(lines: list[str], dialect: Dialect) -> bool:

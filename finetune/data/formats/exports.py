@@ -43,7 +43,8 @@ def _label_studio(task: dict[str, Any], where: str, context: Context) -> dict[st
     annotations = _records(task.get("annotations", task.get("completions")))
     if "annotations" not in task and "completions" not in task:
         return {**task["data"], **{name: cell for name, cell in task.items() if name != "data"}}
-    cells = {name: cell for name, cell in task["data"].items() if name not in ("label", "labels", "spans")}
+    ours = ("label", "labels", "spans")  # what was imported under these names is not an annotation
+    cells = {f"input_{name}" if name in ours else name: cell for name, cell in task["data"].items()}
     done = [one for one in annotations if not one.get("was_cancelled") and not one.get("skipped")]
     if not done:
         context.notes.count("Tasks skipped in Label Studio, left without a label", where, bool(annotations))

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from finetune.data.parts import parts_of_folder
 from finetune.data.rows import Context, Row, listing, place
 from finetune.data.text_files import open_bytes, read_lines, read_text
 from finetune.errors import UserError
+from finetune.reading import Reading
 
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
@@ -34,13 +34,21 @@ def entries(folder: Path) -> list[Path]:
     return entries(found[0]) if len(found) == 1 and found[0].is_dir() and not parts_of_folder(found) else found
 
 
+def data_sets(folder: Path, reading: Reading) -> list[Path]:
+    """The folder itself, or the data sets in a folder that only gathers others."""
+    paths = entries(folder)
+    if not paths or not all(map(Path.is_dir, paths)) or parts_of_folder(paths) or _are_classes(paths, reading):
+        return [folder]
+    return [data_set for path in paths for data_set in data_sets(path, reading)]
+
+
 def path_rows(paths: list[Path], context: Context) -> Iterator[Row]:
     """The rows of files and folders that make up one data set."""
     if len(paths) == 1 and paths[0].is_dir():
         paths = entries(paths[0])
     folders = [path for path in paths if path.is_dir()]
     files = [path for path in paths if not path.is_dir()]
-    if are_classes(folders, context):
+    if _are_classes(folders, context.reading):
         if files:
             context.notes.add(f"Files beside the class folders are not read: {listing([f.name for f in files])}.")
         yield from _class_rows(folders, context)
@@ -68,14 +76,14 @@ def _file_rows(files: list[Path], context: Context) -> Iterator[Row]:
         yield from file_rows(str(file), context)
 
 
-def are_classes(folders: list[Path], context: Context) -> bool:
+def _are_classes(folders: list[Path], reading: Reading) -> bool:
     contents = [entries(folder) for folder in folders]
     firsts = [paths[0] for paths in contents if paths]
     if len(folders) < 2 or not firsts or any(_parallel_files(paths) for paths in contents):
         return False
     if any(path.suffix == ".ann" or path.is_dir() for paths in contents for path in paths):
         return False
-    as_prose = Context(replace(context.reading, task=None, text_column=None, label_column=None), needs_labels=False)
+    as_prose = Context(Reading(encoding=reading.encoding), needs_labels=False)
     return 2 * sum(is_plain_text(str(first), as_prose) for first in firsts) >= len(firsts)
 
 

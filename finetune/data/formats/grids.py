@@ -17,20 +17,21 @@ _MOST_TITLE_ROWS = 10
 _SENTENCE_KEY = r"(sent|sentence|doc|document)(_?(id|idx|no|nr|num|number|index))?"
 
 
-def grid_rows(grid: Iterator[Line], file: str, context: Context) -> Iterator[Row]:
-    filled = (line for line in grid if "".join(line[1]).strip())
+def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> Iterator[Row]:
+    # Where texts to label are the only column, an empty row is an empty text.
+    filled = (line for line in grid if "".join(line[1]).strip() or (width == 1 and not context.needs_labels))
     head = list(islice(filled, 200))
     if not head:
         return
     position = find_header([cells for _, cells in head], context)
     if position is None:
         header, body = [], head
-        titles = unnamed(Counter(len(cells) for _, cells in head).most_common(1)[0][0])
+        titles = unnamed(width)
     else:
         header, body = head[position][1], head[position + 1 :]
         titles = _titles(header)
         context.notes.count("Rows above the header, skipped", place(file, head[0][0]), position)
-        if not _has_known_name(header, context):
+        if not _known_names(header, context):
             context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
     rows = _named_rows(chain(body, filled), titles, header, file, context)
     if context.may_be_tagged and _has_a_word_on_each_row(titles, [cells for _, cells in body], context):
@@ -43,7 +44,7 @@ def find_header(head: Sequence[list[str]], context: Context) -> int | None:
     if context.reading.header is False:
         return None
     counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
-    least = min(2, max(counts, default=0))
+    least = 2 if max(counts, default=0) > 1 else 1
     wide = [position for position, count in enumerate(counts[:_MOST_TITLE_ROWS]) if count >= least]
     for position in wide:
         cells, below = head[position], head[position + 1 :]
@@ -61,10 +62,6 @@ def _known_names(cells: list[str], context: Context) -> int:
     known = {*names.TEXTS, *names.WORDS, *names.LABELS, *chain.from_iterable(names.PAIRS), "id"}
     known |= {names.plain_name(name) for name in chosen if isinstance(name, str)}
     return sum(names.plain_name(cell) in known for cell in cells if len(cell) < 200)
-
-
-def _has_known_name(cells: list[str], context: Context) -> bool:
-    return _known_names(cells, context) > 0
 
 
 def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) -> bool:
@@ -85,15 +82,7 @@ def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) 
     are_names = all(len(cell.split()) <= 3 and not re.search(r"[.!?。]$", cell) for cell, _ in columns)
     if is_named:
         return are_names or bool(keys & {"label", "labels", "category", "class", "sentiment", "intent", "id"})
-    return (
-        are_names
-        and any(len(set(column)) <= len(column) / 2 and column for _, column in columns)
-        and any(
-            column and min(len(other.split()) for other in column) > len(cell.split()) or cell.isalpha()
-            for cell, column in columns
-            if len(set(column)) > len(column) / 2
-        )
-    )
+    return are_names and any(0 < len(set(column)) <= len(column) / 2 for _, column in columns)
 
 
 def _titles(header: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from finetune.data.formats.exports import record_cells
 from finetune.data.formats.lines import TextFile
+from finetune.data.formats.tables import records_of_columns
 from finetune.data.limits import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS
 from finetune.data.rows import Context, Row, place
 from finetune.errors import UserError
@@ -125,7 +126,5 @@ def _unwrapped(value: Any) -> list[Any]:
             return [{name: column.get(key) for name, column in value.items()} for key in keys]
         return list(value.values())  # records under their ids
     if isinstance(value.get("text"), list) and " " in "".join(map(str, value["text"])):
-        from finetune.data.formats.tables import records_of_columns
-
         return records_of_columns(value)
     return [value]

@@ -102,5 +102,6 @@ def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
             if width := max((len(row) for row in cells if any(row)), default=0):
                 if others := [other.title for other in sheets[position:]]:
                     context.notes.add(f"Only the sheet {sheet.title} of {name} is read, not {listing(others)}.")
-                yield from grid_rows(enumerate((row + [""] * (width - len(row)) for row in cells), 1), name, context)
+                padded = (row + [""] * (width - len(row)) for row in cells)
+                yield from grid_rows(enumerate(padded, 1), width, name, context)
                 return

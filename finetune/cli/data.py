@@ -1,0 +1,84 @@
+"""finetune data check, and finetune data convert"""
+
+import argparse
+import dataclasses
+import json
+import typing
+from pathlib import Path
+
+from finetune.cli.flags import add_settings, given_settings
+from finetune.data.parts import PARTS
+from finetune.data.schemes import Scheme
+from finetune.messages import printable
+from finetune.reading import Reading
+
+if typing.TYPE_CHECKING:
+    from finetune.workflows.check import Summary
+
+_MOST_LABELS = 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    from finetune.data.writers import WRITERS
+
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    about = "Count what labelled data holds, and say what is wrong with it."
+    check = actions.add_parser("check", help=about, description=about, allow_abbrev=False)
+    check.add_argument("files", metavar="FILE", nargs="+", help="a file, a folder, a URL or a hub data set")
+    check.add_argument("--json", action="store_true", help="print a list with an object for each file")
+    check.set_defaults(action=_check)
+
+    about = "Write labelled data in another format."
+    convert = actions.add_parser("convert", help=about, description=about, allow_abbrev=False)
+    convert.add_argument("source", metavar="IN", help="a file, a folder, a URL or a hub data set")
+    convert.add_argument("out", metavar="OUT", type=Path, help="the file to write; its suffix picks the format")
+    convert.add_argument("--format", choices=list(WRITERS), help="the format, whatever the suffix")
+    convert.add_argument("--scheme", choices=typing.get_args(Scheme), type=_scheme, default="bio", help="for tags")
+    convert.add_argument("--part", choices=PARTS, help="which part of a folder or a hub data set")
+    convert.set_defaults(action=_convert)
+
+    for action in (check, convert):
+        add_settings(action, Reading)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    arguments.action(arguments, Reading.parse(given_settings(arguments, Reading)))
+
+
+def _scheme(name: str) -> str:
+    return {"iob2": "bio", "iobes": "bioes", "biluo": "bilou", "ioe": "ioe2"}.get(name.lower(), name.lower())
+
+
+def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
+    from finetune.workflows.convert import convert
+
+    convert(arguments.source, arguments.out, reading, arguments.format, arguments.scheme, arguments.part)
+
+
+def _check(arguments: argparse.Namespace, reading: Reading) -> None:
+    from finetune.workflows.check import check
+
+    summaries = check(arguments.files, reading)
+    if arguments.json:
+        print(json.dumps([dataclasses.asdict(summary) for summary in summaries], indent=2))
+        return
+    for position, summary in enumerate(summaries):
+        print("\n" * bool(position) + "\n".join(printable(line).replace("\n", "\\n") for line in _lines(summary)))
+
+
+def _lines(summary: "Summary") -> list[str]:
+    labels = [f"{label} {count:,}" for label, count in summary.labels.items()]
+    if len(labels) > _MOST_LABELS:
+        labels[_MOST_LABELS // 2 : -_MOST_LABELS // 2] = ["..."]
+    facts = {
+        f"{'Span types' if summary.task == 'ner' else 'Labels'} ({len(summary.labels):,})": labels,
+        "Values": [f"{name} {value:g}" for name, value in summary.values.items()],
+        "Characters": [f"{name} {value:,}" for name, value in summary.characters.items()],
+    }
+    return [
+        f"{summary.file}: {summary.examples:,} examples" + (f", task {summary.task}" if summary.task else ""),
+        *(f"  {title}: {', '.join(items)}" for title, items in facts.items() if items),
+        *(f"  {choice}" for choice in summary.choices),
+        *([f"  ! {finding}" for finding in summary.findings] or ["  Nothing wrong was found."]),
+    ]

@@ -1,0 +1,51 @@
+"""Labelled data, written again in another format."""
+
+import gzip
+from contextlib import nullcontext
+from pathlib import Path
+
+from finetune.data import sources
+from finetune.data.parts import Part
+from finetune.data.records import Corpus
+from finetune.data.rows import Notes
+from finetune.data.schemes import Scheme
+from finetune.data.writers import WRITERS
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.reading import Reading
+from finetune.workflows.predict import output_file
+
+
+def convert(
+    source: str, out: Path, reading: Reading, form: str | None = None, scheme: Scheme = "bio", part: Part | None = None
+) -> None:
+    """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
+    form = form or _format_of(out)
+    if Path(source).exists() and out.resolve().is_relative_to(Path(source).resolve()):
+        raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
+    corpus = _everything(source, reading, part)
+    notes = Notes()
+    with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
+        for text in WRITERS[form].write(corpus, scheme, notes):
+            file.write(text.encode())
+    for note in (*corpus.notes, *notes.lines()):
+        say(note)
+    say(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+
+
+def _format_of(out: Path) -> str:
+    suffix = Path(out.name.lower().removesuffix(".gz")).suffix
+    for form, writer in WRITERS.items():
+        if suffix in writer.suffixes:
+            return form
+    raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
+
+
+def _everything(source: str, reading: Reading, part: Part | None) -> Corpus:
+    try:
+        return sources.read(source, reading, part, keep_unlabelled=True)
+    except sources.Unlabelled:
+        if source == "-":  # it cannot be read a second time
+            raise
+        examples = list(sources.stream(source, reading, part))
+        return Corpus(examples, reading.task or "classification", ("Found no labels, so only the texts are written.",))
