@@ -1,0 +1,27 @@
+"""Gold and predictions from their shortest spelling."""
+
+from finetune.data.records import Example, PredictedSpan, Prediction
+from finetune.data.schemes import runs_from_tags
+from finetune.data.words import spans_from_runs, token_bounds
+from finetune.scoring.scorers import SCORERS, score
+
+
+def score_answers(task, gold, predicted, **options):
+    field = SCORERS[task].field
+    examples = [Example("", **{field: answer}) for answer in gold]
+    return score(task, examples, [Prediction("", **{field: answer}) for answer in predicted], **options)
+
+
+def score_tagged(gold, predicted, *, as_written=False, **options):
+    examples, predictions = [], []
+    for gold_tags, tags in zip(gold, predicted, strict=True):
+        tokens = ("word",) * len(tags)
+        text, words = " ".join(tokens), token_bounds(tokens)
+        wanted, found = (spans_from_runs(runs_from_tags(row), words) for row in (gold_tags, tags))
+        examples.append(Example(text, tokens=tokens, spans=wanted, tags=tuple(gold_tags) if as_written else None))
+        predictions.append(spans_prediction(text, found, tags=tuple(tags)))
+    return score("ner", examples, predictions, **options)
+
+
+def spans_prediction(text, spans, **fields):
+    return Prediction(text, spans=tuple(PredictedSpan(*span, text[span[0] : span[1]]) for span in spans), **fields)
