@@ -62,7 +62,7 @@ def runs_from_tags(tags: Sequence[str]) -> list[Run]:
 def tags_from_runs(runs: Iterable[Run], length: int, scheme: Scheme = "bio") -> list[str]:
     """Write runs that do not overlap. IO cannot keep touching runs of one label apart."""
     runs = list(runs)
-    first, middle, last, single = _PREFIXES[scheme]
+    first, middle, last, single = tuple(_PREFIXES[scheme])
     tags = [OUTSIDE] * length
     for start, end, label in runs:
         prefixes = single if end - start == 1 else first + middle * (end - start - 2) + last

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from finetune.decoding.chain import Integers
+from finetune.encoding.ragged import ranges
 
 
 def edges(lengths: Integers) -> tuple[Integers, Integers]:
@@ -12,12 +13,6 @@ def edges(lengths: Integers) -> tuple[Integers, Integers]:
     lengths = lengths[lengths > 0]
     ends = lengths.cumsum()
     return ends - lengths, ends - 1
-
-
-def ranges(starts: Integers, lengths: Integers) -> Integers:
-    """Many ranges of indices, end to end."""
-    indices: Integers = np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
-    return indices
 
 
 def lockstep(lengths: Integers) -> tuple[Integers, Integers, list[slice]]:

@@ -8,7 +8,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from finetune.decoding.chain import Booleans, Chain, Floats, Integers
-from finetune.decoding.packing import edges, lockstep, ranges
+from finetune.decoding.packing import edges, lockstep
+from finetune.encoding.ragged import ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
 _FAINT = 1e-25

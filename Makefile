@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+# A variable reaches the command through the environment, so that a path may hold spaces, quotes or anything else.
+# Only those on make's own command line count: TEST or MODEL may well be set in a shell for other reasons.
+given = $(filter command line,$(origin $(1)))
+flag = $(if $(and $(call given,$(1)),$(value $(1))),$(2) "$$FINETUNE_$(1)")
+$(foreach name,TRAIN DEV TEST MODEL OUT GPUS REPO,$(eval export FINETUNE_$(name) := $$(value $(name))))
+extra = $(if $(call given,ARGS),$(ARGS))
+
+.PHONY: help install evaluate push test test-slow lint benchmark lock
+
+help:
+	@echo 'make train-NAME  [TRAIN=f DEV=f TEST=f MODEL=m OUT=dir GPUS=n ARGS="..."]  runs recipes/NAME.yaml'
+	@echo '                 NAME: $(basename $(notdir $(wildcard recipes/*.yaml)))'
+	@echo 'make evaluate    MODEL=run TEST=f'
+	@echo 'make push        MODEL=run REPO=owner/name [ARGS=--public]'
+	@echo 'make test | test-slow | lint | benchmark | install | lock'
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("finetune needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	@echo 'Installing into .venv; this takes a few minutes, once.' >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --requirement requirements.txt >&2
+	@$(BIN)/python -m pip install --quiet --no-deps --editable . >&2
+	@touch $@
+
+train-%: $(INSTALLED)
+	@$(BIN)/finetune train $* $(call flag,TRAIN,--train) $(call flag,DEV,--dev) $(call flag,TEST,--test) \
+		$(call flag,MODEL,--model) $(call flag,OUT,--out) $(call flag,GPUS,--processes) $(extra)
+
+evaluate: $(INSTALLED)
+	@$(BIN)/finetune evaluate $(or $(call flag,MODEL),$(error Give MODEL=run)) $(or $(call flag,TEST),$(error Give TEST=file)) $(extra)
+
+push: $(INSTALLED)
+	@$(BIN)/finetune push $(or $(call flag,MODEL),$(error Give MODEL=run)) $(or $(call flag,REPO),$(error Give REPO=owner/name)) $(extra)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m 'not slow' $(extra)
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow $(extra)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(extra)
+
+# Pins what is installed in .venv. torch brings the right CUDA libraries for each machine, so they are left out.
+lock:
+	$(BIN)/python -m pip freeze --exclude-editable | grep -v -i -E '^(nvidia|cuda|triton)' | sed 's/+.*//' > requirements.txt

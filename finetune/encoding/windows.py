@@ -1,0 +1,120 @@
+"""Input of any length to windows that fit the encoder. Nothing is cut off."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from finetune.data.words import Bounds, sentence_starts
+from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
+from finetune.encoding.subwords import Subwords
+
+OVERLAP = 0.25  # of a window, shared with the next
+
+
+class Sizes(NamedTuple):
+    """In subwords, special tokens included."""
+
+    window: int  # the longest input to the encoder
+    passage: int  # a tagger cuts text of more than twice this at sentence ends, into pieces of up to this
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Encoder inputs. The encoder's output is read at each window's picks."""
+
+    ids: Ragged  # (windows, subwords)
+    picks: Ragged  # (windows, picks): the first subword of each word, or of the window
+    counts: Ints  # (texts,) how many windows each text has
+    seconds: Ints  # (windows,) where token type 1 starts; the window's length if nowhere
+
+
+@dataclass(frozen=True)
+class WordWindows(Windows):
+    words: list[list[Bounds]]  # of each text
+    word_numbers: Ints  # (picks,) counted through all the texts
+    widths: Ints  # (picks,) the subwords of each word
+    kept: Ints  # (words,) the pick that speaks for each word: the one with the most context
+
+
+def text_windows(texts: Sequence[str], pairs: Sequence[str] | None, subwords: Subwords, sizes: Sizes) -> Windows:
+    template = subwords.single if pairs is None else subwords.pair
+    sides = [subwords.of_texts(side) for side in (texts, pairs) if side is not None]
+    widths = _shares([side.lengths for side in sides], sizes.window - template.size)
+    needed = [_windows_needed(side.lengths, width) for side, width in zip(sides, widths, strict=True)]
+    counts = np.max(needed, axis=0)
+    # Both sides of a pair slide from start to end together, so that the cost stays linear.
+    progress = ranges(np.zeros_like(counts), counts) / np.repeat(np.maximum(counts - 1, 1), counts)
+    parts = []
+    for side, width in zip(sides, widths, strict=True):
+        offsets = np.rint(progress * np.repeat(side.lengths - width, counts)).astype(np.int64)
+        parts.append(side.slices(np.repeat(side.bounds[:-1], counts) + offsets, np.repeat(width, counts)))
+    ids = template.wrap(*parts)
+    seconds = parts[0].lengths + sum(map(len, template.gaps[:2])) if template.second_type else ids.lengths
+    return Windows(ids, Ragged.repeated([0], int(counts.sum())), counts, seconds)
+
+
+def _shares(lengths: list[Ints], room: int) -> list[Ints]:
+    """How many subwords of each side a window holds. A pair's shorter text stays whole if that leaves some room."""
+    if len(lengths) == 1:
+        return [np.minimum(lengths[0], room)]
+    shorter, longer = np.minimum(*lengths), np.maximum(*lengths)
+    for_shorter = np.where(shorter <= room * 3 // 4, shorter, room // 2)
+    for_longer = np.minimum(longer, room - for_shorter)
+    first_is_longer = lengths[0] > lengths[1]
+    return [np.where(first_is_longer, for_longer, for_shorter), np.where(first_is_longer, for_shorter, for_longer)]
+
+
+def _windows_needed(lengths: Ints, widths: Ints) -> Ints:
+    strides = np.maximum((widths * (1 - OVERLAP)).astype(np.int64), 1)
+    needed: Ints = 1 - (widths - lengths) // strides
+    return needed
+
+
+def word_windows(texts: Sequence[str], words: list[list[Bounds]], subwords: Subwords, sizes: Sizes) -> WordWindows:
+    room, passage = (size - subwords.single.size for size in sizes)
+    spelled = [text[start:end] for text, bounds in zip(texts, words, strict=True) for start, end in bounds]
+    pieces = subwords.of_words(spelled, most=room)
+    offsets, firsts = pieces.bounds, bounds_of(list(map(len, words)))
+    is_short = np.diff(offsets[firsts]) <= min(room, 2 * passage)
+
+    cuts: list[tuple[int, int, int]] = []  # each window's text, first word and end
+    for number, ((first, last), short) in enumerate(zip(pairwise(firsts.tolist()), is_short.tolist(), strict=True)):
+        if not short:
+            breaks = [first, *(first + start for start in sentence_starts(texts[number], words[number])), last]
+            for start, end in _passages(breaks, offsets, passage):
+                cuts += [(number, *window) for window in _slide(start, end, offsets, room)]
+        elif first < last:
+            cuts.append((number, first, last))
+    owners, starts, ends = np.array(cuts, np.int64).reshape(-1, 3).T
+
+    ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends] - offsets[starts]))
+    word_numbers = ranges(starts, ends - starts)
+    positions = offsets[word_numbers] - np.repeat(offsets[starts], ends - starts) + len(subwords.single.gaps[0])
+    picks = Ragged(positions, bounds_of(ends - starts))
+    # Neighbours part in the middle of what they share.
+    middles = np.concatenate((starts[:1], (starts[1:] + ends[:-1]) // 2, ends[-1:]))
+    kept = ranges(picks.bounds[:-1] + middles[:-1] - starts, np.diff(middles))
+    counts = np.bincount(owners, minlength=len(texts))
+    return WordWindows(ids, picks, counts, ids.lengths, words, word_numbers, pieces.lengths[word_numbers], kept)
+
+
+def _passages(breaks: list[int], offsets: Ints, passage: int) -> Iterator[tuple[int, int]]:
+    """Whole sentences, joined while they fit in a passage."""
+    start = breaks[0]
+    for here, after in pairwise(breaks[1:]):
+        if offsets[after] - offsets[start] > passage:
+            yield start, here
+            start = here
+    yield start, breaks[-1]
+
+
+def _slide(start: int, last: int, offsets: Ints, room: int) -> Iterator[tuple[int, int]]:
+    """Overlapping windows that end at word boundaries."""
+    while (end := int(offsets.searchsorted(offsets[start] + room, "right")) - 1) < last:
+        yield start, end
+        # Step back by the overlap, but not so far that the next word would not fit.
+        start = int(offsets.searchsorted(max(offsets[end] - int(room * OVERLAP), offsets[end + 1] - room)))
+    yield start, last

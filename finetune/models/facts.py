@@ -1,0 +1,59 @@
+"""finetune.json: what a model needs beyond the files of transformers. It holds no text, path or address."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from finetune.data.schemes import OUTSIDE, has_prefix
+from finetune.encoding.windows import Sizes
+from finetune.errors import UserError
+from finetune.tasks.catalogue import TASKS
+from finetune.tasks.tagging import Ner, Pos
+from finetune.tasks.task import Task
+from finetune.tasks.texts import Classification, Multilabel, Regression
+
+FORMAT_VERSION = 1
+FACTS_FILE = "finetune.json"
+
+
+class Facts(NamedTuple):
+    task: Task[Any]
+    sizes: Sizes | None = None  # unknown for someone else's model
+    crf: bool = False
+
+
+def write_facts(folder: Path, task: Task[Any], sizes: Sizes, crf: bool) -> None:
+    details = dataclasses.asdict(task)
+    del details["outputs"]  # config.json holds the one label map
+    facts = {"format_version": FORMAT_VERSION, "task": task.name, "crf": crf, **sizes._asdict(), "details": details}
+    (folder / FACTS_FILE).write_text(json.dumps(facts, indent=2) + "\n", encoding="utf-8")
+
+
+def read_facts(folder: Path) -> Facts | None:
+    """Our own facts, or what config.json shows of someone else's model. None for an encoder with no head."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
+        outputs = tuple(str(names[str(number)]) for number in range(len(names)))
+        if not (folder / FACTS_FILE).is_file():
+            task = _foreign_task(config, outputs)
+            return Facts(task) if task else None
+        facts = json.loads((folder / FACTS_FILE).read_bytes())
+        if facts["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was saved by a newer finetune, in format {facts['format_version']}. Upgrade.")
+        task = TASKS[facts["task"]](outputs, **facts["details"])
+        return Facts(task, Sizes(facts["window"], facts["passage"]), facts["crf"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"config.json or {FACTS_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
+
+
+def _foreign_task(config: dict[str, Any], outputs: tuple[str, ...]) -> Task[Any] | None:
+    architecture = (config.get("architectures") or [""])[0]
+    if architecture.endswith("ForTokenClassification"):
+        return Ner(outputs) if OUTSIDE in outputs or any(map(has_prefix, outputs)) else Pos(outputs)
+    if not architecture.endswith("ForSequenceClassification"):
+        return None
+    if config.get("problem_type") == Multilabel.problem_type:
+        return Multilabel(outputs)
+    return Regression(outputs) if len(outputs) == 1 else Classification(outputs)

@@ -1,0 +1,67 @@
+"""What every model promises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from finetune.data import sources
+from finetune.data.records import Example, Prediction
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.reading import Reading, TaskName
+from finetune.scoring.metrics import check_metrics
+from finetune.scoring.report import Report
+from finetune.scoring.scorers import score
+
+
+class Model(ABC):
+    @property
+    @abstractmethod
+    def task(self) -> TaskName: ...
+
+    @property
+    @abstractmethod
+    def labels(self) -> tuple[str, ...]:
+        """The classes, span types or tags that the model can answer with."""
+
+    @abstractmethod
+    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
+        """One prediction for each example, in order, in bounded memory."""
+
+    def predict(self, data: Any, **reading: Any) -> list[Prediction]:
+        """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
+        return list(self.stream(sources.stream([data] if isinstance(data, str) else data, self.reading(**reading))))
+
+    def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **reading: Any) -> Report:
+        """Score the model on labelled data; of a folder or a hub data set, on the test part."""
+        check_metrics(metrics)
+        corpus = sources.read(data, self.reading(**reading), "test", known_labels=self.labels)
+        for note in corpus.notes:
+            say(note)
+        require_shared_labels(corpus.examples, self.labels, "the model's")
+        return self.report(corpus.examples, metrics)
+
+    def report(self, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Report:
+        return score(self.task, examples, list(self.stream(examples)), known_labels=self.labels, metrics=metrics)
+
+    def reading(self, **settings: Any) -> Reading:
+        """The settings for reading this model's input."""
+        reading = Reading.parse({"task": self.task, **settings})
+        if reading.task != self.task:
+            raise UserError(f"The model's task is {self.task}, not {reading.task}. Leave the task out.")
+        return reading
+
+
+def require_shared_labels(examples: Sequence[Example], known: Collection[str], whose: str) -> None:
+    """A score of 0 that comes of other names for the labels would say nothing of the model."""
+    found = {name for example in examples for name in example.label_names}
+    if found and known and found.isdisjoint(known):
+        raise UserError(
+            f"No label in {examples[0].file} ({_some(found)}) is one of {whose} ({_some(known)}). "
+            "Labels are matched by name: rename them in the data, or name another --label-column."
+        )
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:8]) + (", ..." if len(ordered) > 8 else "")

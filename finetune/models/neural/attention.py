@@ -1,0 +1,112 @@
+"""Attention over a pack, in which each sequence sees only itself."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import AttentionInterface
+
+from finetune.encoding.ragged import Ints, ranges
+from finetune.models.neural.dropout import drop
+
+NAME = "finetune_packed"
+
+
+class Flash(NamedTuple):
+    """Variable-length flash attention, for Ampere and newer."""
+
+    bounds: Tensor  # (windows + 1,) int32
+    longest: int  # no window is longer
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float, reach: int | None) -> Tensor:
+        # This is the kernel behind varlen_attn, which itself has no dropout.
+        outputs = torch.ops.aten._flash_attention_forward(
+            *(q, k, v, self.bounds, self.bounds, self.longest, self.longest, dropout, False, False),
+            scale=scale,
+            window_size_left=reach,
+            window_size_right=reach,
+        )
+        attended: Tensor = outputs[0]
+        return attended
+
+
+class Shelves(NamedTuple):
+    """The portable way: attention alone sees rows, each as wide as the longest window and shared by several."""
+
+    longest: int  # the width of a row
+    tokens: Tensor | None = None  # (rows * width,) the token in each slot; None where the pack is such rows already
+    slots: Tensor | None = None  # (tokens,) the slot of each token
+    mask: Tensor | None = None  # (rows, 1, width, width) which slots see which
+
+    @classmethod
+    def of(cls, bounds: Ints, device: torch.device) -> "Shelves":
+        lengths = np.diff(bounds)
+        width = int(lengths.max())
+        if lengths.min() == width:
+            return cls(width)
+        slots = ranges(_first_fit(lengths, width), lengths)
+        size = -(-(int(slots.max()) + 1) // width) * width
+        tokens, owners = np.zeros(size, np.int64), np.full(size, -1)
+        tokens[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
+        rows = torch.from_numpy(owners).to(device).view(-1, 1, width, 1)
+        return cls(width, torch.from_numpy(tokens).to(device), torch.from_numpy(slots).to(device), rows == rows.mT)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float, reach: int | None) -> Tensor:
+        q, k, v = (_reordered(part, self.tokens, self.slots) for part in (q, k, v))
+        q, k, v = (
+            part.unflatten(0, (-1, self.longest)).transpose(1, 2) for part in (q, k, v)
+        )  # (rows, heads, width, d)
+        mask = self.mask
+        if reach is not None and reach < self.longest - 1:
+            near = torch.ones(self.longest, self.longest, dtype=torch.bool, device=q.device).triu(-reach).tril(reach)
+            mask = near if mask is None else mask & near
+        if dropout and q.device.type == "cpu":  # where torch's own kernel would fall back to fp32 and slow draws
+            scores = (q * scale) @ k.mT
+            scores = scores if mask is None else scores.masked_fill_(~mask, -torch.inf)
+            attended = drop(scores.softmax(-1), dropout) @ v
+        else:
+            attended = functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
+        return _reordered(attended.transpose(1, 2).flatten(0, 1), self.slots, self.tokens)
+
+
+def _reordered(rows: Tensor, order: Tensor | None, back: Tensor | None) -> Tensor:
+    return rows if order is None else _Reorder.apply(rows, order, back)  # type: ignore[no-untyped-call]
+
+
+class _Reorder(torch.autograd.Function):
+    """Tokens to slots or back. Spare slots meet only each other, so the gradient is a gather too, and not a scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, order: Tensor, back: Tensor) -> Tensor:
+        ctx.back = back
+        return rows.index_select(0, order)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient.index_select(0, ctx.back), None, None
+
+
+def _first_fit(lengths: Ints, width: int) -> Ints:
+    """The first slot of each sequence. The longest are placed first, each in the first row with room."""
+    used, starts = np.zeros(len(lengths), np.int64), np.empty_like(lengths)
+    for sequence in np.argsort(-lengths, kind="stable"):
+        row = np.argmax(used <= width - lengths[sequence])
+        starts[sequence] = row * width + used[row]
+        used[row] += lengths[sequence]
+    return starts
+
+
+def use_packed_attention(transformer: Any) -> None:
+    AttentionInterface.register(NAME, _attention)
+    transformer.set_attn_implementation(NAME)
+
+
+def _attention(
+    module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, layout: Flash | Shelves, **options: Any
+) -> tuple[Tensor, None]:
+    """(1, heads, tokens, d) in, (1, tokens, heads, d) out. A call with no layout fails; it cannot be silently wrong."""
+    reach = module.config.sliding_window if options.get("sliding_window") else None
+    q, k, v = (part.squeeze(0).transpose(0, 1) for part in (q, k, v))  # (tokens, heads, d)
+    return layout.attend(q, k, v, options["scaling"], options.get("dropout", 0.0), reach).unsqueeze(0), None

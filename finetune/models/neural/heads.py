@@ -1,0 +1,70 @@
+"""Giving a loaded model the head of a new task, keeping what it knows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from finetune.errors import UserError
+from finetune.models.neural.crf import CRF
+from finetune.models.neural.pretrained import Transformer
+from finetune.tasks.task import Task
+
+CRF_FILE = "crf.safetensors"  # beside the main file, where extra keys would make plain transformers warn
+
+
+def last_layer(transformer: Transformer) -> nn.Linear:
+    body = set(transformer.base_model.modules())
+    linears = [module for module in transformer.modules() if isinstance(module, nn.Linear) and module not in body]
+    return linears[-1]
+
+
+def relabel(transformer: Transformer, task: Task[Any], known: Sequence[str]) -> None:
+    """Resize the head for the task. Outputs with a name in `known`, the old head's, keep their weights."""
+    layer, config = last_layer(transformer), transformer.config
+    new, old = _matches(task.outputs, known)
+    weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
+    bias = torch.zeros(len(task.outputs))
+    factor, offset = task.affine
+    weight[new], bias[new] = layer.weight.detach()[old] / factor, (layer.bias.detach()[old] - offset) / factor
+    layer.weight, layer.bias, layer.out_features = nn.Parameter(weight), nn.Parameter(bias), len(task.outputs)
+    config.id2label = dict(enumerate(task.outputs))
+    config.label2id = {name: number for number, name in enumerate(task.outputs)}
+    config.problem_type = task.problem_type
+    transformer.num_labels = len(task.outputs)
+
+
+@torch.no_grad()
+def fold(transformer: Transformer, factor: float, offset: float) -> None:
+    """Move a scale into the head's weights, so that plain transformers applies it too."""
+    layer = last_layer(transformer)
+    layer.weight.mul_(factor)
+    layer.bias.mul_(factor).add_(offset)
+
+
+@torch.no_grad()
+def load_crf(crf: CRF, folder: Path, outputs: Sequence[str], known: Sequence[str]) -> None:
+    """Take the scores between the tags that the saved CRF knows."""
+    new, old = _matches(outputs, known)
+    try:
+        saved = load_file(folder / CRF_FILE)
+        crf.start[new], crf.end[new] = saved["start"][old], saved["end"][old]
+        crf.transitions[new[:, None], new] = saved["transitions"][old[:, None], old]
+    except (OSError, SafetensorError, KeyError, IndexError) as error:
+        raise UserError(
+            f"The model has a CRF, but {folder / CRF_FILE} is missing or damaged. Copy it again."
+        ) from error
+
+
+def _matches(outputs: Sequence[str], known: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The places, in each list, of the names that are in both."""
+    places = {name.casefold(): place for place, name in enumerate(known)} | {
+        name: place for place, name in enumerate(known)
+    }
+    pairs = [(new, places.get(name, places.get(name.casefold()))) for new, name in enumerate(outputs)]
+    new, old = torch.tensor([pair for pair in pairs if pair[1] is not None], dtype=torch.int64).view(-1, 2).T
+    return new, old

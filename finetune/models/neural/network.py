@@ -1,0 +1,112 @@
+"""An encoder, its stock head and perhaps a CRF: a batch to logits or to a loss."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from finetune.encoding.packs import IGNORED
+from finetune.encoding.ragged import Ints
+from finetune.models.neural.attention import Flash, Shelves, use_packed_attention
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.crf import CRF
+from finetune.models.neural.families import PACKED, token_head
+from finetune.models.neural.hardware import Hardware
+from finetune.models.neural.pretrained import Transformer, first_position, in_body
+from finetune.tasks.task import Task
+
+
+class Network(nn.Module):
+    def __init__(self, transformer: Transformer, task: Task[Any], crf: bool, hardware: Hardware) -> None:
+        super().__init__()
+        self.transformer, self.hardware = transformer, hardware
+        self.by_token, self.problem_type = task.by_token, task.problem_type
+        self.crf = CRF(task.allowed) if crf and task.allowed else None
+        config = transformer.config
+        self.is_packed = config.model_type in PACKED and not getattr(config, "is_decoder", False)
+        self.has_flash = (
+            self.is_packed and hardware.has_flash and config.hidden_size // config.num_attention_heads % 8 == 0
+        )
+        # A packed encoder computes on bf16 weights, which saves autocast's copies. Its head stays in fp32.
+        self.has_bf16_body = self.is_packed and hardware.precision == "bf16"
+        self._first_position = first_position(transformer)
+        if self.is_packed:
+            use_packed_attention(transformer)
+        elif transformer._supports_sdpa:
+            transformer.set_attn_implementation("sdpa")
+
+    def is_bf16(self, name: str) -> bool:
+        """Whether the parameter of that name is computed with in bf16."""
+        return self.has_bf16_body and in_body(self.transformer, name.removeprefix("transformer."))
+
+    def layout(self, batch: Batch, bounds: Ints) -> Flash | Shelves:
+        """For a batch on the device, given its bounds on the host."""
+        longest = int(np.diff(bounds).max())
+        if self.has_flash:
+            return Flash(batch.bounds, longest)
+        return Shelves.of(bounds, self.hardware.device) if self.is_packed else Shelves(longest)
+
+    def forward(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
+        """fp32 logits: (tokens, outputs) for a tagger, else (windows, outputs)."""
+        device, precision = self.hardware
+        casts = precision != "fp32" and not self.has_bf16_body
+        with torch.autocast(device.type, self.hardware.dtype) if casts else torch.autocast("cpu", enabled=False):
+            logits: Tensor = self._packed(batch, layout) if self.is_packed else self._padded(batch, layout.longest)
+        return logits.float()
+
+    def loss(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
+        logits = self(batch, layout)
+        return batch.weight * (self._token_loss(logits, batch) if self.by_token else self._text_loss(logits, batch))
+
+    def _packed(self, batch: Batch, layout: Flash | Shelves) -> Any:
+        model = self.transformer
+        inputs = {"input_ids": batch.ids[None], "position_ids": batch.positions[None] + self._first_position}
+        if hasattr(model.config, "type_vocab_size"):
+            inputs["token_type_ids"] = batch.types[None]
+        hidden = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0)  # (tokens, hidden)
+        if self.by_token:
+            return token_head(model, hidden.float())
+        if getattr(model.config, "classifier_pooling", None) == "mean":
+            windows = torch.bucketize(torch.arange(len(hidden), device=hidden.device), batch.bounds[1:], right=True)
+            pooled = _mean_by(windows, hidden.float(), len(batch.picks))
+        else:
+            pooled = hidden.index_select(0, batch.picks).float()
+        return PACKED[model.config.model_type](model, pooled[:, None])
+
+    def _padded(self, batch: Batch, width: int) -> Tensor:
+        config = self.transformer.config
+        mask = torch.arange(width, device=batch.ids.device) < batch.bounds.diff()[:, None]  # (windows, width)
+        if getattr(config, "summary_type", None) == "last":  # XLNet's head reads the end of the row
+            mask = mask.flip(1)
+        padding = torch.full_like(mask, config.pad_token_id or 0, dtype=torch.int64)
+        inputs = {"input_ids": padding.masked_scatter(mask, batch.ids), "attention_mask": mask.long()}
+        if batch.types.any():
+            inputs["token_type_ids"] = torch.zeros_like(padding).masked_scatter(mask, batch.types)
+        logits: Tensor = self.transformer(**inputs).logits
+        return logits[mask] if self.by_token else logits
+
+    def _token_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        loss = functional.cross_entropy(logits, batch.targets, ignore_index=IGNORED, reduction="sum")
+        if self.crf is None:
+            return loss
+        # The CRF's loss alone would leave the model useless to a plain argmax, which is what `pipeline` does.
+        chained: Tensor = self.crf(logits.index_select(0, batch.picks), batch.targets[batch.picks], batch.pick_bounds)
+        return (loss + chained) / 2
+
+    def _text_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        pooled = _mean_by(batch.owners, logits, len(logits))  # (windows, outputs): the items, then filler
+        if self.problem_type == "single_label_classification":
+            return functional.cross_entropy(pooled, batch.targets, ignore_index=IGNORED, reduction="sum")
+        measure = (
+            functional.mse_loss if self.problem_type == "regression" else functional.binary_cross_entropy_with_logits
+        )
+        return torch.where(batch.targets == IGNORED, 0, measure(pooled, batch.targets.float(), reduction="none")).sum()
+
+
+def _mean_by(groups: Tensor, rows: Tensor, count: int) -> Tensor:
+    """(count, columns): the mean of the rows in each group, and zeros for an empty one."""
+    sums = rows.new_zeros(count, rows.shape[1]).index_add(0, groups, rows)
+    sizes = rows.new_zeros(count).index_add(0, groups, rows.new_ones(len(rows)))
+    return sums / sizes.clamp(min=1)[:, None]

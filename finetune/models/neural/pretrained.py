@@ -1,0 +1,117 @@
+"""Loading and saving through transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from finetune.encoding.subwords import Subwords, Template
+from finetune.errors import UserError
+
+Transformer = Any  # a PreTrainedModel, whose attributes differ by family
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """We check loaded weights ourselves, so the reports and bars of transformers are noise."""
+    logging = transformers.utils.logging
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(what: str, folder: Path) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except Exception as error:  # each file format raises its own
+        raise UserError(
+            f"transformers cannot load the {what} in {folder}: {str(error).strip().splitlines()[0]}"
+        ) from error
+
+
+def load_transformer(folder: Path, by_token: bool) -> tuple[Transformer, set[str]]:
+    """The model in fp32, whatever its file holds, and the names of the head's weights that the file lacks."""
+    auto = transformers.AutoModelForTokenClassification if by_token else transformers.AutoModelForSequenceClassification
+    with _loading("model", folder):
+        # Naming the attention keeps a config.json from asking for a kernel, which is code, from the hub.
+        transformer, report = auto.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+        )
+    missing = set(report["missing_keys"])
+    lost = sorted(name for name in missing if in_body(transformer, name) and ".pooler." not in name)
+    if lost:
+        raise UserError(f"The weights in {folder} lack {lost[0]}, so they do not fit its config.json.")
+    return transformer, missing
+
+
+def in_body(transformer: Transformer, name: str) -> bool:
+    """Whether a parameter belongs to the encoder, and not to its head."""
+    return name.startswith(transformer.base_model_prefix + ".")
+
+
+def first_position(transformer: Transformer) -> int:
+    """RoBERTa and its kin count positions from just past the padding id."""
+    table = getattr(getattr(transformer.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1
+
+
+def longest_input(transformer: Transformer) -> int:
+    """From the model, since a tokenizer's own limit may be anything."""
+    positions = getattr(transformer.config, "max_position_embeddings", 0)
+    return int(positions) - first_position(transformer) if positions > 0 else 512
+
+
+def load_tokenizer(folder: Path) -> Any:
+    with _loading("tokenizer", folder):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # With its files missing, a tokenizer loads all the same and knows only the special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"{folder} holds no tokenizer. Copy the tokenizer's files there.")
+    return tokenizer
+
+
+def subwords_of(tokenizer: Any) -> Subwords:
+    single, pair = _template(tokenizer, "a"), _template(tokenizer, "a", "b")
+    specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
+    unknown = tokenizer.pad_token_id if tokenizer.unk_token_id is None else tokenizer.unk_token_id
+    if hasattr(tokenizer, "backend_tokenizer"):
+        backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())  # a copy, with nothing cut or padded
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True
+        return Subwords(partial(_encode_in_rust, backend), single, pair, specials, unknown)
+    return Subwords(partial(_encode_in_python, tokenizer), single, pair, specials, unknown)
+
+
+def _encode_in_rust(backend: Tokenizer, texts: list[str]) -> list[list[int]]:
+    return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+
+def _encode_in_python(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    return [tokenizer.encode(text, add_special_tokens=False, verbose=False) for text in texts]
+
+
+def _template(tokenizer: Any, *texts: str) -> Template:
+    """Read off what the tokenizer puts around one text or two."""
+    encoded = tokenizer(*texts, return_special_tokens_mask=True)
+    ids, is_special = encoded["input_ids"], encoded["special_tokens_mask"]
+    gaps, start = [], 0
+    for text in texts:
+        end = is_special.index(0, start)
+        gaps.append(tuple(ids[start:end]))
+        start = end + len(tokenizer.encode(text, add_special_tokens=False))
+    return Template((*gaps, tuple(ids[start:])), encoded.get("token_type_ids", [0] * len(ids))[start - 1])

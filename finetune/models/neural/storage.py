@@ -1,0 +1,58 @@
+"""An encoder model's folder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+
+from finetune.encoding.windows import Sizes
+from finetune.errors import UserError
+from finetune.models.facts import Facts, write_facts
+from finetune.models.neural.backend import TorchBackend
+from finetune.models.neural.hardware import Hardware
+from finetune.models.neural.heads import CRF_FILE, load_crf
+from finetune.models.neural.network import Network
+from finetune.models.neural.pretrained import load_tokenizer, load_transformer, longest_input, quietly, subwords_of
+from finetune.models.windowed import WindowedModel
+from finetune.recipe import Precision
+from finetune.tasks.task import Task
+
+FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were trained on sentences
+
+
+def load_encoder_model(folder: Path, facts: Facts, precision: Precision) -> WindowedModel:
+    transformer, missing = load_transformer(folder, facts.task.by_token)
+    if missing:
+        raise UserError(f"The weights in {folder} lack {min(missing)}, so its answers would be random. Train it first.")
+    network = Network(transformer, facts.task, facts.crf, Hardware.choose(precision))
+    if network.crf:
+        load_crf(network.crf, folder, facts.task.outputs, facts.task.outputs)
+    sizes = facts.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, longest_input(transformer)))
+    return for_prediction(network, facts.task, load_tokenizer(folder), sizes)
+
+
+def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:
+    for name, parameter in network.named_parameters():
+        if network.is_bf16(name):
+            parameter.data = parameter.data.to(torch.bfloat16)
+    network.requires_grad_(False).eval().to(network.hardware.device)
+    return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
+
+
+def save_encoder_model(folder: Path, network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> None:
+    """Plain transformers loads the result."""
+    folder.mkdir(exist_ok=True)
+    write_facts(
+        folder, task, sizes, network.crf is not None
+    )  # first, so that half a model never passes for a foreign one
+    tokenizer.model_max_length = longest_input(network.transformer)
+    try:
+        with quietly():
+            network.transformer.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        if network.crf:
+            save_file(network.crf.state_dict(), folder / CRF_FILE)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error

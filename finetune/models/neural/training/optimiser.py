@@ -1,0 +1,103 @@
+"""Fused AdamW over one flat fp32 master copy of the weights."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from finetune.models.neural.training.trainable import Treatment
+
+ALIGNMENT = 64  # elements; kernels are fastest on aligned addresses
+
+
+class Optimiser:
+    """Takes over the parameters' memory: they become views of the master, or of its bf16 copy."""
+
+    def __init__(
+        self, groups: Mapping[Treatment, Sequence[nn.Parameter]], max_norm: float, scaler: torch.amp.GradScaler
+    ) -> None:
+        self.parameters = [parameter for group in groups.values() for parameter in group]
+        self.scaler, self._max_norm = scaler, max_norm or torch.inf
+        self._starts = [0, *accumulate(-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters)]
+        self._bf16_count = sum(len(group) for treatment, group in groups.items() if not treatment.is_fp32)
+        device = self.parameters[0].device
+
+        self.master = torch.zeros(self._starts[-1], device=device)
+        self._bf16 = torch.empty(self._starts[self._bf16_count], dtype=torch.bfloat16, device=device)
+        masters = self._views(self.master)
+        working = self._views(self._bf16)[: self._bf16_count] + masters[self._bf16_count :]
+        for parameter, master, view in zip(self.parameters, masters, working, strict=True):
+            master.copy_(parameter.detach())
+            parameter.data = view
+        self.refresh()
+
+        # The loss rides behind the gradient, so that processes sum both at once.
+        self.totals = torch.zeros(len(self.master) + 1, device=device)
+        self._gradient, self._loss = self.totals[:-1], self.totals[-1]
+        self._slots = self._views(self._gradient)
+        self.moments = torch.zeros(2, len(self.master), device=device)
+        self.steps = torch.zeros(len(groups), device=device)
+        self._peaks = torch.tensor([treatment.rate for treatment in groups], device=device)
+        self._rates = self._peaks.clone()
+        self._adamw = self._over_groups(groups)
+
+    def _over_groups(self, groups: Mapping[Treatment, Sequence[nn.Parameter]]) -> torch.optim.AdamW:
+        """One slice of the master for each group, with all state made in advance so that a graph can hold it."""
+        edges = [self._starts[index] for index in (0, *accumulate(map(len, groups.values())))]
+        settings, states = [], {}
+        for number, treatment in enumerate(groups):
+            part = slice(edges[number], edges[number + 1])
+            weights = self.master[part]
+            weights.grad = self._gradient[part]
+            settings.append({"params": [weights], "lr": self._rates[number], "weight_decay": treatment.decay})
+            states[weights] = {
+                "step": self.steps[number],
+                "exp_avg": self.moments[0, part],
+                "exp_avg_sq": self.moments[1, part],
+            }
+        adamw = torch.optim.AdamW(settings, fused=True, capturable=self.master.is_cuda)
+        adamw.state.update(states)
+        return adamw
+
+    def _views(self, flat: Tensor) -> list[Tensor]:
+        """Each parameter's place in a flat buffer, as far as the buffer goes."""
+        places = zip(self._starts, self.parameters, strict=False)
+        return [flat[start : start + p.numel()].view(p.shape) for start, p in places if start < len(flat)]
+
+    def accumulate(self, loss: Tensor, *, first: bool) -> Tensor:
+        """Add a loss and its gradient to the totals, in fp32. The first of an update replaces them."""
+        gradients = torch.autograd.grad(self.scaler.scale(loss), self.parameters, materialize_grads=True)
+        combine = torch._foreach_copy_ if first else torch._foreach_add_
+        split = self._bf16_count  # a list of one type takes one kernel
+        if split:
+            combine(self._slots[:split], gradients[:split])
+        combine([*self._slots[split:], self._loss], [*gradients[split:], loss.detach()])
+        return self._loss
+
+    def set_rate(self, factor: float) -> None:
+        torch.mul(self._peaks, factor, out=self._rates)
+
+    def update(self) -> Tensor:
+        """Clip and step, without waiting for the device. Gives the loss, or NaN where the update had to be skipped."""
+        self.scaler.unscale_(self._adamw)
+        norm = self._gradient.dot(self._gradient).sqrt()
+        excess, is_broken = (norm / self._max_norm).clamp(min=1), ~(norm + self._loss).isfinite()
+        if self.master.device.type != "mps":  # the fused kernel divides and skips as it goes
+            vars(self._adamw).update(grad_scale=excess, found_inf=is_broken.float())
+            self.scaler.step(self._adamw)
+            self.scaler.update()
+        elif not is_broken:
+            self._gradient.div_(excess)
+            self._adamw.step()
+        self.refresh()
+        return self._loss.masked_fill(is_broken, torch.nan)
+
+    def refresh(self) -> None:
+        """Make the working weights follow the master."""
+        self._bf16.copy_(self.master[: len(self._bf16)])
+
+    def release(self) -> None:
+        """Give the parameters their fp32 weights back, each in memory of its own."""
+        for parameter, master in zip(self.parameters, self._views(self.master), strict=True):
+            parameter.data = master.clone()

@@ -1,0 +1,105 @@
+"""Which parameters are trained, and how fast."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from finetune.encoding.ragged import Ints
+from finetune.errors import UserError
+from finetune.models.neural.network import Network
+from finetune.models.neural.pretrained import Transformer, in_body
+
+HEAD_FACTOR = 10  # a new head starts from nothing
+CRF_RATE = 1e-2  # transitions hardly move at an encoder's rate
+
+
+class Treatment(NamedTuple):
+    """Parameters that are treated alike lie side by side in memory, the fp32 ones last."""
+
+    is_fp32: bool
+    rate: float
+    decay: float
+
+
+def treatments(network: Network, rate: float, decay: float) -> dict[Treatment, list[nn.Parameter]]:
+    groups: dict[Treatment, list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if name.startswith("crf."):
+            treatment = Treatment(True, CRF_RATE if rate else 0.0, 0.0)
+        else:
+            is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
+            decays = parameter.ndim > 1 and "embed" not in name
+            treatment = Treatment(not network.is_bf16(name), rate if is_encoder else rate * HEAD_FACTOR, decay * decays)
+        groups.setdefault(treatment, []).append(parameter)
+    return dict(sorted(groups.items(), key=lambda group: group[0]))
+
+
+def freeze(transformer: Transformer, count: int) -> None:
+    """Freeze the embeddings and that many lower layers."""
+    if not count:
+        return
+    depth = transformer.config.num_hidden_layers
+    stacks = [module for module in transformer.modules() if isinstance(module, nn.ModuleList) and len(module) == depth]
+    if count > depth or not stacks:
+        raise UserError(f"frozen_layers is {count}, but this encoder has {depth if stacks else 0} layers of their own.")
+    stacks[0][:count].requires_grad_(False)
+    for name, parameter in transformer.named_parameters():
+        if in_body(transformer, name) and "embed" in name:
+            parameter.requires_grad_(False)
+
+
+@contextmanager
+def frozen_in_bf16(network: Network) -> Iterator[None]:
+    """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
+    kept = {p: p.data for name, p in network.named_parameters() if network.is_bf16(name) and not p.requires_grad}
+    for parameter, values in kept.items():
+        parameter.data = values.bfloat16()
+    yield
+    for parameter, values in kept.items():
+        parameter.data = values.to(parameter.device)
+
+
+class SeenRows(nn.Module):
+    """An embedding table that trains only the rows that the training data uses.
+
+    Under Adam the others would stay as they are, so the result is the same. But they are most of a small or a
+    multilingual encoder, and every update would sweep them.
+    """
+
+    seen: Tensor  # (rows,) their ids
+    slots: Tensor  # (vocabulary,) each id's row, or -1
+    table: Tensor  # (vocabulary, hidden)
+
+    def __init__(self, embedding: nn.Embedding, seen: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(embedding.weight.detach()[seen])
+        slots = torch.full((embedding.num_embeddings,), -1).index_copy(0, seen, torch.arange(len(seen)))
+        for name, tensor in {"seen": seen, "slots": slots, "table": embedding.weight.detach()}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        slots = self.slots[ids]
+        if self.training:
+            return nn.functional.embedding(slots, self.weight)
+        return torch.where(slots[..., None] < 0, self.table[ids].to(self.weight.dtype), self.weight[slots])
+
+
+@contextmanager
+def only_seen_rows(network: Network, ids: Ints) -> Iterator[None]:
+    """Train through SeenRows, and then write its rows back into the whole table."""
+    # Encoders that we do not know may use their table in ways of their own.
+    embedding = network.transformer.get_input_embeddings() if network.is_packed else None
+    if embedding is None or not embedding.weight.requires_grad:
+        yield
+        return
+    rows = SeenRows(embedding, torch.from_numpy(np.flatnonzero(np.bincount(ids))))
+    network.transformer.set_input_embeddings(rows)
+    yield
+    embedding.weight.data = rows.table.index_copy(0, rows.seen, rows.weight.detach())
+    network.transformer.set_input_embeddings(embedding)

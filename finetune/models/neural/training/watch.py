@@ -1,0 +1,78 @@
+"""What goes on beside the loop: the progress bar, trackers, checkpoints and Ctrl-C."""
+
+import signal
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from finetune.messages import say
+from finetune.models.neural.training.loop import READ_EVERY, Progress
+
+
+def watch(
+    updates: Iterator[None], progress: Progress, steps: int, accelerator: Any, save: Callable[[], None], seconds: float
+) -> None:
+    """Run the updates to their end."""
+    first_step, saved_at, shown, scored = (
+        progress.step,
+        time.monotonic(),
+        len(progress.losses),
+        len(progress.dev_scores),
+    )
+    bar = tqdm(
+        total=steps,
+        initial=first_step,
+        unit="update",
+        mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file needs few lines
+        disable=not accelerator.is_main_process,
+    )
+    with bar, _deferred_stop(alone=accelerator.num_processes == 1) as stop:
+        for _ in updates:
+            bar.update()
+            if len(progress.losses) > shown:
+                shown, loss = len(progress.losses), statistics.fmean(progress.losses[-READ_EVERY:])
+                latest = {"dev": f"{progress.dev_scores[-1].score:.4f}"} if progress.dev_scores else {}
+                bar.set_postfix({"loss": f"{loss:.4f}", **latest}, refresh=False)
+                accelerator.log({"loss": loss}, step=shown)
+            if len(progress.dev_scores) > scored:
+                scored = len(progress.dev_scores)
+                accelerator.log({"dev_score": progress.dev_scores[-1].score}, step=progress.step)
+            if stop.is_set() or time.monotonic() - saved_at >= seconds:
+                save()
+                saved_at = time.monotonic()
+            if stop.is_set():
+                bar.close()
+                say(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
+                raise KeyboardInterrupt
+
+
+@contextmanager
+def _deferred_stop(alone: bool) -> Iterator[threading.Event]:
+    """Let the update finish after a first Ctrl-C or SIGTERM, so that it can be saved. A second one acts at once.
+
+    Several processes would have to agree on that update, so they fall back on their last timed checkpoint.
+    """
+    stop = threading.Event()
+    can_defer = alone and threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if can_defer}
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def defer(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in handlers:
+        signal.signal(number, defer)
+    try:
+        yield stop
+    finally:
+        restore()

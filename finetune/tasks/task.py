@@ -1,0 +1,84 @@
+"""What every task provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finetune.data.records import Example, Prediction
+from finetune.decoding.chain import Chain
+from finetune.decoding.decoder import Decoder, decode
+from finetune.encoding.packs import Lessons
+from finetune.encoding.subwords import Subwords
+from finetune.encoding.windows import Sizes, Windows
+from finetune.reading import TaskName
+from finetune.recipe import Recipe
+
+W = TypeVar("W", bound=Windows)
+
+
+class Scores(NamedTuple):
+    """What a back end makes of windows."""
+
+    logits: NDArray[np.float32]  # (picks, outputs)
+    chain: Chain | None = None  # a CRF's transitions, with the constraints
+    decode: Decoder = decode  # or the back end's stand-in for it
+
+
+@dataclass(frozen=True)
+class Task(ABC, Generic[W]):
+    name: ClassVar[TaskName]
+    by_token: ClassVar[bool]  # whether the head scores words or whole texts
+    problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
+    usual_window: ClassVar[int]
+    usually_has_crf: ClassVar[bool] = False
+
+    outputs: tuple[str, ...]  # a name for each column of the logits
+
+    @classmethod
+    @abstractmethod
+    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+        """The task that these examples teach, on top of the labels that an earlier run knows."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The classes, span types or tags that the model can answer with."""
+        return self.outputs
+
+    @property
+    def allowed(self) -> Chain | None:
+        """For taggers, which tags may follow which."""
+        return None
+
+    @property
+    def affine(self) -> tuple[float, float]:
+        """The factor and the offset that turn the head's output into what `answer` reads."""
+        return 1.0, 0.0
+
+    def folded(self) -> Self:
+        """The same task for a head that has `affine` in its weights."""
+        return self
+
+    def sizes_after(self, lessons: Lessons, sizes: Sizes) -> Sizes:
+        """How a model that was trained on these lessons should cut its input."""
+        return sizes
+
+    @abstractmethod
+    def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> W: ...
+
+    @abstractmethod
+    def lessons(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> Lessons: ...
+
+    @abstractmethod
+    def answer(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]: ...
+
+
+def label_names(examples: Iterable[Example], known: Iterable[str]) -> tuple[str, ...]:
+    """The known labels in their order, spelled as the data spells them, and then the new ones."""
+    found = sorted({name for example in examples for name in example.label_names})
+    spelling = {name.casefold(): name for name in found}
+    respelled = (name if name in found else spelling.get(name.casefold(), name) for name in known)
+    return tuple(dict.fromkeys([*respelled, *found]))

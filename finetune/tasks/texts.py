@@ -1,0 +1,155 @@
+"""Tasks with one answer for a whole text or pair."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finetune.data.records import Example, Prediction
+from finetune.encoding.packs import Lessons
+from finetune.encoding.ragged import bounds_of, ranges
+from finetune.encoding.subwords import Subwords
+from finetune.encoding.windows import Sizes, Windows, text_windows
+from finetune.errors import UserError
+from finetune.recipe import Recipe
+from finetune.tasks.task import Scores, Task, label_names
+
+POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
+
+
+@dataclass(frozen=True)
+class TextTask(Task[Windows]):
+    by_token = False
+    usual_window = 512
+
+    pairs: bool | None = None  # whether it was trained on pairs; unknown for someone else's model
+
+    @abstractmethod
+    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]: ...
+
+    def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> Windows:
+        paired = any(example.pair is not None for example in examples) if self.pairs is None else self.pairs
+        for example in examples:
+            if (example.pair is not None) != paired:
+                takes = "pairs: name the second text with --pair-column" if paired else "one text, and this is a pair"
+                raise UserError(f"{example.where}: the model takes {takes}.")
+        seconds = [example.pair or "" for example in examples] if paired else None
+        return text_windows([example.text for example in examples], seconds, subwords, sizes)
+
+    def lessons(self, examples: Sequence[Example], windows: Windows, recipe: Recipe) -> Lessons:
+        parts = -(-windows.counts // POOLED_WINDOWS)
+        firsts = bounds_of(windows.counts)
+        starts = np.repeat(firsts[:-1], parts) + POOLED_WINDOWS * ranges(np.zeros_like(parts), parts)
+        targets = np.repeat(self._targets(examples), parts, axis=0)
+        return Lessons(windows, np.append(starts, firsts[-1]), targets, by_token=False)
+
+    def answer(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
+        sums = np.add.reduceat(scores.logits, bounds_of(windows.counts)[:-1], dtype=np.float64)  # (texts, outputs)
+        factor, offset = self.affine
+        return self._answer(examples, sums / windows.counts[:, None] * factor + offset)
+
+
+@dataclass(frozen=True)
+class Classification(TextTask):
+    name = "classification"
+    problem_type = "single_label_classification"
+
+    @classmethod
+    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+        names = label_names(examples, known)
+        if len(names) < 2:
+            raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
+        return cls(names, pairs=examples[0].pair is not None)
+
+    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
+        return np.array([numbers[example.label] for example in examples], np.int64)
+
+    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        rows = (odds / odds.sum(axis=1, keepdims=True)).tolist()
+        return [
+            Prediction(
+                example.text,
+                label=self.outputs[best],
+                score=row[best],
+                probabilities=dict(zip(self.outputs, row, strict=True)),
+            )
+            for example, row, best in zip(examples, rows, logits.argmax(axis=1).tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Multilabel(TextTask):
+    name = "multilabel"
+    problem_type = "multi_label_classification"
+
+    thresholds: Sequence[float] | None = None  # (outputs,); a half for each where unset
+
+    @classmethod
+    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+        names = label_names(examples, known)
+        if not names:
+            raise UserError("No training example has a label. Name the column of labels with --label-column.")
+        return cls(names, pairs=examples[0].pair is not None)
+
+    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+        golds = (example.label_names for example in examples)
+        return np.array([[name in gold for name in self.outputs] for gold in golds], np.int8)
+
+    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+        probabilities = np.exp(-np.logaddexp(0, -logits))
+        chosen = probabilities >= np.asarray(self.thresholds or 0.5)
+        return [
+            Prediction(
+                example.text,
+                labels=tuple(name for name, is_on in zip(self.outputs, flags, strict=True) if is_on),
+                probabilities=dict(zip(self.outputs, row, strict=True)),
+            )
+            for example, row, flags in zip(examples, probabilities.tolist(), chosen.tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Regression(TextTask):
+    """The head learns standard scores, so that one learning rate serves every scale."""
+
+    name = "regression"
+    problem_type = "regression"
+
+    spread: float = 1.0
+    mean: float = 0.0
+
+    @classmethod
+    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+        values = np.array([example.value for example in examples], np.float64)
+        if values.min() == values.max():
+            raise UserError(f"Every training example has the value {values[0]:g}, so there is nothing to learn.")
+        return cls(("value",), examples[0].pair is not None, float(values.std()), float(values.mean()))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def affine(self) -> tuple[float, float]:
+        return self.spread, self.mean
+
+    def folded(self) -> Self:
+        return replace(self, spread=1.0, mean=0.0)
+
+    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+        values = np.array([[example.value] for example in examples], np.float64)
+        return ((values - self.mean) / self.spread).astype(np.float32)
+
+    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+        return [
+            Prediction(example.text, value=value)
+            for example, value in zip(examples, logits[:, 0].tolist(), strict=True)
+        ]
