@@ -1,7 +1,12 @@
+import functools
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Tiny models gain nothing from threads, and the tests run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +19,50 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The folder of a tiny random encoder, by family."""
+    from tests import tiny
+
+    return functools.cache(lambda family="bert": tiny.save_encoder(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def toy_run(encoder, tmp_path_factory):
+    """The folder of a finished run on toy data, by kind, family and settings. Its test file lies beside it."""
+    import finetune
+    from tests import toys
+
+    @functools.cache
+    def run(kind, family="bert", **settings):
+        folder = tmp_path_factory.mktemp(kind)
+        sizes = {"train": 160, "dev": 30, "test": 40}
+        parts = {
+            part: toys.write(folder / f"{part}.jsonl", toys.rows(kind, size, size)) for part, size in sizes.items()
+        }
+        task = "classification" if kind == "pairs" else kind
+        usual = {
+            "task": task,
+            "epochs": 25 if kind in ("pairs", "multilabel") else 12,
+            "learning_rate": 3e-3,
+            "patience": 0,
+        }
+        finetune.train(model=encoder(family), out=folder / "run", **(usual | parts | settings))
+        return folder / "run"
+
+    return run
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line in this process, for its status, output and errors."""
+    from finetune.cli.main import main
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return (status, *capsys.readouterr())
+
+    return run

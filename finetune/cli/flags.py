@@ -8,9 +8,9 @@ from typing import Any, Literal
 from finetune.settings import Settings, alternatives
 
 
-def add_settings(parser: argparse.ArgumentParser, settings: type[Settings]) -> None:
+def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings]) -> None:
     group = parser.add_argument_group("settings")
-    for field in dataclasses.fields(settings):
+    for field in (field for settings in classes for field in dataclasses.fields(settings)):
         kind = alternatives(field)[0]
         default = "" if field.default in (None, ()) else f" Default: {field.default}."
         options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}

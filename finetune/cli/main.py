@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from finetune.errors import UserError
-from finetune.messages import say
+from finetune.messages import printable, say
 from finetune.settings import nearest
 
 COMMANDS = {
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
-        say(f"error: {error}")
+        print(printable(f"error: {error}"), file=sys.stderr)  # from any process, since it may be the only one to fail
         return 2
     except KeyboardInterrupt:
         say("Interrupted.")

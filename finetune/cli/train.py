@@ -1,0 +1,99 @@
+"""finetune train"""
+
+import argparse
+import dataclasses
+import shlex
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from finetune.cli.flags import add_settings, given_settings
+from finetune.data.records import Example, Prediction
+from finetune.messages import printable
+from finetune.reading import Reading
+from finetune.recipe import Recipe, built_in, load_recipe
+
+if TYPE_CHECKING:
+    from finetune.workflows.train import Trained
+
+SHOWN = 3  # predictions
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", nargs="?", help=f"a YAML file, or one of: {', '.join(built_in())}")
+    add_settings(parser, Recipe)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    recipe = load_recipe(arguments.recipe, given_settings(arguments, Recipe))
+
+    from finetune.workflows.train import publish, train
+
+    trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
+    if trained.folder:
+        print(
+            "\n\n".join([*_scores(trained, recipe), _predictions(trained), _next_commands(trained, recipe)]), flush=True
+        )
+    publish(trained, recipe)
+
+
+def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
+    from finetune.scoring.table import render
+
+    if not trained.scores:
+        return ["There are no scores, since there was no dev or test data."]
+    *earlier, (part, report) = trained.scores.items()
+    lines = [f"{name.capitalize()} {scores.headline[0]}: {scores.headline[1]:.2%}" for name, scores in earlier]
+    caveat = ["The sample is small and model-labelled: these scores are no benchmark."] if recipe.sample else []
+    return [*lines, f"{part.capitalize()} scores\n{render(report)}", *caveat]
+
+
+def _predictions(trained: "Trained") -> str:
+    examples = _shown(trained)
+    lines = ["Predictions"]
+    for example, prediction in zip(examples, trained.model.stream(examples), strict=True):
+        text = example.text if example.pair is None else f"{example.text} | {example.pair}"
+        lines += [f"  {_short(text)}", f"    -> {_short(_answer(prediction))}"]
+    return printable("\n".join(lines))
+
+
+def _shown(trained: "Trained") -> list[Example]:
+    corpus = next(trained.parts[name] for name in ("test", "dev", "train") if name in trained.parts)
+    spread = corpus.examples[:: max(1, len(corpus.examples) // 12)]  # a file may be sorted by label
+    return sorted(spread, key=lambda example: example.spans == ())[:SHOWN]
+
+
+def _answer(prediction: Prediction) -> str:
+    if prediction.spans is not None:
+        return ", ".join(f"{span.text} [{span.label}]" for span in prediction.spans) or "no spans"
+    if prediction.labels is not None:
+        return ", ".join(prediction.labels) or "no labels"
+    return f"{prediction.value:.4g}" if prediction.label is None else f"{prediction.label} ({prediction.score:.2f})"
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= 110 else line[:107] + "..."
+
+
+def _next_commands(trained: "Trained", recipe: Recipe) -> str:
+    program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
+    program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
+    pair = ["--pair", "The second text"] if trained.parts["train"].examples[0].pair is not None else []
+    reading = [
+        word
+        for field in dataclasses.fields(Reading)
+        if field.name != "task" and (value := getattr(recipe, field.name)) != field.default
+        for item in (value if isinstance(value, tuple) else [value])
+        for word in ("--" + field.name.replace("_", "-"), str(item))
+    ]
+    commands = [
+        ["predict", str(trained.folder), "--text", "Your own text", *pair],
+        ["evaluate", str(trained.folder), str(recipe.test or "YOUR_TEST_FILE"), *reading],
+        ["push", str(trained.folder), "YOUR_NAME/YOUR_MODEL"],
+    ]
+    return printable(
+        "Next\n" + textwrap.indent("\n".join(f"{program} {shlex.join(words)}" for words in commands), "  ")
+    )

@@ -1,0 +1,65 @@
+"""Reading a recipe's training, dev and test data."""
+
+import dataclasses
+import hashlib
+import json
+
+from finetune.data import sources
+from finetune.data.checks import findings
+from finetune.data.records import Corpus
+from finetune.data.splits import split_off_dev
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.models.model import require_shared_labels
+from finetune.recipe import Recipe
+
+
+def read_parts(recipe: Recipe) -> dict[str, Corpus]:
+    """The parts that there are, checked against each other, so that no mistake waits until after training."""
+    train = sources.read(recipe.train, recipe, "train")
+    parts, reading = {"train": train}, dataclasses.replace(recipe, task=train.task)
+    labels = {name for example in train.examples for name in example.label_names}
+    for name in ("dev", "test"):
+        source = getattr(recipe, name)
+        if source is not None:
+            parts[name] = sources.read(source, reading, name, known_labels=labels)
+        elif sources.has_split(recipe.train, reading, name):
+            try:
+                parts[name] = sources.read(recipe.train, reading, name, known_labels=labels)
+            except UserError as error:
+                if name == "dev":
+                    raise
+                say(f"The test part is not scored. {error}")  # a benchmark often hides its test labels
+
+    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
+    say(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
+    for name, corpus in parts.items():
+        for note in corpus.notes:
+            say(f"{name}: {note}")
+        require_shared_labels(corpus.examples, labels, "the training data's")
+        _require_same_shape(corpus, train)
+    for finding in findings(parts):
+        say(finding)
+    return parts if "dev" in parts else _with_dev(parts.pop("train"), recipe.seed) | parts
+
+
+def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
+    first = train.examples[0]
+    for example in corpus.examples:
+        if (example.pair is None) != (first.pair is None):
+            raise UserError(f"One of {example.where} and {first.where} is a pair of texts, and the other is not.")
+
+
+def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
+    rest, dev = split_off_dev(train.examples, seed)
+    if not dev:
+        say("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
+        return {"train": train}
+    say(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
+    return {"train": Corpus(rest, train.task), "dev": Corpus(dev, train.task)}
+
+
+def fingerprint(corpus: Corpus) -> str:
+    """A hash of what was read, and not of where it lay or how it was spelled."""
+    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -1,0 +1,124 @@
+"""Predictions as JSON lines."""
+
+import itertools
+import json
+import queue
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from finetune.data.records import Example, Prediction
+from finetune.data.schemes import tags_from_runs
+from finetune.data.words import runs_from_spans, token_bounds
+from finetune.errors import UserError
+from finetune.models.model import Model
+
+PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
+LONGEST_BURST = 16384
+
+
+def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
+    inputs, copies = itertools.tee(examples)
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    for prediction, example in zip(model.stream(inputs), copies, strict=True):
+        # Half a surrogate pair has no UTF-8, and its escape is valid JSON.
+        output.write(encode(as_row(example, prediction, top_k)).encode("utf-8", "backslashreplace") + b"\n")
+    output.flush()
+
+
+def as_row(example: Example, prediction: Prediction, top_k: int | None = None) -> dict[str, Any]:
+    spans = prediction.spans and [span._asdict() | {"score": _rounded(span.score)} for span in prediction.spans]
+    ours = {
+        "text": example.text,
+        "pair": example.pair,
+        "label": prediction.label if prediction.value is None else prediction.value,
+        "labels": prediction.labels,
+        "score": _rounded(prediction.score),
+        "top_k": _top(prediction, top_k) if top_k else None,
+        "tokens": prediction.tokens,
+        "tags": prediction.tags,
+        "spans": spans,
+    }
+    row = {key: value for key, value in (ours | _gold(example)).items() if value is not None}
+    for key, value in (example.extra or {}).items():
+        while key in row:  # a column of the input never gives way to one of ours
+            key = f"input_{key}"
+        row[key] = value
+    return row
+
+
+def _gold(example: Example) -> dict[str, Any]:
+    spans, tags = example.spans, example.tags
+    if spans is not None and example.tokens is not None:
+        tags = tuple(tags_from_runs(runs_from_spans(spans, token_bounds(example.tokens)), len(example.tokens)))
+    return {
+        "gold_label": example.label if example.value is None else example.value,
+        "gold_labels": example.labels,
+        "gold_tags": tags,
+        "gold_spans": spans and [span._asdict() | {"text": example.text[span.start : span.end]} for span in spans],
+    }
+
+
+def _top(prediction: Prediction, count: int) -> list[dict[str, Any]]:
+    if prediction.probabilities is None:
+        raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
+    ranked = sorted(prediction.probabilities.items(), key=lambda item: -item[1])
+    return [{"label": label, "score": _rounded(score)} for label, score in ranked[:count]]
+
+
+def _rounded(score: float | None) -> float | None:
+    return score and round(score, 6)
+
+
+def bursts(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    """What has come in so far, whenever the input pauses: a pipe gets its answers without having to close."""
+    arrived: queue.Queue[Example | Exception | None] = queue.Queue(LONGEST_BURST)
+
+    def listen() -> None:
+        try:
+            for example in examples:
+                arrived.put(example)
+            arrived.put(None)
+        except Exception as error:
+            arrived.put(error)
+
+    threading.Thread(target=listen, daemon=True).start()
+    burst: list[Example] = []
+    while True:
+        try:
+            item = arrived.get(timeout=PAUSE_SECONDS if burst else None)
+        except queue.Empty:
+            yield burst
+            burst = []
+            continue
+        if not isinstance(item, Example):
+            yield burst
+            if item is None:
+                return
+            raise item
+        burst.append(item)
+        if len(burst) == LONGEST_BURST:
+            yield burst
+            burst = []
+
+
+@contextmanager
+def output_file(out: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that takes the place of an older one only when it is complete."""
+    if out is None:
+        yield sys.stdout.buffer
+    elif out.exists() and not out.is_file():  # a device or a pipe
+        with out.open("wb") as file:
+            yield file
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        partial = out.with_name(f".{out.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)

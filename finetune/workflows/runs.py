@@ -1,0 +1,121 @@
+"""A run's folder: who may write there, and when it counts as finished."""
+
+import itertools
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from finetune.errors import UserError
+from finetune.models.job import Folders
+from finetune.recipe import PROVENANCE
+
+RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"
+Identity = Mapping[str, Any]  # all that decides a run's weights, by name
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / METRICS).exists()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.path.exists() or (
+            self.path.is_dir() and all(p.name in (LOCK, PARTIAL) for p in self.path.iterdir())
+        )
+
+    @property
+    def identity(self) -> Identity | None:
+        """None where the folder is not a run of ours."""
+        with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+            return dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"])
+        return None
+
+    def write_recipe(self, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+        self._write(RECIPE, yaml.safe_dump({**settings, PROVENANCE: provenance}, sort_keys=False))
+
+    def finish(self, metrics: Mapping[str, Any]) -> None:
+        self._write(METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+        shutil.rmtree(self.folders.checkpoint, ignore_errors=True)
+
+    def clear(self) -> None:
+        """Remove what a run writes, and leave whatever the user has put beside it."""
+        (self.path / METRICS).unlink(missing_ok=True)
+        for folder in self.folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        (self.path / RECIPE).unlink(missing_ok=True)
+
+    def _write(self, name: str, text: str) -> None:
+        (self.path / PARTIAL).write_text(text, encoding="utf-8")
+        (self.path / PARTIAL).replace(self.path / name)
+
+
+@contextmanager
+def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
+    """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
+    run = Run(Path(out).expanduser()) if out else _numbered(name, identity)
+    if not run.is_empty and run.identity is None:
+        raise UserError(f"{run.path} exists and is not a run, so it is left alone. Give an --out that is new or empty.")
+    was_there = run.path.exists()
+    run.path.mkdir(parents=True, exist_ok=True)
+    with _locked(run):
+        if run.is_finished or run.identity not in (None, identity):
+            if not overwrite:
+                raise UserError(f"{_occupant(run, identity)} Give another --out, or --overwrite to replace it.")
+            run.clear()
+        try:
+            yield run
+        except UserError:
+            if not any(map(Path.exists, (run.folders.checkpoint, run.folders.model))):  # nothing is worth resuming
+                run.clear()
+            raise
+        finally:
+            if run.is_finished or run.is_empty:
+                (run.path / LOCK).unlink(missing_ok=True)
+            if run.is_empty and not was_there:
+                shutil.rmtree(run.path)
+
+
+@contextmanager
+def _locked(run: Run) -> Iterator[None]:
+    """The system drops the lock when its process dies, so a killed run leaves none behind."""
+    try:
+        lock = FileLock(run.path / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is training in {run.path}. Wait for it, or give another --out.") from None
+    with lock:
+        yield
+
+
+def _numbered(name: str, identity: Identity) -> Run:
+    taken = {
+        int(number): Run(path)
+        for path in Path("runs").glob("*-*")
+        if (number := path.name.removeprefix(f"{name}-")).isdecimal()
+    }
+    unfinished = (run for _, run in sorted(taken.items()) if not run.is_finished and run.identity == identity)
+    return next(itertools.chain(unfinished, [Run(Path("runs", f"{name}-{max(taken, default=0) + 1}"))]))
+
+
+def _occupant(run: Run, identity: Identity) -> str:
+    if run.is_finished:
+        return f"{run.path} holds a finished run."
+    earlier = run.identity or {}
+    changes = [
+        f"its {key} differs"
+        if key.endswith((" data", " revision"))
+        else f"its {key} is {earlier.get(key)}, not {identity.get(key)}"
+        for key in {**identity, **earlier}
+        if earlier.get(key) != identity.get(key)
+    ]
+    return f"{run.path} holds an unfinished run of another recipe: {'; '.join(changes)}."

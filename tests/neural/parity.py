@@ -1,0 +1,76 @@
+"""Our network beside stock transformers on a padded fp32 batch, sharing nothing but the weights."""
+
+import copy
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from finetune.data import sources
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.hardware import Hardware
+from finetune.models.neural.pretrained import load_tokenizer, subwords_of
+from finetune.models.neural.training.start import starting_point
+from finetune.recipe import Recipe
+from tests import toys
+
+CPU = torch.device("cpu")
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+class Setup(NamedTuple):
+    network: Any
+    lessons: Any
+    tokenizer: Any
+    stock: Any
+
+    def batch(self, items=None):
+        """The arguments of `loss` for the mean over these items."""
+        items = np.arange(len(self.lessons.tokens)) if items is None else items
+        pack = self.lessons.pack(items)
+        batch = Batch.of(pack, 1 / int(self.lessons.terms[items].sum())).to(self.network.hardware.device)
+        return batch, self.network.layout(batch, pack.bounds)
+
+
+def set_up(folder, kind, *, count=7, device="cpu", precision="fp32", **settings):
+    recipe = Recipe(**{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "crf": False} | settings)
+    corpus = sources.read(toys.rows(kind, count), recipe)
+    network, task, sizes = starting_point(folder, corpus, recipe, Hardware(torch.device(device), precision))
+    tokenizer = load_tokenizer(folder)
+    lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)
+    stock = copy.deepcopy(network.transformer).eval()
+    stock.set_attn_implementation("eager")
+    return Setup(network.train().to(device), lessons, tokenizer, stock)
+
+
+def stock_loss(setup):
+    """The loss that transformers itself computes."""
+    lessons = setup.lessons
+    pack = lessons.pack(np.arange(len(lessons.tokens)))
+
+    def padded(values, padding):
+        rows = [torch.from_numpy(values[start:end]) for start, end in pairwise(pack.bounds)]
+        return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
+
+    inputs = {
+        "input_ids": padded(pack.ids, setup.tokenizer.pad_token_id),
+        "attention_mask": padded(np.ones_like(pack.ids), 0),
+    }
+    if "token_type_ids" in setup.tokenizer.model_input_names:
+        inputs["token_type_ids"] = padded(pack.types, 0)
+    labels = padded(pack.targets, -100) if lessons.by_token else torch.from_numpy(pack.targets)
+    is_class = lessons.by_token or labels.ndim == 1
+    # transformers averages over a multilabel head's outputs, where we sum.
+    return setup.stock(**inputs, labels=labels if is_class else labels.float()).loss * (
+        1 if is_class else labels.shape[1]
+    )
+
+
+def gradient(loss, model):
+    parts = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    return torch.cat([part.flatten().float().cpu() for part in parts])
+
+
+def distance(found, expected):
+    return float((found - expected).norm() / expected.norm())

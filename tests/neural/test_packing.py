@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import torch
+
+from finetune.models.fetch import fetch
+from finetune.models.neural import families
+from finetune.models.neural.attention import Shelves
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.dropout import drop
+from finetune.models.neural.graphs import Shape
+from finetune.models.neural.pretrained import load_transformer, longest_input
+from finetune.models.neural.training.optimiser import Optimiser
+from finetune.models.neural.training.trainable import treatments
+from tests import tiny
+from tests.neural.parity import DEVICES, distance, gradient, set_up, stock_loss
+
+REAL = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "distilbert/distilbert-base-cased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
+]
+
+
+@pytest.fixture(scope="module")
+def lively(tmp_path_factory):
+    """At the usual small weights attention is uniform, which would hide a wrong mask or position."""
+    folder = tmp_path_factory.mktemp("lively")
+    return {
+        family: tiny.save_encoder(folder / family, family, initializer_range=0.2)
+        for family in tiny.PACKED + tiny.PADDED
+    }
+
+
+def assert_agrees(setup, tolerance):
+    loss, expected = setup.network.loss(*setup.batch()), stock_loss(setup)
+    assert loss.item() == pytest.approx(expected.item(), rel=tolerance)
+    assert distance(gradient(loss, setup.network), gradient(expected, setup.stock)) < tolerance
+
+
+def test_every_packed_family_is_tested_here():
+    assert sorted(families.PACKED) == sorted(tiny.PACKED)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["ner", "classification", "pairs"])
+@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+def test_loss_and_gradient_are_those_of_padded_transformers(lively, family, kind, device):
+    setup = set_up(lively[family], kind, device=device)
+    assert setup.network.is_packed == (family in tiny.PACKED)
+    assert_agrees(setup, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["multilabel", "regression", "pos"])
+def test_the_other_losses_are_those_of_transformers(lively, kind):
+    assert_agrees(set_up(lively["bert"], kind), 1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["ner", "pairs"])
+@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
+    setup = set_up(lively[family], kind, count=60, precision="bf16", device=device)
+    Optimiser(treatments(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
+    assert_agrees(setup, 0.08)
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_attention_with_dropout_computes_the_same_when_nothing_is_dropped(lively, family):
+    assert_agrees(set_up(lively[family], "ner", dropout=1e-9), 1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert", "mpnet"])
+def test_gradient_checkpointing_repeats_the_same_dropout(lively, family):
+    if family == "mpnet" and not load_transformer(lively[family], True)[0].supports_gradient_checkpointing:
+        with pytest.raises(Exception, match="no gradient checkpointing"):
+            set_up(lively[family], "ner", gradient_checkpointing=True)
+        return
+    gradients = []
+    for recompute in (False, True):
+        setup = set_up(lively[family], "ner", dropout=0.2, gradient_checkpointing=recompute)
+        torch.manual_seed(1)
+        gradients.append(gradient(setup.network.loss(*setup.batch()), setup.network))
+    assert distance(*gradients) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ner", "pairs"])
+@pytest.mark.parametrize("name", REAL)
+def test_real_encoders_pack_exactly(name, kind):
+    setup = set_up(fetch(name).folder, kind)
+    assert setup.network.is_packed
+    assert_agrees(setup, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "crf"), [("ner", True), ("classification", False), ("multilabel", False), ("regression", False)]
+)
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_filling_a_pack_to_a_fixed_shape_changes_nothing(lively, family, kind, crf):
+    setup = set_up(lively[family], kind, crf=crf, max_length=8)
+    batch, layout = setup.batch()
+    pack = setup.lessons.pack(np.arange(len(setup.lessons.tokens)))
+    shape = Shape.around(pack)
+    filled = pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)
+    assert np.diff(filled.bounds).max() <= shape.longest
+    loss = setup.network.loss(Batch.of(filled, float(batch.weight)), Shelves.of(filled.bounds, torch.device("cpu")))
+    expected = setup.network.loss(batch, layout)
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert distance(gradient(loss, setup.network), gradient(expected, setup.network)) < 1e-5
+
+
+def test_a_padded_batch_cannot_pass_through_packed_attention(encoder):
+    setup = set_up(encoder(), "ner")
+    with pytest.raises(TypeError, match="layout"):
+        setup.network.transformer(input_ids=torch.ones(2, 3, dtype=torch.long), attention_mask=torch.ones(2, 3))
+
+
+@pytest.mark.parametrize(("family", "unusable"), [("bert", 0), ("roberta", 2), ("mpnet", 2), ("modernbert", 0)])
+def test_the_length_limit_comes_from_the_model(encoder, family, unusable):
+    transformer, _ = load_transformer(encoder(family), by_token=True)
+    assert longest_input(transformer) == tiny.POSITIONS - unusable
+    assert transformer(torch.full((1, longest_input(transformer)), 7)).logits.isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
+    torch.manual_seed(0)
+    masks = torch.stack([drop(torch.ones(200, dtype=dtype), 0.1) for _ in range(4000)]).float()
+    assert masks.mean().item() == pytest.approx(1, abs=0.01)
+    assert ((masks == 0).float().mean(0) - 0.1).abs().max() < 0.025
+    assert (torch.corrcoef(masks.T) - torch.eye(200)).abs().max() < 0.09

@@ -1,0 +1,191 @@
+"""One update, against the stock optimiser and against itself divided in other ways."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from finetune.errors import UserError
+from finetune.models.neural.attention import Flash
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.graphs import Shape
+from finetune.models.neural.hardware import accelerated
+from finetune.models.neural.training.optimiser import Optimiser
+from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
+from finetune.models.neural.training.step import Stepper
+from finetune.models.neural.training.trainable import only_seen_rows, treatments
+from finetune.recipe import Recipe
+from tests import tiny
+from tests.neural.parity import distance, set_up, stock_loss
+
+PLAN = Plan(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
+ALL = np.arange(7)
+
+
+@pytest.fixture
+def accelerator():
+    with accelerated("fp32", [], None) as (accelerator, _):
+        yield accelerator
+
+
+def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN):
+    groups = treatments(setup.network, plan.learning_rate, 0.1)
+    optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False))
+    return Stepper(setup.network, optimiser, setup.lessons, plan, accelerator, Recipe(accumulation=passes))
+
+
+def weights_of(model):
+    # A key's bias has no effect on attention, so Adam only amplifies its rounding noise.
+    return torch.cat([p.detach().flatten().cpu() for name, p in model.named_parameters() if "key.bias" not in name])
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, scaled):
+    setup = set_up(encoder(), "ner")
+    before = weights_of(setup.stock)
+    with only_seen_rows(setup.network, setup.lessons.windows.ids.values):
+        stepper = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled))
+        losses = [stepper(step, ALL).item() for step in range(6)]
+        stepper.optimiser.release()
+
+    groups = [
+        {
+            "params": [p],
+            "lr": 1e-2 if "classifier" in name else 1e-3,
+            "weight_decay": 0.1 * (p.ndim > 1 and "embeddings" not in name),
+        }
+        for name, p in setup.stock.named_parameters()
+    ]
+    adamw = torch.optim.AdamW(groups)
+    schedule = torch.optim.lr_scheduler.LambdaLR(adamw, [0.5, 1, 1, 0.75, 0.5, 0.25, 0].__getitem__)
+    for loss in losses:
+        expected = stock_loss(setup)
+        assert loss == pytest.approx(expected.item(), rel=1e-4)
+        expected.backward()
+        torch.nn.utils.clip_grad_norm_(setup.stock.parameters(), 0.5)
+        adamw.step()
+        schedule.step()
+        adamw.zero_grad()
+    assert distance(weights_of(setup.network.transformer) - before, weights_of(setup.stock) - before) < 1e-3
+
+
+@pytest.mark.parametrize(("kind", "crf"), [("ner", True), ("classification", False)])
+@pytest.mark.parametrize(("passes", "budget"), [(2, 999), (3, 999), (20, 999), (1, 40)])
+def test_a_divided_update_has_the_same_gradient(encoder, accelerator, kind, crf, passes, budget):
+    totals = []
+    for count, tokens in [(1, 999), (passes, budget)]:
+        stepper = stepper_of(set_up(encoder(), kind, crf=crf), accelerator, count)
+        stepper.budget = tokens
+        stepper(0, ALL)
+        totals.append(stepper.optimiser.totals)
+    assert distance(*totals) < 1e-5
+
+
+def run_out_of_memory_past(tokens, setup):
+    def allocate(module, inputs):
+        if inputs[0].numel() > tokens:
+            raise torch.OutOfMemoryError
+
+    setup.network.transformer.get_input_embeddings().register_forward_pre_hook(allocate)
+
+
+def test_an_update_that_runs_out_of_memory_is_divided(encoder, accelerator):
+    roomy, cramped = (stepper_of(set_up(encoder(), "ner", crf=True), accelerator) for _ in range(2))
+    run_out_of_memory_past(45, cramped)
+    assert cramped(0, ALL).item() == pytest.approx(roomy(0, ALL).item(), rel=1e-5)
+    assert cramped.budget < 100
+    assert distance(cramped.optimiser.totals, roomy.optimiser.totals) < 1e-5
+
+
+def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
+    stepper = stepper_of(set_up(encoder(), "ner"), accelerator)
+    run_out_of_memory_past(3, stepper)
+    with pytest.raises(UserError, match="max_length"):
+        stepper(0, ALL)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled):
+    setup = set_up(encoder(), "ner")
+    scaler = torch.amp.GradScaler("cpu", enabled=scaled)
+    stepper = stepper_of(setup, accelerator, scaler=scaler)
+    before = stepper.optimiser.master.clone()
+    hook = setup.network.transformer.classifier.weight.register_hook(lambda gradient: gradient * torch.inf)
+    assert stepper(0, ALL).isnan()
+    assert torch.equal(stepper.optimiser.master, before)
+    assert not stepper.optimiser.steps.any()
+    assert scaler.get_scale() == (2**15 if scaled else 1)
+    hook.remove()
+    assert stepper(1, ALL).isfinite()
+    assert not torch.equal(stepper.optimiser.master, before)
+
+
+@pytest.mark.parametrize("kind", ["ner", "pairs", "multilabel", "regression"])
+@pytest.mark.parametrize("family", tiny.PACKED)
+def test_the_cuda_step_needs_no_value_on_the_host(encoder, family, kind):
+    """Meta tensors have shapes and no values, so whatever a CUDA graph could not record fails on them."""
+    setup = set_up(encoder(family), kind, precision="bf16", dropout=0.1)
+    pack = setup.lessons.pack(ALL)
+    shape = Shape.around(pack)
+    batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)).to(torch.device("meta"))
+    network = setup.network.to("meta")
+    for name, parameter in network.named_parameters():
+        parameter.data = parameter.data.bfloat16() if network.is_bf16(name) else parameter.data
+    loss = network.loss(batch, Flash(batch.bounds, shape.longest))
+    gradients = torch.autograd.grad(loss, list(network.parameters()))
+    assert [gradient.shape for gradient in gradients] == [parameter.shape for parameter in network.parameters()]
+
+
+def test_a_recorded_update_follows_the_schedule(encoder, accelerator):
+    """A trace, like a CUDA graph, keeps the operations and forgets the Python around them."""
+    plain, replayed = (stepper_of(set_up(encoder(), "ner", precision="bf16"), accelerator) for _ in range(2))
+    plain(0, ALL)
+    update = replayed.optimiser.update
+    replayed.optimiser.update = lambda: vars(replayed.optimiser).update(update=make_fx(lambda: update())())
+    replayed(0, ALL)
+    for step in range(1, 6):
+        assert replayed(step, ALL).item() == plain(step, ALL).item()
+    assert torch.equal(replayed.optimiser.master, plain.optimiser.master)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("kind", "crf"), [("ner", True), ("pairs", False)])
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("family", tiny.PACKED)
+def test_graphs_give_the_losses_of_plain_calls_and_never_wait(encoder, accelerator, family, kind, crf, passes):
+    losses = []
+    for replays in (False, True):
+        stepper = stepper_of(
+            set_up(encoder(family), kind, crf=crf, device="cuda", precision="bf16"), accelerator, passes
+        )
+        if stepper._graphs is None:
+            pytest.skip("this GPU takes the portable path")
+        stepper._graphs = stepper._graphs if replays else None
+        found = [stepper(step, ALL) for step in range(3)]
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            found += [stepper(step, ALL) for step in range(3, 6)]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        losses.append(torch.stack(found).tolist())
+        assert stepper.optimiser.steps.unique().tolist() == [6]
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
+
+
+@pytest.mark.parametrize("first_step", [0, 1, 3, 4, 11])
+def test_the_order_is_a_function_of_seed_and_step(first_step):
+    plan = Plan(items=10, epochs=3, batch_size=3, learning_rate=1, warmup=0.1, seed=5, dev_every=1, patience=0)
+    whole = [batch.tolist() for batch in plan.batches(0)]
+    epochs = [[item for batch in whole[start : start + 4] for item in batch] for start in (0, 4, 8)]
+    assert [sorted(epoch) for epoch in epochs] == [list(range(10))] * 3
+    assert epochs[0] != epochs[1]
+    assert [batch.tolist() for batch in plan.batches(first_step)] == whole[first_step:]
+
+
+def test_the_batch_grows_with_the_processes_only_where_the_data_allows():
+    def batch_size(items, processes, **settings):
+        return make_plan(Recipe(**settings), np.full(items, 20), 0.1, EncoderSize(768, 12), processes).batch_size
+
+    assert batch_size(100_000, 8) == 8 * batch_size(100_000, 1)
+    assert batch_size(500, 8) == batch_size(500, 1)
+    assert batch_size(100_000, 8, batch_size=10) == 10
