@@ -12,6 +12,7 @@ from finetune.data.rows import excerpt
 from finetune.errors import UserError
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 
 
@@ -39,6 +40,12 @@ def as_number(cell: object) -> float | None:
         return None
     number = float(spelled.replace(",", "."))
     return number if math.isfinite(number) else None
+
+
+def as_flag(cell: object) -> bool | None:
+    """0 or 1 in any spelling, or else None."""
+    spelled = str(cell).strip().lower()
+    return _FLAGS.get(spelled if spelled in _FLAGS else as_string(as_number(spelled)))
 
 
 def as_list(cell: object) -> list[Any] | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from finetune.data.cells import as_list, as_number, as_strings, is_blank
+from finetune.data.cells import as_flag, as_list, as_number, as_strings, is_blank
 from finetune.data.limits import MAX_COLUMNS
 from finetune.data.names import is_identifier, is_unnamed, plain_name
 from finetune.data.rows import Row
@@ -16,7 +16,6 @@ from finetune.data.tags import are_entity_tags
 from finetune.errors import UserError
 
 _SAMPLE_ROWS = 500
-FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 class Shape(Enum):
@@ -82,7 +81,9 @@ class Column:
 
     @cached_property
     def is_flag(self) -> bool:
-        return bool(self.strings) and all(string.lower() in FLAGS for string in self.strings)
+        """Stray cells are let through, to be reported with their line."""
+        others = [string for string in self.strings if as_flag(string) is None]
+        return len(others) < 0.2 * len(self.strings) and (len(others) < 2 or None in map(as_number, others))
 
     @cached_property
     def is_filler(self) -> bool:
@@ -92,8 +93,8 @@ class Column:
 
     @cached_property
     def could_be_labels(self) -> bool:
-        numbers = [as_number(string) for string in self.strings]
-        is_scale = None not in numbers and any(number and not number.is_integer() for number in numbers)
+        numbers = [number for number in map(as_number, self.strings) if number is not None]
+        is_scale = len(numbers) > len(self.strings) / 2 and not all(map(float.is_integer, numbers))
         repeats = len(set(self.strings)) > 1 and self.variety < 0.9 and not self.is_prose
         return not is_identifier(self.name) and (is_scale or repeats)
 

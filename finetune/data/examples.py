@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from finetune.data.cells import as_list, as_number, as_string, as_strings, is_blank
-from finetune.data.columns import FLAGS, Shape
+from finetune.data.cells import as_flag, as_list, as_number, as_string, as_strings, is_blank
+from finetune.data.columns import Shape
 from finetune.data.inference import cell_values, find_separator
 from finetune.data.layout import Layout
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
@@ -117,11 +117,11 @@ class ExampleMaker:
         return True
 
     def _add_flags(self, fields: Fields, cell: Any, row: Row) -> bool:
-        flags = {name: as_string(row.cells.get(name)).strip().lower() or "0" for name in self._layout.labels}
+        flags = {name: as_flag(row.cells[name]) for name in self._layout.labels if not is_blank(row.cells.get(name))}
         for name, flag in flags.items():
-            if flag not in FLAGS:
-                raise UserError(f"column {name} holds {excerpt(flag)}, where 0 or 1 belongs. Correct the cell.")
-        fields["labels"] = tuple(name for name, flag in flags.items() if FLAGS[flag])
+            if flag is None:
+                raise UserError(f"column {name} holds {excerpt(row.cells[name])}, where 0 or 1 belongs. Correct it.")
+        fields["labels"] = tuple(name for name, flag in flags.items() if flag)
         return True
 
     def _add_one_flag(self, fields: Fields, cell: Any, row: Row) -> bool:
@@ -168,7 +168,12 @@ class ExampleMaker:
             raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
         runs = runs_from_tags(tags)
         self.schemes.see(tags, runs, row)
-        fields["spans"] = spans_from_runs(runs, token_bounds(fields["tokens"])) if runs else ()
+        fields["spans"] = spans = spans_from_runs(runs, token_bounds(fields["tokens"])) if runs else ()
+        if "" in fields["tokens"]:
+            fields["spans"] = tuple(span for span in spans if span.start < span.end)
+            self._context.notes.count(
+                "Spans that cover no text, set aside", row.where, len(spans) - len(fields["spans"])
+            )
         return True
 
     def _tags(self, fields: Fields, cell: Any) -> list[str] | None:

@@ -62,7 +62,7 @@ def _task_of_numbers(values: Counter[str], file: str, context: Context) -> TaskN
     numbers = {value: number for value in values if (number := as_number(value)) is not None}
     fractions = [value for value, number in numbers.items() if not number.is_integer()]
     if len(numbers) < len(values):  # a scale with a few stray words must not become hundreds of classes
-        is_scale = sum("." in value for value in fractions) > 10 and len(numbers) > 0.8 * len(values)
+        is_scale = sum("." in value for value in fractions) > 2 and len(numbers) > 0.7 * len(values)
         return "regression" if is_scale else None
     if not fractions:
         if len(numbers) > 2:

@@ -85,13 +85,14 @@ def _first_of_pair(columns: list[Column]) -> Column | None:
 
 
 def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
-    flat = [column for column in columns if not column.is_nested and column.key not in names.LABELS]
-    if not flat:
+    flat = [c for c in columns if not c.is_nested and c.key not in names.LABELS and not names.is_identifier(c.name)]
+    if not flat or (context.needs_labels and not any(column.letters for column in flat)):
         raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
     if all(column.is_listed for column in flat):
         wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
         most = max(len(column.piece_counts) for column in wordy)
-        text = next(column for column in wordy if len(column.piece_counts) >= 0.8 * most)
+        slack = 8 if len(flat) == 2 else 0  # a few words are no reason to doubt the usual order
+        text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * most)
     else:
         prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
         text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
@@ -101,7 +102,7 @@ def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
 
 
 def _wordiness(column: Column) -> tuple[bool, bool, float]:
-    return not names.is_identifier(column.name), column.is_prose, column.letters * column.variety
+    return not are_entity_tags(column.piece_counts), column.is_prose, column.letters * len(column.piece_counts)
 
 
 def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
@@ -136,6 +137,8 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context,
     if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
         context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
         return flags
+    if is_guess:
+        likely = [column for column in likely if "label" in column.key.split("_")] or likely
     if not likely or (is_guess and len(likely) > 1):
         if context.needs_labels:
             raise _no_label_column(likely, list(shapes), task, file)
@@ -149,10 +152,13 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context,
 
 def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: Context) -> list[Column]:
     likely = [column for column in columns if column.key in names.LABELS or _looks_like(column, shapes[column], words)]
+    if _named(["label", "labels", "spans", "tags"], likely):  # predictions outrank the gold that was kept beside them
+        likely = [column for column in likely if not column.key.startswith("gold_")]
+    if context.reading.task != "ner":  # an empty column of spans is all that a tool exports for classes
+        likely = [c for c in likely if c.key == "labels" or shapes[c] is not Shape.EMPTY_LIST] or likely
     if context.needs_labels:  # a few rows may be too few to tell by
-        return likely or [
-            c for c in columns if c.cells and not names.is_identifier(c.name) and c not in _pairs_of(words, columns)
-        ]
+        rest = [c for c in columns if c.cells and not names.is_identifier(c.name) and c not in _pairs_of(words, [c])]
+        return likely or [column for column in rest if not column.is_prose] or rest
     # Among texts to label, a column of countries or of votes is not gold.
     known = set(names.LABELS) - set(() if context.reading.task == "regression" else names.SCALES)
     return [c for c in likely if c.key in known or names.is_unnamed(c.name) or shapes[c] not in _CLASSES]
@@ -174,13 +180,12 @@ def _looks_like(column: Column, shape: Shape, words: Column) -> bool:
     return shape in (Shape.SPANS, Shape.ENTITY_TAGS) or (shape is not Shape.EMPTY_LIST and column.could_be_labels)
 
 
-def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bool, bool, bool, int]:
+def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bool, bool, int]:
     """Best first: spans, then known names, then a tag for each word."""
     preferred = ("labels", *names.LABELS) if task == "multilabel" else names.LABELS
     is_named = column.key in preferred
-    marks_spans = shape in (Shape.SPANS, Shape.ENTITY_TAGS)
+    marks_spans = shape in (Shape.SPANS, Shape.ENTITY_TAGS) or column.key == "spans"
     return (
-        shape is Shape.EMPTY_LIST and (column.key, task) != ("spans", "ner") and column.key != "labels",
         marks_spans if task == "pos" else not marks_spans,
         not is_named,
         shape is not Shape.WORD_TAGS,

@@ -33,5 +33,10 @@ def is_identifier(name: str) -> bool:
     return bool(re.fullmatch(r"(.*_)?(id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name)))
 
 
+def numbers_sentences(name: str) -> bool:
+    """Whether a column beside single words says which sentence each is in."""
+    return bool(re.fullmatch(r"(sent|sentence|doc|document)(_?(id|idx|no|nr|num|number|index))?", plain_name(name)))
+
+
 def is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"column_\d+", name))

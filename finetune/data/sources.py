@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from finetune.data.cells import as_number
 from finetune.data.examples import ExampleMaker
-from finetune.data.formats import folders, hub, objects, tables
+from finetune.data.formats import folders, hub, objects, tables, url_sets
 from finetune.data.formats.brat import brat_row
 from finetune.data.formats.files import file_rows
 from finetune.data.inference import infer_task
@@ -137,7 +137,7 @@ def _rows(source: Any, split: Part | None, context: Context, name: str) -> Itera
     if isinstance(source, Path):
         return _path_rows(source, split, context)
     if isinstance(source, str):
-        return file_rows(source, context)
+        return url_sets.url_set_rows(source, context) if url_sets.url_set(source) else file_rows(source, context)
     if objects.is_dataset(source):
         return tables.dataset_rows(source, name)
     if splits := _splits(source):

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from finetune.data import names
@@ -14,6 +16,7 @@ from finetune.errors import UserError
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _PADDING = " \t\r\n"  # not every space: a no-break space may be a word
+_QUOTED_CELL = r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t\r\n])'
 _METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
 
 
@@ -23,6 +26,15 @@ class Table(NamedTuple):
     separator: str
     columns: list[tuple[str, ...]]
     agreement: float  # the share of lines with that many columns
+
+
+def _unquoted(file: TextFile) -> TextFile:
+    """A quote is usually a word. A file that went through a spreadsheet has it as four quotes, or quotes every cell."""
+    cells = {cell for line in file.head if "\t" in line for cell in line.rstrip("\r\n").split("\t")} - {""}
+    if '"' in cells or not ('""""' in cells or all(cell[0] == '"' for cell in cells or " ")):
+        return file
+    unquote = partial(re.compile(_QUOTED_CELL).sub, lambda match: match[1].replace('""', '"'))
+    return file._replace(head=list(map(unquote, file.head)), lines=map(unquote, file.lines))
 
 
 def _table(head: list[str]) -> Table:
@@ -40,24 +52,31 @@ def _split(line: str, separator: str) -> list[str]:
 
 def matches(file: TextFile, context: Context) -> bool:
     """Prose has no column of tags, and a table of texts has spaces in its cells."""
-    separator, columns, agreement = _table(file.head)
+    separator, columns, agreement = _table(_unquoted(file).head)
     if len(columns) < 2 or agreement < 0.7:
         return False
     if _is_conllu(columns):
         return True
     height = len(columns[0])
-    if any(sum(" " in cell for cell in column) > 0.3 * height for column in columns):
+    sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in file.head))
+    if any(sum(map(_is_more_than_a_word, column)) > 0.3 * height for column in columns):
+        return False
+    if sentences == 1 and any(names.numbers_sentences(column[0]) for column in columns):
         return False
     if height > 1 and any(are_entity_tags(Counter(column)) for column in columns):
-        return context.may_be_tagged or any(not line.strip() for line in file.head[:-1])
+        return context.may_be_tagged or sentences > 1
     if not context.may_be_tagged:
         return False
     if context.needs_labels and context.reading.task:
         return True
-    sentences = len(re.findall(r"\S\s*\n[ \t]*\r?\n", "".join(file.head)))
-    if separator == "\t":
-        return 0 < sentences <= height / 2
-    return sentences > 0 and any(map(_are_capital_tags, columns[1:]))
+    # One empty row does not turn a table of short texts into sentences.
+    if sentences < 2 or not 2 <= height / sentences <= 100 or names.plain_name(columns[0][0]) in names.TEXTS:
+        return False
+    return (separator == "\t" and sentences > 2) or any(map(_are_capital_tags, columns[1:]))
+
+
+def _is_more_than_a_word(cell: str) -> bool:
+    return " " in cell or bool(re.fullmatch(r'"?\[(["\'\[{].*)?\]"?', cell))  # a phrase, or a list
 
 
 def _are_capital_tags(column: tuple[str, ...]) -> bool:
@@ -69,6 +88,7 @@ def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
 
 
 def read(file: TextFile, context: Context) -> Iterator[Row]:
+    file = _unquoted(file)
     separator, columns, _ = _table(file.head)
     is_conllu = _is_conllu(columns)
     first = [column[0] for column in columns]

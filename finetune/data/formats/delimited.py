@@ -52,8 +52,7 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     rows: list[list[str]] = []
     with suppress(csv.Error):
-        quoting = csv.QUOTE_NONE if delimiter == "\t" and not any('""' in line for line in head) else csv.QUOTE_MINIMAL
-        rows.extend(csv.reader(head, delimiter=delimiter, quoting=quoting, skipinitialspace=True))  # type: ignore[arg-type]
+        rows.extend(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
     return [row for row in rows if "".join(row).strip()]
 
 
@@ -107,7 +106,7 @@ def _records(source: Iterator[str], dialect: Dialect, file: str, notes: Notes) -
                 _accept_stray_quote(cells, dialect, place(file, number), notes)
         elif len(taken) > 1 and _are_whole_rows(taken, dialect) and _end_in_labels(taken, dialect):
             notes.count("Quoted texts whose lines each look like a row, read as one text", place(file, number))
-        if "'" in line:
+        if "'" in line or len(taken) > 1:
             cells = [cell[1:] if cell[:1] == "'" and re.match(FORMULA, cell) else cell for cell in cells]
         yield number, cells
         number += len(taken)

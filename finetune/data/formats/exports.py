@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from finetune.data.names import LABELS
 from finetune.data.rows import Context, excerpt
 from finetune.errors import UserError
 
@@ -60,7 +61,8 @@ def _label_studio(task: dict[str, Any], where: str, context: Context) -> dict[st
         if "start" in value and "labels" in value:
             cells["spans"].append(value)
         elif answer is not None and "start" not in value:
-            cells[str(result.get("from_name", "label"))] = answer
+            name = str(result.get("from_name", "label"))
+            cells[name if name in LABELS else f"{name}_label"] = answer
         else:
             context.notes.count("Relations and other results that are neither spans nor choices, set aside", where)
     return cells

@@ -14,7 +14,6 @@ from finetune.errors import UserError
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 
 _MOST_TITLE_ROWS = 10
-_SENTENCE_KEY = r"(sent|sentence|doc|document)(_?(id|idx|no|nr|num|number|index))?"
 
 
 def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> Iterator[Row]:
@@ -34,8 +33,10 @@ def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> 
         if not _known_names(header, context):
             context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
     rows = _named_rows(chain(body, filled), titles, header, file, context)
+    if context.needs_labels:
+        rows = _without_total(rows, context)
     if context.may_be_tagged and _has_a_word_on_each_row(titles, [cells for _, cells in body], context):
-        rows = _sentences(rows, next((t for t in titles if re.fullmatch(_SENTENCE_KEY, names.plain_name(t))), None))
+        rows = _sentences(rows, next(filter(names.numbers_sentences, titles), None))
     yield from rows
 
 
@@ -114,12 +115,26 @@ def _named_rows(
             yield Row(dict(zip(titles, cells, strict=False)), file, number)
 
 
+def _without_total(rows: Iterator[Row], context: Context) -> Iterator[Row]:
+    last = next(rows, None)
+    if last is None:
+        return
+    for row in rows:
+        yield last
+        last = row
+    first, *others = [cell for cell in last.cells.values() if cell.strip()]
+    if names.plain_name(first) in ("total", "grand_total") and None not in map(as_number, others):
+        context.notes.count("Rows of totals, skipped", last.where)
+    else:
+        yield last
+
+
 def _has_a_word_on_each_row(titles: list[str], body: list[list[str]], context: Context) -> bool:
     columns = list(zip(*(cells for cells in body if len(cells) == len(titles)), strict=True))
     if not columns or any(sum(" " in cell.strip() for cell in c) > 0.3 * len(c) for c in columns[-2:]):
         return False
     keys = [names.plain_name(title) for title in titles]
-    has_sentences = any(re.fullmatch(_SENTENCE_KEY, key) for key in keys) or context.reading.task is not None
+    has_sentences = any(map(names.numbers_sentences, titles)) or context.reading.task is not None
     is_word = bool({"word", "token", "form"} & set(keys))
     return (is_word and has_sentences) or any(
         "O" in column and len(set(column)) > 1 and are_entity_tags(Counter(column)) and any("-" in c for c in column)

@@ -95,13 +95,14 @@ def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
     with _as_user_error(name, "an Excel workbook"):
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
             book = load_workbook(_seekable(stream), read_only=True, data_only=True)
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        for position, sheet in enumerate(sheets, 1):
-            sheet.reset_dimensions()  # some writers record a wrong size
-            cells = [[as_string(plain(cell)) for cell in row] for row in sheet.iter_rows(values_only=True)]
-            if width := max((len(row) for row in cells if any(row)), default=0):
-                if others := [other.title for other in sheets[position:]]:
-                    context.notes.add(f"Only the sheet {sheet.title} of {name} is read, not {listing(others)}.")
-                padded = (row + [""] * (width - len(row)) for row in cells)
-                yield from grid_rows(enumerate(padded, 1), width, name, context)
-                return
+        sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        title = max(sheets, key=lambda title: sum(map(any, sheets[title])))
+    if others := [other for other, grid in sheets.items() if other != title and any(map(any, grid))]:
+        context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
+    width = max(map(len, sheets[title]), default=0)
+    return grid_rows(enumerate((row + [""] * (width - len(row)) for row in sheets[title]), 1), width, name, context)
+
+
+def _grid(sheet: Any) -> list[list[str]]:
+    sheet.reset_dimensions()  # some writers record a wrong size
+    return [[as_string(plain(cell)) for cell in row] for row in sheet.iter_rows(values_only=True)]
