@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "Fine-tune an encoder on labelled data.",
     "evaluate": "Score a model on labelled data.",
     "score": "Score predictions against gold.",
+    "compare": "Score several models on the same data, with paired differences.",
     "predict": "Label text with a model.",
     "push": "Upload a model to the hub.",
     "data": "Check or convert labelled data.",

@@ -42,7 +42,8 @@ class Model(ABC):
         return self.report(corpus.examples, metrics)
 
     def report(self, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Report:
-        return score(self.task, examples, list(self.stream(examples)), known_labels=self.labels, metrics=metrics)
+        predictions = list(self.stream(examples))
+        return score(self.task, examples, predictions, known_labels=self.labels, metrics=metrics, interval=True)
 
     def reading(self, **settings: Any) -> Reading:
         """The settings for reading this model's input."""

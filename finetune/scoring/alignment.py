@@ -1,8 +1,11 @@
 """Predictions read from a file, checked to be for the gold's examples and put on the gold's text."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from finetune.data.cells import as_number
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.rows import excerpt
 from finetune.data.words import runs_from_spans, spans_from_runs, token_bounds
@@ -29,6 +32,25 @@ def align(gold: Sequence[Example], answers: Sequence[Example]) -> tuple[list[Pre
         raise UserError(f"{what} {_contrast(gold[strays[0]], answers[strays[0]])} {_REMEDY}")
     count = f"{differing:,} (first: {answers[changed[0]].where})"
     return predictions, [f"{unit.title()} that differ from the gold's, matched by position: {count}."]
+
+
+def with_scores(prediction: Prediction, cells: Mapping[str, Any]) -> Prediction:
+    """The prediction with the scores that `predict` wrote in its row, which examples do not keep."""
+    if prediction.label is not None:
+        return replace(prediction, score=as_number(cells.get("score")))
+    listed = cells.get("spans")
+    if not isinstance(listed, list) or not all(map(_is_scored_span, listed)):
+        return prediction
+    spans = tuple(PredictedSpan(*(span[field] for field in PredictedSpan._fields)) for span in listed)
+    if prediction.spans is None:  # a span for each word
+        are_same = tuple(span.label for span in spans) == prediction.tags
+    else:
+        are_same = [span[:3] for span in spans] == [span[:3] for span in prediction.spans]
+    return replace(prediction, spans=spans) if are_same else prediction
+
+
+def _is_scored_span(span: object) -> bool:
+    return isinstance(span, dict) and span.keys() >= set(PredictedSpan._fields) and type(span["score"]) in (int, float)
 
 
 def _are_words(example: Example, answer: Example) -> bool:

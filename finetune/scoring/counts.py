@@ -2,16 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from finetune.reading import TaskName
 from finetune.scoring.report import LabelScore, Report
 
+Count = TypeVar("Count", float, NDArray[np.float64])
 Scores = tuple[LabelScore, Mapping[str, LabelScore]]  # over all labels (micro), and for each
 
 
-def share(part: int, whole: int) -> float:
+def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
+
+
+def f1_of(gold: Count, found: Count, correct: Count) -> Count:
+    """For a label that occurs."""
+    return 2 * correct / (gold + found)
+
+
+def mean_f1(counts: ArrayLike) -> float:
+    """The mean F1 of the labels that occur, from (3, labels) counts: in the gold, found, and correct."""
+    table = np.reshape(counts, (3, -1))
+    scores = f1_of(*table[:, table.any(axis=0)])
+    return share(float(np.sum(scores)), np.size(scores))
 
 
 def count_scores(gold: Iterable[str], found: Iterable[str], correct: Iterable[str]) -> Scores:
@@ -23,9 +39,10 @@ def count_scores(gold: Iterable[str], found: Iterable[str], correct: Iterable[st
 
 def labelled_report(task: TaskName, examples: int, accuracy: float, scores: Scores) -> Report:
     (precision, recall, f1, _), per_label = scores
-    macro_f1 = fmean(score.f1 for score in per_label.values()) if per_label else 0.0
+    macro_f1 = share(sum(score.f1 for score in per_label.values()), len(per_label))
     return Report(task, examples, accuracy, precision, recall, f1, macro_f1, per_label)
 
 
 def _score(gold: int, found: int, correct: int) -> LabelScore:
-    return LabelScore(share(correct, found), share(correct, gold), share(2 * correct, gold + found), gold)
+    f1 = f1_of(gold, found, correct) if gold + found else 0.0
+    return LabelScore(share(correct, found), share(correct, gold), f1, gold)

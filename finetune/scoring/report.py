@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from finetune.reading import TaskName
 
+LEARNED_NOTHING = "The model learned nothing"
+
 _HEADLINES: dict[TaskName, str] = {
     "classification": "accuracy",
     "multilabel": "macro_f1",
@@ -29,6 +31,14 @@ class Confusion(NamedTuple):
     times: int
 
 
+class Interval(NamedTuple):
+    """A 95% bootstrap interval for the figure of that name."""
+
+    name: str
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Report:
     """Every figure is finite, or None where the task has no such figure. Precision, recall and f1 are micro."""
@@ -45,6 +55,9 @@ class Report:
     pearson: float | None = None
     spearman: float | None = None
     rmse: float | None = None
+    calibration_error: float | None = None  # where the predictions carry scores
+    interval: Interval | None = None  # of the headline
+    resampled: tuple[float, ...] = field(default=(), repr=False)  # the headline on each resample
     metrics: Mapping[str, Any] = field(default_factory=dict)  # the evaluate library's results, by the name asked for
     notes: tuple[str, ...] = ()
 
@@ -61,6 +74,10 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         result: dict[str, Any] = {"task": self.task, "examples": self.examples, **self.figures}
+        if self.calibration_error is not None:
+            result["calibration_error"] = self.calibration_error
+        if self.interval is not None:
+            result["interval"] = self.interval._asdict()
         if self.per_label is not None:
             result["per_label"] = {label: score._asdict() for label, score in self.per_label.items()}
         if self.confusions is not None:

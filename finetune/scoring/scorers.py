@@ -1,7 +1,7 @@
 """The one way from gold and predictions to a Report."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,15 @@ from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
 from finetune.reading import TaskName
 from finetune.scoring import inputs, labels, spans, values
+from finetune.scoring.bootstrap import Tally, percentile_interval, resample
+from finetune.scoring.calibration import (
+    Outcome,
+    calibration_error,
+    class_outcomes,
+    no_outcomes,
+    span_outcomes,
+    tag_outcomes,
+)
 from finetune.scoring.metrics import check_metrics, compute_metric
 from finetune.scoring.report import Report
 
@@ -21,14 +30,16 @@ class Scorer(NamedTuple):
     field: str  # where an Example keeps the gold, and a Prediction the answer
     report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
     forms: Callable[[Sequence[Example], Sequence[Prediction]], list[inputs.Form]]
+    tally: Callable[[Sequence[Example], Sequence[Prediction]], Tally]  # of the headline
+    outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
 
 
 SCORERS: dict[TaskName, Scorer] = {
-    "classification": Scorer("label", labels.score_classes, inputs.class_forms),
-    "multilabel": Scorer("labels", labels.score_label_sets, inputs.label_set_forms),
-    "regression": Scorer("value", values.score_values, inputs.value_forms),
-    "ner": Scorer("spans", spans.score_spans, inputs.span_forms),
-    "pos": Scorer("tags", labels.score_tags, inputs.tag_forms),
+    "classification": Scorer("label", labels.score_classes, inputs.class_forms, labels.class_tally, class_outcomes),
+    "multilabel": Scorer("labels", labels.score_label_sets, inputs.label_set_forms, labels.label_set_tally),
+    "regression": Scorer("value", values.score_values, inputs.value_forms, values.value_tally),
+    "ner": Scorer("spans", spans.score_spans, inputs.span_forms, spans.span_tally, span_outcomes),
+    "pos": Scorer("tags", labels.score_tags, inputs.tag_forms, labels.tag_tally, tag_outcomes),
 }
 
 
@@ -39,6 +50,7 @@ def score(
     *,
     known_labels: Collection[str] | None = None,
     metrics: Sequence[str] = (),
+    interval: bool = False,
 ) -> Report:
     """Score one prediction for each example. `known_labels` are the model's; for spans, types and not tags."""
     scorer = SCORERS[task]
@@ -46,6 +58,10 @@ def score(
     notes = _absences(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
     gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
     report = scorer.report(gold, predicted)
+    if interval and gold:
+        resampled = resample(scorer.tally(gold, predicted))
+        report = replace(report, interval=percentile_interval(report.headline[0], resampled), resampled=resampled)
+    miscalibration = calibration_error(outcome for pair in pairs for outcome in scorer.outcomes(*pair))
     notes += [*report.notes, *_unknown_labels(report, known_labels)]
     results = {}
     if metrics and not gold:
@@ -53,7 +69,7 @@ def score(
     for name in metrics:
         results[name], asked = compute_metric(name, scorer.forms(gold, predicted))
         notes += asked
-    return replace(report, metrics=results, notes=tuple(notes))
+    return replace(report, calibration_error=miscalibration, metrics=results, notes=tuple(notes))
 
 
 def _has(record: Example | Prediction, field: str) -> bool:

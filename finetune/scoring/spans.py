@@ -4,12 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.schemes import Run, parse_tag, runs_from_tags, tags_from_runs
 from finetune.data.words import Bounds, runs_from_spans, spans_from_runs, split_words, token_bounds
-from finetune.scoring.counts import Scores, count_scores, labelled_report, share
+from finetune.scoring.bootstrap import Tally
+from finetune.scoring.counts import Scores, count_scores, labelled_report, mean_f1, share
 from finetune.scoring.labels import Answer
-from finetune.scoring.report import LabelScore, Report
+from finetune.scoring.report import LEARNED_NOTHING, LabelScore, Report
 
 
 class Marked(NamedTuple):
@@ -30,13 +33,23 @@ def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Rep
     untaggable = [sum(text.untaggable for text in side) for side in (wanted, found)]
     scores = (character_scores if any(untaggable) else seqeval_scores)(wanted, found)
     report = labelled_report("ner", len(gold), _tag_accuracy(gold, predicted, wanted, found), scores)
+    answers = [prediction.spans for prediction in predicted if prediction.spans is not None]
+    if any(text.spans for text in wanted) and answers and not any(answers):
+        report = replace(report, notes=(f"{LEARNED_NOTHING}: it finds no spans at all.",))
     if not any(untaggable):
         return report
     note = (
         f"Spans were matched by their characters, because tags cannot hold {untaggable[0]:,} of the gold and "
         f"{untaggable[1]:,} of the predicted ones (nested, or with an edge inside a word)."
     )
-    return replace(report, notes=(note,))
+    return replace(report, notes=(*report.notes, note))
+
+
+def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+    """Micro F1 counts all spans as of one label."""
+    wanted, found = ([_distinct(record.spans or ()) for record in side] for side in (gold, predicted))
+    correct = list(map(frozenset.intersection, wanted, found))
+    return Tally(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
 
 
 def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
@@ -75,8 +88,12 @@ def character_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Score
     )
 
 
+def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
+    return frozenset(Span(span.start, span.end, span.label) for span in spans)
+
+
 def _marked(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> Marked:
-    spans = frozenset(Span(span.start, span.end, span.label) for span in given)
+    spans = _distinct(given)
     runs = runs_from_spans(sorted(spans), words)
     return Marked(spans, runs, len(words), len(spans.difference(spans_from_runs(runs, words))))
 

@@ -1,11 +1,14 @@
-"""A Report as text for a terminal."""
+"""Reports as text for a terminal."""
 
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from finetune.messages import printable
+from finetune.scoring.comparison import Standing
 from finetune.scoring.report import Report
+
+Column = Callable[[Standing], str]
 
 _MOST_LABELS = 20
 _WEAKEST_LABELS = 10
@@ -16,6 +19,34 @@ _TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman":
 def render(report: Report) -> str:
     metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
     blocks = [_overall(report), _labels(report), _confusions(report), metrics, report.notes]
+    return _paragraphs(blocks)
+
+
+def render_standings(standings: Sequence[Standing], more: Mapping[str, Column] | None = None) -> str:
+    """A row for each model. `more` adds columns, by their titles."""
+    best = standings[0]
+    name = best.report.headline[0]
+    columns: dict[str, Column] = {
+        "model": lambda row: row.model,
+        _title(name): lambda row: _figure(name, row.report.headline[1]),
+        "95% interval": lambda row: _range(*row.report.interval) if row.report.interval else "",
+        "difference": lambda row: _figure(name, row.difference.value) if row.difference else "best",
+        "paired 95% interval": lambda row: _range(name, *row.difference[1:]) if row.difference else "",
+        **(more or {}),
+    }
+    grid = _grid(list(columns), [[cell(row) for cell in columns.values()] for row in standings], names=1)
+    verdicts = [
+        f"{row.model} is significantly worse than {best.model}."
+        if row.difference.is_significant
+        else f"The difference between {row.model} and {best.model} is not significant: it may be chance."
+        for row in standings
+        if row.difference
+    ]
+    notes = [f"{row.model}: {note}" for row in standings for note in row.report.notes]
+    return _paragraphs([[*map(str.rstrip, grid)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
+
+
+def _paragraphs(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(map(_one_line, lines)) for lines in blocks if lines)
 
 
@@ -23,8 +54,18 @@ def _overall(report: Report) -> list[str]:
     figures = dict([report.headline]) | report.figures
     if report.confusions is not None and report.precision == report.accuracy:  # these three only repeat the accuracy
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
-    parts = [f"{_TITLES.get(name, name)} {_figure(name, value)}" for name, value in figures.items()]
-    return ["   ".join([*parts, f"examples {report.examples:,}"])]
+    parts = [f"{_title(name)} {_figure(name, value)}" for name, value in figures.items()]
+    trust = [f"95% interval of {_title(report.interval.name)}: {_range(*report.interval)}"] if report.interval else []
+    trust += [] if report.calibration_error is None else [f"calibration error {report.calibration_error:.4f}"]
+    return ["   ".join(line) for line in ([*parts, f"examples {report.examples:,}"], trust) if line]
+
+
+def _title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def _range(name: str, low: float, high: float) -> str:
+    return f"{_figure(name, low)} to {_figure(name, high)}"
 
 
 def _figure(name: str, value: float) -> str:

@@ -20,7 +20,7 @@ from finetune.data.rows import Context, Row, listing
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading, TaskName
-from finetune.scoring.alignment import align
+from finetune.scoring.alignment import align, with_scores
 from finetune.scoring.metrics import check_metrics
 from finetune.scoring.report import Report
 from finetune.scoring.scorers import SCORERS, score
@@ -87,7 +87,7 @@ def score_files(
         say(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.layout.labels])}.")
         for note in side.context.notes.lines():
             say(f"{name}: {note}")
-    return _report(task, examples, answers, metrics)
+    return _report(task, examples, answers, found, metrics)
 
 
 def _open(source: str, reading: Reading) -> Side:
@@ -166,7 +166,9 @@ def _task(wanted: Side, found: Side) -> TaskName:
     return wanted.task
 
 
-def _report(task: TaskName, examples: list[Example], answers: list[Example], metrics: Sequence[str]) -> Report:
+def _report(
+    task: TaskName, examples: list[Example], answers: list[Example], found: Side, metrics: Sequence[str]
+) -> Report:
     field = SCORERS[task].field
     # An example with no text is set aside here as it is in training and in `evaluate`.
     examples = [e if e.text.strip() or e.pair else Example(e.text, file=e.file, line=e.line) for e in examples]
@@ -175,7 +177,9 @@ def _report(task: TaskName, examples: list[Example], answers: list[Example], met
         raise UserError(f"No text in {examples[0].file} has a label. Give labelled gold, or check --label-column.")
     examples = labelled if len(answers) == len(labelled) else examples
     predictions, notes = align(examples, answers)
-    report = score(task, examples, predictions, metrics=metrics)
+    if set(found.layout.labels) <= _ANSWER_TO_GOLD.keys():  # beside other columns, a score may mean anything
+        predictions = [with_scores(answer, row.cells) for answer, row in zip(predictions, found.rows, strict=True)]
+    report = score(task, examples, predictions, metrics=metrics, interval=True)
     _require_shared_labels(report, answers)
     return replace(report, notes=(*notes, *report.notes))
 

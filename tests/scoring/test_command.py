@@ -73,7 +73,7 @@ def test_the_golds_columns_and_encoding_are_not_forced_on_the_output_of_predict(
     output = '{"text": "un café noir", "label": "yes"}\n{"text": "un thé vert", "label": "yes"}\n'
     flags = "--text-column", "words", "--label-column", "1", "--encoding", "latin-1"
     result = run(*flags, gold_csv=gold, out_jsonl=output)
-    assert (result["accuracy"], result["notes"]) == (0.5, [])
+    assert (result["accuracy"], result["notes"]) == (0.5, ["The model learned nothing: it answers yes everywhere."])
 
 
 def test_a_copy_of_the_gold_beside_the_predictions_is_not_what_is_scored(run):
@@ -123,7 +123,7 @@ def test_files_may_differ_in_scheme(run):
 def test_unlabelled_gold_is_skipped_in_both_files(run):
     result = run(gold_csv=GOLD.replace("late,ham", "late,"), out_jsonl=answers())
     assert (result["examples"], result["accuracy"]) == (3, pytest.approx(2 / 3))
-    assert result["notes"] == ["Examples with no gold, which were skipped: 1."]
+    assert result["notes"][0] == "Examples with no gold, which were skipped: 1."
 
 
 def test_a_missing_prediction_is_wrong(run):

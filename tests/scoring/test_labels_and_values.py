@@ -115,5 +115,8 @@ def test_json_has_the_documented_shape():
         },
         "confusions": [{"gold": "a", "predicted": "b", "times": 1}],
         "metrics": {},
-        "notes": ["Gold labels that the model does not know, which count as errors: a (2)."],
+        "notes": [
+            "The model does no better than always answering the most frequent label, a (accuracy 66.67%).",
+            "Gold labels that the model does not know, which count as errors: a (2).",
+        ],
     }

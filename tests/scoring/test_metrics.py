@@ -69,7 +69,7 @@ def test_f1_of_many_classes_is_the_macro_average(f1, capsys):
 def test_f1_of_two_classes_names_the_positive_one(f1):
     report = score_answers("classification", ["spam", "ham", "ham", "ham"], ["spam"] * 2 + ["ham"] * 2, metrics=[f1])
     assert report.metrics[f1]["result"] == pytest.approx(report.per_label["spam"].f1)
-    assert "takes spam as the positive class" in report.notes[0]
+    assert "takes spam as the positive class" in report.notes[-1]
 
 
 def test_label_sets_find_the_multilabel_configuration(f1):

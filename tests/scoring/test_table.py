@@ -12,6 +12,8 @@ def test_a_small_report_in_full():
         "",
         "gold  mistaken for  times",
         "spam  日本              1",
+        "",
+        "The model does no better than always answering the most frequent label, spam (accuracy 66.67%).",
     ]
 
 

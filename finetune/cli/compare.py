@@ -1,0 +1,27 @@
+"""finetune compare MODEL MODEL... --data F"""
+
+import argparse
+import json
+
+from finetune.cli.flags import add_settings, given_settings
+from finetune.reading import Reading
+from finetune.recipe import Inference
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", metavar="MODEL", nargs="+", help="two or more runs, models' folders or hub ids, for one task")
+    add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
+    add("--json", action="store_true", help="print the scores as JSON")
+    add_settings(parser, Reading, Inference)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    precision = Inference.parse(given_settings(arguments, Inference)).precision
+
+    from finetune.scoring.table import render_standings
+    from finetune.workflows.compare import compare
+
+    standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), precision)
+    rows = [standing.to_json() for standing in standings]
+    print(json.dumps(rows, indent=2) if arguments.json else render_standings(standings))

@@ -1,0 +1,44 @@
+"""Several reports on the same examples, each set against the best."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from finetune.scoring.bootstrap import percentile_interval
+from finetune.scoring.report import Report
+
+
+class Difference(NamedTuple):
+    """A headline figure minus the best one, with its paired 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_significant(self) -> bool:
+        return not self.low <= 0 <= self.high
+
+
+class Standing(NamedTuple):
+    model: str
+    report: Report
+    difference: Difference | None  # None for the best
+
+    def to_json(self) -> dict[str, Any]:
+        gap = self.difference
+        difference = None if gap is None else {**gap._asdict(), "significant": gap.is_significant}
+        return {"model": self.model, **self.report.to_json(), "difference": difference}
+
+
+def rank(reports: Mapping[str, Report]) -> list[Standing]:
+    """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
+    (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
+    return [Standing(winner, best, None), *(Standing(name, other, _minus(other, best)) for name, other in others)]
+
+
+def _minus(report: Report, best: Report) -> Difference:
+    name, figure = report.headline
+    _, low, high = percentile_interval(name, np.subtract(report.resampled, best.resampled))
+    return Difference(figure - best.headline[1], low, high)
