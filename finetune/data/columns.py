@@ -8,12 +8,11 @@ from itertools import chain
 from typing import Any
 
 from finetune.data.cells import as_flag, as_list, as_number, as_strings, is_blank
-from finetune.data.limits import MAX_COLUMNS
+from finetune.data.limits import require_few_columns
 from finetune.data.names import is_identifier, is_unnamed, plain_name
 from finetune.data.rows import Row
 from finetune.data.spans import is_span
 from finetune.data.tags import are_entity_tags
-from finetune.errors import UserError
 
 _SAMPLE_ROWS = 500
 
@@ -118,8 +117,7 @@ class Column:
 def sample_columns(rows: Sequence[Row]) -> list[Column]:
     """Rows are drawn evenly, as files are often sorted, with one more for each column that is seldom filled."""
     names = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-    if len(names) > MAX_COLUMNS:
-        raise UserError(f"{rows[0].file} has more than {MAX_COLUMNS:,} columns. Keep those of the texts and labels.")
+    require_few_columns(len(names), rows[0].file)
     drawn = range(0, len(rows), len(rows) // _SAMPLE_ROWS + 1)
     filled = {name: index for index, row in enumerate(rows) for name, cell in row.cells.items() if cell}
     sample = [rows[index] for index in sorted({*drawn, *list(filled.values())[:_SAMPLE_ROWS]})]

@@ -43,9 +43,7 @@ def read(
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         reading = replace(reading, task=reading.task or objects.task_of(source[0]))
     context = Context(reading)
-    rows = list(_rows(_opened(source, reading), split, context, source_name(source)))
-    if not rows:
-        raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
+    rows = read_rows(source, split, context)
     names = label_names(reading)
     layout = find_layout(rows, context, names)
     task = reading.task or infer_task(rows, layout, context)
@@ -58,6 +56,14 @@ def read(
             " column with --label-column. Published test sets often hide their labels as -1."
         )
     return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines())
+
+
+def read_rows(source: object, split: Part | None, context: Context) -> list[Row]:
+    """The source's rows, before any column is chosen."""
+    rows = list(_rows(_opened(source, context.reading), split, context, source_name(source)))
+    if not rows:
+        raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
+    return rows
 
 
 def has_split(source: object, reading: Reading, split: Part) -> bool:

@@ -85,9 +85,9 @@ def _write_tsv(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
 
 def _table_lines(records: list[dict[str, Any]], delimiter: str) -> Iterator[str]:
     header = list(dict.fromkeys(chain.from_iterable(records)))
-    for cells in chain([header], ([record.get(name) for name in header] for record in records)):
+    for record in chain([{name: name for name in header}], records):
         line = io.StringIO()
-        csv.writer(line, delimiter=delimiter).writerow(map(_cell, cells))
+        csv.writer(line, delimiter=delimiter).writerow(_cell(record.get(name)) for name in header)
         yield line.getvalue()
 
 

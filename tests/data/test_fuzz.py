@@ -126,7 +126,7 @@ def test_damaged_records(save, index):
     "content", [gzip.compress(b"text,label\na,b\n" * 99)[:-9], b"PAR1 and no more", b"PK\x03\x04 and no more"]
 )
 def test_damaged_binary_files(load, content):
-    with pytest.raises(UserError, match="damaged|cannot be read"):
+    with pytest.raises(UserError, match=r"damaged|cannot be read"):
         load("a.dat", content)
 
 
@@ -150,3 +150,8 @@ def test_an_endless_line_is_refused(load):
 def test_too_many_labels_are_refused(load):
     with pytest.raises(UserError, match="the limit is"):
         load("a.csv", "text,label\n" + "".join(f"a,c{n}\n" for n in range(MAX_LABELS + 1)) * 2)
+
+
+def test_quotes_that_never_close_are_not_read_again_and_again(load):
+    with pytest.raises(UserError, match="line 3: a quoted cell"):
+        load("a.csv", "text,label\n" + 'a","\n' * 50_000)

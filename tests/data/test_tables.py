@@ -159,12 +159,12 @@ def test_a_guessed_header_is_said_and_can_be_overruled(load):
 
 def test_a_doubtful_label_column_is_asked_for(load):
     content = "text,team,urgency\n" + "".join(f"text {n},t{n % 2},u{n % 3}\n" for n in range(12))
-    with pytest.raises(UserError, match="team, urgency.*--label-column"):
+    with pytest.raises(UserError, match=r"team, urgency.*--label-column"):
         load("a.csv", content)
     for column in ("Urgency", 3):
         example = load("a.csv", content, label_column=column).examples[1]
         assert (example.label, example.extra) == ("u1", {"team": "t1"})
-    with pytest.raises(UserError, match="no column mood.*team"):
+    with pytest.raises(UserError, match=r"no column mood.*team"):
         load("a.csv", content, label_column="mood")
 
 
@@ -198,8 +198,10 @@ def test_scored_pairs(load, content):
 
 def test_a_stray_word_in_a_scale_is_named(load):
     rows = [f"first text {n},second text {n},{n / 4}\n" for n in range(8)]
-    with pytest.raises(UserError, match="line 9: '#DIV/0!' is not a number"):
-        load("a.csv", "".join(rows) + "one more,and its pair,#DIV/0!\n")
+    stray = "One more text.,And its pair.,#DIV/0!\n"
+    for line, content in [(9, [*rows, stray]), (1, [stray, *rows])]:
+        with pytest.raises(UserError, match=f"line {line}: '#DIV/0!' is not a number"):
+            load("a.csv", "".join(content))
 
 
 def test_a_comma_between_digits_is_asked_about(load):
@@ -259,7 +261,7 @@ def test_label_names_from_a_list_or_a_file(load, save):
         (str(save("n.json", '["no", "yes"]')),),
     ]:
         assert classes(load("a.csv", content, labels=labels)) == [("one", "yes"), ("two", "no")]
-    with pytest.raises(UserError, match="line 4.*0 to 1"):
+    with pytest.raises(UserError, match=r"line 4.*0 to 1"):
         load("a.csv", content + "three,2\n", labels=("no,yes",))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from finetune.data import names
 from finetune.data.formats.lines import TextFile
-from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
+from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
 from finetune.data.tags import are_entity_tags
 from finetune.errors import UserError
@@ -47,7 +47,8 @@ def _table(head: list[str]) -> Table:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return [cell.strip(" ") for cell in re.split("\t+" if separator == "\t" and "\t" in line else "[ \t]+", line)]
+    gap = "\t+" if separator == "\t" and "\t" in line else "[ \t]+"
+    return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
 
 
 def matches(file: TextFile, context: Context) -> bool:
@@ -115,7 +116,7 @@ def _sentences(file: TextFile, separator: str, width: int, context: Context) -> 
     words: list[list[str]] = []
     start = 0
     for number, line in enumerate(file.lines, 1):
-        cells = line.strip(_PADDING).split(separator)
+        cells = line.strip(_PADDING).split(separator, width)
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
                 if words:
@@ -145,9 +146,8 @@ def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) ->
         return False
     if re.match(_METADATA, line):
         return True
-    if not starts_sentence:
-        return line.startswith("# ") and len(cells) != width
-    return len(cells) != width or (line.startswith("# ") and (separator == "\t" or cells[-1].islower()))
+    is_remark = line.startswith("# ") and (separator == "\t" or (starts_sentence and cells[-1].islower()))
+    return is_remark or (len(cells) != width and (starts_sentence or line.startswith("# ")))
 
 
 def _mended(line: str, separator: str, width: int, where: str, context: Context) -> list[str]:

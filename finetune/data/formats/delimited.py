@@ -10,12 +10,13 @@ from typing import NamedTuple
 from finetune.data import names
 from finetune.data.formats.grids import Line, find_header, grid_rows
 from finetune.data.formats.lines import TextFile
-from finetune.data.limits import MAX_LINE_CHARACTERS
+from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS
 from finetune.data.rows import Context, Notes, Row, place
 from finetune.errors import UserError
 
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
+_MOST_LINES_READ_THRICE = 100
 
 
 class Dialect(NamedTuple):
@@ -31,7 +32,7 @@ def matches(file: TextFile, context: Context) -> bool:
     if file.suffix in (".tsv", ".tab"):
         return True
     dialect = _find_dialect(file)
-    if dialect.width < 2 or dialect.agreement < 0.8:
+    if not 2 <= dialect.width <= MAX_COLUMNS or dialect.agreement < 0.8:
         return False
     rows = _loose_rows(file.head, dialect.delimiter)
     position = find_header(rows, context)
@@ -57,7 +58,7 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
 
 
 def _find_dialect(file: TextFile) -> Dialect:
-    head = [line for line in file.head if line.strip()]
+    head = [line[:MAX_EXAMPLE_CHARACTERS] for line in file.head if line.strip()]
     single = Dialect("\0", 1, 1.0)
     if not head or names.plain_name(head[0]) in ("text", "sentence"):
         return single
@@ -93,17 +94,22 @@ def _records(source: Iterator[str], dialect: Dialect, file: str, notes: Notes) -
     def next_line() -> str:
         return given_back.popleft() if given_back else next(source, "")
 
-    number = 1
+    number, doubted = 1, 0  # the last line that a failed quote ran to
     for line in iter(next_line, ""):
         taken = [line]
         cells = _quoted(taken, iter(next_line, ""), dialect) if dialect.quoted and '"' in line else None
         if cells is None:
+            if min(doubted - number, len(taken)) > _MOST_LINES_READ_THRICE:
+                raise _unclosed(place(file, number))
+            doubted = max(doubted, number + len(taken))
             given_back.extendleft(reversed(taken[1:]))
-            taken, cells = [line], line.rstrip("\r\n").split(dialect.delimiter)
+            taken, cells = [line], line.rstrip("\r\n").split(dialect.delimiter, MAX_COLUMNS)
             if dialect.padded:
                 cells = [cell.lstrip(" ") for cell in cells]
             if dialect.quoted and '"' in line:
-                _accept_stray_quote(cells, dialect, place(file, number), notes)
+                if len(cells) != dialect.width:
+                    raise _unclosed(place(file, number))
+                notes.count("Rows with a stray quote, read as it stands", place(file, number))
         elif len(taken) > 1 and _are_whole_rows(taken, dialect) and _end_in_labels(taken, dialect):
             notes.count("Quoted texts whose lines each look like a row, read as one text", place(file, number))
         if "'" in line or len(taken) > 1:
@@ -139,9 +145,5 @@ def _are_whole_rows(lines: list[str], dialect: Dialect) -> bool:
     return dialect.width > 1 and all(n.count(dialect.delimiter) + 1 == dialect.width for n in lines if n.strip())
 
 
-def _accept_stray_quote(cells: list[str], dialect: Dialect, where: str, notes: Notes) -> None:
-    if len(cells) != dialect.width:
-        raise UserError(
-            f'{where}: a quoted cell does not end where it should. Close it, and write a " inside it as "".'
-        )
-    notes.count("Rows with a stray quote, read as it stands", where)
+def _unclosed(where: str) -> UserError:
+    return UserError(f'{where}: a quoted cell does not end where it should. Close it, and write a " inside it as "".')

@@ -44,7 +44,7 @@ def file_rows(source: str, context: Context) -> Iterator[Row]:
             is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
             file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
             found = _find_format(file, context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
-            yield from found.read(file, context) if found else lines.read_plain(file)
+            yield from (found.read if found else lines.read_plain)(file, context)
 
 
 def is_plain_text(source: str, context: Context) -> bool:

@@ -7,6 +7,7 @@ from itertools import chain, groupby, islice
 
 from finetune.data import names
 from finetune.data.cells import as_number
+from finetune.data.limits import require_few_columns
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
 from finetune.data.tags import are_entity_tags
 from finetune.errors import UserError
@@ -17,6 +18,7 @@ _MOST_TITLE_ROWS = 10
 
 
 def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> Iterator[Row]:
+    require_few_columns(width, file)
     # Where texts to label are the only column, an empty row is an empty text.
     filled = (line for line in grid if "".join(line[1]).strip() or (width == 1 and not context.needs_labels))
     head = list(islice(filled, 200))
@@ -77,6 +79,8 @@ def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) 
     if keys & {"text", *names.WORDS} and keys & {"label", "labels", "tag", "tags"}:
         return True
     if any(cell.casefold() in map(str.casefold, column) or as_number(cell) is not None for cell, column in columns):
+        return False
+    if not is_named and any(" " in cell and (cell[-1] in ".!。" or len(cell.split()) > 8) for cell, _ in columns):
         return False
     if any(len(column) > 1 and None not in map(as_number, column) for _, column in columns):
         return True

@@ -16,9 +16,10 @@ class TextFile(NamedTuple):
     lines: Iterator[str]  # every line, from the first
 
 
-def read_plain(file: TextFile) -> Iterator[Row]:
+def read_plain(file: TextFile, context: Context) -> Iterator[Row]:
     for number, line in enumerate(file.lines, 1):
-        yield Row({"text": line.rstrip("\r\n")}, file.name, number)
+        if not context.needs_labels or line.strip():
+            yield Row({"text": line.rstrip("\r\n")}, file.name, number)
 
 
 def is_fasttext(file: TextFile, context: Context) -> bool:

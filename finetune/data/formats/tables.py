@@ -5,10 +5,11 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import dropwhile
 from typing import Any
 
-from finetune.data.cells import as_string
-from finetune.data.formats.grids import grid_rows
+from finetune.data.cells import as_string, is_blank
+from finetune.data.formats.grids import Line, grid_rows
 from finetune.data.rows import Context, Row, listing
 from finetune.errors import UserError
 
@@ -96,13 +97,19 @@ def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
             book = load_workbook(_seekable(stream), read_only=True, data_only=True)
         sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-        title = max(sheets, key=lambda title: sum(map(any, sheets[title])))
-    if others := [other for other, grid in sheets.items() if other != title and any(map(any, grid))]:
+        title = max(sheets, key=lambda title: len(sheets[title]))
+    if others := [other for other, grid in sheets.items() if grid and other != title]:
         context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
-    width = max(map(len, sheets[title]), default=0)
-    return grid_rows(enumerate((row + [""] * (width - len(row)) for row in sheets[title]), 1), width, name, context)
+    width = max((len(row) for _, row in sheets[title]), default=0)
+    padded = ((number, row + [""] * (width - len(row))) for number, row in sheets[title])
+    return grid_rows(padded, width, name, context)
 
 
-def _grid(sheet: Any) -> list[list[str]]:
+def _grid(sheet: Any) -> list[Line]:
+    """The rows that hold something, without the empty cells that formatting leaves at their ends."""
     sheet.reset_dimensions()  # some writers record a wrong size
-    return [[as_string(plain(cell)) for cell in row] for row in sheet.iter_rows(values_only=True)]
+    grid = []
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if cells := list(dropwhile(is_blank, reversed(row))):
+            grid.append((number, [as_string(plain(cell)) for cell in reversed(cells)]))
+    return grid
