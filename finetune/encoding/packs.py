@@ -32,6 +32,11 @@ class Pack:
         tokens = picks.values + np.repeat(ids.bounds[:-1], picks.lengths)
         return cls(ids.values, types, positions, ids.bounds, tokens, picks.bounds, np.arange(len(rows)), rows[:0])
 
+    def rounded(self, multiple: int, by_token: bool) -> "Pack":
+        """The same pack with a round number of tokens."""
+        spare = -len(self.ids) % multiple
+        return self.filled(len(self.ids) + spare, len(self.bounds), by_token) if spare else self
+
     def filled(self, tokens: int, windows: int, by_token: bool) -> "Pack":
         """The same pack at a fixed size. Spare tokens form one more window, and any further windows are empty."""
         filler = self.ids[0]  # a special token, so one that training has seen

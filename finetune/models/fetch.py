@@ -45,7 +45,7 @@ def _download(hub_id: str) -> Path:
         """Shows nothing for a model that is in the cache."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options, delay=1)
+            super().__init__(*arguments, **options, delay=1)  # type: ignore[no-untyped-call]
 
     try:
         for weights in _WEIGHTS:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from finetune.data import sources
-from finetune.models.neural.batch import Batch
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.pretrained import load_tokenizer, subwords_of
 from finetune.models.neural.training.start import starting_point
@@ -28,9 +27,7 @@ class Setup(NamedTuple):
     def batch(self, items=None):
         """The arguments of `loss` for the mean over these items."""
         items = np.arange(len(self.lessons.tokens)) if items is None else items
-        pack = self.lessons.pack(items)
-        batch = Batch.of(pack, 1 / int(self.lessons.terms[items].sum())).to(self.network.hardware.device)
-        return batch, self.network.layout(batch, pack.bounds)
+        return self.network.inputs(self.lessons.pack(items), 1 / int(self.lessons.terms[items].sum()))
 
 
 def set_up(folder, kind, *, count=7, device="cpu", precision="fp32", **settings):
@@ -39,7 +36,8 @@ def set_up(folder, kind, *, count=7, device="cpu", precision="fp32", **settings)
     network, task, sizes = starting_point(folder, corpus, recipe, Hardware(torch.device(device), precision))
     tokenizer = load_tokenizer(folder)
     lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)
-    stock = copy.deepcopy(network.transformer).eval()
+    stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()
+    stock.load_state_dict(network.transformer.state_dict())
     stock.set_attn_implementation("eager")
     return Setup(network.train().to(device), lessons, tokenizer, stock)
 

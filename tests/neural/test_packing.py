@@ -61,9 +61,15 @@ def test_the_other_losses_are_those_of_transformers(lively, kind):
 @pytest.mark.parametrize("kind", ["ner", "pairs"])
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
-    setup = set_up(lively[family], kind, count=60, precision="bf16", device=device)
+    setup = set_up(lively[family], kind, count=120, precision="bf16", device=device)
     Optimiser(treatments(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
-    assert_agrees(setup, 0.08)
+    loss, expected = setup.network.loss(*setup.batch()), stock_loss(setup)
+    assert loss.item() == pytest.approx(expected.item(), rel=0.01)
+    found = torch.autograd.grad(loss, list(setup.network.parameters()))
+    exact = torch.autograd.grad(expected, list(setup.stock.parameters()))
+    # Each tensor on its own, so that a small one cannot hide. A key's bias has no gradient but rounding noise.
+    errors = [distance(ours.float().cpu(), theirs) for ours, theirs in zip(found, exact, strict=True) if theirs.norm() > 1e-4]
+    assert max(errors) < 0.15
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])

@@ -129,8 +129,8 @@ def test_the_cuda_step_needs_no_value_on_the_host(encoder, family, kind):
     shape = Shape.around(pack)
     batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)).to(torch.device("meta"))
     network = setup.network.to("meta")
-    for name, parameter in network.named_parameters():
-        parameter.data = parameter.data.bfloat16() if network.is_bf16(name) else parameter.data
+    for parameter in network.bf16_parameters():
+        parameter.data = parameter.data.bfloat16()
     loss = network.loss(batch, Flash(batch.bounds, shape.longest))
     gradients = torch.autograd.grad(loss, list(network.parameters()))
     assert [gradient.shape for gradient in gradients] == [parameter.shape for parameter in network.parameters()]

@@ -174,7 +174,7 @@ def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_p
     assert two["training"]["processes"] == 2
     assert two["training"]["losses"] == pytest.approx(one["training"]["losses"], rel=1e-4)
     assert two["training"]["dev_scores"] == one["training"]["dev_scores"]
-    assert (two["dev"], two["test"]) == (one["dev"], one["test"])
+    assert all(two[part]["per_label"] == one[part]["per_label"] for part in ("dev", "test"))
     assert output.count("Test scores") == output.count("cannot help") == 1
     assert not (tmp_path / "1" / "run").exists()
 

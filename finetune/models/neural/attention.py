@@ -55,9 +55,8 @@ class Shelves(NamedTuple):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float, reach: int | None) -> Tensor:
         q, k, v = (_reordered(part, self.tokens, self.slots) for part in (q, k, v))
-        q, k, v = (
-            part.unflatten(0, (-1, self.longest)).transpose(1, 2) for part in (q, k, v)
-        )  # (rows, heads, width, d)
+        # (rows, heads, width, d)
+        q, k, v = (part.unflatten(0, (-1, self.longest)).transpose(1, 2) for part in (q, k, v))
         mask = self.mask
         if reach is not None and reach < self.longest - 1:
             near = torch.ones(self.longest, self.longest, dtype=torch.bool, device=q.device).triu(-reach).tril(reach)

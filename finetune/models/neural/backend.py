@@ -54,8 +54,7 @@ class TorchBackend:
         """(picks, outputs)"""
         if self._graphs and len(pack.ids) < REPLAYED_TOKENS:
             return self._graphs.on_pack("logits", self._picked, pack, self._network.by_token)[: len(pack.picks)]
-        batch = Batch.of(pack).to(self._network.hardware.device)
-        return self._picked(batch, self._network.layout(batch, pack.bounds))
+        return self._picked(*self._network.inputs(pack))[: len(pack.picks)]
 
     def _picked(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
         logits: Tensor = self._network(batch, layout)

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.encoding.packs import IGNORED
-from finetune.encoding.ragged import Ints
+from finetune.encoding.packs import IGNORED, Pack
 from finetune.models.neural.attention import Flash, Shelves, use_packed_attention
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.families import PACKED, token_head
 from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.pretrained import Transformer, first_position, in_body
+from finetune.models.neural.precision import mix_precision
+from finetune.models.neural.pretrained import Transformer, first_position
 from finetune.tasks.task import Task
+
+CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
 
 
 class Network(nn.Module):
@@ -29,24 +31,27 @@ class Network(nn.Module):
         self.has_flash = (
             self.is_packed and hardware.has_flash and config.hidden_size // config.num_attention_heads % 8 == 0
         )
-        # A packed encoder computes on bf16 weights, which saves autocast's copies. Its head stays in fp32.
         self.has_bf16_body = self.is_packed and hardware.precision == "bf16"
         self._first_position = first_position(transformer)
+        on_cpu = hardware.device.type == "cpu"
+        self._bf16_modules = mix_precision(transformer, on_cpu) if self.has_bf16_body else set()
         if self.is_packed:
             use_packed_attention(transformer)
         elif transformer._supports_sdpa:
             transformer.set_attn_implementation("sdpa")
 
-    def is_bf16(self, name: str) -> bool:
-        """Whether the parameter of that name is computed with in bf16."""
-        return self.has_bf16_body and in_body(self.transformer, name.removeprefix("transformer."))
+    def bf16_parameters(self) -> set[nn.Parameter]:
+        return {parameter for module in self._bf16_modules for parameter in module.parameters(recurse=False)}
 
-    def layout(self, batch: Batch, bounds: Ints) -> Flash | Shelves:
-        """For a batch on the device, given its bounds on the host."""
-        longest = int(np.diff(bounds).max())
+    def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Flash | Shelves]:
+        """The arguments of `forward` and `loss`. They may end in filler."""
+        device = self.hardware.device
+        if self.is_packed and self.training and device.type == "cpu":
+            pack = pack.rounded(CPU_TOKEN_STEP, self.by_token)
+        batch, longest = Batch.of(pack, weight).to(device), int(np.diff(pack.bounds).max())
         if self.has_flash:
-            return Flash(batch.bounds, longest)
-        return Shelves.of(bounds, self.hardware.device) if self.is_packed else Shelves(longest)
+            return batch, Flash(batch.bounds, longest)
+        return batch, Shelves.of(pack.bounds, device) if self.is_packed else Shelves(longest)
 
     def forward(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
         """fp32 logits: (tokens, outputs) for a tagger, else (windows, outputs)."""

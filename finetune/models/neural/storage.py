@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
@@ -34,9 +33,8 @@ def load_encoder_model(folder: Path, facts: Facts, precision: Precision) -> Wind
 
 
 def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:
-    for name, parameter in network.named_parameters():
-        if network.is_bf16(name):
-            parameter.data = parameter.data.to(torch.bfloat16)
+    for parameter in network.bf16_parameters():
+        parameter.data = parameter.data.bfloat16()
     network.requires_grad_(False).eval().to(network.hardware.device)
     return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
 

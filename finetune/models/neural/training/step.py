@@ -63,8 +63,7 @@ class Stepper:
                 if self._graphs:
                     self._graphs.on_pack(number == 0, learn, pack, self._lessons.by_token, weight)
                 else:
-                    batch = Batch.of(pack, weight).to(self.network.hardware.device)
-                    learn(batch, self.network.layout(batch, pack.bounds))
+                    learn(*self.network.inputs(pack, weight))
         except torch.OutOfMemoryError:
             return False
         return True

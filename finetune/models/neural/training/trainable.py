@@ -27,6 +27,7 @@ class Treatment(NamedTuple):
 
 def treatments(network: Network, rate: float, decay: float) -> dict[Treatment, list[nn.Parameter]]:
     groups: dict[Treatment, list[nn.Parameter]] = {}
+    in_bf16 = network.bf16_parameters()
     for name, parameter in network.named_parameters():
         if not parameter.requires_grad:
             continue
@@ -35,7 +36,7 @@ def treatments(network: Network, rate: float, decay: float) -> dict[Treatment, l
         else:
             is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
             decays = parameter.ndim > 1 and "embed" not in name
-            treatment = Treatment(not network.is_bf16(name), rate if is_encoder else rate * HEAD_FACTOR, decay * decays)
+            treatment = Treatment(parameter not in in_bf16, rate if is_encoder else rate * HEAD_FACTOR, decay * decays)
         groups.setdefault(treatment, []).append(parameter)
     return dict(sorted(groups.items(), key=lambda group: group[0]))
 
@@ -57,7 +58,7 @@ def freeze(transformer: Transformer, count: int) -> None:
 @contextmanager
 def frozen_in_bf16(network: Network) -> Iterator[None]:
     """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
-    kept = {p: p.data for name, p in network.named_parameters() if network.is_bf16(name) and not p.requires_grad}
+    kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
     for parameter, values in kept.items():
         parameter.data = values.bfloat16()
     yield
@@ -87,7 +88,7 @@ class SeenRows(nn.Module):
         slots = self.slots[ids]
         if self.training:
             return nn.functional.embedding(slots, self.weight)
-        return torch.where(slots[..., None] < 0, self.table[ids].to(self.weight.dtype), self.weight[slots])
+        return torch.where(slots[..., None] < 0, self.table[ids], self.weight[slots])
 
 
 @contextmanager
