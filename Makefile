@@ -39,10 +39,10 @@ push: $(INSTALLED)
 	@$(BIN)/finetune push $(or $(call flag,MODEL),$(error Give MODEL=run)) $(or $(call flag,REPO),$(error Give REPO=owner/name)) $(extra)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow' $(extra)
+	$(BIN)/pytest --numprocesses 2 -m 'not slow' $(extra)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow $(extra)
+	$(BIN)/pytest --numprocesses 2 -m slow $(extra)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

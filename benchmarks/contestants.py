@@ -1,6 +1,7 @@
 """One timed job, by finetune or by a peer. Each runs in a process of its own and prints its figures as JSON."""
 
 import json
+import os
 import resource
 import statistics
 import sys
@@ -90,7 +91,9 @@ def train_peer(model, data, batch_size, epochs, *, tuned=False, compiled=False):
     with tempfile.TemporaryDirectory() as out:
         arguments = transformers.TrainingArguments(out, save_strategy="no", report_to=[], **options)
         tagger = transformers.AutoModelForTokenClassification.from_pretrained(model)
-        trainer = (Grouped if tuned else transformers.Trainer)(tagger, arguments, collator, features, callbacks=[Clock()])
+        trainer = (Grouped if tuned else transformers.Trainer)(
+            tagger, arguments, collator, features, callbacks=[Clock()]
+        )
         trainer.train()
         trainer.save_model()
     return marks
@@ -127,11 +130,19 @@ def seconds_of(function, *arguments):
 
 def measure(job, contestant, model, data, batch_size=0, epochs=0):
     """Seconds for each example, once the work is under way."""
+    if job == "stream":
+        from finetune.cli.main import main
+
+        return seconds_of(main, ["predict", model, str(data), "--out", os.devnull])
     count = len(workload.read(data))
     if job == "train":
         options = {"tuned": contestant != "default", "compiled": contestant == "compiled"}
         ours = contestant == "finetune"
-        marks = train_finetune(model, data, batch_size, epochs) if ours else train_peer(model, data, batch_size, epochs, **options)
+        marks = (
+            train_finetune(model, data, batch_size, epochs)
+            if ours
+            else train_peer(model, data, batch_size, epochs, **options)
+        )
         return (marks[-1] - marks[0]) / count
     predict, texts = predictor(contestant, model), [" ".join(row["tokens"]) for row in workload.read(data)]
     for text in texts[:5]:
@@ -145,4 +156,4 @@ if __name__ == "__main__":
     job, contestant, model, data, *numbers = sys.argv[1:]
     seconds = measure(job, contestant, model, Path(data), *map(int, numbers))
     host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": seconds, "bytes": torch.cuda.max_memory_reserved() if ON_GPU else host_bytes}))
+    print(json.dumps({"seconds": seconds, "host_bytes": host_bytes, "gpu_bytes": torch.cuda.max_memory_reserved()}))

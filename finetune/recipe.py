@@ -41,11 +41,13 @@ class Recipe(Inference, Reading):
     weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", least=0)
     dropout: float | None = setting(None, "Replaces every dropout rate of the encoder.", least=0, most=0.9)
+    class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
     frozen_layers: int = setting(0, "Leave the embeddings and this many lower layers as they are.", least=0)
     patience: int | None = setting(
         None, "Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3.", least=0
     )
     seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", least=0, most=2**32 - 1)
+    seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", least=1)
 
     max_length: int | None = setting(None, "Subwords in a window. Unset, 256 for taggers and else 512.", least=8)
     crf: bool | None = setting(None, "Put a CRF on a tagger. Unset, on for ner and off for pos.")

@@ -7,6 +7,8 @@ from hypothesis import settings
 
 # Tiny models gain nothing from threads, and the tests run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Exact repeats hold only on a CPU. The tests of CUDA name their device.
+os.environ["ACCELERATE_USE_CPU"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -45,8 +47,8 @@ def toy_run(encoder, tmp_path_factory):
         task = "classification" if kind == "pairs" else kind
         usual = {
             "task": task,
-            "epochs": 25 if kind in ("pairs", "multilabel") else 12,
-            "learning_rate": 3e-3,
+            "epochs": {"ner": 12, "pos": 12, "multilabel": 50}.get(kind, 25),
+            "learning_rate": 2e-3 if kind == "multilabel" else 3e-3,
             "patience": 0,
         }
         finetune.train(model=encoder(family), out=folder / "run", **(usual | parts | settings))

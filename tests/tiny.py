@@ -93,7 +93,12 @@ def config_of(family, tokenizer, **changes):
     }
     own = {
         "distilbert": {"hidden_dim": 64},
-        "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "type_vocab_size": 2, "pooler_hidden_size": 32},
+        "deberta-v2": {
+            "relative_attention": True,
+            "pos_att_type": ["p2c", "c2p"],
+            "type_vocab_size": 2,
+            "pooler_hidden_size": 32,
+        },
         "modernbert": {
             "local_attention": 8,
             "classifier_pooling": "mean",

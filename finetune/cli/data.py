@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     convert.add_argument("--format", choices=list(WRITERS), help="the format, whatever the suffix")
     convert.add_argument("--scheme", choices=typing.get_args(Scheme), type=_scheme, default="bio", help="for tags")
     convert.add_argument("--part", choices=PARTS, help="which part of a folder or a hub data set")
+    convert.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     convert.set_defaults(action=_convert)
 
     for action in (check, convert):
@@ -53,7 +54,8 @@ def _scheme(name: str) -> str:
 def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
     from finetune.workflows.convert import convert
 
-    convert(arguments.source, arguments.out, reading, arguments.format, arguments.scheme, arguments.part)
+    choices = arguments.format, arguments.scheme, arguments.part, arguments.overwrite
+    convert(arguments.source, arguments.out, reading, *choices)
 
 
 def _check(arguments: argparse.Namespace, reading: Reading) -> None:

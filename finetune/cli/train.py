@@ -45,9 +45,14 @@ def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
     if not trained.scores:
         return ["There are no scores, since there was no dev or test data."]
     *earlier, (part, report) = trained.scores.items()
-    lines = [f"{name.capitalize()} {scores.headline[0]}: {scores.headline[1]:.2%}" for name, scores in earlier]
+    lines = [f"{name.capitalize()} {scores.headline[0]}: {100 * scores.headline[1]:.2f}" for name, scores in earlier]
     caveat = ["The sample is small and model-labelled: these scores are no benchmark."] if recipe.sample else []
-    return [*lines, f"{part.capitalize()} scores\n{render(report)}", *caveat]
+    spreads = [
+        f"Over {len(spread.values)} seeds, {name} {spread.figure} is {100 * spread.mean:.2f} with a standard deviation"
+        f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
+        for name, spread in trained.over_seeds.items()
+    ]
+    return [*lines, f"{part.capitalize()} scores\n{render(report)}", *spreads, *caveat]
 
 
 def _predictions(trained: "Trained") -> str:

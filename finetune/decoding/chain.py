@@ -25,6 +25,9 @@ class Chain:
     def __add__(self, other: "Chain") -> "Chain":
         return Chain(self.start + other.start, self.transitions + other.transitions, self.end + other.end)
 
+    def __mul__(self, factor: float) -> "Chain":
+        return Chain(self.start * factor, self.transitions * factor, self.end * factor)
+
     @property
     def is_zero(self) -> bool:
         """Whether each word's tag is independent of its neighbours and its place."""

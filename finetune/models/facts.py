@@ -24,7 +24,7 @@ class Facts(NamedTuple):
 
 
 def write_facts(folder: Path, task: Task[Any], sizes: Sizes, crf: bool) -> None:
-    details = dataclasses.asdict(task)
+    details = {f.name: getattr(task, f.name) for f in dataclasses.fields(task) if getattr(task, f.name) != f.default}
     del details["outputs"]  # config.json holds the one label map
     facts = {"format_version": FORMAT_VERSION, "task": task.name, "crf": crf, **sizes._asdict(), "details": details}
     (folder / FACTS_FILE).write_text(json.dumps(facts, indent=2) + "\n", encoding="utf-8")

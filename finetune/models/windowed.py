@@ -1,6 +1,6 @@
 """A model that reads text through windows of subwords, whatever computes its scores."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,10 @@ class WindowedModel(Model):
 
     def __repr__(self) -> str:
         return f"<finetune model for {self.task}, {len(self.labels)} labels>"
+
+    def tune(self, dev: Sequence[Example]) -> None:
+        windows = self.job.windows(dev, self.subwords, self.sizes)
+        self.job = self.job.tuned(dev, windows, self.backend(windows)())
 
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         running = None

@@ -98,7 +98,8 @@ class Tagging(Task[WordWindows]):
     def _runs(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
         """For each text, decoded whole however many windows it took: first word, end, label and probability."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
-        emissions, chain = scores.logits[windows.kept], scores.chain or self.allowed
+        factor, _ = self.affine
+        emissions, chain = scores.logits[windows.kept] * factor, (scores.chain or self.allowed) * factor
         path, posterior = scores.decode(emissions, lengths, chain)
         firsts = bounds_of(lengths)
         is_joined = np.zeros(len(path) + 1, bool)  # to the word before

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from finetune.data.records import Example, Prediction
 from finetune.decoding.chain import Chain
 from finetune.decoding.decoder import Decoder, decode
+from finetune.decoding.tuning import best_temperature
 from finetune.encoding.packs import Lessons
 from finetune.encoding.subwords import Subwords
 from finetune.encoding.windows import Sizes, Windows
+from finetune.errors import UserError
 from finetune.reading import TaskName
 from finetune.recipe import Recipe
+from finetune.scoring.calibration import Outcome
+from finetune.scoring.scorers import SCORERS
 
 W = TypeVar("W", bound=Windows)
 
@@ -37,6 +41,7 @@ class Task(ABC, Generic[W]):
     usually_has_crf: ClassVar[bool] = False
 
     outputs: tuple[str, ...]  # a name for each column of the logits
+    temperature: float = field(default=1.0, kw_only=True)
 
     @classmethod
     @abstractmethod
@@ -56,11 +61,24 @@ class Task(ABC, Generic[W]):
     @property
     def affine(self) -> tuple[float, float]:
         """The factor and the offset that turn the head's output into what `answer` reads."""
-        return 1.0, 0.0
+        return 1 / self.temperature, 0.0
 
     def folded(self) -> Self:
         """The same task for a head that has `affine` in its weights."""
-        return self
+        return replace(self, temperature=1.0)
+
+    def tuned(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
+        """The task with its answers fitted to dev data: by default, with scores that mean what they say."""
+
+        def outcomes_at(temperature: float) -> list[Outcome]:
+            answers = zip(dev, replace(self, temperature=temperature).answer(dev, windows, scores), strict=True)
+            return [outcome for pair in answers for outcome in SCORERS[self.name].outcomes(*pair)]
+
+        return replace(self, temperature=best_temperature(outcomes_at))
+
+    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+        """(outputs,) weights in the loss that make rare and frequent labels count alike."""
+        raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 
     def sizes_after(self, lessons: Lessons, sizes: Sizes) -> Sizes:
         """How a model that was trained on these lessons should cut its input."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetune.data.records import Example, Prediction
+from finetune.decoding.tuning import best_thresholds
 from finetune.encoding.packs import Lessons
 from finetune.encoding.ragged import bounds_of, ranges
 from finetune.encoding.subwords import Subwords
@@ -50,9 +51,13 @@ class TextTask(Task[Windows]):
         return Lessons(windows, np.append(starts, firsts[-1]), targets, by_token=False)
 
     def answer(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
+        return self._answer(examples, self._pooled(windows, scores))
+
+    def _pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
         sums = np.add.reduceat(scores.logits, bounds_of(windows.counts)[:-1], dtype=np.float64)  # (texts, outputs)
         factor, offset = self.affine
-        return self._answer(examples, sums / windows.counts[:, None] * factor + offset)
+        pooled: NDArray[np.float64] = sums / windows.counts[:, None] * factor + offset
+        return pooled
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,10 @@ class Classification(TextTask):
         if len(names) < 2:
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
         return cls(names, pairs=examples[0].pair is not None)
+
+    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+        counts = np.bincount(lessons.targets, minlength=len(self.outputs))
+        return len(lessons.targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
     def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
@@ -99,12 +108,23 @@ class Multilabel(TextTask):
             raise UserError("No training example has a label. Name the column of labels with --label-column.")
         return cls(names, pairs=examples[0].pair is not None)
 
+    def tuned(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
+        return replace(
+            self, thresholds=best_thresholds(_sigmoid(self._pooled(windows, scores)), self._targets(dev) > 0)
+        )
+
+    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+        """Of each label's positive examples."""
+        positives = lessons.targets.sum(axis=0)
+        weights: NDArray[np.float64] = np.maximum(len(lessons.targets) - positives, 1) / np.maximum(positives, 1)
+        return weights
+
     def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         golds = (example.label_names for example in examples)
         return np.array([[name in gold for name in self.outputs] for gold in golds], np.int8)
 
     def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
-        probabilities = np.exp(-np.logaddexp(0, -logits))
+        probabilities = _sigmoid(logits)
         chosen = probabilities >= np.asarray(self.thresholds or 0.5)
         return [
             Prediction(
@@ -114,6 +134,10 @@ class Multilabel(TextTask):
             )
             for example, row, flags in zip(examples, probabilities.tolist(), chosen.tolist(), strict=True)
         ]
+
+
+def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 @dataclass(frozen=True)

@@ -54,16 +54,19 @@ def check(given: Sequence[str], reading: Reading) -> Iterator[Summary]:
 def _compare(members: list[Member], reading: Reading) -> Iterator[Summary]:
     corpora: dict[str, Corpus] = {}
     unlabelled: dict[str, Summary] = {}
-    as_trained, known = reading, set[str]()
+    train: Corpus | None = None
+    known: set[str] = set()
     for name, source, part in sorted(members, key=lambda member: member.part != "train"):
+        like = train if part else None
         try:
-            corpora[name] = sources.read(source, as_trained if part else reading, part, known_labels=known)
+            settings = replace(reading, task=like.task) if like else reading
+            corpora[name] = sources.read(source, settings, part, known_labels=known, like=like)
         except sources.Unlabelled as error:
             if not corpora:
                 raise
             unlabelled[name] = Summary(name, findings=(str(error),))
         if part == "train" and name in corpora:
-            as_trained, known = replace(reading, task=corpora[name].task), set(count_labels(corpora[name].examples))
+            train, known = corpora[name], set(count_labels(corpora[name].examples))
     findings = findings_by_part(corpora)
     for name, _, _ in members:
         yield unlabelled.get(name) or _summary(name, corpora[name], findings[name])

@@ -1,6 +1,7 @@
 """Labelled data, written again in another format."""
 
 import gzip
+import os
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,12 +18,22 @@ from finetune.workflows.predict import output_file
 
 
 def convert(
-    source: str, out: Path, reading: Reading, form: str | None = None, scheme: Scheme = "bio", part: Part | None = None
+    source: str,
+    out: Path,
+    reading: Reading,
+    form: str | None = None,
+    scheme: Scheme = "bio",
+    part: Part | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
     form = form or _format_of(out)
-    if Path(source).exists() and out.resolve().is_relative_to(Path(source).resolve()):
+    if _is_input(out, source, reading):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Name a file to write.")
+    if out.is_file() and out.stat().st_size and not overwrite:
+        raise UserError(f"{out} exists already. Write somewhere else, or give --overwrite.")
     corpus = _everything(source, reading, part)
     notes = Notes()
     with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
@@ -31,6 +42,13 @@ def convert(
     for note in (*corpus.notes, *notes.lines()):
         say(note)
     say(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+
+
+def _is_input(out: Path, source: str, reading: Reading) -> bool:
+    inputs = [Path(source).expanduser(), *map(Path, reading.labels[:1])]
+    if inputs[0].suffix in (".ann", ".txt") and inputs[0].with_suffix(".ann").is_file():  # brat reads both
+        inputs += [inputs[0].with_suffix(".ann"), inputs[0].with_suffix(".txt")]
+    return any(os.path.exists(path) and out.resolve().is_relative_to(path.resolve()) for path in inputs)  # noqa: PTH110
 
 
 def _format_of(out: Path) -> str:

@@ -1,8 +1,6 @@
 """Reading a recipe's training, dev and test data."""
 
 import dataclasses
-import hashlib
-import json
 
 from finetune.data import sources
 from finetune.data.checks import findings
@@ -26,10 +24,8 @@ def read_parts(recipe: Recipe) -> dict[str, Corpus]:
         elif sources.has_split(recipe.train, reading, name):
             try:
                 parts[name] = sources.read(recipe.train, reading, name, known_labels=labels)
-            except UserError as error:
-                if name == "dev":
-                    raise
-                say(f"The test part is not scored. {error}")  # a benchmark often hides its test labels
+            except sources.Unlabelled:  # as the test part of a benchmark often is
+                say(f"The {name} part has no labels, so it is not used.")
 
     sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
     say(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
@@ -57,9 +53,3 @@ def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
         return {"train": train}
     say(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
     return {"train": Corpus(rest, train.task), "dev": Corpus(dev, train.task)}
-
-
-def fingerprint(corpus: Corpus) -> str:
-    """A hash of what was read, and not of where it lay or how it was spelled."""
-    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

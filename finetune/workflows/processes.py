@@ -23,10 +23,12 @@ def launched_processes() -> int | None:
 def fit_in_processes(job: Job) -> Outcome:
     import torch
 
-    count, gpus = job.recipe.processes, torch.cuda.device_count()
-    if 0 < gpus < count:
+    from finetune.models.neural.hardware import best_device
+
+    count, device, gpus = job.recipe.processes, best_device().type, torch.cuda.device_count()
+    if device == "cuda" and gpus < count:
         raise UserError(f"{count} processes were asked for, but this machine has {gpus} GPU{'s' * (gpus > 1)}.")
-    if not gpus and torch.accelerator.is_available():
+    if device not in ("cuda", "cpu"):
         raise UserError("Several processes need CUDA GPUs or the CPU. Leave processes unset.")
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own

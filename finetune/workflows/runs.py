@@ -23,6 +23,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
+        self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
 
     @property
     def is_finished(self) -> bool:
@@ -35,23 +36,33 @@ class Run:
         )
 
     @property
+    def has_work(self) -> bool:
+        """Whether anything here is worth resuming."""
+        return self.folders.checkpoint.exists() or self.folders.model.exists() or any(self.seeds.glob("*"))
+
+    @property
     def identity(self) -> Identity | None:
         """None where the folder is not a run of ours."""
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
             return dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"])
         return None
 
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return dict(json.loads((self.path / METRICS).read_bytes()))
+
     def write_recipe(self, settings: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
         self._write(RECIPE, yaml.safe_dump({**settings, PROVENANCE: provenance}, sort_keys=False))
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
         self._write(METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-        shutil.rmtree(self.folders.checkpoint, ignore_errors=True)
+        for folder in (self.folders.checkpoint, self.seeds):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def clear(self) -> None:
         """Remove what a run writes, and leave whatever the user has put beside it."""
         (self.path / METRICS).unlink(missing_ok=True)
-        for folder in self.folders:
+        for folder in (*self.folders, self.seeds):
             shutil.rmtree(folder, ignore_errors=True)
         (self.path / RECIPE).unlink(missing_ok=True)
 
@@ -76,7 +87,7 @@ def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> It
         try:
             yield run
         except UserError:
-            if not any(map(Path.exists, (run.folders.checkpoint, run.folders.model))):  # nothing is worth resuming
+            if not run.has_work:
                 run.clear()
             raise
         finally:

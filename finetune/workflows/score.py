@@ -92,11 +92,8 @@ def score_files(
 
 def _open(source: str, reading: Reading) -> Side:
     """Rows, not examples: the columns' names say which holds what, and a pipe can be read only once."""
-    context, name = Context(reading), sources.source_name(source)
-    rows = list(sources._rows(sources._opened(source, reading), "test", context, name))
-    if not rows:
-        raise UserError(f"There are no examples in {name}. Give a file that holds texts and their labels.")
-    return Side(rows, context)
+    context = Context(reading)
+    return Side(sources.read_rows(source, "test", context), context)
 
 
 def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:

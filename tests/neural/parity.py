@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     lessons: Any
     tokenizer: Any
     stock: Any
+    task: Any
 
     def batch(self, items=None):
         """The arguments of `loss` for the mean over these items."""
@@ -30,16 +31,16 @@ class Setup(NamedTuple):
         return self.network.inputs(self.lessons.pack(items), 1 / int(self.lessons.terms[items].sum()))
 
 
-def set_up(folder, kind, *, count=7, device="cpu", precision="fp32", **settings):
+def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", **settings):
     recipe = Recipe(**{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "crf": False} | settings)
-    corpus = sources.read(toys.rows(kind, count), recipe)
+    corpus = sources.read(rows or toys.rows(kind, count), recipe)
     network, task, sizes = starting_point(folder, corpus, recipe, Hardware(torch.device(device), precision))
     tokenizer = load_tokenizer(folder)
     lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)
     stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()
     stock.load_state_dict(network.transformer.state_dict())
     stock.set_attn_implementation("eager")
-    return Setup(network.train().to(device), lessons, tokenizer, stock)
+    return Setup(network.train().to(device), lessons, tokenizer, stock, task)
 
 
 def stock_loss(setup):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from finetune.data.records import Example
+from finetune.encoding.windows import Sizes
 from finetune.models.fetch import fetch
 from finetune.models.neural import families
 from finetune.models.neural.attention import Shelves
@@ -9,6 +11,7 @@ from finetune.models.neural.batch import Batch
 from finetune.models.neural.dropout import drop
 from finetune.models.neural.graphs import Shape
 from finetune.models.neural.pretrained import load_transformer, longest_input
+from finetune.models.neural.storage import for_prediction
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.trainable import treatments
 from tests import tiny
@@ -68,7 +71,9 @@ def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
     found = torch.autograd.grad(loss, list(setup.network.parameters()))
     exact = torch.autograd.grad(expected, list(setup.stock.parameters()))
     # Each tensor on its own, so that a small one cannot hide. A key's bias has no gradient but rounding noise.
-    errors = [distance(ours.float().cpu(), theirs) for ours, theirs in zip(found, exact, strict=True) if theirs.norm() > 1e-4]
+    errors = [
+        distance(ours.float().cpu(), theirs) for ours, theirs in zip(found, exact, strict=True) if theirs.norm() > 1e-4
+    ]
     assert max(errors) < 0.15
 
 
@@ -137,3 +142,36 @@ def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
     assert masks.mean().item() == pytest.approx(1, abs=0.01)
     assert ((masks == 0).float().mean(0) - 0.1).abs().max() < 0.025
     assert (torch.corrcoef(masks.T) - torch.eye(200)).abs().max() < 0.09
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+def test_prediction_gives_the_logits_of_transformers(lively, family, device, precision, tolerance):
+    setup = set_up(lively[family], "ner", count=90, device=device, precision=precision)
+    windows = setup.lessons.windows
+    model = for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64))
+    rows = [np.array([row]) for row in range(len(windows.ids.lengths))]
+    alone = [
+        setup.stock(torch.from_numpy(windows.ids.take(row).values)[None]).logits[0, windows.picks.take(row).values]
+        for row in rows
+    ]
+    assert distance(torch.from_numpy(model.backend(windows)().logits), torch.cat(alone).detach()) < tolerance
+
+
+@pytest.mark.parametrize("longest", [200, 600])
+def test_long_windows_pack_exactly(tmp_path, longest):
+    folder = tiny.save_encoder(tmp_path, "modernbert", initializer_range=0.2, max_position_embeddings=1024)
+    rows = [{"text": "the won of " * (size // 3), "label": str(size)} for size in (longest, longest // 2, 30)]
+    assert_agrees(set_up(folder, "classification", rows=rows, max_length=1024), 1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["ner", "classification"])
+def test_a_replayed_prediction_gives_the_logits_of_the_cpu(lively, kind):
+    setups = [set_up(lively["bert"], kind), set_up(lively["bert"], kind, device="cuda", precision="bf16")]
+    models = [for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64)) for setup in setups]
+    for text in ["the won of", "in Oslo", "Anna Maria Karl was in New York", "at"]:
+        windows = models[0].job.windows([Example(text)], models[0].subwords, models[0].sizes)
+        expected, found = (torch.from_numpy(model.backend(windows)().logits) for model in models)
+        assert distance(found, expected) < 0.05

@@ -10,6 +10,7 @@ from finetune.models.neural.attention import Flash
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.graphs import Shape
 from finetune.models.neural.hardware import accelerated
+from finetune.models.neural.pretrained import layers_of
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
 from finetune.models.neural.training.step import Stepper
@@ -123,8 +124,20 @@ def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled):
 @pytest.mark.parametrize("kind", ["ner", "pairs", "multilabel", "regression"])
 @pytest.mark.parametrize("family", tiny.PACKED)
 def test_the_cuda_step_needs_no_value_on_the_host(encoder, family, kind):
+    assert_runs_without_values(set_up(encoder(family), kind, precision="bf16", dropout=0.1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+def test_a_layer_with_flash_attention_compiles_as_one_graph(encoder, family):
+    setup = set_up(encoder(family), "ner", precision="bf16", dropout=0.1)
+    for layer in layers_of(setup.network.transformer):
+        layer.compile(dynamic=True, fullgraph=True, backend="aot_eager")
+    assert_runs_without_values(setup)
+
+
+def assert_runs_without_values(setup):
     """Meta tensors have shapes and no values, so whatever a CUDA graph could not record fails on them."""
-    setup = set_up(encoder(family), kind, precision="bf16", dropout=0.1)
     pack = setup.lessons.pack(ALL)
     shape = Shape.around(pack)
     batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)).to(torch.device("meta"))

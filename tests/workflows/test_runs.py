@@ -1,6 +1,5 @@
 """Run folders, interruptions and several processes, with real processes and real signals."""
 
-import os
 import resource
 import signal
 import socket
@@ -10,6 +9,7 @@ import time
 
 import psutil
 import pytest
+import torch
 
 from tests import tiny, toys
 
@@ -126,7 +126,7 @@ def free_port():
 
 
 def launch(launcher, words, folder):
-    """Two processes on the CPU, whose main one leaves its run in `folder`/0/run."""
+    """Two processes, whose main one leaves its run in `folder`/0/run."""
     torchrun = f"torch.distributed.run --master-addr 127.0.0.1 --master-port {free_port()}"
     starts = {
         "processes": [[*FINETUNE, *words, "--processes", "2"]],
@@ -139,10 +139,7 @@ def launch(launcher, words, folder):
         full = start if isinstance(start, list) else [sys.executable, "-m", *start.split(), "-m", "finetune", *words]
         (folder / str(number)).mkdir(exist_ok=True)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-        processes.append(
-            subprocess.Popen([*full, "--out", "run"], cwd=folder / str(number), env=environment, **options)
-        )
+        processes.append(subprocess.Popen([*full, "--out", "run"], cwd=folder / str(number), **options))
     output = "".join(process.communicate(timeout=200)[0] for process in processes)
     assert not any(process.returncode for process in processes), output
     return output
@@ -177,6 +174,23 @@ def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_p
     assert all(two[part]["per_label"] == one[part]["per_label"] for part in ("dev", "test"))
     assert output.count("Test scores") == output.count("cannot help") == 1
     assert not (tmp_path / "1" / "run").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_cuda_a_resumed_run_and_two_ranks_follow_an_unbroken_run(words, tmp_path, monkeypatch):
+    monkeypatch.delenv("ACCELERATE_USE_CPU")
+    words = [*words, "--dropout", "0", "--accumulation", "2"]
+    process = started([*words, "--out", str(tmp_path / "resumed")], tmp_path / "resumed")
+    process.kill()
+    process.communicate()
+    for name in ("resumed", "unbroken"):
+        subprocess.run([*FINETUNE, *words, "--out", tmp_path / name], check=True)
+    launch("torchrun", words, tmp_path)
+    expected = tiny.metrics_of(tmp_path / "unbroken")
+    assert expected["training"]["device"] == "cuda"
+    for found in (tiny.metrics_of(tmp_path / "resumed"), tiny.metrics_of(tmp_path / "0" / "run")):
+        assert found["training"]["losses"] == pytest.approx(expected["training"]["losses"], abs=0.05)
+        assert found["dev"]["f1"] == pytest.approx(expected["dev"]["f1"], abs=0.05)
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from finetune.encoding.ragged import Ints, ranges
 from finetune.models.neural.dropout import drop
 
 NAME = "finetune_packed"
+_LONGEST_PLAIN = 512  # past this, the table of scores takes too much memory
+_LONGEST_IN_FP32 = 128  # softmax over short rows is faster in fp32
 
 
 class Flash(NamedTuple):
@@ -61,13 +63,21 @@ class Shelves(NamedTuple):
         if reach is not None and reach < self.longest - 1:
             near = torch.ones(self.longest, self.longest, dtype=torch.bool, device=q.device).triu(-reach).tril(reach)
             mask = near if mask is None else mask & near
-        if dropout and q.device.type == "cpu":  # where torch's own kernel would fall back to fp32 and slow draws
-            scores = (q * scale) @ k.mT
-            scores = scores if mask is None else scores.masked_fill_(~mask, -torch.inf)
-            attended = drop(scores.softmax(-1), dropout) @ v
+        if q.device.type == "cpu" and (dropout or self.longest <= _LONGEST_PLAIN):
+            attended = _plain_attention(q, k, v, mask, scale, dropout)
         else:
             attended = functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
         return _reordered(attended.transpose(1, 2).flatten(0, 1), self.slots, self.tokens)
+
+
+def _plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, dropout: float) -> Tensor:
+    """On a CPU, two batched products take half the time of torch's fused kernel."""
+    scores = (q * scale) @ k.contiguous().mT  # (rows, heads, width, width)
+    if q.shape[2] <= _LONGEST_IN_FP32:
+        scores = scores.float()
+    if mask is not None:
+        scores = scores + torch.where(mask, 0, -torch.inf).to(scores.dtype)
+    return drop(scores.softmax(-1).to(v.dtype), dropout) @ v
 
 
 def _reordered(rows: Tensor, order: Tensor | None, back: Tensor | None) -> Tensor:

@@ -17,7 +17,7 @@ from finetune.models.neural.graphs import Graphs
 from finetune.models.neural.network import Network
 from finetune.tasks.task import Scores
 
-PACK_TOKENS = {"cpu": 2048, "cuda": 16384}  # a CPU is fastest while a pack stays in its cache
+PACK_TOKENS = {"cpu": 1024, "cuda": 16384}  # a CPU is fastest while a pack stays in its cache
 REPLAYED_TOKENS = 256  # a pack this small is all launches
 
 

@@ -1,8 +1,6 @@
 """A linear-chain conditional random field over words: its parameters and its loss."""
 
 from collections.abc import Callable
-from functools import cache
-from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from finetune.decoding.chain import Chain, Floats, Integers
 from finetune.decoding.decoder import Decoder, decode
 from finetune.decoding.packing import edges
 from finetune.decoding.posterior import Posterior
-from finetune.messages import say
+from finetune.models.neural.hardware import has_triton
 
 _MOST_KERNEL_TAGS = 512  # a kernel gives each tag a thread
 _FEWEST_KERNEL_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
@@ -79,21 +77,7 @@ def decoder_for(device: torch.device) -> Decoder:
 
 
 def _has_kernels(device: torch.device, tags: int) -> bool:
-    is_recent_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 5)
-    return is_recent_gpu and tags <= _MOST_KERNEL_TAGS and _triton_starts()
-
-
-@cache
-def _triton_starts() -> bool:
-    """Triton is absent on Windows, and needs a C compiler and Python's headers, which slim images lack."""
-    try:
-        import triton
-
-        triton.runtime.driver.active.get_current_target()
-    except (ImportError, OSError, RuntimeError, CalledProcessError) as error:
-        say(f"The CRF runs on the CPU, which is slower, because Triton did not start: {error}")
-        return False
-    return True
+    return tags <= _MOST_KERNEL_TAGS and has_triton(device)
 
 
 class _Loss(torch.autograd.Function):

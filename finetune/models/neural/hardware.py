@@ -1,14 +1,18 @@
 """What this machine computes with."""
 
+import atexit
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any, NamedTuple
 
 import torch
 
 from finetune.errors import UserError
+from finetune.messages import say
 from finetune.recipe import Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,7 +24,7 @@ class Hardware(NamedTuple):
 
     @classmethod
     def choose(cls, precision: Precision = "auto", device: torch.device | None = None) -> "Hardware":
-        device = device or torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        device = device or best_device()
         if precision == "auto":
             precision = _fastest_precision(device)
         if precision == "fp16" and device.type != "cuda":
@@ -40,8 +44,31 @@ class Hardware(NamedTuple):
         )
 
 
+def best_device() -> torch.device:
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1"):
+        return torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
 def _is_ampere(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def has_triton(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 5) and _triton_starts()
+
+
+@cache
+def _triton_starts() -> bool:
+    """Triton is absent on Windows, and needs a C compiler and Python's headers, which slim images lack."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except (ImportError, OSError, RuntimeError, CalledProcessError) as error:
+        say(f"Triton did not start, so a slower path is taken: {error}")
+        return False
+    return True
 
 
 def _fastest_precision(device: torch.device) -> Precision:
@@ -58,10 +85,14 @@ def accelerated(precision: Precision, trackers: Sequence[str], logs: Path | None
     from accelerate.state import AcceleratorState, PartialState
 
     # Under a launcher, CPU processes work together only when they are told that they are on the CPU.
-    on_cpu = Hardware.choose().device.type == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    on_cpu = best_device().type == "cpu"
+    shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count() > 0
+    state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
+    if state.num_processes > 1:
+        atexit.register(state.destroy_process_group)
     launched: Any = os.environ.get("ACCELERATE_MIXED_PRECISION")
     asked = launched if precision == "auto" and launched in DTYPES else precision
-    hardware = Hardware.choose(asked, PartialState(cpu=on_cpu).device)
+    hardware = Hardware.choose(asked, state.device)
     AcceleratorState._reset_state()
     mixed = "no" if hardware.precision == "fp32" else hardware.precision
     accelerator = Accelerator(

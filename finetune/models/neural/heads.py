@@ -39,11 +39,13 @@ def relabel(transformer: Transformer, task: Task[Any], known: Sequence[str]) -> 
 
 
 @torch.no_grad()
-def fold(transformer: Transformer, factor: float, offset: float) -> None:
+def fold(transformer: Transformer, crf: CRF | None, factor: float, offset: float) -> None:
     """Move a scale into the head's weights, so that plain transformers applies it too."""
     layer = last_layer(transformer)
     layer.weight.mul_(factor)
     layer.bias.mul_(factor).add_(offset)
+    for scores in crf.parameters() if crf else ():
+        scores.mul_(factor)
 
 
 @torch.no_grad()

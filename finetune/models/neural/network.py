@@ -13,6 +13,7 @@ from finetune.models.neural.batch import Batch
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.families import PACKED, token_head
 from finetune.models.neural.hardware import Hardware
+from finetune.models.neural.memory import keep_freed_memory
 from finetune.models.neural.precision import mix_precision
 from finetune.models.neural.pretrained import Transformer, first_position
 from finetune.tasks.task import Task
@@ -21,11 +22,14 @@ CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it
 
 
 class Network(nn.Module):
+    class_weights: Tensor | None  # (outputs,)
+
     def __init__(self, transformer: Transformer, task: Task[Any], crf: bool, hardware: Hardware) -> None:
         super().__init__()
         self.transformer, self.hardware = transformer, hardware
         self.by_token, self.problem_type = task.by_token, task.problem_type
         self.crf = CRF(task.allowed) if crf and task.allowed else None
+        self.register_buffer("class_weights", None, persistent=False)
         config = transformer.config
         self.is_packed = config.model_type in PACKED and not getattr(config, "is_decoder", False)
         self.has_flash = (
@@ -34,6 +38,8 @@ class Network(nn.Module):
         self.has_bf16_body = self.is_packed and hardware.precision == "bf16"
         self._first_position = first_position(transformer)
         on_cpu = hardware.device.type == "cpu"
+        if on_cpu:
+            keep_freed_memory()
         self._bf16_modules = mix_precision(transformer, on_cpu) if self.has_bf16_body else set()
         if self.is_packed:
             use_packed_attention(transformer)
@@ -103,11 +109,17 @@ class Network(nn.Module):
     def _text_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         pooled = _mean_by(batch.owners, logits, len(logits))  # (windows, outputs): the items, then filler
         if self.problem_type == "single_label_classification":
-            return functional.cross_entropy(pooled, batch.targets, ignore_index=IGNORED, reduction="sum")
-        measure = (
-            functional.mse_loss if self.problem_type == "regression" else functional.binary_cross_entropy_with_logits
-        )
-        return torch.where(batch.targets == IGNORED, 0, measure(pooled, batch.targets.float(), reduction="none")).sum()
+            return functional.cross_entropy(
+                pooled, batch.targets, self.class_weights, ignore_index=IGNORED, reduction="sum"
+            )
+        targets = batch.targets.float()
+        if self.problem_type == "regression":
+            losses = (pooled - targets) ** 2
+        else:
+            losses = functional.binary_cross_entropy_with_logits(
+                pooled, targets, reduction="none", pos_weight=self.class_weights
+            )
+        return losses.where(targets != IGNORED, 0).sum()
 
 
 def _mean_by(groups: Tensor, rows: Tensor, count: int) -> Tensor:

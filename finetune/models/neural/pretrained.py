@@ -62,6 +62,13 @@ def in_body(transformer: Transformer, name: str) -> bool:
     return name.startswith(transformer.base_model_prefix + ".")
 
 
+def layers_of(transformer: Transformer) -> torch.nn.ModuleList:
+    """From the bottom up. Empty for an encoder whose layers share their weights."""
+    depth = transformer.config.num_hidden_layers
+    stacks = (part for part in transformer.modules() if isinstance(part, torch.nn.ModuleList) and len(part) == depth)
+    return next(stacks, torch.nn.ModuleList())
+
+
 def first_position(transformer: Transformer) -> int:
     """RoBERTa and its kin count positions from just past the padding id."""
     table = getattr(getattr(transformer.base_model, "embeddings", None), "position_embeddings", None)

@@ -13,6 +13,7 @@ from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import CRF_FILE, load_crf
 from finetune.models.neural.network import Network
+from finetune.models.neural.onednn import prepack
 from finetune.models.neural.pretrained import load_tokenizer, load_transformer, longest_input, quietly, subwords_of
 from finetune.models.windowed import WindowedModel
 from finetune.recipe import Precision
@@ -36,6 +37,8 @@ def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Siz
     for parameter in network.bf16_parameters():
         parameter.data = parameter.data.bfloat16()
     network.requires_grad_(False).eval().to(network.hardware.device)
+    if network.is_packed and network.hardware.device.type == "cpu":
+        prepack(network.transformer.base_model)
     return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
 
 

@@ -17,7 +17,6 @@ from finetune.models.model import Model
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import accelerated, check_trackers
 from finetune.models.neural.heads import fold
-from finetune.models.neural.memory import recycling
 from finetune.models.neural.network import Network
 from finetune.models.neural.pretrained import load_tokenizer, subwords_of
 from finetune.models.neural.storage import for_prediction, save_encoder_model
@@ -43,6 +42,9 @@ def fit(job: Job) -> tuple[Model, Outcome]:
         tokenizer = load_tokenizer(job.encoder)
         subwords = subwords_of(tokenizer)
         lessons = task.lessons(job.train.examples, task.windows(job.train.examples, subwords, sizes), recipe)
+        if recipe.class_weights:
+            network.class_weights = torch.tensor(task.class_weights(lessons), dtype=torch.float32)
+        _warn_of_unknown_text(lessons, subwords.unknown)
         model = WindowedModel(task, subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
         plan = _plan(job, network, lessons, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
@@ -50,13 +52,14 @@ def fit(job: Job) -> tuple[Model, Outcome]:
         say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _say_how(network, lessons, plan, accelerator.num_processes)
         accelerator.init_trackers("finetune", chosen)
-        with only_seen_rows(network, lessons.windows.ids.values), frozen_in_bf16(network), recycling():
+        with only_seen_rows(network, lessons.windows.ids.values), frozen_in_bf16(network):
             history = _train(job, accelerator, network, model, lessons, plan)
 
-    fold(network.transformer, *task.affine)
+    fold(network.transformer, network.crf, *model.job.affine)
+    task = model.job.folded()
     if job.folders:
-        save_encoder_model(job.folders.model, network, task.folded(), tokenizer, model.sizes)
-    return for_prediction(network, task.folded(), tokenizer, model.sizes), Outcome(chosen, history)
+        save_encoder_model(job.folders.model, network, task, tokenizer, model.sizes)
+    return for_prediction(network, task, tokenizer, model.sizes), Outcome(chosen, history)
 
 
 def _plan(job: Job, network: Network, lessons: Lessons, processes: int) -> Plan:
@@ -70,6 +73,16 @@ def _plan(job: Job, network: Network, lessons: Lessons, processes: int) -> Plan:
     return plan
 
 
+def _warn_of_unknown_text(lessons: Lessons, unknown: int) -> None:
+    ids = lessons.windows.ids
+    share = (ids.values == unknown).sum() / max(1, len(ids.values) - 2 * len(ids.lengths))
+    if share > 0.1:
+        say(
+            f"The encoder's tokenizer does not know {share:.0%} of this text, so it will learn little. "
+            "Give a --model for the text's language, or FacebookAI/xlm-roberta-base."
+        )
+
+
 def _say_how(network: Network, lessons: Lessons, plan: Plan, processes: int) -> None:
     batches, device = "packed" if network.is_packed else "padded", network.hardware.device.type
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
@@ -78,7 +91,9 @@ def _say_how(network: Network, lessons: Lessons, plan: Plan, processes: int) -> 
         say(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
 
 
-def _train(job: Job, accelerator: Any, network: Network, model: Model, lessons: Lessons, plan: Plan) -> dict[str, Any]:
+def _train(
+    job: Job, accelerator: Any, network: Network, model: WindowedModel, lessons: Lessons, plan: Plan
+) -> dict[str, Any]:
     started, recipe, folder = time.perf_counter(), job.recipe, job.folders and job.folders.checkpoint
     groups = treatments(network.to(accelerator.device), plan.learning_rate, recipe.weight_decay)
     optimiser = Optimiser(groups, recipe.max_grad_norm, accelerator.scaler or torch.amp.GradScaler(enabled=False))
@@ -89,6 +104,9 @@ def _train(job: Job, accelerator: Any, network: Network, model: Model, lessons: 
     updates = loop.train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
     save = partial(checkpoints.save, folder, optimiser, progress) if folder else lambda: None
     watch(updates, progress, plan.steps, accelerator, save, recipe.checkpoint_seconds)
+    if job.dev:
+        network.eval()
+        model.tune(job.dev)
     optimiser.release()
 
     if progress.step < plan.steps:

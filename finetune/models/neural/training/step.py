@@ -14,13 +14,16 @@ from finetune.errors import UserError
 from finetune.models.neural.attention import Flash, Shelves
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.graphs import Graphs
+from finetune.models.neural.hardware import has_triton
 from finetune.models.neural.network import Network
+from finetune.models.neural.pretrained import layers_of
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import Plan
 from finetune.recipe import Recipe
 
 # Off CUDA, running out of memory cannot be caught. A fixed budget also keeps a resumed run exact.
 PORTABLE_TOKENS = 2048
+COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and saves about a millisecond on each
 
 
 class Stepper:
@@ -34,6 +37,9 @@ class Stepper:
         self.budget = int(self._tokens.sum()) if device.type == "cuda" else PORTABLE_TOKENS  # tokens in a pass
         # Recomputation keeps a generator's state on the host, which a replay would miss.
         self._graphs = Graphs(device) if _is_capturable(network) and not recipe.gradient_checkpointing else None
+        if self._graphs and plan.steps >= COMPILED_FROM and has_triton(device):
+            for layer in layers_of(network.transformer):
+                layer.compile(dynamic=True)
 
     def __call__(self, step: int, items: Ints) -> Tensor:
         """Gives the update's mean loss, on the device."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from finetune.encoding.ragged import Ints
 from finetune.errors import UserError
 from finetune.models.neural.network import Network
-from finetune.models.neural.pretrained import Transformer, in_body
+from finetune.models.neural.pretrained import Transformer, in_body, layers_of
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CRF_RATE = 1e-2  # transitions hardly move at an encoder's rate
@@ -45,11 +45,10 @@ def freeze(transformer: Transformer, count: int) -> None:
     """Freeze the embeddings and that many lower layers."""
     if not count:
         return
-    depth = transformer.config.num_hidden_layers
-    stacks = [module for module in transformer.modules() if isinstance(module, nn.ModuleList) and len(module) == depth]
-    if count > depth or not stacks:
-        raise UserError(f"frozen_layers is {count}, but this encoder has {depth if stacks else 0} layers of their own.")
-    stacks[0][:count].requires_grad_(False)
+    layers = layers_of(transformer)
+    if count > len(layers):
+        raise UserError(f"frozen_layers is {count}, but this encoder has {len(layers)} layers that can be frozen.")
+    layers[:count].requires_grad_(False)
     for name, parameter in transformer.named_parameters():
         if in_body(transformer, name) and "embed" in name:
             parameter.requires_grad_(False)

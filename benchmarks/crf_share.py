@@ -1,0 +1,34 @@
+"""The time of the CRF's loss and gradient on one batch, as a training step runs them."""
+
+import statistics
+
+import numpy as np
+import torch
+
+from benchmarks import workload
+from benchmarks.contestants import seconds_of
+from finetune.data.schemes import tag_set
+from finetune.decoding.chain import constraints
+from finetune.models.neural.crf import CRF
+from finetune.models.neural.graphs import Graphs
+from finetune.models.neural.hardware import Hardware
+
+
+def crf_seconds(types, batch_size):
+    """The mean over 20 batches of sentences."""
+    device, tags = Hardware.choose().device, tag_set(map(str, range(types)), "bio")
+    crf = CRF(constraints(tags, "bio")).to(device)
+    graphs = Graphs(device) if crf.is_capturable(device) else None
+
+    def time_batch(seed):
+        lengths = [len(row["tokens"]) for row in workload.texts("sentences", batch_size, seed)]
+        bounds = torch.tensor([0, *np.cumsum(lengths)], dtype=torch.int32, device=device)
+        emissions = torch.randn(sum(lengths), len(tags), device=device, requires_grad=True)
+        gold = torch.zeros(sum(lengths), dtype=torch.int64, device=device)
+
+        def step():
+            return torch.autograd.grad(crf(emissions, gold, bounds), [emissions, *crf.parameters()])[0]
+
+        return statistics.median(seconds_of(graphs.run, seed, step) if graphs else seconds_of(step) for _ in range(7))
+
+    return statistics.fmean(map(time_batch, range(20)))

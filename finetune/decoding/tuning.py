@@ -1,0 +1,51 @@
+"""What is fitted on dev data once the weights are fixed: a temperature, and thresholds."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from finetune.decoding.chain import Booleans, Floats
+
+FEWEST_ANSWERS = 30
+TEMPERATURES = (0.3, 10.0)
+TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the shared threshold and its own.
+
+
+def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None, bool]]]) -> float:
+    """The temperature at which the answers' scores best foretell whether they are right."""
+    from scipy.optimize import minimize_scalar
+
+    are_right = np.array([is_right for _, is_right in outcomes_at(1.0)], bool)
+    if len(are_right) < FEWEST_ANSWERS:
+        return 1.0
+    # Platt's targets: a small dev set without a mistake is no reason to be certain.
+    targets = np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
+
+    def log_loss(log_temperature: float) -> float:
+        scores = np.array([score for score, _ in outcomes_at(math.exp(log_temperature))], float).clip(1e-6, 1 - 1e-6)
+        if len(scores) != len(targets):  # rounding broke a tie between two paths the other way
+            return math.inf
+        return -float(np.mean(targets * np.log(scores) + (1 - targets) * np.log1p(-scores)))
+
+    return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.02}).x)
+
+
+def best_thresholds(probabilities: Floats, gold: Booleans) -> list[float]:
+    """A threshold for each label's F1, from (examples, labels). A rare label's leans on the one that suits all."""
+    candidates = np.arange(1, 50) / 50
+    positives = gold.sum(axis=0)
+    f1 = np.array([_f1(probabilities >= candidate, gold) for candidate in candidates])  # (candidates, labels)
+
+    def middle_of_best(scores: Floats) -> float:
+        return float(np.median(candidates[scores >= scores.max() - 1e-9]))
+
+    trust = positives / (positives + TRUSTED_POSITIVES)
+    shared = middle_of_best(f1 @ trust)
+    own = np.array([middle_of_best(scores) for scores in f1.T])
+    return [round(float(threshold), 4) for threshold in trust * own + (1 - trust) * shared]
+
+
+def _f1(chosen: Booleans, gold: Booleans) -> Floats:
+    f1: Floats = 2 * (chosen & gold).sum(axis=0) / np.maximum(chosen.sum(axis=0) + gold.sum(axis=0), 1)
+    return f1

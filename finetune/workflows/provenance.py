@@ -1,0 +1,53 @@
+"""What a run records of where it came from."""
+
+import hashlib
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from finetune.data.records import Corpus
+from finetune.models.fetch import Fetched
+from finetune.recipe import PARTS, Recipe
+
+# These change nothing in the weights, so they may differ when a run is resumed.
+INCIDENTAL = ("out", "overwrite", "checkpoint_seconds", "trackers", "push_to", "public", "sample")
+_LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
+
+
+def provenance(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> dict[str, Any]:
+    return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in _LIBRARIES}}
+
+
+def _identity(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> dict[str, Any]:
+    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*INCIDENTAL, *PARTS)}
+    hashes = {f"{name} data": _fingerprint(corpus) for name, corpus in parts.items()}
+    return settings | {"model revision": encoder.revision or _digest(encoder.folder)} | hashes
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def recorded(recipe: Recipe, encoder: Fetched) -> dict[str, Any]:
+    """A recipe that trains the same model again, from any folder, and neither replaces nor pushes anything."""
+    settings = {
+        key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
+    }
+    for part in PARTS:
+        source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
+        settings[part] = str(Path(source).resolve()) if source and Path(source).exists() else source
+    settings["model"] = encoder.hub_id or str(encoder.folder.resolve())
+    return {
+        key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
+    }
+
+
+def _fingerprint(corpus: Corpus) -> str:
+    """A hash of what was read, and not of where it lay or how it was spelled."""
+    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
