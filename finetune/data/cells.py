@@ -5,6 +5,7 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
@@ -13,6 +14,7 @@ from finetune.errors import UserError
 
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_TAGS_WITH_COMMAS = r"(?:O|[BI]-\w+)(?:, ?(?:O|[BI]-\w+))+"
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 
 
@@ -73,9 +75,16 @@ def _python_list(cell: str) -> object:
         return None
 
 
+def are_more_than_words(cells: Collection[str]) -> bool:
+    """Whether a column holds phrases or lists."""
+    more = sum(" " in cell or bool(re.fullmatch(r'"?\[(["\'\[{].*)?\]"?', cell)) for cell in cells)
+    return more > 0.3 * len(cells)
+
+
 def as_strings(cell: object) -> list[str]:
-    """Words or tags: a list, or a string with spaces between them."""
+    """Words or tags: a list, or a string with spaces between them. Entity tags may have commas instead."""
     items = as_list(cell)
     if items is None:
-        return re.findall(r"[^ \t\r\n]+", as_string(cell))
+        text = as_string(cell)
+        return re.findall(r"[^ ,]+" if re.fullmatch(_TAGS_WITH_COMMAS, text) else r"[^ \t\r\n]+", text)
     return items if set(map(type, items)) == {str} else [as_string(item) for item in items]

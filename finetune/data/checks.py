@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 
 from finetune.data.labels import count_labels
+from finetune.data.names import is_unnamed, plain_name
 from finetune.data.records import Corpus, Example
 from finetune.data.rows import listing
 
@@ -29,6 +30,7 @@ def findings_by_part(parts: Mapping[str, Corpus]) -> dict[str, list[str]]:
             lines.append(f"The task of {name} is {corpus.task}, but that of {first} is {parts[first].task}.")
         elif unseen := [label for label, _ in counts[name].most_common() if label not in counts[first]]:
             lines.append(f"Labels in {name} but not in {first}, which a model can only miss: {listing(unseen)}.")
+        lines += _other_columns(name, corpus, first, parts[first])
         for earlier in names[:position]:
             lines += _leakage(name, corpus, inputs[name], earlier, set(inputs[earlier]))
     return found
@@ -66,6 +68,19 @@ def _scarce_labels(name: str, corpus: Corpus, counts: Counter[str]) -> Iterator[
         yield f"Every example of {name} has the label {next(iter(counts))}, so there is nothing to learn."
     elif rare := [f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < RARE]:
         yield f"Labels with fewer than {RARE} examples in {name}: {listing(rare)}."
+
+
+def _other_columns(name: str, corpus: Corpus, first: str, trained: Corpus) -> Iterator[str]:
+    if corpus.columns is None or trained.columns is None:
+        return
+    own, usual = ([plain_name(column) for column in part.names] for part in (corpus.columns, trained.columns))
+    unread = {plain_name(column) for part in (corpus, trained) for column in part.examples[0].extra or ()}
+    passed_over = ({*own} ^ {*usual}) & unread  # read from one part, and there but not read in the other
+    if any(not is_unnamed(key) or corpus.columns.width == trained.columns.width for key in passed_over):
+        yield (
+            f"The columns read from {name} are {listing(own)}, but those of {first} are {listing(usual)}."
+            " Name them with --text-column and --label-column."
+        )
 
 
 def _leakage(name: str, corpus: Corpus, inputs: list[Hashable], earlier: str, seen: set[Hashable]) -> Iterator[str]:

@@ -76,7 +76,13 @@ class Column:
     @cached_property
     def is_prose(self) -> bool:
         phrases = sum(" " in string or not string.isascii() for string in self.strings)
-        return not self.is_nested and self.variety > 0.5 and self.letters > 4 and phrases > len(self.strings) / 2
+        digits = sum(sum(map(str.isdigit, string[:200])) for string in self.strings) / max(len(self.strings), 1)
+        is_wordy = self.letters > max(4, digits)  # unlike a date that is spelled out
+        return not self.is_nested and self.variety > 0.5 and is_wordy and phrases > len(self.strings) / 2
+
+    @cached_property
+    def is_one_word_class(self) -> bool:
+        return self.variety <= 0.5 and all(len(string) < 30 and " " not in string for string in self.strings)
 
     @cached_property
     def is_flag(self) -> bool:

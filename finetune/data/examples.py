@@ -6,6 +6,7 @@ from typing import Any
 from finetune.data.cells import as_flag, as_list, as_number, as_string, as_strings, is_blank
 from finetune.data.columns import Shape
 from finetune.data.inference import cell_values, find_separator
+from finetune.data.labels import folded
 from finetune.data.layout import Layout
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
 from finetune.data.records import Example
@@ -34,7 +35,7 @@ class ExampleMaker:
         self._layout, self._context, self._names = layout, context, label_names
         self._whole_labels = {*known_labels, *label_names.values()}
         self._column = layout.labels[0] if layout.labels else ""
-        self._used = {layout.text, layout.words, layout.pair, *layout.labels}
+        self._used = set(layout.names)
         has_offsets = layout.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
         self._separator = find_separator(cell_values(sample, self._column)) if task == "multilabel" else None
         self._add_gold = {
@@ -91,11 +92,11 @@ class ExampleMaker:
             return False  # faulty gold is no reason to withhold a prediction
 
     def _named(self, label: str) -> str:
-        if not self._names or label in self._whole_labels or not label.strip().lstrip("-").isdecimal():
+        if not self._names or label in self._whole_labels or not (number := folded(label)).lstrip("-").isdecimal():
             return label
-        if label.strip() not in self._names:
+        if number not in self._names:
             raise UserError(f"--labels names the numbers 0 to {len(self._names) - 1}, but not {excerpt(label)}.")
-        return self._names[label.strip()]
+        return self._names[number]
 
     def _add_label(self, fields: Fields, cell: Any, row: Row) -> bool:
         if self._layout.shape is not Shape.VALUE and (items := as_list(cell)) is not None:

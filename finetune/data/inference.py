@@ -4,11 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from finetune.data.cells import as_list, as_number, is_blank
+from finetune.data.cells import as_list, as_number, as_strings, is_blank
 from finetune.data.columns import Shape
 from finetune.data.layout import Layout
 from finetune.data.names import plain_name
 from finetune.data.rows import Context, Row, excerpt
+from finetune.data.schemes import OUTSIDE
+from finetune.data.tags import are_entity_tags, has_typed_tag
 from finetune.errors import UserError
 from finetune.reading import TaskName
 
@@ -22,13 +24,15 @@ def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskNam
     if len(layout.labels) > 1:
         return "multilabel"
     if layout.shape is Shape.WORD_TAGS:
-        return "ner" if "ner" in name.split("_") else "pos"
+        return _task_of_word_tags(rows, column, context)
     if layout.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
         return "ner"
     if layout.shape is not Shape.VALUE:
-        several = any(len(as_list(row.cells.get(column)) or ()) > 1 for row in rows)
-        return "multilabel" if several or name == "labels" else "classification"
+        lists = [as_list(row.cells.get(column)) or () for row in rows]
+        _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
+        return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
     values = cell_values(rows, column)
+    _refuse_entity_tags(values, rows[0].file, context)
     if not context.reading.labels and (task := _task_of_numbers(values, rows[0].file, context)):
         return task
     if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
@@ -37,6 +41,27 @@ def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskNam
     if compound := next((value for value in values if set(value) & set(_SEPARATORS)), None):
         context.notes.add(f"{excerpt(compound)} is read as one class; --task multilabel splits it.")
     return "classification"
+
+
+def _task_of_word_tags(rows: Sequence[Row], column: str, context: Context) -> TaskName:
+    words = plain_name(column).split("_")
+    if "ner" in words:
+        return "ner"
+    are_numbers = all(tag.isdecimal() for row in rows for tag in as_strings(row.cells.get(column)))
+    if are_numbers and context.needs_labels and not context.reading.labels and not {"pos", "upos", "xpos"} & {*words}:
+        raise UserError(
+            f"The tags of {rows[0].file} are numbers, which could mark spans. Give their names, in order from 0, with"
+            " --labels, or keep the numbers with --task pos."
+        )
+    return "pos"
+
+
+def _refuse_entity_tags(labels: Collection[str], file: str, context: Context) -> None:
+    if context.needs_labels and OUTSIDE in labels and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
+        raise UserError(
+            f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
+            " or a word and its tag on each line. If they are classes after all, give --task."
+        )
 
 
 def cell_values(rows: Sequence[Row], column: str) -> Counter[str]:
@@ -65,7 +90,7 @@ def _task_of_numbers(values: Counter[str], file: str, context: Context) -> TaskN
         is_scale = sum("." in value for value in fractions) > 2 and len(numbers) > 0.7 * len(values)
         return "regression" if is_scale else None
     if not fractions:
-        if len(numbers) > 2:
+        if len(set(numbers.values())) > 2:
             low, high = min(numbers.values()), max(numbers.values())
             context.notes.add(
                 f"The numbers {low:g} to {high:g} are read as classes; --task regression makes them a scale."

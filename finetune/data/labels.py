@@ -1,5 +1,6 @@
 """The names of labels: given by number, spelled in several ways, or too many to be labels at all."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from finetune.data.cells import as_list, as_string
 from finetune.data.limits import MAX_LABEL_CHARACTERS, MAX_LABELS
 from finetune.data.records import Example
 from finetune.data.rows import Notes, excerpt, listing
-from finetune.data.text_files import read_text
+from finetune.data.text_files import display_name, read_text
 from finetune.errors import UserError
 from finetune.reading import Reading, TaskName
 
@@ -22,7 +23,8 @@ def label_names(reading: Reading) -> dict[str, str]:
         names = names[0].split(",")
     elif len(names) == 1:
         if not Path(names[0]).is_file():
-            raise UserError(f"There is no file {names[0]}. Give --labels a file of names, or names with commas.")
+            file = display_name(names[0])
+            raise UserError(f"There is no file {file}. Give --labels a file of names, or names with commas.")
         content = read_text(names[0], reading.encoding)
         names = [as_string(name) for name in as_list(content) or content.strip().splitlines()]
     return {str(number): name.strip() for number, name in enumerate(names)}
@@ -43,23 +45,24 @@ def settle_labels(examples: list[Example], task: TaskName, known: Collection[str
     """Give each label one spelling: the known one, or else the commonest."""
     counts = count_labels(examples)
     _refuse_if_not_labels(counts, examples, task, known)
-    spellings = {_folded(label): label for label in sorted(known, reverse=True)}
+    spellings = {folded(label): label for label in sorted(known, reverse=True)}
     # In some sets of word tags, case tells tags apart.
     spell = spellings.get if task == "pos" else spellings.setdefault
     exact, changes = set(known), {}
     for label, _ in counts.most_common():
-        spelling = label.strip() if label.strip() in exact else spell(_folded(label), label.strip())
+        spelling = label.strip() if label.strip() in exact else spell(folded(label), label.strip())
         if label not in exact and spelling != label:
             changes[label] = spelling
     if not changes:
         return examples
     merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], most=5)
-    notes.warn(f"Labels that differ only in case or surrounding space are one label: read {merged}.")
+    notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
     return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
 
 
-def _folded(label: str) -> str:
-    return label.strip().casefold()
+def folded(label: str) -> str:
+    """What a label's spellings share. pandas saves 1 as 1.0 in a column with gaps."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label.strip().casefold())
 
 
 def _respelled(example: Example, changes: dict[str, str]) -> Example:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from finetune.data import names
 from finetune.data.columns import Column, Shape, sample_columns
+from finetune.data.records import Columns
 from finetune.data.rows import Context, Row, Unlabelled, listing
-from finetune.data.tags import are_entity_tags
+from finetune.data.tags import are_capital_tags, are_entity_tags
 from finetune.errors import UserError
 from finetune.reading import TaskName
 
@@ -23,37 +25,49 @@ _SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
 
 
 @dataclass(frozen=True)
-class Layout:
-    text: str
-    words: str | None  # the column that gives tokens; it may be the text's own
-    pair: str | None
-    labels: tuple[str, ...]  # none, one, or a 0/1 column for each label
+class Layout(Columns):
     shape: Shape
 
 
 def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str, str]) -> Layout:
     reading, file = context.reading, rows[0].file
     columns = sample_columns(rows)
+    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names)):
+        return same
     labels = _as_set(reading.label_column, "label", columns, file)
     pair = next(iter(_as_set(reading.pair_column, "pair", columns, file)), None)
     free = [column for column in columns if column not in labels and column is not pair]
     if reading.text_column is not None:
         text = words = _as_set(reading.text_column, "text", columns, file)[0]
     else:
-        text = _first_of_pair(free) or _named(names.TEXTS + names.WORDS, free) or _guess_text(free, context, file)
+        text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
         words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
     if text in labels or text is pair:
         raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
     free = [column for column in free if column not in (text, words)]
     shapes = {column: column.shape(words, label_names) for column in (*free, *labels)}
+    labels = labels or _converted_tags(columns, shapes, reading.task)
     labels = labels or _choose_labels({column: shapes[column] for column in free}, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
     if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
-    has_words = words.is_listed or shape in _TAGS
-    return Layout(
-        text.name, words.name if has_words else None, pair.name if pair else None, tuple(c.name for c in labels), shape
-    )
+    return _layout(text, words, pair, labels, shape, len(columns))
+
+
+def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Layout:
+    tokens = words.name if words.is_listed or shape in _TAGS else None
+    return Layout(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
+
+
+def _as_trained(trained: Columns, columns: list[Column], label_names: Mapping[str, str]) -> Layout | None:
+    """The training part's columns, where this part has them. A position means the same only in a table as wide."""
+    by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
+    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(names.plain_name(name)))}
+    if len(found) < len(trained.names) or (any(map(names.is_unnamed, found)) and len(columns) != trained.width):
+        return None
+    words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
+    pair = None if trained.pair is None else found[trained.pair]
+    return _layout(found[trained.text], words, pair, labels, labels[0].shape(words, label_names), len(columns))
 
 
 def _as_set(setting: int | str | None, role: str, columns: list[Column], file: str) -> list[Column]:
@@ -84,6 +98,13 @@ def _first_of_pair(columns: list[Column]) -> Column | None:
     return _named(["text", *(first for first, second in names.PAIRS if second in keys)], columns)
 
 
+def _named_text(columns: list[Column]) -> Column | None:
+    """Beside prose, a "review" of numbers or a "question" of yes and no is not the text."""
+    if any(column.is_prose for column in columns):
+        columns = [c for c in columns if c.is_listed or not c.cells or (c.letters and not c.is_one_word_class)]
+    return _named(names.TEXTS + names.WORDS, columns)
+
+
 def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
     flat = [c for c in columns if not c.is_nested and c.key not in names.LABELS and not names.is_identifier(c.name)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
@@ -96,9 +117,19 @@ def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
     else:
         prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
         text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
+        _require_filled_text(text, columns, file)
     if len(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text
+
+
+def _require_filled_text(guess: Column, columns: list[Column], file: str) -> None:
+    """With no prose in sight, an empty column is likelier to be the texts' than one of classes is."""
+    doubted = columns if guess.is_one_word_class else list(dropwhile(lambda column: not column.cells, columns[::-1]))
+    if not guess.is_prose and (empty := [column for column in doubted if not column.cells]):
+        raise UserError(
+            f"Found no texts in {file}: column {empty[0]} is empty. Fill it, or name another with --text-column."
+        )
 
 
 def _wordiness(column: Column) -> tuple[bool, bool, float]:
@@ -138,7 +169,7 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context,
         context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
         return flags
     if is_guess:
-        likely = [column for column in likely if "label" in column.key.split("_")] or likely
+        likely = [column for column in likely if names.ends_in_class(column.name)] or likely
     if not likely or (is_guess and len(likely) > 1):
         if context.needs_labels:
             raise _no_label_column(likely, list(shapes), task, file)
@@ -174,9 +205,16 @@ def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | N
     return None
 
 
+def _converted_tags(columns: list[Column], shapes: dict[Column, Shape], task: TaskName | None) -> list[Column]:
+    """The word tags in what `data convert` wrote, where entity tags that it kept beside them would outrank them."""
+    is_converted = task is None and [column.name for column in columns[:3]] == ["text", "tokens", "tags"]
+    return columns[2:3] if is_converted and shapes.get(columns[2]) is Shape.WORD_TAGS else []
+
+
 def _looks_like(column: Column, shape: Shape, words: Column) -> bool:
     if shape is Shape.WORD_TAGS:  # not lemmas, which vary nearly as much as the words
-        return not column.is_filler and len(column.piece_counts) <= 0.6 * len(words.piece_counts)
+        tags = column.piece_counts
+        return not column.is_filler and (len(tags) <= 0.6 * len(words.piece_counts) or are_capital_tags(tags))
     return shape in (Shape.SPANS, Shape.ENTITY_TAGS) or (shape is not Shape.EMPTY_LIST and column.could_be_labels)
 
 

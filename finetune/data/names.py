@@ -8,18 +8,18 @@ TEXTS = (
     *("content", "body", "document", "question", "query", "comment", "description", "input", "texts", "sentences"),
 )
 PAIRS = (
-    *(("text", "pair"), ("text", "text_pair"), ("premise", "hypothesis")),
+    *(("text", "pair"), ("text", "text_pair"), ("premise", "hypothesis"), ("1_string", "2_string")),
     *(("question", "sentence"), ("question", "passage"), ("query", "passage"), ("query", "document")),
     *(
         (stem + first, stem + second)
-        for stem in ("text", "sentence", "question")
+        for stem in ("text", "sentence", "sent", "question")
         for first, second in (("1", "2"), ("_1", "_2"), ("_a", "_b"))
     ),
 )
 SCALES = ("score", "similarity", "rating", "stars")
+CLASSES = ("label", "labels", "class", "category", "categories", "intent", "sentiment", "target", "topic", "topics")
 LABELS = (
-    *("spans", "entities", "label", "labels", "ner_tags", "ner", "tags", "tag", "upos", "pos_tags", "pos"),
-    *("class", "category", "categories", "intent", "sentiment", "target", "topic", "topics", "emotion"),
+    *("spans", "entities", "ents", *CLASSES, "emotion", "ner_tags", "ner", "tags", "tag", "upos", "pos_tags", "pos"),
     *("gold_label", "gold_labels", "gold_spans", "gold_tags", *SCALES),
 )
 
@@ -30,7 +30,15 @@ def plain_name(name: str) -> str:
 
 
 def is_identifier(name: str) -> bool:
-    return bool(re.fullmatch(r"(.*_)?(id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name)))
+    """Whether a column numbers rows. One such as label_id numbers classes."""
+    match = re.fullmatch(r"(?:(.*)_)?(?:id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name))
+    return match is not None and match[1] not in CLASSES
+
+
+def ends_in_class(name: str) -> bool:
+    """Whether a name such as airline_sentiment or label_id says that its column holds classes."""
+    words = plain_name(name).split("_")
+    return "label" in words or words[-1] in CLASSES
 
 
 def numbers_sentences(name: str) -> bool:

@@ -1,7 +1,7 @@
 """What every format becomes, and what every model answers in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from finetune.reading import TaskName
@@ -44,12 +44,28 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Columns:
+    """The columns that a source's examples were made from."""
+
+    text: str
+    words: str | None  # the column that gives tokens; it may be the text's own
+    pair: str | None
+    labels: tuple[str, ...]  # none, one, or a 0/1 column for each label
+    width: int  # how many the source has in all
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in dict.fromkeys((self.text, self.words, self.pair, *self.labels)) if name is not None]
+
+
+@dataclass(frozen=True)
 class Corpus:
     """Labelled examples of one task, with what the reader chose, repaired or set aside."""
 
     examples: list[Example]
     task: TaskName
     notes: tuple[str, ...] = ()
+    columns: Columns | None = field(default=None, compare=False)
 
 
 class PredictedSpan(NamedTuple):

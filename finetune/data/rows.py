@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from finetune.data.records import Columns
 from finetune.errors import UserError
 from finetune.reading import Reading
 
@@ -77,6 +78,7 @@ class Context:
     reading: Reading
     needs_labels: bool = True
     notes: Notes = field(default_factory=Notes)
+    trained_on: Columns | None = None  # the training part's columns, which the other parts follow
 
     @property
     def may_be_tagged(self) -> bool:

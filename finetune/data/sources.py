@@ -34,15 +34,17 @@ def read(
     split: Part | None = None,
     *,
     known_labels: Collection[str] = (),
+    like: Corpus | None = None,
     keep_unlabelled: bool = False,
 ) -> Corpus:
     """The labelled examples. `split` picks the part of a source that has parts; left out, it is the training part.
 
     Labels that differ from one of `known_labels` only in case or surrounding space take its spelling.
+    Dev and test data are read `like` the training data: from the same columns, where they have them.
     """
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         reading = replace(reading, task=reading.task or objects.task_of(source[0]))
-    context = Context(reading)
+    context = Context(reading, trained_on=like.columns if like else None)
     rows = read_rows(source, split, context)
     names = label_names(reading)
     layout = find_layout(rows, context, names)
@@ -55,7 +57,7 @@ def read(
             f"No text in {rows[0].file} has a label in column {layout.labels[0]}. Give labelled data, or name another"
             " column with --label-column. Published test sets often hide their labels as -1."
         )
-    return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines())
+    return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines(), layout)
 
 
 def read_rows(source: object, split: Part | None, context: Context) -> list[Row]:
@@ -132,7 +134,7 @@ def _opened(source: object, reading: Reading) -> Any:
     if isinstance(source, str) and hub.is_hub_id(name):
         return hub.load_from_hub(name, reading)
     beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
-    raise UserError(f"There is no file or folder {name[:300]}.{nearest(Path(name).name[:300], beside)}")
+    raise UserError(f"There is no file or folder {display_name(name)[:300]}.{nearest(Path(name).name[:300], beside)}")
 
 
 def _splits(source: object) -> dict[Part, str]:

@@ -1,7 +1,7 @@
 """Recognise a column of entity tags, and count the tags that break its scheme."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from finetune.data.rows import Notes, Row
 from finetune.data.schemes import OUTSIDE, Run, has_prefix, parse_tag
@@ -13,6 +13,15 @@ def are_entity_tags(counts: Counter[str]) -> bool:
     outside, untyped = counts[OUTSIDE] + counts["o"], counts["B"] + counts["I"]
     total = counts.total()
     return prefixed + outside > 0 and (prefixed + outside + untyped >= 0.8 * total or outside >= 0.3 * total)
+
+
+def has_typed_tag(tags: Iterable[str]) -> bool:
+    """Whether one is plainly an entity tag, as B-PER is and e-mail is not."""
+    return any(tag[:1].isupper() and has_prefix(tag) for tag in tags)
+
+
+def are_capital_tags(tags: Collection[str]) -> bool:
+    return any(map(str.isupper, tags)) and all(tag == tag.upper() for tag in tags)
 
 
 class SchemeWatch:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -26,10 +27,9 @@ def is_url(source: str) -> bool:
 
 def display_name(source: str) -> str:
     """A source's name for messages: a URL loses its password and its query, where tokens travel."""
-    if is_url(source):
-        scheme, _, rest = source.partition("://")
-        host, slash, path = rest.partition("?")[0].partition("#")[0].partition("/")
-        return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    # A password that was not escaped may hold a slash; a port is followed by one.
+    if url := re.match(r"(\w[\w+.-]*://)(?:[^/?#]*@|[^/?#:\[]*:(?!\d+/)[^@]*@)*([^?#]*)", source):
+        return url[1] + url[2]
     return "standard input" if source == STANDARD_INPUT else source
 
 
@@ -98,10 +98,14 @@ def read_lines(stream: Any, name: str, encoding: str, longest: int = MAX_LINE_CH
 
 def read_text(path: str, encoding: str) -> str:
     """The whole of a file that is one example, or one list."""
-    lines, size = [], 0
     with open_bytes(path) as stream:
-        for line in read_lines(stream, path, encoding):
-            lines.append(line)
-            if (size := size + len(line)) > MAX_LINE_CHARACTERS:
-                raise UserError(f"{path} is longer than {MAX_LINE_CHARACTERS:,} characters. Split it into parts.")
-    return "".join(lines)
+        return joined(read_lines(stream, path, encoding), path, MAX_LINE_CHARACTERS, "Split it into parts.")
+
+
+def joined(lines: Iterator[str], name: str, longest: int, remedy: str) -> str:
+    kept, size = [], 0
+    for line in lines:
+        kept.append(line)
+        if (size := size + len(line)) > longest:
+            raise UserError(f"{name} is longer than {longest:,} characters. {remedy}")
+    return "".join(kept)

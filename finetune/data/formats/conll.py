@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from finetune.data import names
+from finetune.data.cells import are_more_than_words
 from finetune.data.formats.lines import TextFile
 from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
-from finetune.data.tags import are_entity_tags
+from finetune.data.schemes import OUTSIDE, has_prefix
+from finetune.data.tags import are_capital_tags, are_entity_tags, has_typed_tag
 from finetune.errors import UserError
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -60,11 +62,11 @@ def matches(file: TextFile, context: Context) -> bool:
         return True
     height = len(columns[0])
     sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in file.head))
-    if any(sum(map(_is_more_than_a_word, column)) > 0.3 * height for column in columns):
+    if any(map(are_more_than_words, columns)):
         return False
     if sentences == 1 and any(names.numbers_sentences(column[0]) for column in columns):
         return False
-    if height > 1 and any(are_entity_tags(Counter(column)) for column in columns):
+    if height > 1 and any(_marks_entities(column, context) for column in columns):
         return context.may_be_tagged or sentences > 1
     if not context.may_be_tagged:
         return False
@@ -73,15 +75,14 @@ def matches(file: TextFile, context: Context) -> bool:
     # One empty row does not turn a table of short texts into sentences.
     if sentences < 2 or not 2 <= height / sentences <= 100 or names.plain_name(columns[0][0]) in names.TEXTS:
         return False
-    return (separator == "\t" and sentences > 2) or any(map(_are_capital_tags, columns[1:]))
+    tags = [column for column in columns[1:] if context.needs_labels or len(set(column)) < height]  # tags recur
+    return (separator == "\t" and sentences > 2 and bool(tags)) or (height > 3 and any(map(are_capital_tags, tags)))
 
 
-def _is_more_than_a_word(cell: str) -> bool:
-    return " " in cell or bool(re.fullmatch(r'"?\[(["\'\[{].*)?\]"?', cell))  # a phrase, or a list
-
-
-def _are_capital_tags(column: tuple[str, ...]) -> bool:
-    return len(column) > 3 and any(map(str.isupper, column)) and all(cell == cell.upper() for cell in column)
+def _marks_entities(column: tuple[str, ...], context: Context) -> bool:
+    """Among texts to label, lines such as "Plan B" and "send e-mail" are not tagged words."""
+    is_plain = context.needs_labels or has_typed_tag(column) or 2 * column.count(OUTSIDE) > len(column)
+    return is_plain and are_entity_tags(Counter(column))
 
 
 def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
@@ -89,7 +90,7 @@ def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
 
 
 def read(file: TextFile, context: Context) -> Iterator[Row]:
-    file = _unquoted(file)
+    file = _without_title(_unquoted(file), context)
     separator, columns, _ = _table(file.head)
     is_conllu = _is_conllu(columns)
     first = [column[0] for column in columns]
@@ -104,6 +105,38 @@ def read(file: TextFile, context: Context) -> Iterator[Row]:
             yield Row(dict(zip(titles, zip(*words, strict=True), strict=True)), file.name, number)
 
 
+def _without_title(file: TextFile, context: Context) -> TextFile:
+    """A first line that is no tagged word becomes blank, so that the others keep their numbers."""
+    first = next((n for n, line in enumerate(file.head) if line.strip()), None)
+    if first is None or context.reading.header is not None or file.head[first].startswith(("#", "-DOCSTART-")):
+        return file
+    below = file.head[first + 1 :]
+    separator, columns, _ = _table(below)
+    cells = _split(file.head[first].strip(_PADDING), separator)
+    if len(columns) < 2 or len(columns[0]) < 4:
+        return file
+    if len(cells) == len(columns):
+        is_title = not _is_header(cells, context) and _lacks_tags(cells[1:], columns[1:])
+    else:
+        is_title = not below[0].strip() and not any(cells[-1] in column for column in columns[1:])
+    if not is_title:
+        return file
+    context.notes.count("Titles above the words, skipped", place(file.name, first + 1))
+    blanks = ["\n"] * (first + 1)
+    return file._replace(head=blanks + below, lines=chain(blanks, islice(file.lines, first + 1, None)))
+
+
+def _lacks_tags(cells: list[str], columns: list[tuple[str, ...]]) -> bool:
+    """Whether there are columns of tags, and each has something else on this line."""
+    lacks = []
+    for cell, column in zip(cells, columns, strict=True):
+        if all(tag == OUTSIDE or has_prefix(tag) for tag in column):
+            lacks.append(not (cell in ("O", "o", "_") or has_prefix(cell) or cell in {tag[2:] for tag in column}))
+        elif are_capital_tags(column):
+            lacks.append(cell not in column and (cell != cell.upper() or cell.isdecimal()))
+    return bool(lacks) and all(lacks)
+
+
 def _is_header(cells: list[str], context: Context) -> bool:
     if context.reading.header is not None:
         return context.reading.header
@@ -114,8 +147,10 @@ def _is_header(cells: list[str], context: Context) -> bool:
 def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[tuple[int, list[list[str]]]]:
     """Each sentence's first line number, and the cells of its words."""
     words: list[list[str]] = []
-    start = 0
+    start = widened = 0
     for number, line in enumerate(file.lines, 1):
+        if not words:
+            start, widened = number, 0
         cells = line.strip(_PADDING).split(separator, width)
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
@@ -128,9 +163,13 @@ def _sentences(file: TextFile, separator: str, width: int, context: Context) -> 
             cells = _mended(line, separator, width, place(file.name, number), context)
             if not cells:
                 continue
-        if not words:
-            start = number
-        elif number - start > MAX_EXAMPLE_CHARACTERS // 5:
+            widened += len(line.split()) > width and "\t" not in line
+            if widened > len(words) >= 4:  # every word so far: a further column, and not words that hold spaces
+                raise UserError(
+                    f"{place(file.name, start)}: this sentence has more than the {width} columns of those above."
+                    " Give each word the same columns."
+                )
+        if number - start > MAX_EXAMPLE_CHARACTERS // 5:
             raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
         words.append(cells)
     if words:

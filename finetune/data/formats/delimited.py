@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from finetune.data import names
-from finetune.data.formats.grids import Line, find_header, grid_rows
+from finetune.data.cells import as_number
+from finetune.data.formats.grids import Line, find_header, grid_rows, known_names
 from finetune.data.formats.lines import TextFile
 from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS
 from finetune.data.rows import Context, Notes, Row, place
@@ -28,24 +29,27 @@ class Dialect(NamedTuple):
 
 
 def matches(file: TextFile, context: Context) -> bool:
-    """Prose has commas too, so only tabs on every line, or a header, make a table of a file with another name."""
+    """Prose has commas, and may have tabs. Under another name, a table needs a header or a column of labels."""
     if file.suffix in (".tsv", ".tab"):
         return True
-    dialect = _find_dialect(file)
+    dialect = _find_dialect(file, context)
     if not 2 <= dialect.width <= MAX_COLUMNS or dialect.agreement < 0.8:
         return False
-    rows = _loose_rows(file.head, dialect.delimiter)
+    rows, reading = _loose_rows(file.head, dialect.delimiter), context.reading
     position = find_header(rows, context)
-    if position is not None and {*map(names.plain_name, rows[position])} & {*names.TEXTS, *names.LABELS}:
+    if position is not None and known_names(rows[position], context) > dialect.padded:
         return True
-    if context.reading.text_column is not None or context.reading.label_column is not None:
+    if (reading.text_column, reading.pair_column, reading.label_column) != (None, None, None):
         return True
-    has_classes = any(len(set(column)) <= len(rows) / 2 for column in zip(*rows, strict=False))
-    return dialect.delimiter == "\t" or (context.needs_labels and has_classes)
+    columns = [column for column in zip(*rows[position is not None :], strict=False) if any(column)]
+    has_classes = any(len(set(column)) <= len(rows) / 2 for column in columns)
+    if context.needs_labels:
+        return has_classes or dialect.delimiter == "\t"
+    return dialect.delimiter == "\t" and (has_classes or any(None not in map(as_number, column) for column in columns))
 
 
 def read(file: TextFile, context: Context) -> Iterator[Row]:
-    dialect = _find_dialect(file)
+    dialect = _find_dialect(file, context)
     return grid_rows(_records(file.lines, dialect, file.name, context.notes), dialect.width, file.name, context)
 
 
@@ -57,10 +61,10 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
     return [row for row in rows if "".join(row).strip()]
 
 
-def _find_dialect(file: TextFile) -> Dialect:
+def _find_dialect(file: TextFile, context: Context) -> Dialect:
     head = [line[:MAX_EXAMPLE_CHARACTERS] for line in file.head if line.strip()]
     single = Dialect("\0", 1, 1.0)
-    if not head or names.plain_name(head[0]) in ("text", "sentence"):
+    if not head or names.plain_name(head[0]) in (("text", "sentence") if context.needs_labels else names.TEXTS):
         return single
     # A file with a tab or a semicolon on every line may have a comma on every line too, but not the reverse.
     dialect = max((_measure(head, delimiter) for delimiter in "\t;,|"), key=lambda dialect: dialect.agreement)

@@ -15,14 +15,23 @@ def record_cells(record: Any, where: str, context: Context) -> dict[str, Any]:
             return _label_studio(record, where, context)
         if record.get("answer") in ("accept", "reject", "ignore"):
             return _prodigy(record, where, context)
-        return record
+        return _spacy(record)
     if isinstance(record, str):
         return {"text": record}
     if isinstance(record, list | tuple) and len(record) in _POSITIONS:
         if isinstance(record[-1], dict):  # spaCy's (text, {"entities": [...]})
-            return {"text": record[0], **record[-1]}
+            return _spacy({"text": record[0], **record[-1]})
         return dict(zip(_POSITIONS[len(record)], record, strict=True))
     raise UserError(f'{excerpt(record)} is not a record. Give one such as {{"text": "...", "label": "..."}}.')
+
+
+def _spacy(record: dict[str, Any]) -> dict[str, Any]:
+    """Its classes are {"cats": {"spam": 1, "ham": 0}}."""
+    cats = record.get("cats")
+    if not isinstance(cats, dict) or not cats or "label" in record or any(v not in (0, 1) for v in cats.values()):
+        return record
+    others = {name: cell for name, cell in record.items() if name != "cats"}
+    return others | {"label": [name for name, is_set in cats.items() if is_set]}
 
 
 def _prodigy(record: dict[str, Any], where: str, context: Context) -> dict[str, Any]:

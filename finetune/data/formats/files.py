@@ -1,11 +1,11 @@
 """The table of file formats: how each is recognised, and what reads it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import PurePath
 from typing import NamedTuple
 
-from finetune.data.formats import conll, delimited, json_records, lines, tables
+from finetune.data.formats import conll, delimited, json_records, lines, ontonotes, tables
 from finetune.data.formats.lines import TextFile
 from finetune.data.limits import MAX_JSON_FILE_CHARACTERS, MAX_LINE_CHARACTERS
 from finetune.data.rows import Context, Row
@@ -21,11 +21,12 @@ class Format(NamedTuple):
     matches: Callable[[TextFile, Context], bool]
 
 
-# A suffix decides. Under any other name the first format that matches the content does; that goes for .tsv too,
-# which is as often a word on each line as an example on each line.
+# A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
+# matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
     Format(json_records.read, (".json", ".jsonl", ".ndjson"), json_records.matches),
     Format(lines.read_fasttext, (), lines.is_fasttext),
+    Format(ontonotes.read, (".conll",), ontonotes.matches),
     Format(conll.read, (".conll", ".conllu", ".iob", ".iob2"), conll.matches),
     Format(delimited.read, (".csv",), delimited.matches),
 )
@@ -66,6 +67,7 @@ def _text_file(stream: object, name: str, context: Context, head_lines: int) -> 
     return TextFile(name, suffix, head, chain(head, rest))
 
 
-def _find_format(file: TextFile, context: Context, formats: Iterable[Format]) -> Format | None:
-    by_suffix = (known for known in formats if file.suffix in known.suffixes)
-    return next(by_suffix, None) or next((known for known in formats if known.matches(file, context)), None)
+def _find_format(file: TextFile, context: Context, formats: Sequence[Format]) -> Format | None:
+    by_suffix = [known for known in formats if file.suffix in known.suffixes]
+    matching = (known for known in by_suffix or formats if known.matches(file, context))
+    return next(matching, by_suffix[-1] if by_suffix else None)

@@ -1,15 +1,14 @@
 """Grids of cells, from a CSV file or a sheet: find the header, and name each row's cells."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 
 from finetune.data import names
 from finetune.data.cells import as_number
+from finetune.data.formats.word_rows import as_sentences
 from finetune.data.limits import require_few_columns
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
-from finetune.data.tags import are_entity_tags
 from finetune.errors import UserError
 
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
@@ -30,16 +29,14 @@ def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> 
         titles = unnamed(width)
     else:
         header, body = head[position][1], head[position + 1 :]
-        titles = _titles(header)
+        titles = column_titles(header)
         context.notes.count("Rows above the header, skipped", place(file, head[0][0]), position)
-        if not _known_names(header, context):
+        if known_names(header, context) < 1 + any(" " in cell.strip() for cell in header):
             context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
     rows = _named_rows(chain(body, filled), titles, header, file, context)
     if context.needs_labels:
         rows = _without_total(rows, context)
-    if context.may_be_tagged and _has_a_word_on_each_row(titles, [cells for _, cells in body], context):
-        rows = _sentences(rows, next(filter(names.numbers_sentences, titles), None))
-    yield from rows
+    yield from as_sentences(rows, context)
 
 
 def find_header(head: Sequence[list[str]], context: Context) -> int | None:
@@ -51,7 +48,7 @@ def find_header(head: Sequence[list[str]], context: Context) -> int | None:
     wide = [position for position, count in enumerate(counts[:_MOST_TITLE_ROWS]) if count >= least]
     for position in wide:
         cells, below = head[position], head[position + 1 :]
-        known = _known_names(cells, context)
+        known = known_names(cells, context)
         if known >= (1 if position == wide[0] else 2) and _stands_apart(cells, below, is_named=True):
             return position
     if wide and (context.reading.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
@@ -59,10 +56,11 @@ def find_header(head: Sequence[list[str]], context: Context) -> int | None:
     return None
 
 
-def _known_names(cells: list[str], context: Context) -> int:
+def known_names(cells: list[str], context: Context) -> int:
     reading = context.reading
-    chosen = (reading.text_column, reading.pair_column, reading.label_column)
-    known = {*names.TEXTS, *names.WORDS, *names.LABELS, *chain.from_iterable(names.PAIRS), "id"}
+    chosen = [reading.text_column, reading.pair_column, reading.label_column]
+    chosen += context.trained_on.names if context.trained_on else []
+    known = {*names.TEXTS, *names.WORDS, *names.LABELS, *chain.from_iterable(names.PAIRS), "id"} - {"pos"}
     known |= {names.plain_name(name) for name in chosen if isinstance(name, str)}
     return sum(names.plain_name(cell) in known for cell in cells if len(cell) < 200)
 
@@ -80,17 +78,24 @@ def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) 
         return True
     if any(cell.casefold() in map(str.casefold, column) or as_number(cell) is not None for cell, column in columns):
         return False
-    if not is_named and any(" " in cell and (cell[-1] in ".!。" or len(cell.split()) > 8) for cell, _ in columns):
+    if not is_named and any(" " in cell and (cell[-1] in ".!。" or _is_phrase(cell)) for cell, _ in columns):
         return False
     if any(len(column) > 1 and None not in map(as_number, column) for _, column in columns):
         return True
     are_names = all(len(cell.split()) <= 3 and not re.search(r"[.!?。]$", cell) for cell, _ in columns)
     if is_named:
         return are_names or bool(keys & {"label", "labels", "category", "class", "sentiment", "intent", "id"})
-    return are_names and any(0 < len(set(column)) <= len(column) / 2 for _, column in columns)
+    has_classes = any(0 < len(set(column)) <= len(column) / 2 for _, column in columns)
+    has_phrases = any(len(column) > 1 and all(" " in cell for cell in column) for _, column in columns)
+    are_single_words = len(columns) > 1 and all(" " not in cell for cell, _ in columns)
+    return are_names and (has_classes or (has_phrases and are_single_words))
 
 
-def _titles(header: list[str]) -> list[str]:
+def _is_phrase(cell: str) -> bool:
+    return len(cell.split()) > (2 if cell.islower() else 8)
+
+
+def column_titles(header: list[str]) -> list[str]:
     """A name for each column, also where the header leaves one blank or repeats one."""
     titles: dict[str, None] = {}
     for cell, fallback in zip(header, unnamed(len(header)), strict=True):
@@ -113,7 +118,8 @@ def _named_rows(
                     " Put double quotes around a text that holds the separator."
                 )
             cells = (cells + [""] * width)[:width]
-        if cells == header and width > 1:
+        if cells[0] in header and sorted(cells) == sorted(header) and width > 1:
+            titles = column_titles(cells)  # joined files may order their columns differently
             context.notes.count("Repeats of the header, skipped", place(file, number))
         else:
             yield Row(dict(zip(titles, cells, strict=False)), file, number)
@@ -131,30 +137,3 @@ def _without_total(rows: Iterator[Row], context: Context) -> Iterator[Row]:
         context.notes.count("Rows of totals, skipped", last.where)
     else:
         yield last
-
-
-def _has_a_word_on_each_row(titles: list[str], body: list[list[str]], context: Context) -> bool:
-    columns = list(zip(*(cells for cells in body if len(cells) == len(titles)), strict=True))
-    if not columns or any(sum(" " in cell.strip() for cell in c) > 0.3 * len(c) for c in columns[-2:]):
-        return False
-    keys = [names.plain_name(title) for title in titles]
-    has_sentences = any(map(names.numbers_sentences, titles)) or context.reading.task is not None
-    is_word = bool({"word", "token", "form"} & set(keys))
-    return (is_word and has_sentences) or any(
-        "O" in column and len(set(column)) > 1 and are_entity_tags(Counter(column)) and any("-" in c for c in column)
-        for column in columns
-    )
-
-
-def _sentences(rows: Iterator[Row], key: str | None) -> Iterator[Row]:
-    """Join words into sentences. One ends where the key column changes, or else at an empty row."""
-
-    def numbered() -> Iterator[tuple[object, Row]]:
-        sentence: object = None
-        for count, row in enumerate(rows):
-            sentence = (row.cells.pop(key).strip() or sentence) if key else row.line - count
-            yield sentence, row
-
-    for _, group in groupby(numbered(), key=lambda pair: pair[0]):
-        words = [row for _, row in group]
-        yield words[0]._replace(cells={name: [word.cells[name] for word in words] for name in words[0].cells})

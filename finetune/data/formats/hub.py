@@ -14,7 +14,7 @@ def is_hub_id(source: str) -> bool:
     """Whether a name that is no path could be a data set's, and is not just a mistyped file's."""
     name = source.partition(":")[0]
     is_local = "/" in name and Path(name).parent.is_dir()
-    is_shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(:.+)?", source, re.ASCII)
+    is_shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(:[^/].*)?", source, re.ASCII)
     return bool(is_shaped) and not is_local and not re.search(_FILE_SUFFIX, name, re.IGNORECASE)
 
 

@@ -11,6 +11,7 @@ from finetune.data.formats.lines import TextFile
 from finetune.data.formats.tables import records_of_columns
 from finetune.data.limits import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS
 from finetune.data.rows import Context, Row, place
+from finetune.data.text_files import joined
 from finetune.errors import UserError
 
 Record = tuple[int, Any]  # its first line, and its value
@@ -47,7 +48,7 @@ def _line_records(file: TextFile) -> Iterator[Record]:
 
 def _document_records(file: TextFile) -> Iterator[Record]:
     """The items of a list, or values that follow one another, however they are indented."""
-    text = _whole_text(file)
+    text = joined(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
     decoder = _decoder()
     position = _skip_gap(text, 0)
     in_list = text.startswith("[", position)
@@ -61,15 +62,6 @@ def _document_records(file: TextFile) -> Iterator[Record]:
     if in_list and text[position:].strip() != "]":
         where = place(file.name, number + text.count("\n", counted, position))
         raise UserError(f"{where}: the list of records does not end where the file does. Export the file again.")
-
-
-def _whole_text(file: TextFile) -> str:
-    lines, size = [], 0
-    for line in file.lines:
-        lines.append(line)
-        if (size := size + len(line)) > MAX_JSON_FILE_CHARACTERS:
-            raise UserError(f"{file.name} is over {MAX_JSON_FILE_CHARACTERS:,} characters. Save it as JSON lines.")
-    return "".join(lines)
 
 
 def _skip_gap(text: str, position: int) -> int:
@@ -115,6 +107,8 @@ def _checked(value: Any, depth: int) -> Any:
 
 def _unwrapped(value: Any) -> list[Any]:
     """The records of {"data": [...]}, or of a table that pandas saved column by column."""
+    if isinstance(value, dict) and value.keys() == {"classes", "annotations"} and type(value["annotations"]) is list:
+        return [record for record in value["annotations"] if record]  # spaCy's pairs, from an annotator
     if not isinstance(value, dict) or not value or "annotations" in value or isinstance(value.get("text"), str):
         return [value]
     lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]

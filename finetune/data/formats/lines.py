@@ -17,6 +17,8 @@ class TextFile(NamedTuple):
 
 
 def read_plain(file: TextFile, context: Context) -> Iterator[Row]:
+    if len(file.head) > 1 and all("\t" in line.strip() for line in file.head):
+        context.notes.add("Each line is read as one text, with its tabs; --text-column takes one column.")
     for number, line in enumerate(file.lines, 1):
         if not context.needs_labels or line.strip():
             yield Row({"text": line.rstrip("\r\n")}, file.name, number)

@@ -6,6 +6,7 @@ from typing import Any
 
 from finetune.data.formats import tables
 from finetune.data.formats.exports import record_cells
+from finetune.data.formats.word_rows import as_sentences
 from finetune.data.records import Example
 from finetune.data.rows import Context, Row, excerpt, listing, place
 from finetune.data.writers import as_record
@@ -51,7 +52,7 @@ def task_of(example: Example) -> TaskName | None:
 
 def object_rows(source: Any, context: Context) -> Iterator[Row]:
     if _is_frame(source):
-        return tables.frame_rows(source)
+        return as_sentences(tables.frame_rows(source), context)
     if isinstance(source, Mapping):
         if any(map(is_dataset, source.values())):
             splits = listing(list(map(str, source)))

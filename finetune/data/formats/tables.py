@@ -9,7 +9,8 @@ from itertools import dropwhile
 from typing import Any
 
 from finetune.data.cells import as_string, is_blank
-from finetune.data.formats.grids import Line, grid_rows
+from finetune.data.formats.grids import Line, column_titles, grid_rows
+from finetune.data.formats.word_rows import as_sentences
 from finetune.data.rows import Context, Row, listing
 from finetune.errors import UserError
 
@@ -39,7 +40,7 @@ def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
 
 
 def frame_rows(frame: Any) -> Iterator[Row]:
-    titles = [f"column_{name + 1}" if isinstance(name, int) else str(name) for name in frame.columns]
+    titles = column_titles([f"column_{name + 1}" if isinstance(name, int) else str(name) for name in frame.columns])
     records = frame.itertuples(index=False, name=None) if hasattr(frame, "itertuples") else frame.iter_rows()
     for number, cells in enumerate(records, 1):
         yield Row(dict(zip(titles, map(plain, cells), strict=True)), "the DataFrame", number)
@@ -87,7 +88,7 @@ def read_parquet(stream: Any, name: str, context: Context) -> Iterator[Row]:
 
             features = Features.from_arrow_schema(file.schema_arrow)
         records = (record for batch in file.iter_batches(4096) for record in batch.to_pylist())
-        yield from _named_classes(records, features, name)
+        yield from as_sentences(_named_classes(records, features, name), context)
 
 
 def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
