@@ -55,4 +55,5 @@ benchmark: $(INSTALLED)
 
 # Pins what is installed in .venv. torch brings the right CUDA libraries for each machine, so they are left out.
 lock:
-	$(BIN)/python -m pip freeze --exclude-editable | grep -v -i -E '^(nvidia|cuda|triton)' | sed 's/+.*//' > requirements.txt
+	$(BIN)/python -m pip freeze --exclude-editable | grep -v -i -E '^(nvidia|cuda)' \
+		| sed -e 's/+.*//' -e 's/^triton.*/&; sys_platform == "linux"/' > requirements.txt

@@ -12,9 +12,13 @@ def printable(text: str) -> str:
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text)
 
 
+def launched_processes() -> int | None:
+    """How many processes a launcher such as torchrun has started, if one has. Known before torch is imported."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else None
+
+
 def is_main_process() -> bool:
-    """Every launcher sets RANK, so this is known before torch is imported."""
-    return os.environ.get("RANK", "0") == "0"
+    return (launched_processes() or 1) == 1 or os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:

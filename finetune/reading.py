@@ -19,3 +19,7 @@ class Reading(Settings):
     labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
     data_config: str | None = setting(None, "The configuration of a hub data set.")
     data_revision: str | None = setting(None, "The branch, tag or commit of a hub data set.")
+
+    @property
+    def names_a_column(self) -> bool:
+        return (self.text_column, self.pair_column, self.label_column) != (None, None, None)

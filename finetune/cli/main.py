@@ -58,7 +58,8 @@ def _dispatch(argv: list[str]) -> None:
     command = importlib.import_module(f"finetune.cli.{name}")
     parser = Parser(prog=f"finetune {name}", description=COMMANDS[name], allow_abbrev=False)
     command.configure(parser)
-    command.run(parser.parse_args(argv[1:]))
+    # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
+    command.run((parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:]))
 
 
 def _with_hyphens(word: str) -> str:

@@ -9,6 +9,7 @@ from finetune.cli.flags import add_settings, given_settings
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.recipe import Inference
+from finetune.workflows.outputs import lies_in, output_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +26,11 @@ def run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
     precision = Inference.parse(given_settings(arguments, Inference)).precision
 
-    from finetune.data import sources
     from finetune.models.loading import load_model
-    from finetune.workflows.predict import bursts, output_file, write_predictions
+    from finetune.workflows.predict import bursts, write_predictions
 
     model = load_model(arguments.model, precision)
-    examples = sources.stream(source, model.reading(**given_settings(arguments, Reading)))
+    examples = model.inputs(source, **given_settings(arguments, Reading))
     with output_file(arguments.out) as output:
         for part in bursts(examples) if source == "-" else [examples]:
             write_predictions(model, part, output, arguments.top_k)
@@ -50,10 +50,13 @@ def _source(arguments: argparse.Namespace) -> object:
     source: str = arguments.file or "-"
     if arguments.out and _is_input(arguments.out, source):
         raise UserError(f"{arguments.out} is the input, or lies in it. Give another --out.")
+    model = Path(arguments.model)
+    if arguments.out and lies_in(arguments.out, model / "model" if (model / "model").is_dir() else model):
+        raise UserError(f"{arguments.out} is in the model's folder. Give another --out.")
     return source
 
 
 def _is_input(out: Path, source: str) -> bool:
     if source == "-":
         return out.exists() and os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno()))
-    return out.resolve().is_relative_to(Path(source).resolve())
+    return lies_in(out, source)

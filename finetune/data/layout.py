@@ -1,7 +1,7 @@
 """Which columns hold the texts and the labels: as set, else by name, else by what they hold."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from finetune.data import names
@@ -34,6 +34,10 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
     columns = sample_columns(rows)
     if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names)):
         return same
+    named = {column.name for column in columns if not names.is_unnamed(column.name)}
+    trained = context.trained_on
+    if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
+        reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
     labels = _as_set(reading.label_column, "label", columns, file)
     pair = next(iter(_as_set(reading.pair_column, "pair", columns, file)), None)
     free = [column for column in columns if column not in labels and column is not pair]

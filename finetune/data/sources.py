@@ -16,7 +16,7 @@ from finetune.data.inference import infer_task
 from finetune.data.labels import label_names, settle_labels
 from finetune.data.layout import find_layout
 from finetune.data.parts import Part, parts_of_folder, parts_of_splits
-from finetune.data.records import Corpus, Example
+from finetune.data.records import Columns, Corpus, Example
 from finetune.data.rows import Context, Row, listing
 from finetune.data.rows import Unlabelled as Unlabelled
 from finetune.data.text_files import STANDARD_INPUT, display_name, is_url
@@ -34,7 +34,7 @@ def read(
     split: Part | None = None,
     *,
     known_labels: Collection[str] = (),
-    like: Corpus | None = None,
+    like: Columns | None = None,
     keep_unlabelled: bool = False,
 ) -> Corpus:
     """The labelled examples. `split` picks the part of a source that has parts; left out, it is the training part.
@@ -44,7 +44,7 @@ def read(
     """
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         reading = replace(reading, task=reading.task or objects.task_of(source[0]))
-    context = Context(reading, trained_on=like.columns if like else None)
+    context = Context(reading, trained_on=like)
     rows = read_rows(source, split, context)
     names = label_names(reading)
     layout = find_layout(rows, context, names)
@@ -76,19 +76,21 @@ def has_split(source: object, reading: Reading, split: Part) -> bool:
     return split in _splits(source)
 
 
-def stream(source: object, reading: Reading, split: Part | None = None) -> Iterator[Example]:
+def stream(
+    source: object, reading: Reading, split: Part | None = None, *, like: Columns | None = None
+) -> Iterator[Example]:
     """An example for each input, in order, labelled or not. Of a source's parts, the default is test."""
     name, source = source_name(source), _opened(source, reading)
     if isinstance(source, list) or objects.is_collection(source):
         items = enumerate(cast(Iterable[object], source), 1)
         for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
-                context = Context(reading, needs_labels=False)
+                context = Context(reading, needs_labels=False, trained_on=like)
                 yield from _inputs(objects.item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
             else:
                 yield from (objects.item_example(item, number, reading.task) for number, item in run)
     else:
-        context = Context(reading, needs_labels=False)
+        context = Context(reading, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
         yield from _inputs(_rows(source, split, context, name), context, sample_size)
 

@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from finetune.data.records import Columns
 from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
+from finetune.recipe import Precision
 from finetune.tasks.catalogue import TASKS
 from finetune.tasks.tagging import Ner, Pos
 from finetune.tasks.task import Task
@@ -21,13 +23,24 @@ class Facts(NamedTuple):
     task: Task[Any]
     sizes: Sizes | None = None  # unknown for someone else's model
     crf: bool = False
+    precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
+    columns: Columns | None = None  # of the training data, where the user had to name one
 
 
-def write_facts(folder: Path, task: Task[Any], sizes: Sizes, crf: bool) -> None:
+def write_facts(folder: Path, facts: Facts) -> None:
+    task, columns = facts.task, facts.columns
     details = {f.name: getattr(task, f.name) for f in dataclasses.fields(task) if getattr(task, f.name) != f.default}
     del details["outputs"]  # config.json holds the one label map
-    facts = {"format_version": FORMAT_VERSION, "task": task.name, "crf": crf, **sizes._asdict(), "details": details}
-    (folder / FACTS_FILE).write_text(json.dumps(facts, indent=2) + "\n", encoding="utf-8")
+    written = {
+        "format_version": FORMAT_VERSION,
+        "task": task.name,
+        "details": details,
+        "sizes": facts.sizes and facts.sizes._asdict(),
+        "crf": facts.crf,
+        "precision": facts.precision,
+        "columns": columns and {field.name: getattr(columns, field.name) for field in dataclasses.fields(Columns)},
+    }
+    (folder / FACTS_FILE).write_text(json.dumps(written, indent=2) + "\n", encoding="utf-8")
 
 
 def read_facts(folder: Path) -> Facts | None:
@@ -43,7 +56,8 @@ def read_facts(folder: Path) -> Facts | None:
         if facts["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was saved by a newer finetune, in format {facts['format_version']}. Upgrade.")
         task = TASKS[facts["task"]](outputs, **facts["details"])
-        return Facts(task, Sizes(facts["window"], facts["passage"]), facts["crf"])
+        columns = facts["columns"] and Columns(**facts["columns"] | {"labels": tuple(facts["columns"]["labels"])})
+        return Facts(task, Sizes(**facts["sizes"]), facts["crf"], facts["precision"], columns)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"config.json or {FACTS_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.data.records import Corpus, Example
+from finetune.models.model import Model
 from finetune.recipe import Recipe
 
 
@@ -26,3 +27,4 @@ class Job:
 class Outcome(NamedTuple):
     chosen: dict[str, Any]  # the values of the settings that a recipe may leave unset
     history: dict[str, Any]  # for metrics.json
+    model: Model | None  # only in a process that has no folder to load it from

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from finetune.data import sources
-from finetune.data.records import Example, Prediction
+from finetune.data.records import Columns, Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading, TaskName
@@ -15,6 +15,8 @@ from finetune.scoring.scorers import score
 
 
 class Model(ABC):
+    columns: Columns | None = None  # that it was trained on; a file that has them is read from them
+
     @property
     @abstractmethod
     def task(self) -> TaskName: ...
@@ -30,12 +32,18 @@ class Model(ABC):
 
     def predict(self, data: Any, **reading: Any) -> list[Prediction]:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
-        return list(self.stream(sources.stream([data] if isinstance(data, str) else data, self.reading(**reading))))
+        return list(self.stream(self.inputs([data] if isinstance(data, str) else data, **reading)))
+
+    def inputs(self, data: Any, **reading: Any) -> Iterator[Example]:
+        settings = self.reading(**reading)
+        return sources.stream(data, settings, like=None if settings.names_a_column else self.columns)
 
     def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **reading: Any) -> Report:
         """Score the model on labelled data; of a folder or a hub data set, on the test part."""
         check_metrics(metrics)
-        corpus = sources.read(data, self.reading(**reading), "test", known_labels=self.labels)
+        settings = self.reading(**reading)
+        like = None if settings.names_a_column else self.columns
+        corpus = sources.read(data, settings, "test", known_labels=self.labels, like=like)
         for note in corpus.notes:
             say(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")

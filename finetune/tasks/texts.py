@@ -166,7 +166,8 @@ class Regression(TextTask):
         return self.spread, self.mean
 
     def folded(self) -> Self:
-        return replace(self, spread=1.0, mean=0.0)
+        # Beside a mean this large, a bias in fp32 would round the answers' differences away.
+        return replace(self, spread=1.0, mean=self.mean if abs(self.mean) > 1e4 * self.spread else 0.0)
 
     def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         values = np.array([[example.value] for example in examples], np.float64)

@@ -60,7 +60,9 @@ def _compare(members: list[Member], reading: Reading) -> Iterator[Summary]:
         like = train if part else None
         try:
             settings = replace(reading, task=like.task) if like else reading
-            corpora[name] = sources.read(source, settings, part, known_labels=known, like=like)
+            corpora[name] = sources.read(
+                source, settings, part, known_labels=known, like=like.columns if like else None
+            )
         except sources.Unlabelled as error:
             if not corpora:
                 raise

@@ -1,7 +1,6 @@
 """Labelled data, written again in another format."""
 
 import gzip
-import os
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from finetune.data.writers import WRITERS
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading
-from finetune.workflows.predict import output_file
+from finetune.workflows.outputs import lies_in, output_file
 
 
 def convert(
@@ -27,7 +26,7 @@ def convert(
     overwrite: bool = False,
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
-    form = form or _format_of(out)
+    form, out = form or _format_of(out), out.expanduser()
     if _is_input(out, source, reading):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
     if out.is_dir():
@@ -48,7 +47,7 @@ def _is_input(out: Path, source: str, reading: Reading) -> bool:
     inputs = [Path(source).expanduser(), *map(Path, reading.labels[:1])]
     if inputs[0].suffix in (".ann", ".txt") and inputs[0].with_suffix(".ann").is_file():  # brat reads both
         inputs += [inputs[0].with_suffix(".ann"), inputs[0].with_suffix(".txt")]
-    return any(os.path.exists(path) and out.resolve().is_relative_to(path.resolve()) for path in inputs)  # noqa: PTH110
+    return any(lies_in(out, path) for path in inputs)
 
 
 def _format_of(out: Path) -> str:

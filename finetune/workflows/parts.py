@@ -20,10 +20,10 @@ def read_parts(recipe: Recipe) -> dict[str, Corpus]:
     for name in ("dev", "test"):
         source = getattr(recipe, name)
         if source is not None:
-            parts[name] = sources.read(source, reading, name, known_labels=labels)
+            parts[name] = sources.read(source, reading, name, known_labels=labels, like=train.columns)
         elif sources.has_split(recipe.train, reading, name):
             try:
-                parts[name] = sources.read(recipe.train, reading, name, known_labels=labels)
+                parts[name] = sources.read(recipe.train, reading, name, known_labels=labels, like=train.columns)
             except sources.Unlabelled:  # as the test part of a benchmark often is
                 say(f"The {name} part has no labels, so it is not used.")
 

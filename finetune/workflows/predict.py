@@ -3,11 +3,8 @@
 import itertools
 import json
 import queue
-import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from finetune.data.records import Example, Prediction
@@ -103,22 +100,3 @@ def bursts(examples: Iterable[Example]) -> Iterator[list[Example]]:
         if len(burst) == LONGEST_BURST:
             yield burst
             burst = []
-
-
-@contextmanager
-def output_file(out: Path | None) -> Iterator[BinaryIO]:
-    """Standard output, or a file that takes the place of an older one only when it is complete."""
-    if out is None:
-        yield sys.stdout.buffer
-    elif out.exists() and not out.is_file():  # a device or a pipe
-        with out.open("wb") as file:
-            yield file
-    else:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        partial = out.with_name(f".{out.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)

@@ -8,16 +8,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from finetune.errors import UserError
 from finetune.messages import is_main_process
 from finetune.models.job import Job, Outcome
-
-
-def launched_processes() -> int | None:
-    """How many processes a launcher such as torchrun has started, if one has."""
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else None
 
 
 def fit_in_processes(job: Job) -> Outcome:
@@ -30,20 +26,20 @@ def fit_in_processes(job: Job) -> Outcome:
         raise UserError(f"{count} processes were asked for, but this machine has {gpus} GPU{'s' * (gpus > 1)}.")
     if device not in ("cuda", "cpu"):
         raise UserError("Several processes need CUDA GPUs or the CPU. Leave processes unset.")
-    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
+    # A safe path keeps a script of the user's that is named finetune.py from being imported in our place.
+    changes = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONSAFEPATH": "1"}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
         (folder / "job").write_bytes(pickle.dumps(job))
         # The workers watch this pipe, and end when it closes: with us, even if we are killed.
-        with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | threads) as launcher:
-            launcher.wait()
-        results = [pickle.loads(path.read_bytes()) for path in sorted(folder.glob("result-*"))]
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    if launcher.returncode or not results:
-        raise UserError("A training process died, as reported above. The same command resumes the run.")
-    outcome: Outcome = results[0]
+        with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | changes) as launcher:
+            while launcher.poll() is None and not any(folder.glob("error-*")):
+                time.sleep(0.1)
+        for path in sorted(folder.glob("error-*")):
+            raise UserError(path.read_text(encoding="utf-8"))
+        if launcher.returncode or not (folder / "outcome").exists():
+            raise UserError("A training process died, as reported above. The same command resumes the run.")
+        outcome: Outcome = pickle.loads((folder / "outcome").read_bytes())
     return outcome
 
 
@@ -63,14 +59,17 @@ def _work(folder: Path) -> None:
     from finetune.models.neural.training.fit import fit
 
     job: Job = pickle.loads((folder / "job").read_bytes())
-    result: Outcome | Exception
     try:
-        _, result = fit(job if is_main_process() else dataclasses.replace(job, folders=None))
+        outcome = fit(job if is_main_process() else dataclasses.replace(job, folders=None))
+        if is_main_process():
+            (folder / "outcome").write_bytes(pickle.dumps(outcome))
     except (UserError, OSError) as error:
-        result = error
+        partial = folder / os.environ["RANK"]
+        partial.write_text(str(error), encoding="utf-8", errors="backslashreplace")
+        partial.rename(folder / f"error-{partial.name}")
+        threading.Event().wait()  # for the parent to end us all, so that no other process fails for want of us
     except KeyboardInterrupt:
-        return
-    (folder / f"result-{os.environ['RANK']}").write_bytes(pickle.dumps(result))
+        pass
 
 
 def _end_with_parent() -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ def provenance(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> di
 
 def _identity(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> dict[str, Any]:
     settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*INCIDENTAL, *PARTS)}
-    hashes = {f"{name} data": _fingerprint(corpus) for name, corpus in parts.items()}
+    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
     return settings | {"model revision": encoder.revision or _digest(encoder.folder)} | hashes
 
 
@@ -40,14 +41,15 @@ def recorded(recipe: Recipe, encoder: Fetched) -> dict[str, Any]:
     }
     for part in PARTS:
         source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
-        settings[part] = str(Path(source).resolve()) if source and Path(source).exists() else source
+        path = os.path.expanduser(source or "")  # noqa: PTH111
+        settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
     settings["model"] = encoder.hub_id or str(encoder.folder.resolve())
     return {
         key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
     }
 
 
-def _fingerprint(corpus: Corpus) -> str:
+def fingerprint(corpus: Corpus) -> str:
     """A hash of what was read, and not of where it lay or how it was spelled."""
     rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

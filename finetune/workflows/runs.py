@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +25,8 @@ class Run:
         self.path = path
         self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
         self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
+        self.contents = [path / METRICS, *self.folders, self.seeds, path / RECIPE]  # all that a run writes
+        self._replaced = path / ".replaced"
 
     @property
     def is_finished(self) -> bool:
@@ -56,15 +59,29 @@ class Run:
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
         self._write(METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-        for folder in (self.folders.checkpoint, self.seeds):
+        for folder in (self.folders.checkpoint, self.seeds, self._replaced):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def clear(self) -> None:
-        """Remove what a run writes, and leave whatever the user has put beside it."""
-        (self.path / METRICS).unlink(missing_ok=True)
-        for folder in (*self.folders, self.seeds):
-            shutil.rmtree(folder, ignore_errors=True)
-        (self.path / RECIPE).unlink(missing_ok=True)
+    def set_aside(self) -> None:
+        """Make room for a new run. The old one is deleted only when that has finished; the user's own files stay."""
+        if self._replaced.exists():  # by a run that did not finish, and is itself being replaced
+            self._remove()
+            return
+        self._replaced.mkdir()
+        for path in filter(Path.exists, self.contents):
+            path.rename(self._replaced / path.name)
+
+    def undo(self) -> None:
+        """Leave the folder as it was before this run."""
+        self._remove()
+        if self._replaced.exists():
+            for path in self._replaced.iterdir():
+                path.rename(self.path / path.name)
+            self._replaced.rmdir()
+
+    def _remove(self) -> None:
+        for path in self.contents:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def _write(self, name: str, text: str) -> None:
         (self.path / PARTIAL).write_text(text, encoding="utf-8")
@@ -74,7 +91,8 @@ class Run:
 @contextmanager
 def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
-    run = Run(Path(out).expanduser()) if out else _numbered(name, identity)
+    # A folder that is named through one that does not exist yet would look empty.
+    run = Run(Path(os.path.normpath(out)).expanduser()) if out else _numbered(name, identity)
     if not run.is_empty and run.identity is None:
         raise UserError(f"{run.path} exists and is not a run, so it is left alone. Give an --out that is new or empty.")
     was_there = run.path.exists()
@@ -83,12 +101,12 @@ def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> It
         if run.is_finished or run.identity not in (None, identity):
             if not overwrite:
                 raise UserError(f"{_occupant(run, identity)} Give another --out, or --overwrite to replace it.")
-            run.clear()
+            run.set_aside()
         try:
             yield run
         except UserError:
             if not run.has_work:
-                run.clear()
+                run.undo()
             raise
         finally:
             if run.is_finished or run.is_empty:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from finetune.data.records import Corpus
 from finetune.errors import UserError
-from finetune.messages import is_main_process, say
+from finetune.messages import is_main_process, launched_processes, say
 from finetune.models.facts import read_facts
 from finetune.models.fetch import Fetched, fetch
 from finetune.models.job import Folders, Job, Outcome
@@ -19,8 +19,9 @@ from finetune.publishing.card import CardFacts, write_card
 from finetune.reading import Reading
 from finetune.recipe import PARTS, Recipe
 from finetune.scoring.report import Report
+from finetune.workflows.outputs import lies_in
 from finetune.workflows.parts import read_parts
-from finetune.workflows.processes import fit_in_processes, launched_processes
+from finetune.workflows.processes import fit_in_processes
 from finetune.workflows.provenance import INCIDENTAL, provenance, recorded
 from finetune.workflows.runs import Run, claim
 
@@ -50,7 +51,9 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
     encoder = fetch(recipe.model)
     recipe = dataclasses.replace(recipe, task=parts["train"].task, processes=_processes(recipe))
     if not is_main_process():
-        return Trained(_fit(_job(recipe, encoder, parts, None))[0], parts, {}, {}, None)
+        model = _fit(_job(recipe, encoder, parts, None)).model
+        assert model
+        return Trained(model, parts, {}, {}, None)
     _require_outside(recipe, encoder)
     return _run(recipe, name or parts["train"].task, encoder, parts)
 
@@ -62,11 +65,11 @@ def _run(recipe: Recipe, name: str, encoder: Fetched, parts: dict[str, Corpus]) 
         others = [_other_seed(run, recipe, encoder, parts, recipe.seed + step) for step in range(1, recipe.seeds)]
         say(f"Run: {run.path}. Encoder: {recipe.model}.")
         job = _job(recipe, encoder, parts, run.folders)
-        outcome = fit_in_processes(job) if recipe.processes > 1 and not launched_processes() else _fit(job)[1]
+        outcome = fit_in_processes(job) if recipe.processes > 1 and not launched_processes() else _fit(job)
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        model = load_model(run.folders.model, recipe.precision)
+        model = load_model(run.folders.model)
         scores = {part: model.report(corpus.examples) for part, corpus in parts.items() if part != "train"}
         write_card(_card_facts(run, recipe, encoder, parts["train"], scores), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {part: report.to_json() for part, report in scores.items()}
@@ -105,7 +108,7 @@ def publish(trained: Trained, recipe: Recipe) -> None:
         say(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
 
 
-def _fit(job: Job) -> tuple[Model, Outcome]:
+def _fit(job: Job) -> Outcome:
     from finetune.models.neural.training.fit import fit
 
     return fit(job)
@@ -122,11 +125,12 @@ def _processes(recipe: Recipe) -> int:
 
 def _require_outside(recipe: Recipe, encoder: Fetched) -> None:
     """A run never writes over its own input."""
-    inputs = [encoder.folder, *(Path(source) for part in PARTS if isinstance(source := getattr(recipe, part), str))]
-    for folder in Run(Path(recipe.out).expanduser()).folders if recipe.out else ():
-        for path in inputs:
-            if path.resolve().is_relative_to(folder.resolve()):
-                raise UserError(f"The run would write over its own input, {path}. Give another --out.")
+    run = Run(Path(recipe.out or "runs"))
+    sources = [source for part in PARTS if isinstance(source := getattr(recipe, part), str)]
+    for source in [str(encoder.folder), *sources]:
+        is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
+        if is_replaced or (source in sources and lies_in(run.path, source)):
+            raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
 
 
 def _card_facts(run: Run, recipe: Recipe, encoder: Fetched, corpus: Corpus, scores: dict[str, Report]) -> CardFacts:

@@ -13,7 +13,8 @@ from finetune.data.formats.url_sets import url_set
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.recipe import PARTS, built_in, load_recipe
-from finetune.workflows.parts import fingerprint, read_parts
+from finetune.workflows.parts import read_parts
+from finetune.workflows.provenance import fingerprint
 
 GITHUB = "https://raw.githubusercontent.com"
 # The published numbers of train, dev and test examples, and of labels.

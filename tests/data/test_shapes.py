@@ -194,7 +194,7 @@ def test_dev_data_follows_the_columns_of_the_training_data(save):
     train = save("train.csv", table("de,en,kind", [("ja" * n, text, label) for n, (text, label) in enumerate(ROWS)]))
     dev = save("dev.csv", "de,en,kind\nmeine Karte ist weg,lost,billing\nmein Handy ist alt,old,tech\n")
     trained = read(train, Reading())
-    assert classes(read(dev, Reading(), like=trained)) == [("lost", "billing"), ("old", "tech")]
+    assert classes(read(dev, Reading(), like=trained.columns)) == [("lost", "billing"), ("old", "tech")]
     assert [summary.characters["max"] for summary in check([str(dev), str(train)], Reading())] == [4, 18]
 
 

@@ -265,3 +265,59 @@ def test_a_stream_is_read_only_as_far_as_needed(tagger):
             yield finetune.data.records.Example("in Oslo .")
 
     assert next(tagger.stream(endless())).spans[0].text == "Oslo"
+
+
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+def test_a_saved_byte_level_tokenizer_marks_words_as_training_did(toy_run, family):
+    folder, words = toy_run("ner", family) / "model", ["Anna", "was", "in", "Oslo"]
+    plain = transformers.AutoTokenizer.from_pretrained(folder)
+    trained_on = finetune.load(folder).subwords.of_words(words, 50).values.tolist()
+    assert (
+        plain(words, is_split_into_words=True)["input_ids"][1:-1]
+        == plain(" ".join(words))["input_ids"][1:-1]
+        == trained_on
+    )
+
+
+def test_columns_that_were_named_in_training_are_remembered(encoder, command, tmp_path):
+    rows = [
+        {"text": "see the body", "body": row["text"], "label": "x", "queue": row["label"]}
+        for row in toys.rows("classification", 160)
+    ]
+    settings = {"text_column": "body", "label_column": "queue", "epochs": 20, "learning_rate": 3e-3}
+    model = finetune.train(model=encoder(), train=rows, out=tmp_path / "run", **settings)
+    assert model.evaluate(rows).accuracy > 0.9
+    (tmp_path / "new.csv").write_text("text,body\nsee the body,the won of\nsee the body,in lost at\n")
+    output = command("predict", tmp_path / "run", "--top-k", 1, tmp_path / "new.csv")[1]
+    assert [(row["label"], row["input_text"]) for row in rows_of(output)] == [
+        ("good", "see the body"),
+        ("bad", "see the body"),
+    ]
+
+
+def test_out_is_never_the_input_or_the_model_however_it_is_spelled(toy_run, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run, source = shutil.copytree(toy_run("ner"), tmp_path / "run"), toys.write(tmp_path / "in.jsonl", [{"text": "a"}])
+    assert command("predict", run, "~/in.jsonl", "--out", source)[0] == 2
+    assert command("predict", run, source, "--out", run / "model" / "model.safetensors")[0] == 2
+    assert command("predict", run, source, "--out", run / "predictions.jsonl")[0] == 0
+
+
+def test_out_keeps_its_link_and_its_permissions(toy_run, command, tmp_path):
+    (tmp_path / "private").touch(0o600)
+    (tmp_path / "link").symlink_to("private")
+    command("predict", toy_run("ner"), "--text", "in Oslo", "--out", tmp_path / "link")
+    assert "Oslo" in (tmp_path / "private").read_text()
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("family", ["albert", "fnet"])
+def test_other_encoders_answer_the_same_alone_and_in_a_batch(tmp_path, family):
+    folder = tiny.save_encoder(tmp_path / "encoder", family, initializer_range=0.2)
+    model = finetune.train(
+        model=folder, train=toys.rows("classification", 9), epochs=1, precision="fp32", out=tmp_path / "run"
+    )
+    texts = ["", "the won of", "the " * 40]
+    assert [p.score for p in model.predict(texts)] == pytest.approx(
+        [model.predict(text)[0].score for text in texts], abs=1e-5
+    )

@@ -99,17 +99,32 @@ def test_a_finished_run_is_replaced_only_when_asked(words, command, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert "holds a finished run" in command(*words, "--no-crf")[2]
     assert "its own input" in command(*words, "--model", tmp_path, "--overwrite")[2]
+    assert command(*words, "--overwrite", "--max-length", 9999)[0] == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model", "notes.txt", "recipe.yaml"]
     assert (tmp_path / "model" / "crf.safetensors").exists()
     assert command(*words, "--no-crf", "--overwrite")[0] == 0
     assert not (tmp_path / "model" / "crf.safetensors").exists()
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model", "notes.txt", "recipe.yaml"]
 
 
-def test_a_foreign_folder_is_never_written_to(words, command, tmp_path):
+@pytest.mark.parametrize("detour", ["", "new/.."])
+def test_a_foreign_folder_is_never_written_to(words, command, tmp_path, detour):
     (tmp_path / "recipe.yaml").write_text("epochs: 3")
-    status, _, errors = command(*words, "--out", tmp_path, "--overwrite")
+    status, _, errors = command(*words, "--out", tmp_path / detour, "--overwrite")
     assert (status, "is not a run" in errors) == (2, True)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("recipe.yaml", "epochs: 3")]
+
+
+def test_a_run_is_not_written_into_its_data(encoder, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    toys.write(tmp_path / "train.jsonl", toys.rows("ner", 5))
+    assert "its own input" in command("train", "--model", encoder(), "--train", "~", "--out", tmp_path / "run")[2]
+
+
+def test_a_stray_rank_variable_is_no_launcher(words, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    command(*words, "--epochs", 1, "--out", tmp_path)
+    assert (tmp_path / "metrics.json").exists()
 
 
 def test_runs_are_numbered(words, command, tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ from tests import tiny, toys
 )
 def test_a_run_learns_and_evaluate_repeats_its_score(toy_run, kind, family, settings):
     run = toy_run(kind, family, **settings)
-    report = finetune.load(run, precision=settings.get("precision", "auto")).evaluate(run.parent / "test.jsonl")
+    report = finetune.load(run).evaluate(run.parent / "test.jsonl")
     assert report.headline[1] > 0.9
     assert report.to_json() == tiny.metrics_of(run)["test"]
     assert sorted(path.name for path in run.iterdir()) == ["metrics.json", "model", "recipe.yaml"]
@@ -199,3 +199,15 @@ def test_a_mistake_is_named_before_training_and_leaves_nothing(train, tmp_path, 
     with pytest.raises(UserError, match=message):
         train(**settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_regression_keeps_small_differences_beside_a_large_mean(train):
+    rows = [row | {"label": 1.7e9 + row["label"] / 1000} for row in toys.rows("regression", 160)]
+    assert finetune.load(train(train=rows, task="regression", epochs=20)).evaluate(rows).rmse < 1
+
+
+def test_training_leaves_the_callers_random_numbers_and_grad_mode_alone(train):
+    before = torch.get_rng_state()
+    with torch.no_grad():
+        train()
+    assert torch.equal(torch.get_rng_state(), before)

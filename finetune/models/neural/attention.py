@@ -63,7 +63,7 @@ class Shelves(NamedTuple):
         if reach is not None and reach < self.longest - 1:
             near = torch.ones(self.longest, self.longest, dtype=torch.bool, device=q.device).triu(-reach).tril(reach)
             mask = near if mask is None else mask & near
-        if q.device.type == "cpu" and (dropout or self.longest <= _LONGEST_PLAIN):
+        if (dropout and not q.is_cuda) or (q.is_cpu and self.longest <= _LONGEST_PLAIN):
             attended = _plain_attention(q, k, v, mask, scale, dropout)
         else:
             attended = functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
@@ -71,7 +71,7 @@ class Shelves(NamedTuple):
 
 
 def _plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, dropout: float) -> Tensor:
-    """On a CPU, two batched products take half the time of torch's fused kernel."""
+    """On a CPU, two batched products take half the time of torch's fused kernel. On MPS, that has no dropout."""
     scores = (q * scale) @ k.contiguous().mT  # (rows, heads, width, width)
     if q.shape[2] <= _LONGEST_IN_FP32:
         scores = scores.float()

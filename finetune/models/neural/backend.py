@@ -1,5 +1,6 @@
 """Windows to scores, on torch."""
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -24,6 +25,7 @@ REPLAYED_TOKENS = 256  # a pack this small is all launches
 class TorchBackend:
     def __init__(self, network: Network, *, replays: bool = False) -> None:
         self._network, self._decode = network, decoder_for(network.hardware.device)
+        self._replaying = threading.Lock()
         self._graphs = (
             Graphs(network.hardware.device) if replays and network.has_flash and network.has_bf16_body else None
         )
@@ -53,7 +55,8 @@ class TorchBackend:
     def _logits(self, pack: Pack) -> Tensor:
         """(picks, outputs)"""
         if self._graphs and len(pack.ids) < REPLAYED_TOKENS:
-            return self._graphs.on_pack("logits", self._picked, pack, self._network.by_token)[: len(pack.picks)]
+            with self._replaying:  # a graph has one place for its input, and a server may call from many threads
+                return self._graphs.on_pack("logits", self._picked, pack, self._network.by_token)[: len(pack.picks)]
         return self._picked(*self._network.inputs(pack))[: len(pack.picks)]
 
     def _picked(self, batch: Batch, layout: Flash | Shelves) -> Tensor:

@@ -23,13 +23,13 @@ def last_layer(transformer: Transformer) -> nn.Linear:
     return linears[-1]
 
 
-def relabel(transformer: Transformer, task: Task[Any], known: Sequence[str]) -> None:
-    """Resize the head for the task. Outputs with a name in `known`, the old head's, keep their weights."""
+def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None) -> None:
+    """Resize the head for the task. Outputs that the old head's task names too keep their weights."""
     layer, config = last_layer(transformer), transformer.config
-    new, old = _matches(task.outputs, known)
+    new, old = _matches(task.outputs, earlier.outputs if earlier else ())
     weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
     bias = torch.zeros(len(task.outputs))
-    factor, offset = task.affine
+    factor, offset = task.affine[0], task.affine[1] - (earlier.affine[1] if earlier else 0)
     weight[new], bias[new] = layer.weight.detach()[old] / factor, (layer.bias.detach()[old] - offset) / factor
     layer.weight, layer.bias, layer.out_features = nn.Parameter(weight), nn.Parameter(bias), len(task.outputs)
     config.id2label = dict(enumerate(task.outputs))

@@ -1,5 +1,6 @@
 """An encoder, its stock head and perhaps a CRF: a batch to logits or to a loss."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from finetune.models.neural.precision import mix_precision
 from finetune.models.neural.pretrained import Transformer, first_position
 from finetune.tasks.task import Task
 
+NARROWEST = 8  # Funnel pools its rows, and fails on shorter ones
 CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
 
 
@@ -43,7 +45,7 @@ class Network(nn.Module):
         self._bf16_modules = mix_precision(transformer, on_cpu) if self.has_bf16_body else set()
         if self.is_packed:
             use_packed_attention(transformer)
-        elif transformer._supports_sdpa:
+        elif transformer._supports_sdpa and hardware.device.type != "mps":
             transformer.set_attn_implementation("sdpa")
 
     def bf16_parameters(self) -> set[nn.Parameter]:
@@ -75,7 +77,7 @@ class Network(nn.Module):
         model = self.transformer
         inputs = {"input_ids": batch.ids[None], "position_ids": batch.positions[None] + self._first_position}
         if hasattr(model.config, "type_vocab_size"):
-            inputs["token_type_ids"] = batch.types[None]
+            inputs["token_type_ids"] = batch.types[None].clamp(max=model.config.type_vocab_size - 1)
         hidden = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0)  # (tokens, hidden)
         if self.by_token:
             return token_head(model, hidden.float())
@@ -88,7 +90,11 @@ class Network(nn.Module):
 
     def _padded(self, batch: Batch, width: int) -> Tensor:
         config = self.transformer.config
-        mask = torch.arange(width, device=batch.ids.device) < batch.bounds.diff()[:, None]  # (windows, width)
+        if config.model_type == "fnet":  # it takes no mask, so padding would change its answers
+            return torch.cat([self._alone(batch, start, end) for start, end in pairwise(batch.bounds.tolist())])
+        mask = (
+            torch.arange(max(width, NARROWEST), device=batch.ids.device) < batch.bounds.diff()[:, None]
+        )  # (windows, width)
         if getattr(config, "summary_type", None) == "last":  # XLNet's head reads the end of the row
             mask = mask.flip(1)
         padding = torch.full_like(mask, config.pad_token_id or 0, dtype=torch.int64)
@@ -97,6 +103,12 @@ class Network(nn.Module):
             inputs["token_type_ids"] = torch.zeros_like(padding).masked_scatter(mask, batch.types)
         logits: Tensor = self.transformer(**inputs).logits
         return logits[mask] if self.by_token else logits
+
+    def _alone(self, batch: Batch, start: int, end: int) -> Tensor:
+        logits: Tensor = self.transformer(
+            batch.ids[None, start:end], token_type_ids=batch.types[None, start:end]
+        ).logits
+        return logits[0] if self.by_token else logits
 
     def _token_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         loss = functional.cross_entropy(logits, batch.targets, ignore_index=IGNORED, reduction="sum")

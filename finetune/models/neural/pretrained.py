@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import transformers
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, pre_tokenizers
 
 from finetune.encoding.subwords import Subwords, Template
 from finetune.errors import UserError
@@ -48,7 +48,13 @@ def load_transformer(folder: Path, by_token: bool) -> tuple[Transformer, set[str
     with _loading("model", folder):
         # Naming the attention keeps a config.json from asking for a kernel, which is code, from the hub.
         transformer, report = auto.from_pretrained(
-            folder, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            trust_remote_code=False,
+            output_loading_info=True,
+            return_dict=True,
+            chunk_size_feed_forward=0,
         )
     missing = set(report["missing_keys"])
     lost = sorted(name for name in missing if in_body(transformer, name) and ".pooler." not in name)
@@ -82,13 +88,23 @@ def longest_input(transformer: Transformer) -> int:
     return int(positions) - first_position(transformer) if positions > 0 else 512
 
 
-def load_tokenizer(folder: Path) -> Any:
+def load_tokenizer(folder: Path, transformer: Transformer | None = None) -> Any:
     with _loading("tokenizer", folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # With its files missing, a tokenizer loads all the same and knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{folder} holds no tokenizer. Copy the tokenizer's files there.")
+    rows = getattr(transformer and transformer.config, "vocab_size", None)
+    if rows and tokenizer.vocab_size > rows:
+        raise UserError(f"The tokenizer in {folder} has {tokenizer.vocab_size:,} entries, but its model only {rows:,}.")
     return tokenizer
+
+
+def mark_word_starts(tokenizer: Any) -> None:
+    """Make a byte-level tokenizer put a space before every word, as we do, for those who use it without us."""
+    splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
+    if isinstance(splitter, pre_tokenizers.ByteLevel):
+        splitter.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
 
 
 def subwords_of(tokenizer: Any) -> Subwords:

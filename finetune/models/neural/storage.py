@@ -14,7 +14,14 @@ from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import CRF_FILE, load_crf
 from finetune.models.neural.network import Network
 from finetune.models.neural.onednn import prepack
-from finetune.models.neural.pretrained import load_tokenizer, load_transformer, longest_input, quietly, subwords_of
+from finetune.models.neural.pretrained import (
+    load_tokenizer,
+    load_transformer,
+    longest_input,
+    mark_word_starts,
+    quietly,
+    subwords_of,
+)
 from finetune.models.windowed import WindowedModel
 from finetune.recipe import Precision
 from finetune.tasks.task import Task
@@ -26,11 +33,15 @@ def load_encoder_model(folder: Path, facts: Facts, precision: Precision) -> Wind
     transformer, missing = load_transformer(folder, facts.task.by_token)
     if missing:
         raise UserError(f"The weights in {folder} lack {min(missing)}, so its answers would be random. Train it first.")
-    network = Network(transformer, facts.task, facts.crf, Hardware.choose(precision))
+    network = Network(
+        transformer, facts.task, facts.crf, Hardware.choose(facts.precision if precision == "auto" else precision)
+    )
     if network.crf:
         load_crf(network.crf, folder, facts.task.outputs, facts.task.outputs)
     sizes = facts.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, longest_input(transformer)))
-    return for_prediction(network, facts.task, load_tokenizer(folder), sizes)
+    model = for_prediction(network, facts.task, load_tokenizer(folder, transformer), sizes)
+    model.columns = facts.columns
+    return model
 
 
 def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:
@@ -42,13 +53,13 @@ def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Siz
     return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
 
 
-def save_encoder_model(folder: Path, network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> None:
+def save_encoder_model(folder: Path, network: Network, tokenizer: Any, facts: Facts) -> None:
     """Plain transformers loads the result."""
     folder.mkdir(exist_ok=True)
-    write_facts(
-        folder, task, sizes, network.crf is not None
-    )  # first, so that half a model never passes for a foreign one
+    write_facts(folder, facts)  # first, so that half a model never passes for someone else's
     tokenizer.model_max_length = longest_input(network.transformer)
+    if facts.task.by_token:
+        mark_word_starts(tokenizer)
     try:
         with quietly():
             network.transformer.save_pretrained(folder)

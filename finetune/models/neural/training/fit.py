@@ -12,6 +12,7 @@ from finetune.data.records import Example
 from finetune.encoding.packs import Lessons
 from finetune.errors import UserError
 from finetune.messages import say
+from finetune.models.facts import Facts
 from finetune.models.job import Job, Outcome
 from finetune.models.model import Model
 from finetune.models.neural.backend import TorchBackend
@@ -28,18 +29,21 @@ from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainable import frozen_in_bf16, only_seen_rows, treatments
 from finetune.models.neural.training.watch import watch
 from finetune.models.windowed import WindowedModel
+from finetune.recipe import Precision
 from finetune.scoring.scorers import score
 
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
 
 
-def fit(job: Job) -> tuple[Model, Outcome]:
+@torch.enable_grad()
+@torch.random.fork_rng(devices=[])  # the caller's own random numbers are not ours to seed
+def fit(job: Job) -> Outcome:
     """Train, and save the model if this process has a folder."""
     recipe = job.recipe
     check_trackers(recipe.trackers)
     with accelerated(recipe.precision, recipe.trackers, job.folders and job.folders.logs) as (accelerator, hardware):
         network, task, sizes = starting_point(job.encoder, job.train, recipe, hardware)
-        tokenizer = load_tokenizer(job.encoder)
+        tokenizer = load_tokenizer(job.encoder, network.transformer)
         subwords = subwords_of(tokenizer)
         lessons = task.lessons(job.train.examples, task.windows(job.train.examples, subwords, sizes), recipe)
         if recipe.class_weights:
@@ -55,11 +59,15 @@ def fit(job: Job) -> tuple[Model, Outcome]:
         with only_seen_rows(network, lessons.windows.ids.values), frozen_in_bf16(network):
             history = _train(job, accelerator, network, model, lessons, plan)
 
-    fold(network.transformer, network.crf, *model.job.affine)
-    task = model.job.folded()
-    if job.folders:
-        save_encoder_model(job.folders.model, network, task, tokenizer, model.sizes)
-    return for_prediction(network, task, tokenizer, model.sizes), Outcome(chosen, history)
+    task, (factor, offset) = model.job.folded(), model.job.affine
+    fold(network.transformer, network.crf, factor, offset - task.affine[1])
+    if not job.folders:
+        return Outcome(chosen, history, for_prediction(network, task, tokenizer, model.sizes))
+    precision: Precision = "fp32" if recipe.precision == "fp32" else "auto"
+    columns = job.train.columns if recipe.names_a_column else None
+    facts = Facts(task, model.sizes, network.crf is not None, precision, columns)
+    save_encoder_model(job.folders.model, network, tokenizer, facts)
+    return Outcome(chosen, history, None)
 
 
 def _plan(job: Job, network: Network, lessons: Lessons, processes: int) -> Plan:

@@ -1,12 +1,11 @@
 """The network that a run starts from."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from finetune.data.records import Corpus, Example
+from finetune.data.records import Corpus
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
 from finetune.models.facts import read_facts
@@ -32,14 +31,13 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     kind, earlier = TASKS[corpus.task], read_facts(folder)
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
     is_earlier_run = earlier is not None and earlier.sizes is not None
-    examples: Sequence[Example] = corpus.examples
-    task = kind.learning(examples, earlier.task.labels if earlier and is_earlier_run else (), recipe)
+    task = kind.learning(corpus.examples, earlier.task.labels if earlier and is_earlier_run else (), recipe)
     if recipe.crf and not task.by_token:
         raise UserError(f"A CRF links the tags of words, and {task.name} has none. Leave crf unset.")
 
     torch.manual_seed(recipe.seed)
     transformer, missing = load_transformer(folder, task.by_token)
-    relabel(transformer, task, earlier.task.outputs if earlier and not missing else ())
+    relabel(transformer, task, earlier.task if earlier and not missing else None)
     network = Network(transformer, task, task.usually_has_crf if recipe.crf is None else recipe.crf, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)

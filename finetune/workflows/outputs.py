@@ -1,0 +1,40 @@
+"""Writing a command's output without harming its input."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def lies_in(path: str | Path, other: str | Path) -> bool:
+    """Whether `path` is the file or folder `other`, or is inside it, however either is spelled."""
+    inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
+    present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
+    return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110
+
+
+@contextmanager
+def output_file(out: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that takes the place of an older one only when it is complete."""
+    if out is None:
+        yield sys.stdout.buffer
+        return
+    out = out.expanduser()
+    if out.exists() and not out.is_file():  # a device or a pipe
+        with out.open("wb") as file:
+            yield file
+        return
+    out = out.resolve()  # a link stays a link
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            if out.exists():
+                shutil.copymode(out, partial)
+            yield file
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
