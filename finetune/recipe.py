@@ -36,11 +36,16 @@ class Recipe(Inference, Reading):
 
     epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", least=1)
     batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", least=1)
-    learning_rate: float | None = setting(None, "The encoder's peak rate. Unset, by its size.", least=0)
+    learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the encoder's size.", least=0)
+    lowest_rate: float = setting(0.25, "The embeddings' rate over the top layer's; those between fall evenly.", least=0)
     warmup: float = setting(0.1, "The share of updates over which the rate rises; it then falls.", least=0, most=1)
     weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", least=0)
     dropout: float | None = setting(None, "Replaces every dropout rate of the encoder.", least=0, most=0.9)
+    masking: float | None = setting(
+        None, "The share of subwords that are hidden in each epoch. Unset, 0.1 for ner and else 0.", least=0, most=0.9
+    )
+    label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", least=0, most=0.9)
     class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
     frozen_layers: int = setting(0, "Leave the embeddings and this many lower layers as they are.", least=0)
     patience: int | None = setting(

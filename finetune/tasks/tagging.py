@@ -120,6 +120,7 @@ class Tagging(Task[WordWindows]):
 @dataclass(frozen=True)
 class Ner(Tagging):
     name = "ner"
+    usual_masking = 0.1  # so that a name is also found by its context, and not only from memory
     usually_has_crf = True
 
     @classmethod

@@ -38,6 +38,8 @@ class Task(ABC, Generic[W]):
     by_token: ClassVar[bool]  # whether the head scores words or whole texts
     problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
     usual_window: ClassVar[int]
+    usual_epochs: ClassVar[int] = 4
+    usual_masking: ClassVar[float] = 0.0
     usually_has_crf: ClassVar[bool] = False
 
     outputs: tuple[str, ...]  # a name for each column of the logits

@@ -64,6 +64,7 @@ class TextTask(Task[Windows]):
 class Classification(TextTask):
     name = "classification"
     problem_type = "single_label_classification"
+    usual_epochs = 6
 
     @classmethod
     def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:

@@ -32,7 +32,10 @@ class Setup(NamedTuple):
 
 
 def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", **settings):
-    recipe = Recipe(**{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "crf": False} | settings)
+    recipe = Recipe(
+        **{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "label_smoothing": 0.0, "crf": False}
+        | settings
+    )
     corpus = sources.read(rows or toys.rows(kind, count), recipe)
     network, task, sizes = starting_point(folder, corpus, recipe, Hardware(torch.device(device), precision))
     tokenizer = load_tokenizer(folder)

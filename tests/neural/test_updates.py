@@ -30,9 +30,9 @@ def accelerator():
 
 
 def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN):
-    groups = treatments(setup.network, plan.learning_rate, 0.1)
+    groups = treatments(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
     optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False))
-    return Stepper(setup.network, optimiser, setup.lessons, plan, accelerator, Recipe(accumulation=passes))
+    return Stepper(setup.network, optimiser, lambda _: setup.lessons, plan, accelerator, Recipe(accumulation=passes))
 
 
 def weights_of(model):
@@ -49,10 +49,11 @@ def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, sc
         losses = [stepper(step, ALL).item() for step in range(6)]
         stepper.optimiser.release()
 
+    rates = {"classifier": 1e-2, "layer.1": 1e-3, "layer.0": 5e-4, "embeddings": 2.5e-4}
     groups = [
         {
             "params": [p],
-            "lr": 1e-2 if "classifier" in name else 1e-3,
+            "lr": next(rate for part, rate in rates.items() if part in name),
             "weight_decay": 0.1 * (p.ndim > 1 and "embeddings" not in name),
         }
         for name, p in setup.stock.named_parameters()
@@ -197,7 +198,7 @@ def test_the_order_is_a_function_of_seed_and_step(first_step):
 
 def test_the_batch_grows_with_the_processes_only_where_the_data_allows():
     def batch_size(items, processes, **settings):
-        return make_plan(Recipe(**settings), np.full(items, 20), 0.1, EncoderSize(768, 12), processes).batch_size
+        return make_plan(Recipe(**settings), np.full(items, 20), 4, 0.1, EncoderSize(768, 12), processes).batch_size
 
     assert batch_size(100_000, 8) == 8 * batch_size(100_000, 1)
     assert batch_size(500, 8) == batch_size(500, 1)

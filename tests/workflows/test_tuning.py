@@ -73,7 +73,12 @@ def test_class_weights_are_scikit_learns_balanced_ones(encoder):
 @pytest.mark.parametrize("kind", ["classification", "multilabel"])
 def test_class_weights_take_the_skew_out_of_the_scores(encoder, tmp_path, kind):
     golds = [{"label": name} if kind == "classification" else {"labels": [name]} for name in ["rare"] + ["usual"] * 7]
-    settings = {"model": encoder(), "train": [{"text": "the"} | gold for gold in golds * 2], "learning_rate": 3e-3}
+    settings = {
+        "model": encoder(),
+        "train": [{"text": "the"} | gold for gold in golds * 2],
+        "learning_rate": 3e-3,
+        "label_smoothing": 0,
+    }
     for weighted, expected in [(False, 1 / 8), (True, 1 / 2)]:
         model = finetune.train(task=kind, out=tmp_path / str(weighted), class_weights=weighted, **settings)
         assert model.predict("the")[0].probabilities["rare"] == pytest.approx(expected, abs=0.05)

@@ -1,6 +1,6 @@
 """Giving a loaded model the head of a new task, keeping what it knows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,20 @@ def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None
     config.label2id = {name: number for number, name in enumerate(task.outputs)}
     config.problem_type = task.problem_type
     transformer.num_labels = len(task.outputs)
+
+
+def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
+    """Start the hidden layer of a head as the identity, where it is new or a pooler, which was made for another job."""
+    for name, module in transformer.named_modules():
+        is_hidden_layer = isinstance(module, nn.Linear) and module.in_features == module.out_features
+        if (
+            is_hidden_layer
+            and module is not last_layer(transformer)
+            and (f"{name}.weight" in missing or "pooler" in name)
+        ):
+            nn.init.eye_(module.weight)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
 
 
 @torch.no_grad()

@@ -31,6 +31,7 @@ class Network(nn.Module):
         self.transformer, self.hardware = transformer, hardware
         self.by_token, self.problem_type = task.by_token, task.problem_type
         self.crf = CRF(task.allowed) if crf and task.allowed else None
+        self.label_smoothing = 0.0
         self.register_buffer("class_weights", None, persistent=False)
         config = transformer.config
         self.is_packed = config.model_type in PACKED and not getattr(config, "is_decoder", False)
@@ -110,8 +111,13 @@ class Network(nn.Module):
         ).logits
         return logits[0] if self.by_token else logits
 
+    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Summed over the rows that have a target. A row weighs what its true class does."""
+        losses = functional.cross_entropy(logits, targets, reduction="none", label_smoothing=self.label_smoothing)
+        return (losses if self.class_weights is None else losses * self.class_weights[targets.clamp(min=0)]).sum()
+
     def _token_loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        loss = functional.cross_entropy(logits, batch.targets, ignore_index=IGNORED, reduction="sum")
+        loss = self._cross_entropy(logits, batch.targets)
         if self.crf is None:
             return loss
         # The CRF's loss alone would leave the model useless to a plain argmax, which is what `pipeline` does.
@@ -121,9 +127,7 @@ class Network(nn.Module):
     def _text_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         pooled = _mean_by(batch.owners, logits, len(logits))  # (windows, outputs): the items, then filler
         if self.problem_type == "single_label_classification":
-            return functional.cross_entropy(
-                pooled, batch.targets, self.class_weights, ignore_index=IGNORED, reduction="sum"
-            )
+            return self._cross_entropy(pooled, batch.targets)
         targets = batch.targets.float()
         if self.problem_type == "regression":
             losses = (pooled - targets) ** 2

@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 
@@ -50,14 +52,23 @@ def fit(job: Job) -> Outcome:
             network.class_weights = torch.tensor(task.class_weights(lessons), dtype=torch.float32)
         _warn_of_unknown_text(lessons, subwords.unknown)
         model = WindowedModel(task, subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
-        plan = _plan(job, network, lessons, accelerator.num_processes)
+        plan = _plan(job, network, lessons, task.usual_epochs, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
-        chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
+        masking = task.usual_masking if recipe.masking is None else recipe.masking
+        mask = subwords.unknown if tokenizer.mask_token_id is None else tokenizer.mask_token_id
+        chosen |= {
+            "masking": masking,
+            "max_length": sizes.window,
+            "crf": network.crf is not None,
+            "precision": hardware.precision,
+        }
         say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _say_how(network, lessons, plan, accelerator.num_processes)
         accelerator.init_trackers("finetune", chosen)
-        with only_seen_rows(network, lessons.windows.ids.values), frozen_in_bf16(network):
-            history = _train(job, accelerator, network, model, lessons, plan)
+        with only_seen_rows(network, np.append(lessons.windows.ids.values, mask)), frozen_in_bf16(network):
+            history = _train(
+                job, accelerator, network, model, partial(_in_epoch, lessons, masking, mask, plan.seed), plan
+            )
 
     task, (factor, offset) = model.job.folded(), model.job.affine
     fold(network.transformer, network.crf, factor, offset - task.affine[1])
@@ -70,11 +81,21 @@ def fit(job: Job) -> Outcome:
     return Outcome(chosen, history, None)
 
 
-def _plan(job: Job, network: Network, lessons: Lessons, processes: int) -> Plan:
+def _in_epoch(lessons: Lessons, masking: float, mask: int, seed: int, epoch: int) -> Lessons:
+    """Masked by the seed and the epoch alone, so that it is the same however the work is divided."""
+    return lessons.masked(masking, mask, np.random.default_rng([seed, epoch, 1])) if masking else lessons
+
+
+def _plan(job: Job, network: Network, lessons: Lessons, usual_epochs: int, processes: int) -> Plan:
     config = network.transformer.config
     dev_share = sum(len(example.text) for example in job.dev) / max(1, sum(len(e.text) for e in job.train.examples))
     plan = make_plan(
-        job.recipe, lessons.tokens, dev_share, EncoderSize(config.hidden_size, config.num_hidden_layers), processes
+        job.recipe,
+        lessons.tokens,
+        usual_epochs,
+        dev_share,
+        EncoderSize(config.hidden_size, config.num_hidden_layers),
+        processes,
     )
     if len(set(gather_object([(plan, int(lessons.windows.ids.values.sum()), len(job.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
@@ -100,15 +121,15 @@ def _say_how(network: Network, lessons: Lessons, plan: Plan, processes: int) -> 
 
 
 def _train(
-    job: Job, accelerator: Any, network: Network, model: WindowedModel, lessons: Lessons, plan: Plan
+    job: Job, accelerator: Any, network: Network, model: WindowedModel, lessons_of: Callable[[int], Lessons], plan: Plan
 ) -> dict[str, Any]:
     started, recipe, folder = time.perf_counter(), job.recipe, job.folders and job.folders.checkpoint
-    groups = treatments(network.to(accelerator.device), plan.learning_rate, recipe.weight_decay)
+    groups = treatments(network.to(accelerator.device), plan.learning_rate, recipe.weight_decay, recipe.lowest_rate)
     optimiser = Optimiser(groups, recipe.max_grad_norm, accelerator.scaler or torch.amp.GradScaler(enabled=False))
     progress = checkpoints.restore(folder, optimiser, accelerator)
     if progress.step:
         say(f"Resuming from update {progress.step:,}.")
-    stepper = Stepper(network, optimiser, lessons, plan, accelerator, recipe)
+    stepper = Stepper(network, optimiser, lessons_of, plan, accelerator, recipe)
     updates = loop.train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
     save = partial(checkpoints.save, folder, optimiser, progress) if folder else lambda: None
     watch(updates, progress, plan.steps, accelerator, save, recipe.checkpoint_seconds)

@@ -11,7 +11,7 @@ from finetune.encoding.ragged import Ints
 from finetune.recipe import Recipe
 
 FEWEST_UPDATES = 400  # a new head learns little from fewer, however small the data
-USUAL_EPOCHS = 4
+LARGE_DATA = 20_000  # items; more need fewer passes, and lose nothing by a larger batch
 MOST_EPOCHS = 60
 LONGEST_UNSCORED = 5000  # updates
 
@@ -59,17 +59,21 @@ class Plan:
                 yield order[start : start + self.batch_size]
 
 
-def make_plan(recipe: Recipe, tokens: Ints, dev_share: float, encoder: EncoderSize, processes: int) -> Plan:
+def make_plan(
+    recipe: Recipe, tokens: Ints, usual_epochs: int, dev_share: float, encoder: EncoderSize, processes: int
+) -> Plan:
     """Fill in what the recipe leaves unset, from each item's `tokens` and the dev data's size beside theirs."""
     items = len(tokens)
     one_process = 16 if tokens.mean() <= 128 else 8
-    affordable = items * (recipe.epochs or USUAL_EPOCHS) // (one_process * FEWEST_UPDATES)
+    if items > LARGE_DATA:
+        one_process, usual_epochs = 2 * one_process, 3
+    affordable = items * (recipe.epochs or usual_epochs) // (one_process * FEWEST_UPDATES)
     growth = 1 if recipe.batch_size else max(1, min(processes, affordable))
     batch_size = recipe.batch_size or one_process * growth
     steps_per_epoch = math.ceil(items / batch_size)
-    epochs = recipe.epochs or min(max(USUAL_EPOCHS, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
-    # Wider and deeper encoders want smaller steps: 2e-4 for MiniLM-L6, 5e-5 for a base size.
-    rate = min(2e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
+    epochs = recipe.epochs or min(max(usual_epochs, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
+    # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
+    rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
     # Dev is scored after each epoch, or less often where that would cost more than a sixth of the training.
     dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), LONGEST_UNSCORED)
     patience = max(3, epochs * steps_per_epoch // dev_every // 3)

@@ -11,7 +11,7 @@ from finetune.errors import UserError
 from finetune.models.facts import read_facts
 from finetune.models.neural.dropout import prepare_dropout
 from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.heads import load_crf, relabel
+from finetune.models.neural.heads import load_crf, pass_through, relabel
 from finetune.models.neural.network import Network
 from finetune.models.neural.pretrained import Transformer, load_transformer, longest_input
 from finetune.models.neural.training.trainable import freeze
@@ -38,9 +38,12 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     torch.manual_seed(recipe.seed)
     transformer, missing = load_transformer(folder, task.by_token)
     relabel(transformer, task, earlier.task if earlier and not missing else None)
+    if not earlier:
+        pass_through(transformer, missing)
     network = Network(transformer, task, task.usually_has_crf if recipe.crf is None else recipe.crf, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
+    network.label_smoothing = recipe.label_smoothing
     prepare_dropout(network, recipe.dropout)
     freeze(transformer, recipe.frozen_layers)
     if recipe.gradient_checkpointing:

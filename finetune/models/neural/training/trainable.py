@@ -25,9 +25,13 @@ class Treatment(NamedTuple):
     decay: float
 
 
-def treatments(network: Network, rate: float, decay: float) -> dict[Treatment, list[nn.Parameter]]:
+def treatments(
+    network: Network, rate: float, decay: float, lowest_rate: float = 1.0
+) -> dict[Treatment, list[nn.Parameter]]:
     groups: dict[Treatment, list[nn.Parameter]] = {}
-    in_bf16 = network.bf16_parameters()
+    in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
+    # Lower layers hold what is general, and are best changed least.
+    depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
     for name, parameter in network.named_parameters():
         if not parameter.requires_grad:
             continue
@@ -36,7 +40,8 @@ def treatments(network: Network, rate: float, decay: float) -> dict[Treatment, l
         else:
             is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
             decays = parameter.ndim > 1 and "embed" not in name
-            treatment = Treatment(parameter not in in_bf16, rate if is_encoder else rate * HEAD_FACTOR, decay * decays)
+            factor = lowest_rate ** depths.get(parameter, "embed" in name) if is_encoder else HEAD_FACTOR
+            treatment = Treatment(parameter not in in_bf16, rate * factor, decay * decays)
         groups.setdefault(treatment, []).append(parameter)
     return dict(sorted(groups.items(), key=lambda group: group[0]))
 
