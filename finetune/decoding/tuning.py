@@ -1,4 +1,4 @@
-"""What is fitted on dev data once the weights are fixed: a temperature, and thresholds."""
+"""What is fitted on dev data once the weights are fixed: a temperature, a leaning towards spans, and thresholds."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from finetune.decoding.chain import Booleans, Floats
 
 FEWEST_ANSWERS = 30
 TEMPERATURES = (0.3, 10.0)
+LEAST_GAIN = 0.001  # of F1, for which it is worth leaning further
 TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the shared threshold and its own.
 
 
@@ -29,6 +30,13 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
         return -float(np.mean(targets * np.log(scores) + (1 - targets) * np.log1p(-scores)))
 
     return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.02}).x)
+
+
+def best_leaning(f1_at: Callable[[float], float]) -> float:
+    """How much to take from the score of O for the best F1. Neighbours are averaged, since F1 is noisy."""
+    candidates = np.arange(-6, 15) / 4
+    smoothed = np.convolve([f1_at(float(candidate)) for candidate in candidates], np.ones(5) / 5, "valid")
+    return float(min(candidates[2:-2][smoothed >= smoothed.max() - LEAST_GAIN], key=abs))
 
 
 def best_thresholds(probabilities: Floats, gold: Booleans) -> list[float]:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, Self
@@ -12,14 +12,17 @@ import numpy as np
 
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.schemes import OUTSIDE, parse_tag, runs_from_tags, tag_set, tags_from_runs
+from finetune.data.splits import SMALLEST_DEV
 from finetune.data.words import Bounds, runs_from_spans, split_words, token_bounds
-from finetune.decoding.chain import Booleans, Chain, constraints, continuations
+from finetune.decoding.chain import Booleans, Chain, Floats, constraints, continuations
+from finetune.decoding.tuning import best_leaning
 from finetune.encoding.packs import IGNORED, Lessons
 from finetune.encoding.ragged import bounds_of, ranges
 from finetune.encoding.subwords import Subwords
 from finetune.encoding.windows import Sizes, WordWindows, word_windows
 from finetune.errors import UserError
 from finetune.recipe import Recipe
+from finetune.scoring.scorers import score
 from finetune.tasks.task import Scores, Task, label_names
 
 SHORTEST_WINDOW = 64
@@ -90,7 +93,7 @@ class Tagging(Task[WordWindows]):
         found = zip(examples, windows.words, self._runs(windows, scores), strict=True)
         predictions = []
         for example, words, runs in found:
-            located = [(words[first][0], words[end - 1][1], label, score) for first, end, label, score in runs]
+            located = [(words[first][0], words[end - 1][1], label, p) for first, end, label, p in runs]
             spans = [PredictedSpan(start, end, label, example.text[start:end], p) for start, end, label, p in located]
             predictions.append(self._prediction(example, words, spans))
         return predictions
@@ -98,8 +101,8 @@ class Tagging(Task[WordWindows]):
     def _runs(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
         """For each text, decoded whole however many windows it took: first word, end, label and probability."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
-        factor, _ = self.affine
-        emissions, chain = scores.logits[windows.kept] * factor, (scores.chain or self.allowed) * factor
+        factor, offset = self.affine
+        emissions, chain = scores.logits[windows.kept] * factor + offset, (scores.chain or self.allowed) * factor
         path, posterior = scores.decode(emissions, lengths, chain)
         firsts = bounds_of(lengths)
         is_joined = np.zeros(len(path) + 1, bool)  # to the word before
@@ -123,6 +126,8 @@ class Ner(Tagging):
     usual_masking = 0.1  # so that a name is also found by its context, and not only from memory
     usually_has_crf = True
 
+    leaning: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
+
     @classmethod
     def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         if not any(example.spans for example in examples):
@@ -132,6 +137,21 @@ class Ner(Tagging):
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(label for label in dict.fromkeys(self._run_labels) if label is not None)
+
+    @property
+    def affine(self) -> tuple[float, Floats]:
+        is_outside = np.array([label is None for label in self._run_labels], np.float32)
+        return 1 / self.temperature, -self.leaning / self.temperature * is_outside
+
+    def folded(self) -> Self:
+        return replace(super().folded(), leaning=0.0)
+
+    def tuned(self, dev: Sequence[Example], windows: WordWindows, scores: Scores) -> Self:
+        def f1_at(leaning: float) -> float:
+            return score(self.name, dev, replace(self, leaning=leaning).answer(dev, windows, scores)).headline[1]
+
+        has_enough = sum(len(example.spans or ()) for example in dev) >= SMALLEST_DEV
+        return Task.tuned(replace(self, leaning=best_leaning(f1_at) if has_enough else 0.0), dev, windows, scores)
 
     @cached_property
     def _run_labels(self) -> list[str | None]:
@@ -162,8 +182,8 @@ class Ner(Tagging):
         widened = []
         for first, last, label in runs:
             start, end = tokens[first][0], tokens[last - 1][1]
-            score = spans[bisect_right(spans, start, key=lambda span: span.end)].score
-            widened.append(PredictedSpan(start, end, label, example.text[start:end], score))
+            probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
+            widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
         tags = tuple(tags_from_runs(runs, len(tokens)))
         return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
 

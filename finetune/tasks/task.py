@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetune.data.records import Example, Prediction
-from finetune.decoding.chain import Chain
+from finetune.decoding.chain import Chain, Floats
 from finetune.decoding.decoder import Decoder, decode
 from finetune.decoding.tuning import best_temperature
 from finetune.encoding.packs import Lessons
@@ -61,7 +61,7 @@ class Task(ABC, Generic[W]):
         return None
 
     @property
-    def affine(self) -> tuple[float, float]:
+    def affine(self) -> tuple[float, Floats | float]:
         """The factor and the offset that turn the head's output into what `answer` reads."""
         return 1 / self.temperature, 0.0
 

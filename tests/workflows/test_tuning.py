@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 import finetune
-from finetune.decoding.tuning import best_temperature, best_thresholds
+from finetune.decoding.tuning import best_leaning, best_temperature, best_thresholds
 from tests import tiny, toys
 from tests.neural.parity import set_up
 
@@ -104,3 +104,19 @@ def test_text_that_the_tokenizer_does_not_know_is_reported(encoder, tmp_path, ca
     rows = [{"text": "東京へ行く", "label": "a"}, {"text": "大阪から来た", "label": "b"}] * 3
     finetune.train(model=encoder(), train=rows, epochs=1, out=tmp_path)
     assert "does not know 100% of this text" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("peak", [-0.5, 0.0, 1.5])
+def test_the_leaning_follows_the_trend_and_not_a_lucky_point(peak):
+    assert best_leaning(lambda leaning: 0.6 - 0.05 * abs(leaning - peak) + 0.1 * (leaning == 3)) == peak
+    assert best_leaning(lambda leaning: 1.0) == 0
+
+
+def test_a_tagger_that_misses_names_leans_towards_them_and_so_do_its_saved_weights(encoder, tmp_path):
+    rng = random.Random(0)
+    rows = [row if rng.random() < 0.4 else row | {"tags": ["O"] * len(row["tags"])} for row in toys.rows("ner", 400)]
+    settings = {"model": encoder(), "train": rows, "crf": False, "epochs": 5, "learning_rate": 3e-3, "patience": 0}
+    plain = finetune.train(out=tmp_path / "plain", **settings)
+    tuned = finetune.train(out=tmp_path / "tuned", dev=toys.rows("ner", 100, 1), **settings)
+    assert tuned.job.leaning == 0
+    assert tuned.evaluate(toys.rows("ner", 100, 2)).f1 > plain.evaluate(toys.rows("ner", 100, 2)).f1 + 0.3

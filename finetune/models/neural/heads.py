@@ -4,11 +4,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from finetune.decoding.chain import Floats
 from finetune.errors import UserError
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.pretrained import Transformer
@@ -29,7 +31,8 @@ def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None
     new, old = _matches(task.outputs, earlier.outputs if earlier else ())
     weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
     bias = torch.zeros(len(task.outputs))
-    factor, offset = task.affine[0], task.affine[1] - (earlier.affine[1] if earlier else 0)
+    # Before training, only regression has a scale: that of the user's numbers.
+    factor, offset = task.affine[0], float(np.max(task.affine[1]) - (np.max(earlier.affine[1]) if earlier else 0))
     weight[new], bias[new] = layer.weight.detach()[old] / factor, (layer.bias.detach()[old] - offset) / factor
     layer.weight, layer.bias, layer.out_features = nn.Parameter(weight), nn.Parameter(bias), len(task.outputs)
     config.id2label = dict(enumerate(task.outputs))
@@ -53,11 +56,11 @@ def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
 
 
 @torch.no_grad()
-def fold(transformer: Transformer, crf: CRF | None, factor: float, offset: float) -> None:
+def fold(transformer: Transformer, crf: CRF | None, factor: float, offset: Floats | float) -> None:
     """Move a scale into the head's weights, so that plain transformers applies it too."""
     layer = last_layer(transformer)
     layer.weight.mul_(factor)
-    layer.bias.mul_(factor).add_(offset)
+    layer.bias.mul_(factor).add_(torch.as_tensor(offset).to(layer.bias))
     for scores in crf.parameters() if crf else ():
         scores.mul_(factor)
 
