@@ -9,7 +9,6 @@ from finetune.decoding.chain import Booleans, Floats
 
 FEWEST_ANSWERS = 30
 TEMPERATURES = (0.3, 10.0)
-LEAST_GAIN = 0.001  # of F1, for which it is worth leaning further
 TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the shared threshold and its own.
 
 
@@ -36,7 +35,7 @@ def best_leaning(f1_at: Callable[[float], float]) -> float:
     """How much to take from the score of O for the best F1. Neighbours are averaged, since F1 is noisy."""
     candidates = np.arange(-6, 15) / 4
     smoothed = np.convolve([f1_at(float(candidate)) for candidate in candidates], np.ones(5) / 5, "valid")
-    return float(min(candidates[2:-2][smoothed >= smoothed.max() - LEAST_GAIN], key=abs))
+    return float(min(candidates[2:-2][smoothed >= smoothed.max() - 1e-9], key=abs))
 
 
 def best_thresholds(probabilities: Floats, gold: Booleans) -> list[float]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
+from finetune.encoding.ragged import Ints, bounds_of, ranges
 from finetune.encoding.windows import Windows
 
 IGNORED = -100  # a target that adds nothing to the loss
@@ -74,13 +74,6 @@ class Lessons:
     def terms(self) -> Ints:
         """(items,) how many terms each item adds to the loss."""
         return self.windows.picks.lengths if self.by_token else np.ones(len(self.items) - 1, np.int64)
-
-    def masked(self, share: float, mask: int, generator: np.random.Generator) -> "Lessons":
-        """With that share of the subwords, other than a window's first and last, replaced by the mask."""
-        ids, bounds = self.windows.ids
-        is_hidden = generator.random(len(ids), np.float32) < share
-        is_hidden[bounds[:-1]] = is_hidden[bounds[1:] - 1] = False
-        return replace(self, windows=replace(self.windows, ids=Ragged(np.where(is_hidden, mask, ids), bounds)))
 
     def pack(self, items: Ints) -> Pack:
         counts = self.items[items + 1] - self.items[items]

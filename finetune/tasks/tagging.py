@@ -123,7 +123,6 @@ class Tagging(Task[WordWindows]):
 @dataclass(frozen=True)
 class Ner(Tagging):
     name = "ner"
-    usual_masking = 0.1  # so that a name is also found by its context, and not only from memory
     usually_has_crf = True
 
     leaning: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them

@@ -39,7 +39,6 @@ class Task(ABC, Generic[W]):
     problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
     usual_window: ClassVar[int]
     usual_epochs: ClassVar[int] = 4
-    usual_masking: ClassVar[float] = 0.0
     usually_has_crf: ClassVar[bool] = False
 
     outputs: tuple[str, ...]  # a name for each column of the logits

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune.data.words import split_words
-from finetune.encoding.packs import Lessons, Pack, within_budget
+from finetune.encoding.packs import Pack, within_budget
 from finetune.encoding.windows import Sizes, text_windows, word_windows
 from finetune.models.neural.pretrained import subwords_of
 from tests import tiny
@@ -109,11 +109,3 @@ def test_a_budget_loses_no_item(tokens, budget):
     runs = within_budget(np.array(tokens, np.int64), budget)
     assert [index for run in runs for index in run] == list(range(len(tokens)))
     assert all(len(run) == 1 or sum(tokens[index] for index in run) <= budget for run in runs)
-
-
-def test_masking_hides_its_share_and_no_edge_of_a_window(tokenizer, subwords):
-    windows = text_windows(["the of in was"] * 2000, None, subwords, Sizes(64, 64))
-    masked = Lessons(windows, np.arange(2001), np.zeros(2000), by_token=False).masked(0.2, -1, np.random.default_rng(0))
-    shares = (masked.windows.ids.values.reshape(2000, 6) == -1).mean(axis=0)
-    assert shares.tolist() == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0], abs=0.03)
-    assert windows.ids.values.min() >= 0

@@ -32,7 +32,7 @@ def accelerator():
 def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN):
     groups = treatments(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
     optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False))
-    return Stepper(setup.network, optimiser, lambda _: setup.lessons, plan, accelerator, Recipe(accumulation=passes))
+    return Stepper(setup.network, optimiser, setup.lessons, plan, accelerator, Recipe(accumulation=passes))
 
 
 def weights_of(model):

@@ -35,16 +35,17 @@ class CRF(nn.Module):
         for name, scores in vars(allowed).items():
             self.register_buffer(f"allowed_{name}", torch.tensor(scores, dtype=torch.float32), persistent=False)
 
-    def forward(self, emissions: Tensor, tags: Tensor, bounds: Tensor) -> Tensor:
+    def forward(self, emissions: Tensor, tags: Tensor, bounds: Tensor, sharpness: float = 1.0) -> Tensor:
         """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
 
         Sequence i is rows bounds[i]:bounds[i + 1], and may be empty. Rows past the last bound are filler.
-        Tags that the constraints forbid have no finite loss.
+        Tags that the constraints forbid have no finite loss. Every score is multiplied by `sharpness`.
         """
         compute: _Compute = _portable_loss
         if self.is_capturable(emissions.device):
             from finetune.models.neural.crf_cuda import loss_and_gradients as compute
-        loss: Tensor = _Loss.apply(compute, tags, bounds, emissions, *self._scores())  # type: ignore[no-untyped-call]
+        scores = (sharpness * part for part in (emissions, *self._scores()))
+        loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
         return loss
 
     def chain(self) -> Chain:

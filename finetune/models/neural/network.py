@@ -19,6 +19,8 @@ from finetune.models.neural.precision import mix_precision
 from finetune.models.neural.pretrained import Transformer, first_position
 from finetune.tasks.task import Task
 
+CRF_WEIGHT = 0.25
+CRF_SHARPNESS = 2.0  # lets the CRF be sure without pulling against the smoothed labels
 NARROWEST = 8  # Funnel pools its rows, and fails on shorter ones
 CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
 
@@ -121,8 +123,9 @@ class Network(nn.Module):
         if self.crf is None:
             return loss
         # The CRF's loss alone would leave the model useless to a plain argmax, which is what `pipeline` does.
-        chained: Tensor = self.crf(logits.index_select(0, batch.picks), batch.targets[batch.picks], batch.pick_bounds)
-        return (loss + chained) / 2
+        emissions, tags = logits.index_select(0, batch.picks), batch.targets[batch.picks]
+        chained: Tensor = self.crf(emissions, tags, batch.pick_bounds, CRF_SHARPNESS)
+        return (loss + CRF_WEIGHT * chained) / 2
 
     def _text_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         pooled = _mean_by(batch.owners, logits, len(logits))  # (windows, outputs): the items, then filler

@@ -2,11 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate.utils import gather_object
 
@@ -54,21 +52,12 @@ def fit(job: Job) -> Outcome:
         model = WindowedModel(task, subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
         plan = _plan(job, network, lessons, task.usual_epochs, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
-        masking = task.usual_masking if recipe.masking is None else recipe.masking
-        mask = subwords.unknown if tokenizer.mask_token_id is None else tokenizer.mask_token_id
-        chosen |= {
-            "masking": masking,
-            "max_length": sizes.window,
-            "crf": network.crf is not None,
-            "precision": hardware.precision,
-        }
+        chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
         say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _say_how(network, lessons, plan, accelerator.num_processes)
         accelerator.init_trackers("finetune", chosen)
-        with only_seen_rows(network, np.append(lessons.windows.ids.values, mask)), frozen_in_bf16(network):
-            history = _train(
-                job, accelerator, network, model, partial(_in_epoch, lessons, masking, mask, plan.seed), plan
-            )
+        with only_seen_rows(network, lessons.windows.ids.values), frozen_in_bf16(network):
+            history = _train(job, accelerator, network, model, lessons, plan)
 
     task, (factor, offset) = model.job.folded(), model.job.affine
     fold(network.transformer, network.crf, factor, offset - task.affine[1])
@@ -79,11 +68,6 @@ def fit(job: Job) -> Outcome:
     facts = Facts(task, model.sizes, network.crf is not None, precision, columns)
     save_encoder_model(job.folders.model, network, tokenizer, facts)
     return Outcome(chosen, history, None)
-
-
-def _in_epoch(lessons: Lessons, masking: float, mask: int, seed: int, epoch: int) -> Lessons:
-    """Masked by the seed and the epoch alone, so that it is the same however the work is divided."""
-    return lessons.masked(masking, mask, np.random.default_rng([seed, epoch, 1])) if masking else lessons
 
 
 def _plan(job: Job, network: Network, lessons: Lessons, usual_epochs: int, processes: int) -> Plan:
@@ -121,7 +105,7 @@ def _say_how(network: Network, lessons: Lessons, plan: Plan, processes: int) -> 
 
 
 def _train(
-    job: Job, accelerator: Any, network: Network, model: WindowedModel, lessons_of: Callable[[int], Lessons], plan: Plan
+    job: Job, accelerator: Any, network: Network, model: WindowedModel, lessons: Lessons, plan: Plan
 ) -> dict[str, Any]:
     started, recipe, folder = time.perf_counter(), job.recipe, job.folders and job.folders.checkpoint
     groups = treatments(network.to(accelerator.device), plan.learning_rate, recipe.weight_decay, recipe.lowest_rate)
@@ -129,7 +113,7 @@ def _train(
     progress = checkpoints.restore(folder, optimiser, accelerator)
     if progress.step:
         say(f"Resuming from update {progress.step:,}.")
-    stepper = Stepper(network, optimiser, lessons_of, plan, accelerator, recipe)
+    stepper = Stepper(network, optimiser, lessons, plan, accelerator, recipe)
     updates = loop.train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
     save = partial(checkpoints.save, folder, optimiser, progress) if folder else lambda: None
     watch(updates, progress, plan.steps, accelerator, save, recipe.checkpoint_seconds)

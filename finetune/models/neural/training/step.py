@@ -1,8 +1,7 @@
 """One update, in one shape on every device: accumulate in fp32, sum across processes, step."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,18 +28,10 @@ COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and save
 
 class Stepper:
     def __init__(
-        self,
-        network: Network,
-        optimiser: Optimiser,
-        lessons_of: Callable[[int], Lessons],
-        plan: Plan,
-        accelerator: Any,
-        recipe: Recipe,
+        self, network: Network, optimiser: Optimiser, lessons: Lessons, plan: Plan, accelerator: Any, recipe: Recipe
     ) -> None:
-        """`lessons_of` gives an epoch's lessons, whose sizes are the same in every epoch."""
         self.network, self.optimiser, self.plan = network, optimiser, plan
-        self._lessons_of = lru_cache(maxsize=1)(lessons_of)
-        self._tokens, self._terms = self._lessons_of(0).tokens, self._lessons_of(0).terms
+        self._lessons, self._tokens, self._terms = lessons, lessons.tokens, lessons.terms
         self._accelerator, self._passes = accelerator, recipe.accumulation
         device = network.hardware.device
         self.budget = int(self._tokens.sum()) if device.type == "cuda" else PORTABLE_TOKENS  # tokens in a pass
@@ -72,12 +63,11 @@ class Stepper:
             self.optimiser.scaler.scale(self.optimiser.totals[-1])  # a scaler starts up at its first loss
         parts = [part for part in np.array_split(share, self._passes) if len(part)]
         passes = [part[run] for part in parts for run in within_budget(self._tokens[part], self.budget)]
-        lessons = self._lessons_of(step // self.plan.steps_per_epoch)
         try:
             for number, items in enumerate(passes):
-                pack, learn = lessons.pack(items), partial(self._learn, first=number == 0)
+                pack, learn = self._lessons.pack(items), partial(self._learn, first=number == 0)
                 if self._graphs:
-                    self._graphs.on_pack(number == 0, learn, pack, lessons.by_token, weight)
+                    self._graphs.on_pack(number == 0, learn, pack, self._lessons.by_token, weight)
                 else:
                     learn(*self.network.inputs(pack, weight))
         except torch.OutOfMemoryError:

@@ -14,7 +14,7 @@ from finetune.models.neural.network import Network
 from finetune.models.neural.pretrained import Transformer, in_body, layers_of
 
 HEAD_FACTOR = 10  # a new head starts from nothing
-CRF_RATE = 1e-2  # transitions hardly move at an encoder's rate
+CRF_RATE = 5e-3  # transitions hardly move at an encoder's rate
 
 
 class Treatment(NamedTuple):
