@@ -12,6 +12,7 @@ from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import CRF_FILE, load_crf
+from finetune.models.neural.memory import keep_few_kernels
 from finetune.models.neural.network import Network
 from finetune.models.neural.onednn import prepack
 from finetune.models.neural.pretrained import (
@@ -49,6 +50,7 @@ def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Siz
         parameter.data = parameter.data.bfloat16()
     network.requires_grad_(False).eval().to(network.hardware.device)
     if network.is_packed and network.hardware.device.type == "cpu":
+        keep_few_kernels()
         prepack(network.transformer.base_model)
     return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
 

@@ -99,6 +99,8 @@ class Optimiser:
         self._bf16.copy_(self.master[: len(self._bf16)])
 
     def release(self) -> None:
-        """Give the parameters their fp32 weights back, each in memory of its own."""
+        """Give the parameters their fp32 weights back, each in memory of its own. No update can follow."""
+        for state in (self.moments, self.totals):  # freed first, or the copies would be the run's peak
+            state.untyped_storage().resize_(0)
         for parameter, master in zip(self.parameters, self._views(self.master), strict=True):
             parameter.data = master.clone()
