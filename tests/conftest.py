@@ -68,3 +68,12 @@ def command(capsys):
         return (status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    from tests.hub_server import HubServer
+
+    with HubServer() as server:
+        server.use_in_process(monkeypatch)
+        yield server

@@ -3,15 +3,6 @@ import string
 
 import pytest
 
-from tests.hub_server import HubServer
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    with HubServer() as server:
-        server.use_in_process(monkeypatch)
-        yield server
-
 
 @pytest.fixture
 def run(tmp_path):

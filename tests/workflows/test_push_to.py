@@ -3,14 +3,6 @@ import json
 import pytest
 
 from tests import tiny, toys
-from tests.hub_server import HubServer
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    with HubServer() as server:
-        server.use_in_process(monkeypatch)
-        yield server
 
 
 @pytest.fixture
