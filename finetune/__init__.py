@@ -7,7 +7,6 @@ from finetune.errors import UserError
 
 if TYPE_CHECKING:
     from finetune.models.model import Model
-    from finetune.recipe import Precision
 
 __all__ = ["UserError", "load", "train"]
 
@@ -23,8 +22,9 @@ def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     return trained.model
 
 
-def load(model: str | Path, *, precision: "Precision" = "auto") -> "Model":
+def load(model: str | Path, **settings: Any) -> "Model":
     """Load a run, a hub id, or anyone's transformers checkpoint for one of the tasks."""
     from finetune.models.loading import load_model
+    from finetune.running import Running
 
-    return load_model(model, precision)
+    return load_model(model, Running.parse(settings))

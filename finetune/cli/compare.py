@@ -5,7 +5,7 @@ import json
 
 from finetune.cli.flags import add_settings, given_settings
 from finetune.reading import Reading
-from finetune.recipe import Inference
+from finetune.running import Running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,15 +13,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("models", metavar="MODEL", nargs="+", help="two or more runs, models' folders or hub ids, for one task")
     add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
     add("--json", action="store_true", help="print the scores as JSON")
-    add_settings(parser, Reading, Inference)
+    add_settings(parser, Reading, Running)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    precision = Inference.parse(given_settings(arguments, Inference)).precision
+    running = Running.parse(given_settings(arguments, Running))
 
     from finetune.scoring.table import render_standings
     from finetune.workflows.compare import compare
 
-    standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), precision)
+    standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), running)
     rows = [standing.to_json() for standing in standings]
     print(json.dumps(rows, indent=2) if arguments.json else render_standings(standings))

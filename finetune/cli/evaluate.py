@@ -5,7 +5,7 @@ import json
 
 from finetune.cli.flags import add_settings, given_settings
 from finetune.reading import Reading
-from finetune.recipe import Inference
+from finetune.running import Running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,15 +15,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library"
     )
-    add_settings(parser, Reading, Inference)
+    add_settings(parser, Reading, Running)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    precision = Inference.parse(given_settings(arguments, Inference)).precision
+    running = Running.parse(given_settings(arguments, Running))
 
     from finetune.models.loading import load_model
     from finetune.scoring.table import render
 
-    model = load_model(arguments.model, precision)
+    model = load_model(arguments.model, running)
     report = model.evaluate(arguments.data, metrics=arguments.metric, **given_settings(arguments, Reading))
     print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))

@@ -14,13 +14,18 @@ from finetune.messages import printable, say
 from finetune.settings import nearest
 
 COMMANDS = {
-    "train": "Fine-tune an encoder on labelled data.",
+    "train": "Fine-tune an encoder, or train a simpler model, on labelled data.",
+    "baselines": "Train every simpler model that fits the task, and compare them.",
     "evaluate": "Score a model on labelled data.",
     "score": "Score predictions against gold.",
     "compare": "Score several models on the same data, with paired differences.",
     "predict": "Label text with a model.",
+    "explain": "Show the words and transitions behind a model's answers.",
+    "redact": "Replace the spans that a tagger finds with placeholders.",
+    "export": "Write a model as ONNX, to run without torch.",
     "push": "Upload a model to the hub.",
-    "data": "Check or convert labelled data.",
+    "data": "Check, convert or split labelled data, or measure raters' agreement.",
+    "label": "Choose what to label, label by rules or a language model, and review.",
 }
 
 
@@ -49,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
-    listing = "\n".join(f"  {name:10}{about}" for name, about in COMMANDS.items())
+    listing = "\n".join(f"  {name:11}{about}" for name, about in COMMANDS.items())
     top = Parser(prog="finetune", epilog=f"commands:\n{listing}", formatter_class=argparse.RawTextHelpFormatter)
     top.add_argument("command", help="one of the commands below; each has its own --help")
     name = top.parse_args(argv[:1] or ["--help"]).command

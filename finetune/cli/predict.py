@@ -8,7 +8,7 @@ from pathlib import Path
 from finetune.cli.flags import add_settings, given_settings
 from finetune.errors import UserError
 from finetune.reading import Reading
-from finetune.recipe import Inference
+from finetune.running import Running
 from finetune.workflows.outputs import lies_in, output_file
 
 
@@ -19,17 +19,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pair", action="append", help="the second text of each --text, for a model of pairs")
     parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
     parser.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest classes")
-    add_settings(parser, Reading, Inference)
+    add_settings(parser, Reading, Running)
 
 
 def run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
-    precision = Inference.parse(given_settings(arguments, Inference)).precision
+    running = Running.parse(given_settings(arguments, Running))
 
     from finetune.models.loading import load_model
     from finetune.workflows.predict import bursts, write_predictions
 
-    model = load_model(arguments.model, precision)
+    model = load_model(arguments.model, running)
     examples = model.inputs(source, **given_settings(arguments, Reading))
     with output_file(arguments.out) as output:
         for part in bursts(examples) if source == "-" else [examples]:

@@ -9,13 +9,14 @@ from finetune.data.records import Columns
 from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
+from finetune.models.catalogue import ENCODER, KINDS
 from finetune.recipe import Precision
 from finetune.tasks.catalogue import TASKS
 from finetune.tasks.tagging import Ner, Pos
 from finetune.tasks.task import Task
 from finetune.tasks.texts import Classification, Multilabel, Regression
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FACTS_FILE = "finetune.json"
 
 
@@ -25,6 +26,7 @@ class Facts(NamedTuple):
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
     columns: Columns | None = None  # of the training data, where the user had to name one
+    kind: str = ENCODER  # a row of the catalogue
 
 
 def write_facts(folder: Path, facts: Facts) -> None:
@@ -33,6 +35,7 @@ def write_facts(folder: Path, facts: Facts) -> None:
     del details["outputs"]  # config.json holds the one label map
     written = {
         "format_version": FORMAT_VERSION,
+        "kind": facts.kind,
         "task": task.name,
         "details": details,
         "sizes": facts.sizes and facts.sizes._asdict(),
@@ -57,7 +60,10 @@ def read_facts(folder: Path) -> Facts | None:
             raise UserError(f"{folder} was saved by a newer finetune, in format {facts['format_version']}. Upgrade.")
         task = TASKS[facts["task"]](outputs, **facts["details"])
         columns = facts["columns"] and Columns(**facts["columns"] | {"labels": tuple(facts["columns"]["labels"])})
-        return Facts(task, Sizes(**facts["sizes"]), facts["crf"], facts["precision"], columns)
+        kind = facts["kind"] if facts["format_version"] > 1 else ENCODER
+        if kind not in KINDS:
+            raise UserError(f"{folder} holds a kind of model that this finetune does not know, {kind}. Upgrade.")
+        return Facts(task, facts["sizes"] and Sizes(**facts["sizes"]), facts["crf"], facts["precision"], columns, kind)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"config.json or {FACTS_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
 

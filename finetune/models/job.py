@@ -18,7 +18,7 @@ class Folders(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe  # without its data, which has been read
-    encoder: Path
+    encoder: Path | None  # None for a model that starts from nothing
     train: Corpus
     dev: list[Example]
     folders: Folders | None  # only the main process writes

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from finetune.errors import UserError
+from finetune.errors import UserError, needing_extra
 from finetune.scoring.inputs import Form
 
 # The library's own metrics take lists only under these configurations.
@@ -38,10 +38,8 @@ def compute_metric(name: str, forms: Sequence[Form]) -> tuple[Any, list[str]]:
 
 def _load(name: str) -> Iterator[Any]:
     """The metric under the configuration in NAME:CONFIGURATION, or else under each usual one."""
-    try:
+    with needing_extra("metrics", "--metric"):
         import evaluate
-    except ImportError as error:
-        raise UserError("--metric needs the evaluate library. Install the extra finetune-encoders[metrics].") from error
     named = re.fullmatch(r"(.+):([\w.-]+)", name)
     path, configurations = (named[1], (named[2],)) if named else (name, _CONFIGURATIONS)
     remedy = "Give a metric's name on the hub, or a folder NAME that holds NAME.py."

@@ -9,12 +9,12 @@ from finetune.data.text_files import STANDARD_INPUT
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.models.loading import load_model
-from finetune.recipe import Precision
+from finetune.running import Running
 from finetune.scoring.comparison import Standing, rank
 from finetune.scoring.report import Report
 
 
-def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], precision: Precision) -> list[Standing]:
+def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], running: Running) -> list[Standing]:
     """The data is read anew for each model, since a model's own labels decide how the gold's are spelled."""
     if len(models) < 2 or len(set(models)) < len(models):
         raise UserError("Give two or more models, each once. To score one model, use `finetune evaluate`.")
@@ -23,15 +23,15 @@ def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], precis
     reports: dict[str, Report] = {}
     for name in models:
         say(f"Scoring {name}.")
-        reports[name] = _evaluate(name, data, reading, precision, reports)
+        reports[name] = _evaluate(name, data, reading, running, reports)
         gc.collect()  # one model in memory at a time
     return rank(reports)
 
 
 def _evaluate(
-    name: str, data: str, reading: Mapping[str, Any], precision: Precision, earlier: Mapping[str, Report]
+    name: str, data: str, reading: Mapping[str, Any], running: Running, earlier: Mapping[str, Report]
 ) -> Report:
-    model = load_model(name, precision)
+    model = load_model(name, running)
     for other, report in earlier.items():
         if report.task != model.task:
             raise UserError(f"The task of {other} is {report.task}, but that of {name} is {model.task}. Give one task.")

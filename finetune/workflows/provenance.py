@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.records import Corpus
+from finetune.models.catalogue import SIMPLER
 from finetune.models.fetch import Fetched
 from finetune.recipe import PARTS, Recipe
 
@@ -16,14 +17,14 @@ INCIDENTAL = ("out", "overwrite", "checkpoint_seconds", "trackers", "push_to", "
 _LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
 
 
-def provenance(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> dict[str, Any]:
+def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
     return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in _LIBRARIES}}
 
 
-def _identity(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus]) -> dict[str, Any]:
+def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
     settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*INCIDENTAL, *PARTS)}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
-    return settings | {"model revision": encoder.revision or _digest(encoder.folder)} | hashes
+    return settings | ({"model revision": encoder.revision or _digest(encoder.folder)} if encoder else {}) | hashes
 
 
 def _digest(folder: Path) -> str:
@@ -34,7 +35,7 @@ def _digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def recorded(recipe: Recipe, encoder: Fetched) -> dict[str, Any]:
+def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
     """A recipe that trains the same model again, from any folder, and neither replaces nor pushes anything."""
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
@@ -43,7 +44,8 @@ def recorded(recipe: Recipe, encoder: Fetched) -> dict[str, Any]:
         source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
         path = os.path.expanduser(source or "")  # noqa: PTH111
         settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
-    settings["model"] = encoder.hub_id or str(encoder.folder.resolve())
+    if encoder and recipe.model not in SIMPLER:
+        settings["model"] = encoder.hub_id or str(encoder.folder.resolve())
     return {
         key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
     }

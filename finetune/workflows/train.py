@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 from finetune.data.records import Corpus
 from finetune.errors import UserError
 from finetune.messages import is_main_process, launched_processes, say
-from finetune.models.facts import read_facts
+from finetune.models.catalogue import KINDS, SIMPLER, function, kind_of, require_fitting
 from finetune.models.fetch import Fetched, fetch
 from finetune.models.job import Folders, Job, Outcome
 from finetune.models.loading import load_model
 from finetune.models.model import Model
 from finetune.publishing import hub
-from finetune.publishing.card import CardFacts, write_card
-from finetune.reading import Reading
+from finetune.publishing.card import write_card
 from finetune.recipe import PARTS, Recipe
 from finetune.scoring.report import Report
+from finetune.workflows.cards import card_facts
 from finetune.workflows.outputs import lies_in
 from finetune.workflows.parts import read_parts
 from finetune.workflows.processes import fit_in_processes
-from finetune.workflows.provenance import INCIDENTAL, provenance, recorded
+from finetune.workflows.provenance import provenance, recorded
 from finetune.workflows.runs import Run, claim
 
 
@@ -43,12 +43,16 @@ class Trained(NamedTuple):
 
 def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
-    parts = read_parts(recipe)
+    return train_on(read_parts(recipe), recipe, name)
+
+
+def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
+    require_fitting(recipe.model, parts["train"].task)
     if recipe.seeds > 1 and (len(parts) == 1 or launched_processes()):
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
     if recipe.push_to and is_main_process():
         hub.check_access(recipe.push_to, public=recipe.public)
-    encoder = fetch(recipe.model)
+    encoder = _encoder(recipe)
     recipe = dataclasses.replace(recipe, task=parts["train"].task, processes=_processes(recipe))
     if not is_main_process():
         model = _fit(_job(recipe, encoder, parts, None)).model
@@ -58,12 +62,17 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
     return _run(recipe, name or parts["train"].task, encoder, parts)
 
 
-def _run(recipe: Recipe, name: str, encoder: Fetched, parts: dict[str, Corpus]) -> Trained:
+def _encoder(recipe: Recipe) -> Fetched | None:
+    name = SIMPLER[recipe.model].encoder if recipe.model in SIMPLER else recipe.model
+    return fetch(name) if name else None
+
+
+def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Corpus]) -> Trained:
     origin = provenance(recipe, encoder, parts)
     with claim(recipe.out, name, origin["identity"], recipe.overwrite) as run:
         run.write_recipe(recorded(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, parts, recipe.seed + step) for step in range(1, recipe.seeds)]
-        say(f"Run: {run.path}. Encoder: {recipe.model}.")
+        say(f"Run: {run.path}. Model: {recipe.model}.")
         job = _job(recipe, encoder, parts, run.folders)
         outcome = fit_in_processes(job) if recipe.processes > 1 and not launched_processes() else _fit(job)
         recipe = dataclasses.replace(recipe, **outcome.chosen)
@@ -71,7 +80,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched, parts: dict[str, Corpus]) 
         # The scores are those of the saved files, so `evaluate` repeats them.
         model = load_model(run.folders.model)
         scores = {part: model.report(corpus.examples) for part, corpus in parts.items() if part != "train"}
-        write_card(_card_facts(run, recipe, encoder, parts["train"], scores), run.folders.model)
+        write_card(card_facts(run.folders.model, recipe, encoder, parts["train"], scores), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {part: report.to_json() for part, report in scores.items()}
         spreads = {part: _spread(part, report, others) for part, report in scores.items() if others}
         if spreads:
@@ -80,7 +89,9 @@ def _run(recipe: Recipe, name: str, encoder: Fetched, parts: dict[str, Corpus]) 
     return Trained(model, parts, scores, spreads, run.path)
 
 
-def _other_seed(run: Run, recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus], seed: int) -> dict[str, Any]:
+def _other_seed(
+    run: Run, recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], seed: int
+) -> dict[str, Any]:
     """The metrics of a run of its own, inside this one, so that it is resumed like any other."""
     other = Run(run.seeds / str(seed))
     if not other.is_finished:
@@ -95,11 +106,10 @@ def _spread(part: str, report: Report, others: list[dict[str, Any]]) -> Spread:
     return Spread(figure, statistics.fmean(values), statistics.stdev(values), values)
 
 
-def _job(recipe: Recipe, encoder: Fetched, parts: dict[str, Corpus], folders: Folders | None) -> Job:
+def _job(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], folders: Folders | None) -> Job:
     dev = parts["dev"].examples if "dev" in parts else []
-    return Job(
-        dataclasses.replace(recipe, train=None, dev=None, test=None), encoder.folder, parts["train"], dev, folders
-    )
+    settings = dataclasses.replace(recipe, train=None, dev=None, test=None)
+    return Job(settings, encoder.folder if encoder else None, parts["train"], dev, folders)
 
 
 def publish(trained: Trained, recipe: Recipe) -> None:
@@ -109,9 +119,10 @@ def publish(trained: Trained, recipe: Recipe) -> None:
 
 
 def _fit(job: Job) -> Outcome:
-    from finetune.models.neural.training.fit import fit
-
-    return fit(job)
+    fit = KINDS[kind_of(job.recipe.model)].fit
+    assert fit
+    outcome: Outcome = function(fit)(job)
+    return outcome
 
 
 def _processes(recipe: Recipe) -> int:
@@ -123,30 +134,11 @@ def _processes(recipe: Recipe) -> int:
     return launched or recipe.processes
 
 
-def _require_outside(recipe: Recipe, encoder: Fetched) -> None:
+def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
     sources = [source for part in PARTS if isinstance(source := getattr(recipe, part), str)]
-    for source in [str(encoder.folder), *sources]:
+    for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
-
-
-def _card_facts(run: Run, recipe: Recipe, encoder: Fetched, corpus: Corpus, scores: dict[str, Report]) -> CardFacts:
-    facts = read_facts(run.folders.model)
-    assert facts and facts.sizes
-    private = {*INCIDENTAL, *PARTS, "model", *(field.name for field in dataclasses.fields(Reading))}
-    return CardFacts(
-        task=corpus.task,
-        labels=facts.task.labels,
-        base_model=encoder.hub_id,
-        pairs=corpus.examples[0].pair is not None,
-        crf=facts.crf,
-        scheme=getattr(facts.task, "scheme", None),
-        window=facts.sizes.window,
-        examples=len(corpus.examples),
-        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
-        scores=scores,
-        on_sample=recipe.sample,
-    )

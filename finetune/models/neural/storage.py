@@ -24,13 +24,14 @@ from finetune.models.neural.pretrained import (
     subwords_of,
 )
 from finetune.models.windowed import WindowedModel
-from finetune.recipe import Precision
+from finetune.running import Running
 from finetune.tasks.task import Task
 
 FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were trained on sentences
 
 
-def load_encoder_model(folder: Path, facts: Facts, precision: Precision) -> WindowedModel:
+def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
+    precision = running.precision
     transformer, missing = load_transformer(folder, facts.task.by_token)
     if missing:
         raise UserError(f"The weights in {folder} lack {min(missing)}, so its answers would be random. Train it first.")
@@ -40,9 +41,7 @@ def load_encoder_model(folder: Path, facts: Facts, precision: Precision) -> Wind
     if network.crf:
         load_crf(network.crf, folder, facts.task.outputs, facts.task.outputs)
     sizes = facts.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, longest_input(transformer)))
-    model = for_prediction(network, facts.task, load_tokenizer(folder, transformer), sizes)
-    model.columns = facts.columns
-    return model
+    return for_prediction(network, facts.task, load_tokenizer(folder, transformer), sizes)
 
 
 def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:

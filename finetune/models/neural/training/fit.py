@@ -40,6 +40,7 @@ BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly wait
 def fit(job: Job) -> Outcome:
     """Train, and save the model if this process has a folder."""
     recipe = job.recipe
+    assert job.encoder
     check_trackers(recipe.trackers)
     with accelerated(recipe.precision, recipe.trackers, job.folders and job.folders.logs) as (accelerator, hardware):
         network, task, sizes = starting_point(job.encoder, job.train, recipe, hardware)

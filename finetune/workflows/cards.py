@@ -1,0 +1,34 @@
+"""What a run tells its model card."""
+
+import dataclasses
+from pathlib import Path
+
+from finetune.data.records import Corpus
+from finetune.models.facts import read_facts
+from finetune.models.fetch import Fetched
+from finetune.publishing.card import CardFacts
+from finetune.reading import Reading
+from finetune.recipe import PARTS, Recipe
+from finetune.scoring.report import Report
+from finetune.workflows.provenance import INCIDENTAL
+
+
+def card_facts(
+    folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
+) -> CardFacts:
+    facts = read_facts(folder)
+    assert facts and facts.sizes
+    private = {*INCIDENTAL, *PARTS, "model", *(field.name for field in dataclasses.fields(Reading))}
+    return CardFacts(
+        task=corpus.task,
+        labels=facts.task.labels,
+        base_model=encoder.hub_id if encoder else None,
+        pairs=corpus.examples[0].pair is not None,
+        crf=facts.crf,
+        scheme=getattr(facts.task, "scheme", None),
+        window=facts.sizes.window,
+        examples=len(corpus.examples),
+        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
+        scores=scores,
+        on_sample=recipe.sample,
+    )
