@@ -1,5 +1,6 @@
 """What every model promises."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -8,14 +9,17 @@ from finetune.data import sources
 from finetune.data.records import Columns, Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
+from finetune.models.certainty import Marginals, Watched, certainty
 from finetune.reading import Reading, TaskName
 from finetune.scoring.metrics import check_metrics
 from finetune.scoring.report import Report
 from finetune.scoring.scorers import score
+from finetune.tasks.tagging import Tagging
 
 
 class Model(ABC):
     columns: Columns | None = None  # that it was trained on; a file that has them is read from them
+    source: str | None = None  # the label_source of its answers, where that is not model:NAME
 
     @property
     @abstractmethod
@@ -29,6 +33,27 @@ class Model(ABC):
     @abstractmethod
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """One prediction for each example, in order, in bounded memory."""
+
+    def with_certainty(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, float]]:
+        """`stream`, with how sure the model is of each item, from 0 to 1.
+
+        That is the probability of the class, or of the tag of the least sure word; for several labels, how far the
+        nearest one is from its threshold.
+        """
+        if self.task == "regression":
+            raise UserError("A regression model cannot say how sure it is. Use a model of classes, tags or spans.")
+        tuned = getattr(getattr(self, "job", None), "thresholds", None)
+        thresholds = dict(zip(self.labels, tuned, strict=True)) if tuned else {}
+        return ((answer, certainty(answer, words, thresholds)) for answer, words in self.with_marginals(examples))
+
+    def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
+        """`stream`, with each word's marginals where the model answers through a tagging task, its `job`."""
+        job = getattr(self, "job", None)
+        if not isinstance(job, Tagging):
+            return ((prediction, None) for prediction in self.stream(examples))
+        watched, twin = Watched(job), copy.copy(self)  # other threads may be using this one
+        vars(twin)["job"] = watched
+        return ((prediction, watched.marginals.popleft()) for prediction in twin.stream(examples))
 
     def predict(self, data: Any, **reading: Any) -> list[Prediction]:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
