@@ -30,7 +30,7 @@ class Recipe(Inference, Reading):
     dev: object = setting(None, "Data that picks the best weights. Unset, some is split off the training data.")
     test: object = setting(None, "Data that is scored once, at the end.")
     sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
-    model: str = setting("FacebookAI/roberta-base", "The encoder: a hub id, a folder or an earlier run.")
+    model: str = setting("FacebookAI/roberta-base", "An encoder (hub id, folder or earlier run), or a simpler model.")
     out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
 
@@ -55,6 +55,24 @@ class Recipe(Inference, Reading):
     crf: bool | None = setting(None, "Put a CRF on a tagger. Unset, on for ner and off for pos.")
     scheme: Literal["bio", "bioes"] = setting("bio", "The tags that ner trains on. Plain transformers reads only bio.")
     label_all_subwords: bool = setting(False, "Copy a word's tag to its later subwords, which are otherwise ignored.")
+
+    features: Literal["binary", "count", "tfidf"] | None = setting(
+        None, "What a word or n-gram weighs. Unset, count for naive-bayes and tfidf for logistic."
+    )
+    word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", least=1, most=5)
+    character_ngrams: int | None = setting(
+        None, "The most characters in a feature from inside a word; 0 for none. Unset, by the model.", least=0, most=8
+    )
+    min_count: int | None = setting(
+        None, "Keep a word or n-gram that this many training texts have. Unset, 1, or 2 for much data.", least=1
+    )
+    smoothing: float | None = setting(None, "What naive-bayes adds to every count. Unset, 1.", least=1e-10)
+    regularisation: float | None = setting(
+        None, "The strength of the L2 penalty, which is 1/C. Unset, chosen on dev.", least=1e-10
+    )
+    sentence_encoder: str | None = setting(
+        None, "The frozen encoder of the model embeddings. Unset, sentence-transformers/all-MiniLM-L6-v2."
+    )
 
     processes: int = setting(1, "Processes on this machine, one for each GPU.", least=1)
     accumulation: int = setting(1, "Divide each update into at least this many passes.", least=1)
@@ -112,7 +130,7 @@ def _read(path: Path) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
-    for key in (*PARTS, "model", "labels"):
+    for key in (*PARTS, "model", "sentence_encoder", "labels"):
         if isinstance(values.get(key), str) and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
     return values

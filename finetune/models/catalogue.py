@@ -10,29 +10,65 @@ from finetune.reading import TaskName
 TEXTS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TAGS: tuple[TaskName, ...] = ("ner", "pos")
 ENCODER, EXPORTED = "encoder", "onnx"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
+_NEURAL = "neural.storage:load", "neural.training.fit:fit"
 
 
 class Kind(NamedTuple):
+    about: str  # for a model's card
     load: str  # a function (folder, Facts, Running) -> Model, under finetune.models
     fit: str | None = None  # a function (Job) -> Outcome, which saves the model
     tasks: tuple[TaskName, ...] = (*TEXTS, *TAGS)
+    settings: tuple[str, ...] | None = None  # those of its own; None for those of the neural training loop
+    learns_tokenizer: bool = False  # whether its tokenizer.json comes from the training text
     encoder: str | None = None  # the pretrained model that it builds on
+
+    @property
+    def is_classical(self) -> bool:
+        return self.load.startswith("classical.")
 
 
 # By the name that `--model` takes, from the cheapest up.
 SIMPLER = {
-    "majority": Kind("classical.trivial:load", "classical.trivial:fit"),
-    "random": Kind("classical.trivial:load", "classical.trivial:fit"),
-    "naive-bayes": Kind("classical.linear:load", "classical.bayes:fit", ("classification", "multilabel")),
-    "logistic": Kind("classical.linear:load", "classical.logistic:fit", TEXTS),
-    "hmm": Kind("classical.hmm:load", "classical.hmm:fit", TAGS),
-    "feature-crf": Kind("classical.feature_crf:load", "classical.feature_crf:fit", TAGS),
-    "fasttext": Kind("neural.storage:load", "neural.training.fit:fit", TEXTS),
-    "cnn": Kind("neural.storage:load", "neural.training.fit:fit", TEXTS),
-    "bilstm": Kind("neural.storage:load", "neural.training.fit:fit"),
-    "embeddings": Kind("embeddings:load", "embeddings:fit", TEXTS, "sentence-transformers/all-MiniLM-L6-v2"),
+    "majority": Kind(
+        "The most frequent answer", "classical.trivial:load_majority", "classical.trivial:fit_majority", settings=()
+    ),
+    "random": Kind("A random answer", "classical.trivial:load_random", "classical.trivial:fit_random", settings=()),
+    "naive-bayes": Kind(
+        "Multinomial naive Bayes on words and n-grams",
+        "classical.bags:load",
+        "classical.bayes:fit",
+        ("classification", "multilabel"),
+        (*_BAG, "smoothing"),
+    ),
+    "logistic": Kind(
+        "A linear model on words and n-grams",
+        "classical.bags:load",
+        "classical.logistic:fit",
+        TEXTS,
+        (*_BAG, "regularisation", "class_weights"),
+    ),
+    "hmm": Kind("A hidden Markov model", "classical.hmm:load", "classical.hmm:fit", TAGS, ("scheme",)),
+    "feature-crf": Kind(
+        "A CRF on features of words",
+        "classical.feature_crf:load",
+        "classical.feature_crf:fit",
+        TAGS,
+        ("regularisation", "scheme"),
+    ),
+    "fasttext": Kind("An average of word and n-gram embeddings", *_NEURAL, TEXTS, learns_tokenizer=True),
+    "cnn": Kind("A convolutional network", *_NEURAL, TEXTS, learns_tokenizer=True),
+    "bilstm": Kind("A bidirectional LSTM", *_NEURAL, learns_tokenizer=True),
+    "embeddings": Kind(
+        "A linear model on the vectors of a frozen sentence encoder",
+        "embeddings:load",
+        "embeddings:fit",
+        TEXTS,
+        ("sentence_encoder", "regularisation", "class_weights", "max_length", "precision"),
+    ),
 }
-KINDS = SIMPLER | {ENCODER: Kind("neural.storage:load", "neural.training.fit:fit"), EXPORTED: Kind("exported:load")}
+KINDS = SIMPLER | {ENCODER: Kind("An encoder", *_NEURAL), EXPORTED: Kind("An ONNX export", "exported:load")}
 
 
 def kind_of(model: str) -> str:

@@ -18,6 +18,8 @@ from finetune.tasks.texts import Classification, Multilabel, Regression
 
 FORMAT_VERSION = 2
 FACTS_FILE = "finetune.json"
+VOCABULARY_FILE = "vocabulary.json"  # of a classical model
+HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
 
 
 class Facts(NamedTuple):

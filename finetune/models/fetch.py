@@ -5,9 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.errors import UserError
+from finetune.models.catalogue import SENTENCE_ENCODER
+from finetune.recipe import Recipe
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
-_WEIGHTS = (["model*.safetensors", "crf.safetensors"], ["pytorch_model*.bin"])  # the first kind that is there
+# The first kind that is there.
+_WEIGHTS = (["model*.safetensors", "crf.safetensors", "head.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
+POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how an encoder pools
 
 
 class Fetched(NamedTuple):
@@ -16,28 +20,34 @@ class Fetched(NamedTuple):
     revision: str | None = None
 
 
-def fetch(name: str | Path) -> Fetched:
+def fetch(name: str | Path, *, pooling: bool = False) -> Fetched:
     """Find a run, a model's folder or a hub id."""
     path = Path(name).expanduser()
     if path.exists():
-        return Fetched(_model_folder(path))
+        # Training scores its model's folder before the run is finished.
+        return Fetched(path if (path / "config.json").is_file() else model_folder(path))
     if isinstance(name, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"There is no folder {name}.")
-    folder = _download(name)
-    return Fetched(_model_folder(folder), name, folder.name)
+    folder = _download(name, pooling)
+    return Fetched(model_folder(folder), name, folder.name)
 
 
-def _model_folder(path: Path) -> Path:
-    if (path / "config.json").is_file():
-        return path
-    if (path / "recipe.yaml").is_file() and not (path / "metrics.json").is_file():
-        raise UserError(f"The run in {path} has not finished. Give its training command again to finish it.")
-    if (path / "model" / "config.json").is_file():
-        return path / "model"
-    raise UserError(f"{path} is not a model. Give a run's folder, a folder with a config.json, or a hub id.")
+def fetch_sentence_encoder(recipe: Recipe) -> Fetched | None:
+    return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True) if recipe.model == "embeddings" else None
 
 
-def _download(hub_id: str) -> Path:
+def model_folder(path: Path) -> Path:
+    """The model in a finished run's folder, or the folder itself."""
+    folder = path if (path / "config.json").is_file() else path / "model"
+    run = folder.resolve().parent
+    if folder.resolve().name == "model" and (run / "recipe.yaml").is_file() and not (run / "metrics.json").is_file():
+        raise UserError(f"The run in {run} has not finished. Give its training command again to finish it.")
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{path} is not a model. Give a run's folder, or a folder with a config.json.")
+    return folder
+
+
+def _download(hub_id: str, pooling: bool) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -52,6 +62,8 @@ def _download(hub_id: str) -> Path:
             wanted = _SMALL_FILES + weights
             folder = Path(snapshot_download(hub_id, allow_patterns=wanted, ignore_patterns="*/*", tqdm_class=LateBar))
             if any(folder.glob(weights[0])):
+                if pooling:
+                    snapshot_download(hub_id, revision=folder.name, allow_patterns=POOLING_FILE, tqdm_class=LateBar)
                 return folder
     except Exception as error:  # the client's errors, and its HTTP library's, share no base class
         raise UserError(

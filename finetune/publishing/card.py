@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from finetune.messages import printable
+from finetune.models.catalogue import ENCODER, KINDS
 from finetune.publishing import usage
 from finetune.reading import TaskName
 from finetune.scoring.report import Report
@@ -39,11 +40,13 @@ class CardFacts:
     pairs: bool
     crf: bool
     scheme: Literal["bio", "bioes"] | None
-    window: int  # subwords
+    window: int | None  # subwords; None for a model that reads text whole
     examples: int  # trained on
     settings: Mapping[str, str | int | float | bool]  # free of paths
     scores: Mapping[str, Report]  # by part: "dev", "test"
     on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
+    kind: str = ENCODER  # a row of the catalogue
+    has_vocabulary: bool = False  # one that was gathered from the training text
 
     @property
     def tags_words(self) -> bool:
@@ -62,10 +65,10 @@ def _metadata(facts: CardFacts) -> list[str]:
     pipeline_tag = "token-classification" if facts.tags_words else "text-classification"
     results = [_result(facts, part, pipeline_tag) for part in facts.scores]
     metadata = {
-        "library_name": "transformers",
+        "library_name": "transformers" if facts.kind == ENCODER else "finetune-encoders",
         "pipeline_tag": pipeline_tag,
         "base_model": facts.base_model,
-        "tags": ["finetune-encoders", facts.task, *(["crf"] if facts.crf else [])],
+        "tags": ["finetune-encoders", facts.task, *["crf"] * facts.crf, *[facts.kind] * (facts.kind != ENCODER)],
         "model-index": results and [{"name": _TITLES[facts.task], "results": results}],
     }
     known = {key: value for key, value in metadata.items() if value}
@@ -85,10 +88,15 @@ def _result(facts: CardFacts, part: str, pipeline_tag: str) -> dict[str, Any]:
 
 
 def _summary(facts: CardFacts) -> list[str]:
-    encoder = _literal(facts.base_model) if facts.base_model else "An encoder"
+    about, base = KINDS[facts.kind].about, facts.base_model and _literal(facts.base_model)
+    model = (
+        f"{base or about}, fine-tuned" if facts.kind == ENCODER else f"{about}{f' ({base})' if base else ''}, trained"
+    )
     head = " with a CRF" if facts.crf else ""
     examples = "pairs of texts" if facts.pairs else "examples"
-    blocks = [f"# {_TITLES[facts.task]}", f"{encoder}, fine-tuned{head} on {facts.examples:,} {examples}."]
+    blocks = [f"# {_TITLES[facts.task]}", f"{model}{head} on {facts.examples:,} {examples}."]
+    if facts.has_vocabulary:
+        blocks.append("Its vocabulary holds words of the training text.")
     if facts.on_sample:
         blocks.append("Its data is finetune's small model-labelled sample, so **the scores are no benchmark**.")
     return blocks
@@ -104,6 +112,8 @@ def _usage(facts: CardFacts) -> list[str]:
 
 
 def _plain_usage(facts: CardFacts) -> list[str]:
+    if facts.kind != ENCODER:
+        return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone"
     if facts.task == "pos":
         return [f"{lead}, where a word's tag is that of its first subword:", usage.word_pipeline()]
@@ -112,10 +122,12 @@ def _plain_usage(facts: CardFacts) -> list[str]:
         return [f"{lead}. {caveat}:", usage.word_pipeline()]
     if facts.task == "ner":
         return [f"{lead}:", usage.span_pipeline()]
-    return [f"{lead}:", usage.text_pipeline(facts.task, pairs=facts.pairs, window=facts.window)]
+    return [f"{lead}:", usage.text_pipeline(facts.task, pairs=facts.pairs, window=facts.window or 512)]
 
 
 def _additions(facts: CardFacts) -> list[str]:
+    if facts.kind != ENCODER:
+        return []
     additions = [f"Long text is read whole, in windows of up to {facts.window} subwords. transformers cuts it off."]
     if facts.tags_words:
         additions.append("Raw text is split into words as it was in training, with offsets into your own string.")

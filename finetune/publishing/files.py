@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from finetune.errors import UserError
+from finetune.models.catalogue import ENCODER, EXPORTED, KINDS, Kind
+from finetune.models.facts import FACTS_FILE, HEAD_FILE, VOCABULARY_FILE
+from finetune.models.fetch import model_folder
 from finetune.publishing.usage import with_repository
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
@@ -32,6 +35,7 @@ _TOKENIZER_PARTS = (
     "word_pronunciation.json",
 )
 _BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", "crf.safetensors")
+_ONNX_FILE = "model.onnx"
 _SHARD_INDEX = "model.safetensors.index.json"
 _ANY_WEIGHTS = (
     r"(model|pytorch_model|tf_model|flax_model|adapter_model)(-\d+-of-\d+)?"
@@ -45,6 +49,7 @@ class Upload:
 
     files: dict[str, Path | bytes]
     left_out: list[str]  # the rest of the model's folder
+    vocabulary: str | None = None  # the file that holds words of the training text
 
     def size(self, name: str) -> int:
         content = self.files[name]
@@ -54,32 +59,56 @@ class Upload:
         """The repository's files that belong to an earlier model, and that this one does not replace."""
         names = {*_BESIDE_WEIGHTS, "adapter_config.json", "training_args.bin"}
         if "finetune.json" in remote:
-            names.add("README.md")  # it holds the earlier model's scores
+            names |= {"README.md", VOCABULARY_FILE, HEAD_FILE}  # the card holds the earlier model's scores
+            if not any(re.fullmatch(_ANY_WEIGHTS, name) for name in remote):
+                names.add(_ONNX_FILE)  # the earlier model itself, and no export that lies beside it
         earlier = {name for name in remote if name in names or re.fullmatch(_ANY_WEIGHTS, name)}
         return sorted(earlier - self.files.keys())
 
 
 def gather(model: Path, repo: str) -> Upload:
-    folder = _model_folder(model)
-    names = [*_weights(folder), *(name for name in _BESIDE_WEIGHTS if (folder / name).is_file())]
-    if not set(names) & set(_VOCABULARIES):
-        raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
+    if not model.is_dir():
+        raise UserError(f"{model} is not a folder. Give a run's folder, such as runs/ner-1, or a model's.")
+    folder = model_folder(model)
+    names = _own_files(folder)
     files = {name: _shareable_config(folder / name) if name in _CONFIGS else folder / name for name in names}
     if (folder / "README.md").is_file():
         files["README.md"] = _shareable_card(folder / "README.md", repo)
-    return Upload(dict(sorted(files.items())), sorted(path.name for path in folder.iterdir() if path.name not in files))
+    left_out = sorted(path.name for path in folder.iterdir() if path.name not in files)
+    return Upload(dict(sorted(files.items())), left_out, training_vocabulary(folder))
 
 
-def _model_folder(model: Path) -> Path:
-    if not model.is_dir():
-        raise UserError(f"{model} is not a folder. Give a run's folder, such as runs/ner-1, or a model's.")
-    folder = model if (model / "config.json").is_file() else model / "model"
-    run = folder.resolve().parent
-    if folder.resolve().name == "model" and (run / "recipe.yaml").is_file() and not (run / "metrics.json").is_file():
-        raise UserError(f"The run in {run} is unfinished. Give its train command again to finish it, then push.")
-    if not (folder / "config.json").is_file():
-        raise UserError(f"{model} holds no model: it has no config.json. Give a run's folder or a model's.")
-    return folder
+def training_vocabulary(folder: Path) -> str | None:
+    """The model's file that holds words of the training text, if it has one."""
+    kind = _kind(folder)
+    if kind.is_classical:
+        return VOCABULARY_FILE if (folder / VOCABULARY_FILE).is_file() else None
+    return "tokenizer.json" if kind.learns_tokenizer else None
+
+
+def _kind(folder: Path) -> Kind:
+    name = _read_json(folder / FACTS_FILE).get("kind", ENCODER) if (folder / FACTS_FILE).is_file() else ENCODER
+    if name not in KINDS:
+        raise UserError(f"{folder} holds a kind of model that this finetune does not know, {name}. Upgrade.")
+    return KINDS[name]
+
+
+def _own_files(folder: Path) -> list[str]:
+    kind = _kind(folder)
+    if kind.is_classical:
+        return [*_weights(folder), "config.json", FACTS_FILE, *filter(None, [training_vocabulary(folder)])]
+    names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
+    names += _required(folder, _ONNX_FILE) if kind is KINDS[EXPORTED] else _weights(folder)
+    names += _required(folder, HEAD_FILE) if kind is KINDS["embeddings"] else []
+    if not set(names) & set(_VOCABULARIES):
+        raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
+    return names
+
+
+def _required(folder: Path, name: str) -> list[str]:
+    if not (folder / name).is_file():
+        raise UserError(f"{folder} has no {name}. Copy the model again, then push again.")
+    return [name]
 
 
 def _weights(folder: Path) -> list[str]:

@@ -19,7 +19,10 @@ _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 def plan(model: Path, repo: str) -> Upload:
     """What a push would send. It needs no token and no network."""
     _check_id(repo)
-    return gather(model, repo)
+    upload = gather(model, repo)
+    if upload.vocabulary:
+        say(f"The vocabulary, {upload.vocabulary}, holds words of the training text, which its users can read.")
+    return upload
 
 
 def check_access(repo: str, *, public: bool) -> None:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from finetune.data.records import Corpus
 from finetune.models.facts import read_facts
-from finetune.models.fetch import Fetched
+from finetune.models.fetch import Fetched, fetch_sentence_encoder
+from finetune.models.relevance import unused_settings
 from finetune.publishing.card import CardFacts
+from finetune.publishing.files import training_vocabulary
 from finetune.reading import Reading
 from finetune.recipe import PARTS, Recipe
 from finetune.scoring.report import Report
@@ -17,8 +19,10 @@ def card_facts(
     folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
 ) -> CardFacts:
     facts = read_facts(folder)
-    assert facts and facts.sizes
-    private = {*INCIDENTAL, *PARTS, "model", *(field.name for field in dataclasses.fields(Reading))}
+    assert facts
+    encoder = encoder or fetch_sentence_encoder(recipe)
+    private = {*INCIDENTAL, *PARTS, "model", "sentence_encoder", *unused_settings(recipe.model)}
+    private |= {field.name for field in dataclasses.fields(Reading)}
     return CardFacts(
         task=corpus.task,
         labels=facts.task.labels,
@@ -26,9 +30,11 @@ def card_facts(
         pairs=corpus.examples[0].pair is not None,
         crf=facts.crf,
         scheme=getattr(facts.task, "scheme", None),
-        window=facts.sizes.window,
+        window=facts.sizes.window if facts.sizes else None,
         examples=len(corpus.examples),
         settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
         scores=scores,
         on_sample=recipe.sample,
+        kind=facts.kind,
+        has_vocabulary=bool(training_vocabulary(folder)),
     )

@@ -9,7 +9,8 @@ from typing import Any
 
 from finetune.data.records import Corpus
 from finetune.models.catalogue import SIMPLER
-from finetune.models.fetch import Fetched
+from finetune.models.fetch import Fetched, fetch_sentence_encoder
+from finetune.models.relevance import check_settings
 from finetune.recipe import PARTS, Recipe
 
 # These change nothing in the weights, so they may differ when a run is resumed.
@@ -18,6 +19,8 @@ _LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "token
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
+    encoder = encoder or fetch_sentence_encoder(recipe)
+    check_settings(recipe, encoder)
     return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in _LIBRARIES}}
 
 
@@ -40,7 +43,7 @@ def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
-    for part in PARTS:
+    for part in (*PARTS, "sentence_encoder"):
         source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
         path = os.path.expanduser(source or "")  # noqa: PTH111
         settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)

@@ -84,8 +84,8 @@ def test_a_card_that_leaks_is_refused(run, leak):
 @pytest.mark.parametrize(
     ("missing", "complaint"),
     [
-        ("metrics.json", "unfinished"),
-        ("model/config.json", "holds no model"),
+        ("metrics.json", "has not finished"),
+        ("model/config.json", "is not a model"),
         ("model/model.safetensors", "no model.safetensors"),
         ("model/tokenizer.json", "no tokenizer"),
     ],
