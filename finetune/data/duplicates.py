@@ -1,0 +1,155 @@
+"""Finding exact and near duplicates, in time that grows with the amount of text and not with its square.
+
+Texts are exact duplicates when they differ only in case, spacing and punctuation. They are near duplicates when the
+Jaccard similarity of their sets of four-character runs, as MinHash estimates it, is at least 0.65.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from finetune.data.records import Example
+
+Indices = NDArray[np.intp]
+
+_SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
+_RUN = 4  # characters
+_HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
+_BLOCK = 1 << 16  # characters or pairs at a time, to stay in the processor's cache
+_ALWAYS_KEPT = 5  # a group of so few different texts is no chain
+
+
+def duplicate_groups(texts: Iterable[str], near: bool = True) -> Indices:
+    """For each text, the position of the first text of its group. A text like no other, or empty, has its own."""
+    found = Duplicates(texts)
+    return found.groups()[0] if near else found.exact
+
+
+def whole_text(example: Example) -> str:
+    return example.text if example.pair is None else f"{example.text} {example.pair}"
+
+
+def connected(count: int, first: Indices, second: Indices) -> Indices:
+    """For each of `count` items, the lowest one that the links from `first` to `second` join it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    components = connected_components(links, directed=False)[1]
+    lowest: Indices = np.unique(components, return_index=True)[1][components]
+    return lowest
+
+
+class Duplicates:
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._firsts: dict[str, int] = {}
+        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(_keys(texts)))
+        self.exact: Indices = np.fromiter(firsts, np.intp)
+
+    def groups(
+        self, classes: Indices | None = None, room: float = 0.1, tied: Indices | None = None
+    ) -> tuple[Indices, int]:
+        """Each text's group, and how many texts lost a link because their chain was too long.
+
+        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. A group is large when
+        it holds more than `room` of a class. Where large groups hold most of a class, their weakest links are cut until
+        they do not. Exact duplicates, and each text and the one that it is `tied` to, are never parted.
+        """
+        count = len(self.exact)
+        everyone = np.arange(count)
+        if not count:
+            return everyone, 0
+        classes = np.zeros_like(everyone) if classes is None else classes
+        fixed = connected(count, np.tile(everyone, 2), np.r_[self.exact, everyone if tied is None else tied])
+        first, second, similarity = self._links
+        kept = fixed[first] != fixed[second]
+        groups = loosest = connected(count, np.r_[everyone, first[kept]], np.r_[fixed, second[kept]])
+        for least in _SIMILARITIES[1:]:
+            is_chain = np.bincount(groups[self.exact == everyone], minlength=count) > _ALWAYS_KEPT
+            cut = kept & (_swallowing(groups, classes, room) & is_chain)[groups[first]] & (similarity < least)
+            if cut.any():
+                kept &= ~cut
+                groups = connected(count, np.r_[everyone, first[kept]], np.r_[fixed, second[kept]])
+        return groups, int(np.isin(loosest, loosest[groups != loosest]).sum())
+
+    @cached_property
+    def _links(self) -> tuple[Indices, Indices, NDArray[np.float64]]:
+        """Pairs of near duplicates, and their similarity."""
+        positions = np.fromiter(self._firsts.values(), np.intp)
+        bands, sketches = _signatures(list(self._firsts))
+        found = [np.empty((3, 0), np.intp)]
+        for band in bands:
+            found += _alike(*_neighbours(band), sketches)
+        first, second, agreeing = np.concatenate(found, axis=1)
+        return positions[first], positions[second], agreeing / _HASHES
+
+
+def _keys(texts: Iterable[str]) -> Iterator[str]:
+    unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
+    for text in texts:
+        letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+        yield letters if letters.isalnum() else unmarked("", letters) or letters
+
+
+def _swallowing(groups: Indices, classes: Indices, room: float) -> NDArray[np.bool_]:
+    """For each group, whether it is a large one in a class that is mostly in large ones."""
+    totals = np.bincount(classes)
+    cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)
+    group, kind = np.divmod(cells, len(totals))
+    is_large = (sizes > room * totals[kind]) & (sizes > _ALWAYS_KEPT)
+    is_swallowed = np.bincount(kind, sizes * is_large) > totals / 2
+    return np.bincount(group[is_large & is_swallowed[kind]], minlength=len(groups)) > 0
+
+
+def _signatures(keys: Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+    """Each band's hash, [bands, texts], and a byte of each least hash, [texts, hashes]."""
+    multipliers = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
+    bands, sketches = np.empty((_HASHES // _BAND, len(keys)), np.uint32), np.empty((len(keys), _HASHES), np.uint8)
+    lengths = np.fromiter(map(len, keys), np.intp)
+    order = np.argsort(lengths, kind="stable")
+    # Texts of one length make a rectangle, whose minimum takes a fraction of the time of a ragged one's.
+    for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if keys else ():
+        for block in np.array_split(same, min(len(same), len(same) * lengths[same[0]] // _BLOCK + 1)):
+            runs = _runs([keys[index] for index in block])
+            least = np.stack([(runs * multiplier).min(axis=0) for multiplier in multipliers])  # [hashes, texts]
+            bands[:, block] = (_mixed(least) * multipliers[:, None]).reshape(len(bands), _BAND, -1).sum(axis=1)
+            sketches[block] = (least >> 8).T
+    return bands, sketches
+
+
+def _runs(keys: list[str]) -> NDArray[np.uint32]:
+    """A hash of every run of characters in texts of one length: [runs, texts]."""
+    encoded = "".join(key.ljust(_RUN) for key in keys).encode("utf-32-le", "surrogatepass")
+    characters = np.frombuffer(encoded, np.uint32).reshape(len(keys), -1).T
+    count = len(characters) - _RUN + 1
+    hashes = np.zeros((count, len(keys)), np.uint32, order="C" if len(keys) > count else "F")
+    for offset in range(_RUN):
+        hashes += characters[offset : offset + count]
+        hashes = _mixed(hashes)
+    return hashes
+
+
+def _mixed(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    spread: NDArray[Any] = (numbers ^ (numbers >> 15)) * np.uint32(0x85EBCA6B)
+    return spread ^ (spread >> 13)
+
+
+def _neighbours(band: NDArray[np.uint32]) -> tuple[Indices, Indices]:
+    """Each text with the one before it in its bucket, so that a crowded bucket costs no more than its size."""
+    ordered = np.sort(band.astype(np.uint64) << 32 | np.arange(len(band), dtype=np.uint64))
+    at = np.flatnonzero(np.diff(ordered >> 32) == 0)
+    texts = (ordered & 0xFFFFFFFF).astype(np.intp)
+    return texts[at], texts[at + 1]
+
+
+def _alike(first: Indices, second: Indices, sketches: NDArray[np.uint8]) -> Iterator[Indices]:
+    """The pairs that are similar enough, and how many of their hashes agree: [3, pairs]."""
+    for start in range(0, len(first), _BLOCK):
+        one, other = first[start : start + _BLOCK], second[start : start + _BLOCK]
+        agreeing = np.bitwise_count((sketches[one] == sketches[other]).view(np.uint64)).sum(axis=1, dtype=np.intp)
+        yield np.stack([one, other, agreeing])[:, agreeing >= _SIMILARITIES[0] * _HASHES]
