@@ -9,6 +9,7 @@ from finetune.data.inference import cell_values, find_separator
 from finetune.data.labels import folded
 from finetune.data.layout import Layout
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
+from finetune.data.origins import with_own_source
 from finetune.data.records import Example
 from finetune.data.rows import Context, Row, excerpt
 from finetune.data.schemes import runs_from_tags
@@ -60,6 +61,8 @@ class ExampleMaker:
             used = used - {name for name in self._layout.labels if not is_blank(row.cells.get(name))}
         if not used.issuperset(row.cells):
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
+        if is_labelled and ("extra" in fields or self._column == "spans"):
+            fields["extra"] = with_own_source(fields.get("extra", {}), row.cells, self._column) or None
         return Example(**fields, file=row.file, line=row.line), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from finetune.data.cells import as_list, as_string
 from finetune.data.limits import MAX_LABEL_CHARACTERS, MAX_LABELS
+from finetune.data.origins import origin_note
 from finetune.data.records import Example
 from finetune.data.rows import Notes, excerpt, listing
 from finetune.data.text_files import display_name, read_text
@@ -42,7 +43,9 @@ def count_labels(examples: Iterable[Example]) -> Counter[str]:
 
 
 def settle_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
-    """Give each label one spelling: the known one, or else the commonest."""
+    """Give each label one spelling: the known one, or else the commonest. Say which were not made by people."""
+    if origins := origin_note(examples):
+        notes.add(origins)
     counts = count_labels(examples)
     _refuse_if_not_labels(counts, examples, task, known)
     spellings = {folded(label): label for label in sorted(known, reverse=True)}

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from finetune.data import names
+from finetune.data.cells import as_number
 from finetune.data.columns import Column, Shape, sample_columns
+from finetune.data.origins import SOURCE
 from finetune.data.records import Columns
 from finetune.data.rows import Context, Row, Unlabelled, listing
 from finetune.data.tags import are_capital_tags, are_entity_tags
@@ -40,7 +42,7 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
         reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
     labels = _as_set(reading.label_column, "label", columns, file)
     pair = next(iter(_as_set(reading.pair_column, "pair", columns, file)), None)
-    free = [column for column in columns if column not in labels and column is not pair]
+    free = [c for c in _without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
     if reading.text_column is not None:
         text = words = _as_set(reading.text_column, "text", columns, file)[0]
     else:
@@ -48,14 +50,29 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
         words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
     if text in labels or text is pair:
         raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
-    free = [column for column in free if column not in (text, words)]
+    free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in names.LABELS)]
     shapes = {column: column.shape(words, label_names) for column in (*free, *labels)}
     labels = labels or _converted_tags(columns, shapes, reading.task)
     labels = labels or _choose_labels({column: shapes[column] for column in free}, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
     if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
-    return _layout(text, words, pair, labels, shape, len(columns))
+    return _layout(text, words, pair, labels, shape, _width(columns))
+
+
+def _width(columns: list[Column]) -> int:
+    return sum(column.name != SOURCE for column in columns)
+
+
+def _without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
+    """What the labelling steps write beside texts and labels is neither. A score is a scale only in other files."""
+    ours = [
+        column
+        for column in columns
+        if column.key.endswith(SOURCE) or (column.key == "certainty" and None not in map(as_number, column.strings))
+    ]
+    scores = ("score", "input_score") if ours and task != "regression" else ()
+    return [column for column in columns if column not in ours and column.key not in scores]
 
 
 def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Layout:
@@ -67,11 +84,11 @@ def _as_trained(trained: Columns, columns: list[Column], label_names: Mapping[st
     """The training part's columns, where this part has them. A position means the same only in a table as wide."""
     by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
     found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(names.plain_name(name)))}
-    if len(found) < len(trained.names) or (any(map(names.is_unnamed, found)) and len(columns) != trained.width):
+    if len(found) < len(trained.names) or (any(map(names.is_unnamed, found)) and _width(columns) != trained.width):
         return None
     words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
     pair = None if trained.pair is None else found[trained.pair]
-    return _layout(found[trained.text], words, pair, labels, labels[0].shape(words, label_names), len(columns))
+    return _layout(found[trained.text], words, pair, labels, labels[0].shape(words, label_names), _width(columns))
 
 
 def _as_set(setting: int | str | None, role: str, columns: list[Column], file: str) -> list[Column]:
@@ -122,7 +139,7 @@ def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
         prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
         text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
-    if len(columns) > 2 or text is not columns[0]:
+    if _width(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text
 

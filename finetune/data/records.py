@@ -36,6 +36,10 @@ class Example:
         return f"{self.file}, line {self.line}"
 
     @property
+    def is_labelled(self) -> bool:
+        return (self.label, self.labels, self.value, self.spans, self.tags) != (None,) * 5
+
+    @property
     def label_names(self) -> set[str]:
         """The classes, span types or tags in the gold."""
         if self.label is not None:

@@ -79,6 +79,9 @@ class Context:
     needs_labels: bool = True
     notes: Notes = field(default_factory=Notes)
     trained_on: Columns | None = None  # the training part's columns, which the other parts follow
+    split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
+    repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
+    by_rater: bool = False  # whether each of an item's annotations is a row
 
     @property
     def may_be_tagged(self) -> bool:

@@ -45,7 +45,13 @@ def read(
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         reading = replace(reading, task=reading.task or objects.task_of(source[0]))
     context = Context(reading, trained_on=like)
-    rows = read_rows(source, split, context)
+    return corpus_of(read_rows(source, split, context), context, known_labels, keep_unlabelled)
+
+
+def corpus_of(
+    rows: list[Row], context: Context, known_labels: Collection[str] = (), keep_unlabelled: bool = False
+) -> Corpus:
+    reading = context.reading
     names = label_names(reading)
     layout = find_layout(rows, context, names)
     task = reading.task or infer_task(rows, layout, context)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from finetune.data.cells import as_number
 from finetune.data.formats.delimited import FORMULA
+from finetune.data.origins import SOURCE, machine_source
 from finetune.data.records import Corpus, Example, Span
 from finetune.data.rows import Notes, excerpt, listing
 from finetune.data.schemes import Scheme, runs_from_tags, tags_from_runs
@@ -100,7 +101,9 @@ def _cell(value: object) -> str:
 def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     if corpus.task not in ("ner", "pos"):
         raise UserError(f"CoNLL holds a tag for each word, and this data is for {corpus.task}. Write JSONL or CSV.")
-    if columns := list(dict.fromkeys(name for example in corpus.examples for name in example.extra or ())):
+    if columns := list(
+        dict.fromkeys(name for example in corpus.examples for name in example.extra or () if name != SOURCE)
+    ):
         notes.warn(f"Only words and tags are written, not the columns {listing(columns)}; JSONL keeps them.")
     for example in corpus.examples:
         words = _words(example)
@@ -114,6 +117,8 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         for cell in (*tokens, *tags):
             if re.search(r"[\t\r\n]|^ | $|^$|^-DOCSTART-|^#.* = ", cell):
                 raise UserError(f"{example.where}: a column file cannot hold {excerpt(cell)}. Write JSONL.")
+        if source := machine_source(example):
+            yield f"# {SOURCE} = {' '.join(source.split())}\n"
         yield "".join(f"{token}\t{tag}\n" for token, tag in zip(tokens, tags, strict=True)) + "\n"
 
 

@@ -4,6 +4,7 @@ import dataclasses
 
 from finetune.data import sources
 from finetune.data.checks import findings
+from finetune.data.origins import machine_source, origin_note
 from finetune.data.records import Corpus
 from finetune.data.splits import split_off_dev
 from finetune.errors import UserError
@@ -52,4 +53,8 @@ def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
         say("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
         return {"train": train}
     say(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
+    if origins := origin_note(dev):
+        say(f"dev: {origins}")
+    elif any(map(machine_source, rest)):
+        say("dev: Only labels from people were taken.")
     return {"train": Corpus(rest, train.task), "dev": Corpus(dev, train.task)}

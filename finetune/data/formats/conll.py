@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, groupby, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from finetune.data import names
 from finetune.data.cells import are_more_than_words
 from finetune.data.formats.lines import TextFile
 from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS
+from finetune.data.origins import SOURCE
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
 from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.data.tags import are_capital_tags, are_entity_tags, has_typed_tag
@@ -28,6 +29,12 @@ class Table(NamedTuple):
     separator: str
     columns: list[tuple[str, ...]]
     agreement: float  # the share of lines with that many columns
+
+
+class Sentence(NamedTuple):
+    line: int  # of its first word
+    words: list[list[str]]  # the cells of each
+    source: str  # of its tags, where a comment names one
 
 
 def _unquoted(file: TextFile) -> TextFile:
@@ -96,13 +103,14 @@ def read(file: TextFile, context: Context) -> Iterator[Row]:
     first = [column[0] for column in columns]
     header = first if _is_header(first, context) else None
     titles = _CONLLU if is_conllu else header or unnamed(len(columns))
-    for number, words in _sentences(file, separator, len(columns), context):
+    for number, words, source in _sentences(file, separator, len(columns), context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None
         if is_conllu:  # multiword ranges and empty nodes are not words
             words = [word for word in words if word[0].isdecimal()]
         if words:
-            yield Row(dict(zip(titles, zip(*words, strict=True), strict=True)), file.name, number)
+            cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
+            yield Row(cells | {SOURCE: source} if source else cells, file.name, number)
 
 
 def _without_title(file: TextFile, context: Context) -> TextFile:
@@ -144,10 +152,9 @@ def _is_header(cells: list[str], context: Context) -> bool:
     return bool(keys & {*names.WORDS, "text"}) and bool(keys & set(names.LABELS)) and "POS" not in cells[-1:]
 
 
-def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[tuple[int, list[list[str]]]]:
-    """Each sentence's first line number, and the cells of its words."""
+def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[Sentence]:
     words: list[list[str]] = []
-    start = widened = 0
+    start, widened, source = 0, 0, ""
     for number, line in enumerate(file.lines, 1):
         if not words:
             start, widened = number, 0
@@ -155,10 +162,11 @@ def _sentences(file: TextFile, separator: str, width: int, context: Context) -> 
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
                 if words:
-                    yield start, words
-                words = []
+                    yield Sentence(start, words, source)
+                words, source = [], ""
                 continue
             if _is_comment(line, separator, width, starts_sentence=not words):
+                source = line.partition("=")[2].strip() if line.startswith(f"# {SOURCE} = ") else source
                 continue
             cells = _mended(line, separator, width, place(file.name, number), context)
             if not cells:
@@ -173,7 +181,7 @@ def _sentences(file: TextFile, separator: str, width: int, context: Context) -> 
             raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
         words.append(cells)
     if words:
-        yield start, words
+        yield Sentence(start, words, source)
 
 
 def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) -> bool:

@@ -120,6 +120,7 @@ def _named_rows(
             cells = (cells + [""] * width)[:width]
         if cells[0] in header and sorted(cells) == sorted(header) and width > 1:
             titles = column_titles(cells)  # joined files may order their columns differently
+            context.repeated_headers.append((file, number))
             context.notes.count("Repeats of the header, skipped", place(file, number))
         else:
             yield Row(dict(zip(titles, cells, strict=False)), file, number)
