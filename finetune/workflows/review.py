@@ -1,0 +1,151 @@
+"""A review: send doubtful items out, and merge what comes back."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from finetune.data import sources
+from finetune.data.labels import count_labels, label_names
+from finetune.data.rows import Context, listing
+from finetune.errors import UserError
+from finetune.labelling.items import Item, read_items
+from finetune.labelling.review import sheet, studio, workbook
+from finetune.labelling.review.answers import FORMS, Speller
+from finetune.labelling.review.doubts import Doubt, doubts
+from finetune.labelling.review.merging import Merge, merge
+from finetune.labelling.review.returns import Returned
+from finetune.messages import say
+from finetune.models.model import Model
+from finetune.reading import Reading, TaskName
+from finetune.workflows.labelled_files import write_records
+from finetune.workflows.outputs import output_file
+
+WRITERS = {".xlsx": workbook.write_workbook, ".csv": sheet.write_csv, ".json": studio.write_tasks}
+_MOST_ROWS = 1_048_575  # under a spreadsheet's header
+
+
+class Wanted(NamedTuple):
+    count: int | None = None
+    below: float | None = None
+    settled_too: bool = False
+
+
+class Corrections(NamedTuple):
+    source: str
+    encoding: str = "utf-8"
+    all_checked: bool = False
+    new_labels: bool = False
+
+
+def config_beside(out: Path) -> Path | None:
+    """Where Label Studio's labelling configuration goes."""
+    return out.with_suffix(".xml") if out.suffix.lower() == ".json" else None
+
+
+def send(source: str, out: Path, reading: Reading, model: Model | None, wanted: Wanted) -> None:
+    items, found = _read(source, reading, model)
+    task, labels, config = found or "classification", _labels(items, reading, model), config_beside(out)
+    if config and not labels:
+        raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
+    chosen = _doubtful(items, model, wanted)
+    chosen = chosen[: wanted.count] if config else _for_sheet(chosen, task, min(wanted.count or _MOST_ROWS, _MOST_ROWS))
+    if not chosen:
+        say(f"There is nothing to review, so {out} is not written.")
+        return
+    with output_file(out) as file:
+        WRITERS[out.suffix.lower()](chosen, task, labels, file)
+    say(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
+    if config:
+        with output_file(config) as file:
+            file.write(studio.labelling_config(task, labels, any(item.example.pair is not None for item in items)))
+        say(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
+    else:
+        say(f"{FORMS[task].advice} Put an x under {sheet.CHECKED} in each row that you have read.")
+
+
+def _read(source: str, reading: Reading, model: Model | None) -> tuple[list[Item], TaskName | None]:
+    items, task = read_items(source, reading, model and model.columns)
+    if task is not None and task not in FORMS:
+        raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
+    return items, task
+
+
+def _labels(items: Sequence[Item], reading: Reading, model: Model | None) -> list[str]:
+    used = count_labels(item.example for item in items)
+    return list(dict.fromkeys([*label_names(reading).values(), *(model.labels if model else ()), *sorted(used)]))
+
+
+def _doubtful(items: Sequence[Item], model: Model | None, wanted: Wanted) -> list[Doubt]:
+    pending = [item for item in items if wanted.settled_too or not item.is_settled]
+    if len(pending) < len(items):
+        say(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
+    ranked = doubts(pending, model)
+    if unknown := sum(doubt.certainty is None for doubt in ranked):
+        say(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
+    return [doubt for doubt in ranked if wanted.below is None or (doubt.certainty or 0) < wanted.below]
+
+
+def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doubt]:
+    fitting: list[Doubt] = []
+    unfit: list[Doubt] = []
+    for doubt in ranked:
+        (fitting if sheet.fits(doubt, task) else unfit).append(doubt)
+        if len(fitting) == count:
+            break
+    if unfit:
+        say(
+            f"Items that are too long for a cell, or whose spans cross, left out: {len(unfit):,}"
+            f" (first: {unfit[0].item.example.where}). Label Studio takes them: --out NAME.json."
+        )
+    return fitting
+
+
+def take_back(
+    source: str, corrections: Corrections, out: Path | None, reading: Reading, model: Model | None, settled_only: bool
+) -> None:
+    context = Context(Reading(encoding=corrections.encoding, header=True), needs_labels=False)
+    returned = _returned(corrections, context)
+    items, task = _read(source, reading, model)
+    if task not in (None, returned.task):
+        raise UserError(
+            f"{corrections.source} is a review for {returned.task}, and the task of {source} is {task}."
+            " Name the file that it was made from, with the same --task."
+        )
+    if not any(reply.answer for reply in returned.replies):
+        raise UserError(
+            f"Nothing in {corrections.source} has been reviewed. In a sheet, put an x under {sheet.CHECKED} in the rows"
+            " that were read, or give --all-checked if all were. In Label Studio, submit the tasks and export as JSON."
+        )
+    spell = Speller(_labels(items, reading, model), dict.fromkeys(returned.labels))
+    merged = merge(items, returned, spell, corrections.new_labels or not spell.known)
+    is_kept = (not settled_only or item.is_settled or item.position in merged.answers for item in items)
+    write_records((record for record, kept in zip(merged.records(), is_kept, strict=True) if kept), out)
+    for line in (*context.notes.lines(), *_summary(merged, returned, spell, settled_only)):
+        say(line)
+
+
+def _returned(corrections: Corrections, context: Context) -> Returned:
+    try:
+        rows = sources.read_rows(corrections.source, None, context)
+    except UserError as error:
+        raise UserError(str(error).replace("--encoding", "--merge-encoding")) from None
+    if studio.are_tasks(rows):
+        return studio.read_tasks(rows, context.notes)
+    is_workbook = corrections.source.lower().endswith((".xlsx", ".xlsm"))
+    labels = workbook.offered_labels(corrections.source) if is_workbook else []
+    return sheet.read_sheet(rows, labels, corrections.all_checked)
+
+
+def _summary(merged: Merge, returned: Returned, spell: Speller, settled_only: bool) -> Iterable[str]:
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in merged.outcomes().most_common())
+    yield f"Merged {len(merged.answers):,} reviewed items: {outcomes}."
+    if unread := [reply for reply in returned.replies if not reply.answer]:
+        yield f"Sent but not reviewed, and so not merged: {len(unread):,} (first: {unread[0].where})."
+    if spell.new:
+        counts = count_labels(merged.answers.values())
+        yield f"New labels: {listing([f'{label} {counts[label]:,}' for label in sorted(spell.new.values())], 100)}."
+    pending = [item for item in merged.items if not item.is_settled and item.position not in merged.answers]
+    if pending and settled_only:
+        yield f"Items without a person's label, left out: {len(pending):,}."
+    elif suggested := sum(item.example.is_labelled for item in pending):
+        yield f"Labels that are still a machine's, which --reviewed-only leaves out: {suggested:,}."
