@@ -17,7 +17,7 @@ from finetune.data.words import Bounds, runs_from_spans, split_words, token_boun
 from finetune.decoding.chain import Booleans, Chain, Floats, constraints, continuations
 from finetune.decoding.tuning import best_leaning
 from finetune.encoding.packs import IGNORED, Lessons
-from finetune.encoding.ragged import bounds_of, ranges
+from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
 from finetune.encoding.subwords import Subwords
 from finetune.encoding.windows import Sizes, WordWindows, word_windows
 from finetune.errors import UserError
@@ -69,22 +69,32 @@ class Tagging(Task[WordWindows]):
     def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> WordWindows:
         return word_windows([example.text for example in examples], list(map(self._words, examples)), subwords, sizes)
 
+    def whole(self, examples: Sequence[Example]) -> WordWindows:
+        words = list(map(self._words, examples))
+        ids, picks = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
+        each = np.arange(len(picks.values))
+        return WordWindows(ids, picks, np.ones_like(ids.lengths), ids.lengths, words, each, np.zeros_like(each), each)
+
     def sizes_after(self, lessons: Lessons, sizes: Sizes) -> Sizes:
         """A tagger does worse on input much longer than what it has seen."""
         lengths = lessons.windows.ids.lengths
         window = min(sizes.window, max(int(lengths.max()), SHORTEST_WINDOW))
         return Sizes(window, int(np.quantile(lengths, 0.75)))
 
-    def lessons(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> Lessons:
+    def targets(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
+        """(picks,) the number of each word's tag."""
         numbers = {tag: number for number, tag in enumerate(self.outputs)}
         gold = [tag for pair in zip(examples, windows.words, strict=True) for tag in self._gold_tags(*pair)]
         seen = [gold[word] for word in windows.word_numbers.tolist()]
         cut = (self._as_window(seen[start:end]) for start, end in pairwise(windows.picks.bounds.tolist()))
-        tags = np.array([numbers[tag] for window in cut for tag in window], np.int64)  # (picks,)
+        return np.array([numbers[tag] for window in cut for tag in window], np.int64)
+
+    def lessons(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> Lessons:
+        tags = self.targets(examples, windows)
         firsts = windows.picks.values + np.repeat(windows.ids.bounds[:-1], windows.picks.lengths)
         targets = np.full(len(windows.ids.values), IGNORED)
         if recipe.label_all_subwords:
-            inside = np.array([numbers[self._inside(tag)] for tag in self.outputs])
+            inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
             targets[ranges(firsts, windows.widths)] = np.repeat(inside[tags], windows.widths)
         targets[firsts] = tags
         return Lessons(windows, np.arange(len(windows.ids.bounds)), targets, by_token=True)

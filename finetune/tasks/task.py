@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,13 @@ from finetune.scoring.scorers import SCORERS
 W = TypeVar("W", bound=Windows)
 
 
+class Targeted(Protocol):
+    @property
+    def targets(self) -> NDArray[Any]: ...
+
+
 class Scores(NamedTuple):
-    """What a back end makes of windows."""
+    """What a back end makes of windows, or of whole texts."""
 
     logits: NDArray[np.float32]  # (picks, outputs)
     chain: Chain | None = None  # a CRF's transitions, with the constraints
@@ -77,7 +82,7 @@ class Task(ABC, Generic[W]):
 
         return replace(self, temperature=best_temperature(outcomes_at))
 
-    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
         raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 
@@ -87,6 +92,10 @@ class Task(ABC, Generic[W]):
 
     @abstractmethod
     def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> W: ...
+
+    @abstractmethod
+    def whole(self, examples: Sequence[Example]) -> W:
+        """Each text as one window with no subwords, for a back end that reads the text itself."""
 
     @abstractmethod
     def lessons(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> Lessons: ...

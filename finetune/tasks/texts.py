@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from finetune.data.records import Example, Prediction
 from finetune.decoding.tuning import best_thresholds
 from finetune.encoding.packs import Lessons
-from finetune.encoding.ragged import bounds_of, ranges
+from finetune.encoding.ragged import Ragged, bounds_of, ranges
 from finetune.encoding.subwords import Subwords
 from finetune.encoding.windows import Sizes, Windows, text_windows
 from finetune.errors import UserError
 from finetune.recipe import Recipe
-from finetune.tasks.task import Scores, Task, label_names
+from finetune.tasks.task import Scores, Targeted, Task, label_names
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
 
@@ -29,25 +29,34 @@ class TextTask(Task[Windows]):
     pairs: bool | None = None  # whether it was trained on pairs; unknown for someone else's model
 
     @abstractmethod
-    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]: ...
+    def targets(self, examples: Sequence[Example]) -> NDArray[Any]: ...
 
     @abstractmethod
     def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]: ...
 
     def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> Windows:
+        seconds = [example.pair or "" for example in examples] if self._is_paired(examples) else None
+        return text_windows([example.text for example in examples], seconds, subwords, sizes)
+
+    def whole(self, examples: Sequence[Example]) -> Windows:
+        self._is_paired(examples)
+        ids, picks = Ragged.repeated([], len(examples)), Ragged.repeated([0], len(examples))
+        return Windows(ids, picks, picks.lengths, ids.lengths)
+
+    def _is_paired(self, examples: Sequence[Example]) -> bool:
+        """Refuses input of the other shape."""
         paired = any(example.pair is not None for example in examples) if self.pairs is None else self.pairs
         for example in examples:
             if (example.pair is not None) != paired:
                 takes = "pairs: name the second text with --pair-column" if paired else "one text, and this is a pair"
                 raise UserError(f"{example.where}: the model takes {takes}.")
-        seconds = [example.pair or "" for example in examples] if paired else None
-        return text_windows([example.text for example in examples], seconds, subwords, sizes)
+        return paired
 
     def lessons(self, examples: Sequence[Example], windows: Windows, recipe: Recipe) -> Lessons:
         parts = -(-windows.counts // POOLED_WINDOWS)
         firsts = bounds_of(windows.counts)
         starts = np.repeat(firsts[:-1], parts) + POOLED_WINDOWS * ranges(np.zeros_like(parts), parts)
-        targets = np.repeat(self._targets(examples), parts, axis=0)
+        targets = np.repeat(self.targets(examples), parts, axis=0)
         return Lessons(windows, np.append(starts, firsts[-1]), targets, by_token=False)
 
     def answer(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
@@ -73,11 +82,11 @@ class Classification(TextTask):
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
         return cls(names, pairs=examples[0].pair is not None)
 
-    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
         counts = np.bincount(lessons.targets, minlength=len(self.outputs))
         return len(lessons.targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
-    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
         return np.array([numbers[example.label] for example in examples], np.int64)
 
@@ -110,17 +119,15 @@ class Multilabel(TextTask):
         return cls(names, pairs=examples[0].pair is not None)
 
     def tuned(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
-        return replace(
-            self, thresholds=best_thresholds(_sigmoid(self._pooled(windows, scores)), self._targets(dev) > 0)
-        )
+        return replace(self, thresholds=best_thresholds(_sigmoid(self._pooled(windows, scores)), self.targets(dev) > 0))
 
-    def class_weights(self, lessons: Lessons) -> NDArray[np.float64]:
+    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
         """Of each label's positive examples."""
         positives = lessons.targets.sum(axis=0)
         weights: NDArray[np.float64] = np.maximum(len(lessons.targets) - positives, 1) / np.maximum(positives, 1)
         return weights
 
-    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         golds = (example.label_names for example in examples)
         return np.array([[name in gold for name in self.outputs] for gold in golds], np.int8)
 
@@ -170,7 +177,7 @@ class Regression(TextTask):
         # Beside a mean this large, a bias in fp32 would round the answers' differences away.
         return replace(self, spread=1.0, mean=self.mean if abs(self.mean) > 1e4 * self.spread else 0.0)
 
-    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         values = np.array([[example.value] for example in examples], np.float64)
         return ((values - self.mean) / self.spread).astype(np.float32)
 

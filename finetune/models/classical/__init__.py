@@ -1,0 +1,1 @@
+"""Models of counts and linear weights. Nothing here imports torch."""

@@ -1,0 +1,34 @@
+"""Multinomial naive Bayes."""
+
+import numpy as np
+
+from finetune.decoding.chain import Floats
+from finetune.models.classical.bags import BagModel, Choices, learn_bag
+from finetune.models.classical.counting import Matrix
+from finetune.models.classical.fitting import Fitted, fitting
+from finetune.models.job import Job
+from finetune.tasks.texts import Classification, TextTask
+
+USUAL = Choices("count", word_ngrams=2, character_ngrams=5, min_count=1)
+
+
+@fitting
+def fit(job: Job, task: TextTask) -> Fitted:
+    bag, matrix = learn_bag(job, task, USUAL)
+    smoothing, targets = job.recipe.smoothing or 1.0, task.targets(job.train.examples)
+    if isinstance(task, Classification):
+        weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
+        weights -= weights.mean(axis=1, keepdims=True)  # changes no answer, and keeps a long text's scores small
+    else:  # each label against its absence
+        present, absent = (_log_probabilities(matrix, side, smoothing) for side in (targets, 1 - targets))
+        weights, bias = present[0] - absent[0], present[1] - absent[1]
+    model = BagModel(task, bag, weights.astype(np.float32), bias.astype(np.float32))
+    model.tune(job.dev)
+    return model, bag.choices._asdict() | {"smoothing": smoothing}
+
+
+def _log_probabilities(matrix: Matrix, members: Matrix, smoothing: float) -> tuple[Floats, Floats]:
+    """Of each feature within each group (features, groups), and of the groups, from members (examples, groups)."""
+    counts = (matrix.T @ members).astype(np.float64) + smoothing
+    sizes = np.maximum(members.sum(axis=0, dtype=np.float64), 0.5)  # a label may be on every example
+    return np.log(counts / counts.sum(axis=0)), np.log(sizes / len(members))

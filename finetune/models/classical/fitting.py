@@ -1,0 +1,53 @@
+"""What fitting shares across the models that take no gradient steps."""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+from finetune.messages import say
+from finetune.models.classical.whole import WholeModel
+from finetune.models.facts import Facts, write_facts
+from finetune.models.job import Job, Outcome
+from finetune.tasks.catalogue import TASKS
+
+T = TypeVar("T")
+Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings that a recipe may leave unset
+
+
+def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
+    """Make a row of the catalogue's `fit` from a function of the job and its task."""
+
+    @wraps(learn)
+    def fit(job: Job) -> Outcome:
+        started, recipe = time.perf_counter(), job.recipe
+        model, chosen = learn(job, TASKS[job.train.task].learning(job.train.examples, (), recipe))
+        history = {"seconds": round(time.perf_counter() - started, 2)}
+        if chosen:
+            say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
+        if not job.folders:
+            return Outcome(chosen, history, model)
+        columns = job.train.columns if recipe.names_a_column else None
+        facts = Facts(model.job, precision="fp32" if recipe.precision == "fp32" else "auto", columns=columns)
+        job.folders.model.mkdir(exist_ok=True)
+        write_facts(job.folders.model, facts._replace(kind=recipe.model))
+        model.save(job.folders.model)
+        return Outcome(chosen, history, None)
+
+    return fit
+
+
+def best_strength(attempt: Callable[[float], tuple[float, T]], ladder: list[float], start: float) -> tuple[float, T]:
+    """Walk along the ladder from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
+    first = best = ladder.index(start)
+    least, fitted = attempt(start)
+    for step in (-1, 1):
+        while 0 <= best + step < len(ladder):
+            loss, candidate = attempt(ladder[best + step])
+            if not loss < least:
+                break
+            best, least, fitted = best + step, loss, candidate
+        if best != first:
+            break
+    say(f"Regularisation {ladder[best]:g} did best on dev.")
+    return ladder[best], fitted

@@ -1,0 +1,100 @@
+"""The floor that any model should beat: the most frequent answer, and a random one."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from finetune.data.records import Example
+from finetune.decoding.chain import Chain, Floats
+from finetune.encoding.windows import Windows, WordWindows
+from finetune.models.classical import storage
+from finetune.models.classical.counting import counts_by_tag
+from finetune.models.classical.fitting import Fitted, fitting
+from finetune.models.classical.tagger import ChainTagger
+from finetune.models.classical.whole import WholeModel, spelled
+from finetune.models.facts import Facts
+from finetune.models.job import Job
+from finetune.running import Running
+from finetune.tasks.tagging import Tagging
+from finetune.tasks.task import Scores, Task
+from finetune.tasks.texts import Classification, Multilabel, Regression
+
+ANY = "any"
+FAINT = 1e-3  # enough to break a tie, and too little to show in a probability
+
+
+@dataclass(repr=False, eq=False)
+class Constant(WholeModel):
+    logits: Floats  # (outputs,)
+
+    def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
+        return Scores(np.tile(self.logits.astype(np.float32), (len(examples), 1)))
+
+    def save(self, folder: Path) -> None:
+        storage.write(folder, self.job.outputs, storage.Saved({"logits": self.logits}))
+
+
+@dataclass(repr=False, eq=False)
+class FrequentTag(ChainTagger):
+    """Its table counts the tags of each word. An unknown word, and a tie, go by the counts of all words."""
+
+    def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
+        rows = self.vocabulary.numbers(f"word={word}" for word in spelled(examples, windows))
+        totals = self.table[self.vocabulary.numbers([ANY])[0]] + FAINT
+        return np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
+
+
+@fitting
+def fit_majority(job: Job, task: Task[Any]) -> Fitted:
+    examples, size = job.train.examples, len(task.outputs)
+    if isinstance(task, Tagging):
+        windows, edge = task.whole(examples), np.zeros(size, np.float32)
+        rows = [(ANY, f"word={word}") for word in spelled(examples, windows)]
+        vocabulary, table = counts_by_tag(rows, task.targets(examples, windows), size)
+        return FrequentTag(task, vocabulary, table, Chain(edge, np.zeros((size, size), np.float32), edge)), {}
+    if isinstance(task, Classification):
+        return Constant(task, np.log(np.bincount(task.targets(examples)))), {}
+    if isinstance(task, Multilabel):
+        positives = task.targets(examples).sum(axis=0)
+        return Constant(task, np.log(positives / (len(examples) - positives + FAINT))), {}
+    return Constant(task, np.zeros(1)), {}  # the standard score of the mean
+
+
+def load_majority(folder: Path, facts: Facts, running: Running) -> WholeModel:
+    if facts.task.by_token:
+        return FrequentTag.load(folder, facts)
+    with storage.opened(folder) as saved:
+        return Constant(facts.task, storage.shaped(saved.arrays["logits"], len(facts.task.outputs)))
+
+
+@dataclass(repr=False, eq=False)
+class Random(WholeModel):
+    """The seed and the text decide the answer, so it is the same in any batch."""
+
+    seed: int
+
+    def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
+        rows = zip(examples, windows.picks.lengths.tolist(), strict=True)
+        noise = np.concatenate([self._noise(example, count) for example, count in rows])
+        return Scores(noise if isinstance(self.job, Regression) else noise * np.float32(FAINT))
+
+    def _noise(self, example: Example, rows: int) -> Any:
+        digest = hashlib.sha256(ascii((self.seed, example.text, example.pair)).encode()).digest()
+        return np.random.default_rng(int.from_bytes(digest)).standard_normal((rows, len(self.job.outputs)), np.float32)
+
+    def save(self, folder: Path) -> None:
+        storage.write(folder, self.job.outputs, storage.Saved({"seed": np.array([self.seed])}))
+
+
+@fitting
+def fit_random(job: Job, task: Task[Any]) -> Fitted:
+    return Random(task, job.recipe.seed), {}
+
+
+def load_random(folder: Path, facts: Facts, running: Running) -> Random:
+    with storage.opened(folder) as saved:
+        return Random(facts.task, int(storage.shaped(saved.arrays["seed"], 1)[0]))
