@@ -14,7 +14,7 @@ IGNORED = -100  # a target that adds nothing to the loss
 
 @dataclass(frozen=True)
 class Pack:
-    ids: Ints  # (tokens,)
+    ids: Ints  # (tokens,), or (tokens, features) from a Vocabulary
     types: Ints  # (tokens,)
     positions: Ints  # (tokens,) from 0 in each window
     bounds: Ints  # (windows + 1,) of the tokens
@@ -94,3 +94,13 @@ def within_budget(tokens: Ints, budget: int) -> list[Ints]:
         runs.append(np.arange(start, end))
         start = end
     return runs
+
+
+def first_fit(lengths: Ints, width: int) -> Ints:
+    """The first slot of each sequence. The longest are placed first, each in the first row with room."""
+    used, starts = np.zeros(len(lengths), np.int64), np.empty_like(lengths)
+    for sequence in np.argsort(-lengths, kind="stable"):
+        row = np.argmax(used <= width - lengths[sequence])
+        starts[sequence] = row * width + used[row]
+        used[row] += lengths[sequence]
+    return starts

@@ -22,7 +22,7 @@ def ranges(starts: NDArray[np.integer[Any]], lengths: NDArray[np.integer[Any]]) 
 
 
 class Ragged(NamedTuple):
-    values: Ints
+    values: Ints  # (total, ...)
     bounds: Ints  # (rows + 1,)
 
     @classmethod
@@ -37,9 +37,10 @@ class Ragged(NamedTuple):
     def side_by_side(cls, parts: Sequence["Ragged"]) -> "Ragged":
         """Row i of the result is row i of every part, in turn."""
         bounds = np.sum([part.bounds for part in parts], axis=0)
-        values, starts = np.empty(bounds[-1], np.int64), bounds[:-1]
+        columns = max(part.values.shape[1:] for part in parts)  # a part that has none fills them all
+        values, starts = np.empty((bounds[-1], *columns), np.int64), bounds[:-1]
         for part in parts:
-            values[ranges(starts, part.lengths)] = part.values
+            values.T[..., ranges(starts, part.lengths)] = part.values.T
             starts = starts + part.lengths
         return cls(values, bounds)
 

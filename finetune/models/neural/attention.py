@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import AttentionInterface
 
+from finetune.encoding.packs import first_fit
 from finetune.encoding.ragged import Ints, ranges
 from finetune.models.neural.dropout import drop
 
@@ -48,7 +48,7 @@ class Shelves(NamedTuple):
         width = int(lengths.max())
         if lengths.min() == width:
             return cls(width)
-        slots = ranges(_first_fit(lengths, width), lengths)
+        slots = ranges(first_fit(lengths, width), lengths)
         size = -(-(int(slots.max()) + 1) // width) * width
         tokens, owners = np.zeros(size, np.int64), np.full(size, -1)
         tokens[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
@@ -97,17 +97,9 @@ class _Reorder(torch.autograd.Function):
         return gradient.index_select(0, ctx.back), None, None
 
 
-def _first_fit(lengths: Ints, width: int) -> Ints:
-    """The first slot of each sequence. The longest are placed first, each in the first row with room."""
-    used, starts = np.zeros(len(lengths), np.int64), np.empty_like(lengths)
-    for sequence in np.argsort(-lengths, kind="stable"):
-        row = np.argmax(used <= width - lengths[sequence])
-        starts[sequence] = row * width + used[row]
-        used[row] += lengths[sequence]
-    return starts
-
-
 def use_packed_attention(transformer: Any) -> None:
+    from transformers import AttentionInterface
+
     AttentionInterface.register(NAME, _attention)
     transformer.set_attn_implementation(NAME)
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +12,10 @@ from finetune.encoding.packs import Pack, within_budget
 from finetune.encoding.ragged import ranges
 from finetune.encoding.windows import Windows
 from finetune.errors import UserError
-from finetune.models.neural.attention import Flash, Shelves
+from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.crf import decoder_for
 from finetune.models.neural.graphs import Graphs
-from finetune.models.neural.network import Network
 from finetune.tasks.task import Scores
 
 PACK_TOKENS = {"cpu": 1024, "cuda": 16384}  # a CPU is fastest while a pack stays in its cache
@@ -23,7 +23,7 @@ REPLAYED_TOKENS = 256  # a pack this small is all launches
 
 
 class TorchBackend:
-    def __init__(self, network: Network, *, replays: bool = False) -> None:
+    def __init__(self, network: BaseNetwork[Any], *, replays: bool = False) -> None:
         self._network, self._decode = network, decoder_for(network.hardware.device)
         self._replaying = threading.Lock()
         self._graphs = (
@@ -35,11 +35,12 @@ class TorchBackend:
         # Windows of one length need no mask, and those of like lengths little padding. The longest come first, so
         # that later packs reuse their memory.
         order = np.argsort(-windows.ids.lengths, kind="stable")
-        runs = within_budget(windows.ids.lengths[order], PACK_TOKENS.get(self._network.hardware.device.type, 4096))
+        budget = PACK_TOKENS.get(self._network.hardware.device.type, 4096) * self._network.pack_factor
+        runs = within_budget(windows.ids.lengths[order], budget)
         parts = [self._logits(Pack.of(windows, order[run])) for run in runs]
 
         def wait() -> Scores:
-            logits = np.empty((len(windows.picks.values), self._network.transformer.config.num_labels), np.float32)
+            logits = np.empty((len(windows.picks.values), self._network.output_count), np.float32)
             if parts:
                 logits[ranges(windows.picks.bounds[order], windows.picks.lengths[order])] = torch.cat(parts).numpy(
                     force=True
@@ -59,6 +60,6 @@ class TorchBackend:
                 return self._graphs.on_pack("logits", self._picked, pack, self._network.by_token)[: len(pack.picks)]
         return self._picked(*self._network.inputs(pack))[: len(pack.picks)]
 
-    def _picked(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
+    def _picked(self, batch: Batch, layout: object) -> Tensor:
         logits: Tensor = self._network(batch, layout)
         return logits.index_select(0, batch.picks) if self._network.by_token else logits

@@ -56,9 +56,8 @@ def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
 
 
 @torch.no_grad()
-def fold(transformer: Transformer, crf: CRF | None, factor: float, offset: Floats | float) -> None:
+def fold(layer: nn.Linear, crf: CRF | None, factor: float, offset: Floats | float) -> None:
     """Move a scale into the head's weights, so that plain transformers applies it too."""
-    layer = last_layer(transformer)
     layer.weight.mul_(factor)
     layer.bias.mul_(factor).add_(torch.as_tensor(offset).to(layer.bias))
     for scores in crf.parameters() if crf else ():

@@ -1,4 +1,4 @@
-"""Loading and saving through transformers."""
+"""Loading and saving through transformers, which is imported late, since small networks do without it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from tokenizers import Tokenizer, pre_tokenizers
 
 from finetune.encoding.subwords import Subwords, Template
@@ -19,7 +18,8 @@ Transformer = Any  # a PreTrainedModel, whose attributes differ by family
 @contextmanager
 def quietly() -> Iterator[None]:
     """We check loaded weights ourselves, so the reports and bars of transformers are noise."""
-    logging = transformers.utils.logging
+    from transformers.utils import logging
+
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -44,6 +44,8 @@ def _loading(what: str, folder: Path) -> Iterator[None]:
 
 def load_transformer(folder: Path, by_token: bool) -> tuple[Transformer, set[str]]:
     """The model in fp32, whatever its file holds, and the names of the head's weights that the file lacks."""
+    import transformers
+
     auto = transformers.AutoModelForTokenClassification if by_token else transformers.AutoModelForSequenceClassification
     with _loading("model", folder):
         # Naming the attention keeps a config.json from asking for a kernel, which is code, from the hub.
@@ -89,6 +91,8 @@ def longest_input(transformer: Transformer) -> int:
 
 
 def load_tokenizer(folder: Path, transformer: Transformer | None = None) -> Any:
+    import transformers
+
     with _loading("tokenizer", folder):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # With its files missing, a tokenizer loads all the same and knows only the special tokens.

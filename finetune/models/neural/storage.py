@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
+from finetune.models.catalogue import ENCODER
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
@@ -23,6 +24,7 @@ from finetune.models.neural.pretrained import (
     quietly,
     subwords_of,
 )
+from finetune.models.neural.small.storage import load_small_model
 from finetune.models.windowed import WindowedModel
 from finetune.running import Running
 from finetune.tasks.task import Task
@@ -31,13 +33,13 @@ FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were tra
 
 
 def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
-    precision = running.precision
+    hardware = Hardware.choose(facts.precision if running.precision == "auto" else running.precision)
+    if facts.kind != ENCODER:
+        return load_small_model(folder, facts, hardware)
     transformer, missing = load_transformer(folder, facts.task.by_token)
     if missing:
         raise UserError(f"The weights in {folder} lack {min(missing)}, so its answers would be random. Train it first.")
-    network = Network(
-        transformer, facts.task, facts.crf, Hardware.choose(facts.precision if precision == "auto" else precision)
-    )
+    network = Network(transformer, facts.task, facts.crf, hardware)
     if network.crf:
         load_crf(network.crf, folder, facts.task.outputs, facts.task.outputs)
     sizes = facts.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, longest_input(transformer)))

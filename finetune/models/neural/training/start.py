@@ -32,15 +32,14 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
     is_earlier_run = earlier is not None and earlier.sizes is not None
     task = kind.learning(corpus.examples, earlier.task.labels if earlier and is_earlier_run else (), recipe)
-    if recipe.crf and not task.by_token:
-        raise UserError(f"A CRF links the tags of words, and {task.name} has none. Leave crf unset.")
+    crf = has_crf(task, recipe)
 
     torch.manual_seed(recipe.seed)
     transformer, missing = load_transformer(folder, task.by_token)
     relabel(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier:
         pass_through(transformer, missing)
-    network = Network(transformer, task, task.usually_has_crf if recipe.crf is None else recipe.crf, hardware)
+    network = Network(transformer, task, crf, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
     network.label_smoothing = recipe.label_smoothing
@@ -56,6 +55,12 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
         )
     window = recipe.max_length or min(task.usual_window, limit)
     return Start(network, task, Sizes(window, window))
+
+
+def has_crf(task: Task[Any], recipe: Recipe) -> bool:
+    if recipe.crf and not task.by_token:
+        raise UserError(f"A CRF links the tags of words, and {task.name} has none. Leave crf unset.")
+    return task.usually_has_crf if recipe.crf is None else recipe.crf
 
 
 def _recompute(transformer: Transformer) -> None:

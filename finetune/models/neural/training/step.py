@@ -11,11 +11,10 @@ from torch import Tensor
 from finetune.encoding.packs import Lessons, within_budget
 from finetune.encoding.ragged import Ints
 from finetune.errors import UserError
-from finetune.models.neural.attention import Flash, Shelves
+from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.graphs import Graphs
 from finetune.models.neural.hardware import has_triton
-from finetune.models.neural.network import Network
 from finetune.models.neural.pretrained import layers_of
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import Plan
@@ -28,13 +27,20 @@ COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and save
 
 class Stepper:
     def __init__(
-        self, network: Network, optimiser: Optimiser, lessons: Lessons, plan: Plan, accelerator: Any, recipe: Recipe
+        self,
+        network: BaseNetwork[Any],
+        optimiser: Optimiser,
+        lessons: Lessons,
+        plan: Plan,
+        accelerator: Any,
+        recipe: Recipe,
     ) -> None:
         self.network, self.optimiser, self.plan = network, optimiser, plan
         self._lessons, self._tokens, self._terms = lessons, lessons.tokens, lessons.terms
         self._accelerator, self._passes = accelerator, recipe.accumulation
         device = network.hardware.device
-        self.budget = int(self._tokens.sum()) if device.type == "cuda" else PORTABLE_TOKENS  # tokens in a pass
+        # The tokens in a pass.
+        self.budget = int(self._tokens.sum()) if device.type == "cuda" else PORTABLE_TOKENS * network.pack_factor
         # Recomputation keeps a generator's state on the host, which a replay would miss.
         self._graphs = Graphs(device) if _is_capturable(network) and not recipe.gradient_checkpointing else None
         if self._graphs and plan.steps >= COMPILED_FROM and has_triton(device):
@@ -74,7 +80,7 @@ class Stepper:
             return False
         return True
 
-    def _learn(self, batch: Batch, layout: Flash | Shelves, *, first: bool) -> Tensor:
+    def _learn(self, batch: Batch, layout: object, *, first: bool) -> Tensor:
         return self.optimiser.accumulate(self.network.loss(batch, layout), first=first)
 
     def _seed_dropout(self, step: int) -> None:
@@ -91,6 +97,6 @@ class Stepper:
         torch.cuda.empty_cache()
 
 
-def _is_capturable(network: Network) -> bool:
+def _is_capturable(network: BaseNetwork[Any]) -> bool:
     crf_fits = network.crf is None or network.crf.is_capturable(network.hardware.device)
     return network.has_flash and network.has_bf16_body and crf_fits

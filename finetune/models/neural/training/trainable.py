@@ -32,7 +32,8 @@ def treatments(
     in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
     # Lower layers hold what is general, and are best changed least.
     depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
-    for name, parameter in network.named_parameters():
+    # Checkpoints hold the CRF last.
+    for name, parameter in sorted(network.named_parameters(), key=lambda named: named[0].startswith("crf.")):
         if not parameter.requires_grad:
             continue
         if name.startswith("crf."):
@@ -44,6 +45,15 @@ def treatments(
             treatment = Treatment(parameter not in in_bf16, rate * factor, decay * decays)
         groups.setdefault(treatment, []).append(parameter)
     return dict(sorted(groups.items(), key=lambda group: group[0]))
+
+
+def small_treatments(network: nn.Module, rate: float, decay: float) -> dict[Treatment, list[nn.Parameter]]:
+    """Every part starts from nothing, so all learn at one rate."""
+    groups: dict[Treatment, list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        decays = "weight" in name
+        groups.setdefault(Treatment(True, rate, decay * decays), []).append(parameter)
+    return groups
 
 
 def freeze(transformer: Transformer, count: int) -> None:

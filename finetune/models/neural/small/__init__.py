@@ -1,0 +1,1 @@
+"""Small networks that are trained from nothing: fasttext, cnn and bilstm."""

@@ -1,0 +1,53 @@
+"""A small network's folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+
+from finetune.encoding.vocabulary import FEATURES, Vocabulary
+from finetune.encoding.windows import Sizes
+from finetune.errors import UserError
+from finetune.models.facts import Facts, write_facts
+from finetune.models.neural.backend import TorchBackend
+from finetune.models.neural.hardware import Hardware
+from finetune.models.neural.small.network import Design, SmallNetwork
+from finetune.models.windowed import WindowedModel
+from finetune.tasks.task import Task
+
+CONFIG_FILE, WEIGHTS_FILE, VOCABULARY_FILE = "config.json", "model.safetensors", "tokenizer.json"
+
+
+def load_small_model(folder: Path, facts: Facts, hardware: Hardware) -> WindowedModel:
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+        design = Design(*(config[name] for name in Design._fields))
+        if unknown := set(design.features) - set(FEATURES):
+            raise ValueError(f"no feature is named {min(unknown)}")
+        vocabulary = Vocabulary.read(design.features, folder / VOCABULARY_FILE)
+        with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to draw
+            network = SmallNetwork(facts.kind, design, len(vocabulary.ids), facts.task, facts.crf, hardware)
+        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        assert facts.sizes
+    except Exception as error:  # each file format raises its own
+        raise UserError(
+            f"{CONFIG_FILE}, {WEIGHTS_FILE} or {VOCABULARY_FILE} in {folder} is missing, damaged or of another model "
+            f"({' '.join(str(error).split())}). Copy them again."
+        ) from error
+    return small_for_prediction(network, facts.task, vocabulary, facts.sizes)
+
+
+def small_for_prediction(network: SmallNetwork, task: Task[Any], vocabulary: Vocabulary, sizes: Sizes) -> WindowedModel:
+    network.requires_grad_(False).eval().to(network.hardware.device)
+    return WindowedModel(task, vocabulary, sizes, TorchBackend(network))
+
+
+def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary, facts: Facts) -> None:
+    folder.mkdir(exist_ok=True)
+    write_facts(folder, facts)
+    config = {"id2label": dict(enumerate(facts.task.outputs)), **network.design._asdict()}
+    (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / WEIGHTS_FILE).write_bytes(save(network.state_dict()))
+    vocabulary.write(folder / VOCABULARY_FILE)
