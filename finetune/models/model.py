@@ -66,16 +66,22 @@ class Model(ABC):
     def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **reading: Any) -> Report:
         """Score the model on labelled data; of a folder or a hub data set, on the test part."""
         check_metrics(metrics)
+        return self.report(self.labelled(data, **reading), metrics)
+
+    def labelled(self, data: Any, **reading: Any) -> list[Example]:
+        """The examples that `evaluate` scores."""
         settings = self.reading(**reading)
         like = None if settings.names_a_column else self.columns
         corpus = sources.read(data, settings, "test", known_labels=self.labels, like=like)
         for note in corpus.notes:
             say(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")
-        return self.report(corpus.examples, metrics)
+        return corpus.examples
 
     def report(self, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Report:
-        predictions = list(self.stream(examples))
+        return self.scored(examples, list(self.stream(examples)), metrics)
+
+    def scored(self, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[str]) -> Report:
         return score(self.task, examples, predictions, known_labels=self.labels, metrics=metrics, interval=True)
 
     def reading(self, **settings: Any) -> Reading:

@@ -4,13 +4,15 @@ import itertools
 import json
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
+from finetune.data.origins import SOURCE
 from finetune.data.records import Example, Prediction
 from finetune.data.schemes import tags_from_runs
 from finetune.data.words import runs_from_spans, token_bounds
-from finetune.errors import UserError
+from finetune.models.cascade import Cascade
+from finetune.models.certainty import is_answered
 from finetune.models.model import Model
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
@@ -20,13 +22,25 @@ LONGEST_BURST = 16384
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-    for prediction, example in zip(model.stream(inputs), copies, strict=True):
+    for (prediction, origin), example in zip(_with_origins(model, inputs), copies, strict=True):
+        row = as_row(example, prediction, top_k, origin if is_answered(prediction) else None)
         # Half a surrogate pair has no UTF-8, and its escape is valid JSON.
-        output.write(encode(as_row(example, prediction, top_k)).encode("utf-8", "backslashreplace") + b"\n")
+        output.write(encode(row).encode("utf-8", "backslashreplace") + b"\n")
     output.flush()
 
 
-def as_row(example: Example, prediction: Prediction, top_k: int | None = None) -> dict[str, Any]:
+def _with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+    if not isinstance(model, Cascade):
+        return ((prediction, {SOURCE: model.source}) for prediction in model.stream(examples))
+    answers = model.with_authors(examples)
+    return ((answer, {SOURCE: author.source, "fallback": author is not model.first}) for answer, author in answers)
+
+
+def as_row(
+    example: Example, prediction: Prediction, top_k: int | None = None, origin: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """`origin` holds the keys that say who answered."""
+    extra = dict(example.extra or {})
     spans = prediction.spans and [span._asdict() | {"score": _rounded(span.score)} for span in prediction.spans]
     ours = {
         "text": example.text,
@@ -34,13 +48,15 @@ def as_row(example: Example, prediction: Prediction, top_k: int | None = None) -
         "label": prediction.label if prediction.value is None else prediction.value,
         "labels": prediction.labels,
         "score": _rounded(prediction.score),
-        "top_k": _top(prediction, top_k) if top_k else None,
+        "top_k": _top(prediction.probabilities, top_k) if top_k and prediction.probabilities else None,
         "tokens": prediction.tokens,
         "tags": prediction.tags,
         "spans": spans,
+        **(origin or {}),
+        f"gold_{SOURCE}": extra.pop(SOURCE, None),  # the input's own describes its gold, and never our answer
     }
     row = {key: value for key, value in (ours | _gold(example)).items() if value is not None}
-    for key, value in (example.extra or {}).items():
+    for key, value in extra.items():
         while key in row:  # a column of the input never gives way to one of ours
             key = f"input_{key}"
         row[key] = value
@@ -59,10 +75,8 @@ def _gold(example: Example) -> dict[str, Any]:
     }
 
 
-def _top(prediction: Prediction, count: int) -> list[dict[str, Any]]:
-    if prediction.probabilities is None:
-        raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
-    ranked = sorted(prediction.probabilities.items(), key=lambda item: -item[1])
+def _top(probabilities: Mapping[str, float], count: int) -> list[dict[str, Any]]:
+    ranked = sorted(probabilities.items(), key=lambda item: -item[1])
     return [{"label": label, "score": _rounded(score)} for label, score in ranked[:count]]
 
 

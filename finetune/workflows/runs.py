@@ -25,7 +25,8 @@ class Run:
         self.path = path
         self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
         self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
-        self.contents = [path / METRICS, *self.folders, self.seeds, path / RECIPE]  # all that a run writes
+        self.report = path / "report.html"  # quotes the user's text, so it lies outside the model's folder
+        self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # all that a run writes
         self._replaced = path / ".replaced"
 
     @property

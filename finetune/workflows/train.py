@@ -16,6 +16,8 @@ from finetune.models.loading import load_model
 from finetune.models.model import Model
 from finetune.publishing import hub
 from finetune.publishing.card import write_card
+from finetune.publishing.report.answers import evaluation_of
+from finetune.publishing.report.page import render_page
 from finetune.recipe import PARTS, Recipe
 from finetune.scoring.report import Report
 from finetune.workflows.cards import card_facts
@@ -59,7 +61,10 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
         assert model
         return Trained(model, parts, {}, {}, None)
     _require_outside(recipe, encoder)
-    return _run(recipe, name or parts["train"].task, encoder, parts)
+    trained = _run(recipe, name or parts["train"].task, encoder, parts)
+    assert trained.folder
+    say(f"Report: {Run(trained.folder).report}")
+    return trained
 
 
 def _encoder(recipe: Recipe) -> Fetched | None:
@@ -79,7 +84,9 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
         model = load_model(run.folders.model)
-        scores = {part: model.report(corpus.examples) for part, corpus in parts.items() if part != "train"}
+        evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
+        scores = {part: evaluation.report for part, evaluation in evaluations.items()}
+        run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))
         write_card(card_facts(run.folders.model, recipe, encoder, parts["train"], scores), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {part: report.to_json() for part, report in scores.items()}
         spreads = {part: _spread(part, report, others) for part, report in scores.items() if others}

@@ -1,0 +1,43 @@
+"""What the commands that run a model share: the cascade's flags, and where their output may go."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from finetune.errors import UserError
+from finetune.workflows.outputs import lies_in
+
+MODEL_HELP = "a run, a model's folder or a hub id"
+
+
+def add_fallback(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fallback", metavar="MODEL", help="a second model, for the items that the first is unsure of")
+    parser.add_argument("--below", type=float, metavar="P", help="hand on an item whose certainty is below P, 0 to 1")
+
+
+def check_fallback(arguments: argparse.Namespace) -> None:
+    if arguments.below is not None and not arguments.fallback:
+        raise UserError("--below needs a model to hand items to. Give --fallback MODEL.")
+    if arguments.below is not None and not 0 <= arguments.below <= 1:
+        raise UserError(f"--below is a certainty from 0 to 1, not {arguments.below:g}.")
+
+
+def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], models: Iterable[str | None]) -> None:
+    """An output replaces no input, and no part of a model or of the run that holds it."""
+    if out is None:
+        return
+    if any(_is_input(out.expanduser(), source) for source in inputs if source):
+        raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
+    for path in (Path(model).expanduser() for model in models if model):
+        run = path if (path / "model").is_dir() else path.parent
+        own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
+        if any(lies_in(out, part) for part in own):
+            raise UserError(f"{out} is in the model's folder. Give another {flag}.")
+
+
+def _is_input(out: Path, source: str) -> bool:
+    if source == "-":
+        return out.exists() and os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno()))
+    return lies_in(out, source)

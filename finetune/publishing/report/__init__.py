@@ -1,0 +1,1 @@
+"""One self-contained HTML page of a model's scores and mistakes."""
