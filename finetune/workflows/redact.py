@@ -1,0 +1,143 @@
+"""A file to its redacted copy, in its own format and encoding."""
+
+import codecs
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from finetune.data.formats import conll, delimited, json_records
+from finetune.data.formats.lines import TextFile
+from finetune.data.rows import Context
+from finetune.data.text_files import STANDARD_INPUT, display_name
+from finetune.errors import UserError
+from finetune.reading import Reading
+from finetune.workflows.outputs import output_file
+from finetune.workflows.redaction import json_files, plain, tables, workbooks
+from finetune.workflows.redaction.records import Record, rewritten
+from finetune.workflows.redaction.redactor import Redactor
+
+_PROSE = (".txt", ".text", ".md", ".rst", ".log")
+# These spell text in ways that a tagger does not read, or hold it a word to a line.
+_REFUSED = (
+    ".html",
+    ".htm",
+    ".xhtml",
+    ".xml",
+    ".svg",
+    ".rtf",
+    ".eml",
+    ".mbox",
+    ".ann",
+    ".conll",
+    ".conllu",
+    ".iob",
+    ".iob2",
+)
+_REFUSED_OPENINGS = ("<?xml", "<!doctype", "<html", "{\\rtf")
+_BINARY = (b"%PDF", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
+_HEAD_LINES = 200
+
+
+def redact(source: str, out: Path | None, redactor: Redactor, reading: Reading) -> None:
+    """Nothing is written until all of it has been redacted."""
+    name, context = display_name(source), Context(reading, needs_labels=False)
+    with ExitStack() as stack:
+        stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_opened(source))
+        stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
+        draft = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
+        if stream.peek(4).startswith(_BINARY):
+            raise _refusal(name)
+        if stream.peek(4).startswith(b"PK\x03\x04"):
+            workbooks.redact_workbook(stream.read(), name, redactor, context, draft)
+        else:
+            _redact_text(stream, name, redactor, context, draft)
+        redactor.require_columns([*redactor.redacted, *redactor.others])
+        draft.seek(0)
+        with output_file(out) as output:
+            shutil.copyfileobj(draft, output)
+
+
+def _opened(source: str) -> BinaryIO:
+    path = Path(source).expanduser()
+    if path.is_dir() or not path.exists():
+        raise UserError(f"There is no file {display_name(source)}. Give one file on this machine, or - for a pipe.")
+    return path.open("rb")
+
+
+def _redact_text(stream: Any, name: str, redactor: Redactor, context: Context, output: BinaryIO) -> None:
+    encoding = _exact_encoding(context.reading.encoding, stream.peek(4))
+    encode = codecs.getincrementalencoder(encoding)("replace").encode  # only a placeholder can be unencodable
+    pieces = _pieces(stream, name, encoding)
+    first = next(pieces, "")
+    output.write(encode("\ufeff" * first.startswith("\ufeff")))
+    for record, hidden in redactor.hide(
+        _records(chain([first.removeprefix("\ufeff")], pieces), name, redactor, context)
+    ):
+        output.write(encode(rewritten(record, hidden)))
+    output.write(encode("", True))
+
+
+def _exact_encoding(name: str, opening: bytes) -> str:
+    """One that keeps the byte order, and the mark that shows it, as they are."""
+    try:
+        "".encode(name)
+    except LookupError:
+        raise UserError(f"There is no text encoding named {name}. Try --encoding utf-8 or cp1252.") from None
+    name = codecs.lookup(name).name.removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        return f"{name}-be" if opening.startswith("\ufeff".encode(f"{name}-be")) else f"{name}-le"
+    return name
+
+
+def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
+    """Lines with their endings; a long one in parts."""
+    text = io.TextIOWrapper(stream, encoding, newline="")
+    try:
+        while piece := text.readline(plain.BLOCK_CHARACTERS):
+            if "\0" in piece:  # UTF-16 of ASCII is also valid UTF-8, in which no name would be found
+                raise UnicodeError
+            yield piece
+    except UnicodeError:
+        raise UserError(f"{name} is not {encoding} text. Name its encoding, as in --encoding utf-16.") from None
+    finally:
+        if not stream.closed:
+            text.detach()
+
+
+def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Context) -> Iterator[Record]:
+    head = list(islice(pieces, _HEAD_LINES))
+    file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
+    if file.suffix in _REFUSED or "".join(head[:5]).lstrip()[:20].lower().startswith(_REFUSED_OPENINGS):
+        raise _refusal(name)
+    if file.suffix in (".json", ".jsonl", ".ndjson") or json_records.matches(file, context):
+        head = list(islice(file.lines, _HEAD_LINES))
+        return json_files.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
+    if file.suffix != ".csv" and not redactor.columns and conll.matches(file, context):
+        raise _refusal(name)
+    if redactor.columns or file.suffix == ".csv" or (file.suffix not in _PROSE and delimited.matches(file, context)):
+        return tables.named(tables.delimited_records(file, context), redactor, context, is_alone=True)
+    return plain.plain_records(chain(head, pieces))
+
+
+def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
+    held = []
+    for piece in pieces:
+        held.append(piece)
+        if piece.endswith(("\n", "\r")):
+            yield "".join(held)
+            held = []
+    if held:
+        yield "".join(held)
+
+
+def _refusal(name: str) -> UserError:
+    return UserError(
+        f"{name} is in a format that cannot be redacted faithfully. Give plain text, CSV, TSV, JSON, JSON lines or"
+        " .xlsx, uncompressed; `finetune data convert` turns tagged words and Parquet into JSON lines."
+    )

@@ -1,0 +1,71 @@
+"""Which characters of a text to hide."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from finetune.data.records import Example, Prediction, Span
+from finetune.data.rows import listing
+from finetune.data.schemes import OUTSIDE, parse_tag
+from finetune.errors import UserError
+from finetune.models.certainty import Marginals
+from finetune.models.model import Model
+
+
+class Found(NamedTuple):
+    hidden: list[Span]  # all that passes the threshold
+    answered: list[Span]  # the model's own answer, which `predict` gives
+
+
+class Finder:
+    def __init__(self, model: Model, types: Sequence[str], threshold: float) -> None:
+        if model.task != "ner":
+            raise UserError(f"redact needs a model that finds spans, and this one's task is {model.task}.")
+        if unknown := [name for name in types if name not in model.labels]:
+            known = listing(sorted(model.labels), most=100)
+            raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
+        self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
+        self._memberships: dict[tuple[str, ...], np.ndarray] = {}
+
+    def find(self, texts: Iterable[str]) -> Iterator[Found]:
+        return (self.in_answer(*answer) for answer in self._model.with_marginals(map(Example, texts)))
+
+    def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
+        if prediction.spans is None:
+            raise UserError("The model left a text unanswered, so nothing was written. Try again, or another model.")
+        answered = [Span(*span[:3]) for span in prediction.spans if span.label in self._types]
+        return Found(joined(prediction.text, answered if marginals is None else self._likely(marginals)), answered)
+
+    def _likely(self, marginals: Marginals) -> list[Span]:
+        """A word may be surely a name, and yet be likely under no one type."""
+        by_type = marginals.probabilities @ self._membership(tuple(marginals.tags))  # (words, types)
+        chosen = np.flatnonzero(by_type.sum(axis=1) >= self._threshold)
+        # Neighbours take the type that is likeliest over all of them, so that one name is one placeholder.
+        runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1) if len(chosen) else []
+        return [
+            Span(*marginals.words[word], self._types[own if by_type[word, own] > 0.5 else by_type[run].sum(0).argmax()])
+            for run in runs
+            for word, own in zip(run.tolist(), by_type[run].argmax(axis=1).tolist(), strict=True)
+        ]
+
+    def _membership(self, tags: tuple[str, ...]) -> np.ndarray:
+        """(tags, types)"""
+        if tags not in self._memberships:
+            rows = [[role != OUTSIDE and label == name for name in self._types] for role, label in map(parse_tag, tags)]
+            self._memberships[tags] = np.array(rows, np.float32)
+        return self._memberships[tags]
+
+
+def joined(text: str, spans: Iterable[Span]) -> list[Span]:
+    """In order and apart. Those of one type with only spaces between become one; none holds a line end or a tab."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        last = merged[-1] if merged else None
+        if last and (span.start < last.end or (span.label == last.label and not text[last.end : span.start].strip())):
+            merged[-1] = last._replace(end=max(last.end, span.end))
+        else:
+            merged.append(span)
+    line = re.compile(r"\S(?:[^\t-\r\x1c-\x1f\x85\u2028\u2029]*\S)?")
+    return [Span(*match.span(), span.label) for span in merged for match in line.finditer(text, span.start, span.end)]

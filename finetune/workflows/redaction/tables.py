@@ -1,0 +1,87 @@
+"""Grids of cells; and CSV and TSV, which the usual reader parses, and whose cells are then found in their lines."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, pairwise, product
+
+from finetune.data import names
+from finetune.data.formats import delimited
+from finetune.data.formats.grids import column_titles, find_header, known_names
+from finetune.data.formats.lines import TextFile
+from finetune.data.rows import Context, Row, unnamed
+from finetune.errors import UserError
+from finetune.workflows.redaction.records import Cell, Record, Value
+from finetune.workflows.redaction.redactor import Redactor
+
+HEAD_ROWS, MOST_TITLE_ROWS = 200, 10
+
+
+def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is_alone: bool) -> Iterator[Record]:
+    """Give a grid's cells their columns. The header is left as it is, and a title above it is plain text."""
+    head = list(islice(records, HEAD_ROWS))
+    grid = [[cell.text for cell in record.cells] for record in head]
+    position = _header(grid, [*redactor.columns, *redactor.kept, redactor.usual_column or "text"], context)
+    numbered = unnamed(max(map(len, grid), default=0))
+    titles = numbered if position is None else column_titles(grid[position])
+    redactor.number(titles)
+    if is_alone:  # of several sheets, one may lack a column
+        redactor.require_columns(titles)
+    if position is not None:
+        yield from head[:position]
+        yield head[position]._replace(cells=[])
+    for record in chain(head[0 if position is None else position + 1 :], records):
+        yield record._replace(
+            cells=[Cell(title, cell.values) for title, cell in zip(titles, record.cells, strict=True)]
+        )
+
+
+def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) -> int | None:
+    """A row of data that passed for the header would stay unredacted, so a header needs a name that is known."""
+    if context.reading.header is False:
+        return None
+    keys = {names.plain_name(name) for name in wanted if not name.isdecimal()} - {""}
+    for position, cells in enumerate(grid[:MOST_TITLE_ROWS]):
+        is_first = not any(sum(map(bool, above)) >= sum(map(bool, cells)) for above in grid[:position])
+        if is_first and keys.intersection(map(names.plain_name, cells)):
+            return position
+    found = find_header(grid, context) if grid else None
+    return found if found is not None and (context.reading.header or known_names(grid[found], context)) else None
+
+
+def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
+    unwritten: deque[str] = deque()
+
+    def lines() -> Iterator[str]:
+        for line in file.lines:
+            unwritten.append(line)
+            yield line
+
+    headless = Context(replace(context.reading, header=False, task="classification"), needs_labels=False)
+    rows = delimited.read(file._replace(lines=lines()), headless)
+    number = 1  # of the first unwritten line
+    for row, following in pairwise(chain(rows, [None])):
+        assert row
+        before = "".join(unwritten.popleft() for _ in range(row.line - number))
+        number = following.line if following else row.line + len(unwritten)
+        source = before + "".join(unwritten.popleft() for _ in range(number - row.line))
+        yield Record(source, [Cell(None, [value]) for value in _located(row, source, len(before))])
+    if unwritten:  # a file with no cell in it
+        yield Record("".join(unwritten), [])
+
+
+def _located(row: Row, source: str, position: int) -> Iterator[Value]:
+    for text in row.cells.values():
+        padding = " " * (len(source[position : position + 100]) - len(source[position : position + 100].lstrip(" ")))
+        for quote, space, apostrophe in product(('"', ""), ("", padding), ("", "'")):
+            spelled, start = text.replace('"', quote + '"'), position + len(space + quote + apostrophe)
+            form = space + quote + apostrophe + spelled + quote
+            after = source[position + len(form) : position + len(form) + 1]
+            if source.startswith(form, position) and after in ("", *"\t;,|\r\n"):
+                yield Value(text, start, start + len(spelled), '""' if quote else None)
+                position += len(form) + (after not in "\r\n")
+                break
+        else:
+            raise UserError(
+                f"{row.where} cannot be rewritten faithfully. Save the table as CSV, with its texts quoted."
+            )

@@ -1,0 +1,208 @@
+import csv
+import gzip
+import io
+import json
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook, load_workbook
+from openpyxl.comments import Comment
+
+from finetune.errors import UserError
+from finetune.reading import Reading
+from finetune.workflows.redact import redact
+from finetune.workflows.redaction import plain
+from finetune.workflows.redaction.finder import Finder
+from finetune.workflows.redaction.redactor import Redactor
+from tests.gazetteer import NAMES, Gazetteer
+
+TEXTS = st.lists(st.sampled_from([*NAMES, "we", "met", '"', ",", "\\", "\n", "😀", "'", "é"]), min_size=2).map(
+    " - ".join
+)
+
+
+@pytest.fixture(scope="module")
+def redacted(tmp_path_factory):
+    """Gives the copy, as the content was given, and the summary."""
+    folder = tmp_path_factory.mktemp("redaction")
+
+    def run(name, content, *, model=None, types=(), encoding="utf-8", **choices):
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        redactor = Redactor(Finder(model or Gazetteer(), types, 0.1), **choices)
+        redact(str(folder / name), folder / "out", redactor, Reading(task="ner", encoding=encoding))
+        copy = (folder / "out").read_bytes()
+        return copy if isinstance(content, bytes) else copy.decode(), "\n".join(redactor.summary())
+
+    return run
+
+
+def by_hand(text):
+    for name, label in NAMES.items():
+        text = text.replace(name, f"[{label}]")
+    return text
+
+
+@pytest.mark.parametrize(
+    ("stored", "named"),
+    [("utf-8", "utf-8"), ("utf-8", "utf-8-sig"), ("utf-16-be", "utf-16"), ("utf-16-le", "utf-16"), ("gb18030",) * 2],
+)
+def test_every_other_byte_of_a_text_stays(redacted, stored, named):
+    text = "\ufeffZoë  left\tOslo.\r\n\r\n  \x0c😀 Anna Karl,\r张伟说\n\nno end"
+    assert redacted("a.txt", text.encode(stored), encoding=named)[0] == by_hand(text).encode(stored)
+
+
+def test_only_chosen_types_go(redacted):
+    assert redacted("a.txt", "Zoë in Oslo", types=["LOC"])[0] == "Zoë in [LOC]"
+
+
+def test_a_name_that_is_wrapped_over_two_lines_is_found_and_the_line_end_stays(redacted):
+    text = "The court heard the witness Anna\r\nKarl, who had come a long way to\r\nspeak.\r\n"
+    assert redacted("a.txt", text)[0] == text.replace("Anna", "[PER]").replace("Karl", "[PER]")
+
+
+def test_a_name_found_once_goes_wherever_it_is_a_whole_word(redacted):
+    copy, _ = redacted("a.txt", "Oslo won.\n\nWe went to Oslo, not Oslomarka (@Oslo_city).", model=Gazetteer("to "))
+    assert copy == "[LOC] won.\n\nWe went to [LOC], not Oslomarka (@[LOC]_city)."
+
+
+@pytest.mark.parametrize("unit", ["Then Anna Karl spoke.\n", "and then Anna Karl spoke and ", "张伟说。"])
+def test_a_long_text_reaches_the_model_in_blocks_that_cut_no_name(redacted, monkeypatch, unit):
+    monkeypatch.setattr(plain, "BLOCK_CHARACTERS", 101)
+    model = Gazetteer()
+    assert redacted("a.txt", unit * 300, model=model)[0] == by_hand(unit) * 300
+    assert model.longest < 300
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+@pytest.mark.parametrize("content", ["", "\n \n"])
+def test_an_empty_file_stays(redacted, name, content):
+    assert redacted(name, content)[0] == content
+
+
+@settings(max_examples=40)
+@given(st.lists(TEXTS, min_size=1, max_size=4), st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]))
+def test_a_table_is_what_the_csv_module_writes_of_the_redacted_texts(redacted, texts, delimiter, end):
+    def table(change):
+        file = io.StringIO()
+        rows = [["id", "text", "note"], *([f"00{n}", change(text), 'a "b"'] for n, text in enumerate(texts))]
+        csv.writer(file, delimiter=delimiter, lineterminator=end, quoting=csv.QUOTE_ALL).writerows(rows)
+        return file.getvalue()
+
+    assert redacted("a.csv", table(str))[0] == table(by_hand)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", '\ufeffid,text,n\r\n1,Zoë left,"7"\r\n\r\n2,"to Oslo,\nwith Zoë",\r\n3,\'=Zoë\r\n,,\r\n4,,NA'),
+        ("a.csv", "id, text\n1, Zoë left\n2, we met Zoë\n"),
+        ("a.csv", "Calls of Anna Karl,\nid,text\n1,Zoë left\n2,we met Zoë\n"),
+        ("a.csv", "Zoë left us,bad\nwe met Zoë,good\nwe met in Oslo,good\n"),
+        ("a.csv", "Zoë left\nwe met Zoë\n"),
+        ("a.tsv", 'id\ttext\n1\t"Zoë said\n2\the is 5" in Oslo\n'),
+        ("piped", "id,text\n1,Zoë left\n2,we met Zoë\n"),
+    ],
+)
+def test_a_tables_quirks_stay(redacted, name, content):
+    assert redacted(name, content)[0] == by_hand(content)
+
+
+def test_named_columns_are_redacted_and_the_others_are_listed(redacted):
+    table = "id,subject,body,city\n1,Zoë,from Anna Karl,Oslo\n"
+    copy, summary = redacted("a.csv", table, columns=["Subject", "3"])
+    assert copy == "id,subject,body,city\n1,[PER],from [PER],Oslo\n"
+    assert "Redacted columns: subject, body." in summary and "left alone: id, city." in summary
+    with pytest.raises(UserError, match=r"no column bdy.*id, subject, body, city"):
+        redacted("a.csv", table, columns=["bdy"])
+
+
+def test_columns_that_repeat_the_text_lose_the_same_words_unless_kept(redacted):
+    table = "text,tokens,lower,note,city\nAnna Karl in Oslo,\"['Anna', 'Karl', 'in', 'Oslo']\",anna karl in oslo,"
+    copy, summary = redacted("a.csv", table + "ring Anna Karl today please,Oslo\n", kept=["city"])
+    expected = "[PER] in [LOC],\"['[PER]', '[PER]', 'in', '[LOC]']\",[PER] in [LOC],ring [PER] today please,Oslo"
+    assert copy.splitlines()[1] == expected
+    assert "tokens (3), lower (2), note (1)" in summary and "left alone: city." in summary
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(TEXTS, min_size=1, max_size=3),
+    st.booleans(),
+    st.sampled_from(["lines", "list", "wrapped", "by id", "nested"]),
+)
+def test_json_is_what_the_json_module_writes_of_the_redacted_texts(redacted, texts, escapes, shape):
+    def document(change):
+        rows = [{"id": n, "text": change(text), "x": [1.50, None, {"y": []}]} for n, text in enumerate(texts)]
+        whole = {
+            "list": rows,
+            "wrapped": {"version": "1", "data": rows},
+            "by id": {f"r{row['id']}": row for row in rows},
+            "nested": [{"data": row} for row in rows],
+        }
+        if shape == "lines":
+            return "".join(json.dumps(row, ensure_ascii=escapes) + "\r\n" for row in rows)
+        return json.dumps(whole[shape], ensure_ascii=escapes, indent=1)
+
+    assert redacted("a.json", document(str))[0] == document(by_hand)
+
+
+def test_predictions_lose_their_tokens_and_their_spans_texts(redacted):
+    span = {"start": 0, "end": 9, "label": "PER", "text": "Anna Karl"}
+    row = {"text": "Anna Karl left", "tokens": ["Anna", "Karl", "left"], "tags": ["B-PER", "I-PER", "O"]}
+    copy, _ = redacted("a.jsonl", json.dumps(row | {"spans": [span]}))
+    changes = {"text": "[PER] left", "tokens": ["[PER]", "[PER]", "left"], "spans": [span | {"text": "[PER]"}]}
+    assert json.loads(copy) == row | changes
+
+
+def test_words_are_read_together_and_a_number_becomes_a_string(redacted):
+    assert redacted("a.jsonl", '{"tokens": ["Anna","Karl","left"]}')[0] == '{"tokens": ["[PER]","[PER]","left"]}'
+    assert redacted("a.jsonl", '{"a": {"b": 5551234}}', columns=["a"])[0] == '{"a": {"b": "[PHONE]"}}'
+
+
+def workbook(change=lambda sheet: None):
+    book, file = Workbook(), io.BytesIO()
+    for row in (["id", "text", "twice"], [1, "Anna Karl left", "=A2*2"], [2, "we met", "=A3*2"]):
+        book.active.append(row)
+    book.active["B2"].hyperlink = "mailto:Anna Karl"
+    book.properties.creator = "Anna Karl"
+    hidden = book.create_sheet("old")
+    hidden.append(["text"])
+    hidden.append(["to Oslo"])
+    hidden.sheet_state = "hidden"
+    change(book.active)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_no_part_of_a_workbook_keeps_a_name(redacted):
+    copy = io.BytesIO(redacted("a.xlsx", workbook())[0])
+    sheets = [list(sheet.values) for sheet in load_workbook(copy)]
+    assert sheets[0] == [("id", "text", "twice"), (1, "[PER] left", "=A2*2"), (2, "we met", "=A3*2")]
+    assert sheets[1] == [("text",), ("to [LOC]",)]
+    parts = b"".join(map(zipfile.ZipFile(copy).read, zipfile.ZipFile(copy).namelist()))
+    assert b"Anna" not in parts and b"Oslo" not in parts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xlsx", lambda: workbook(lambda s: setattr(s["A2"], "comment", Comment("Anna Karl", ""))), "comments"),
+        ("a.xlsx", lambda: workbook(lambda s: setattr(s, "title", "Anna Karl")), "sheet's name"),
+        ("a.xlsx", lambda: workbook(lambda s: setattr(s["B3"], "value", "=B2")), "cell B3"),
+        ("a.docx", lambda: b"PK\x03\x04Anna Karl", "no Excel workbook"),
+        ("a.txt.gz", lambda: gzip.compress(b"Anna Karl"), "faithfully"),
+        ("a.html", lambda: "<p>Anna&nbsp;Karl</p>", "faithfully"),
+        ("a.txt", lambda: "Anna\tB-PER\nKarl\tI-PER\nleft\tO\n\nOslo\tB-LOC\n", "faithfully"),
+        ("a.txt", lambda: "Anna Karl".encode("utf-16-le"), "not utf-8"),
+        ("a.txt", lambda: "Anna Karl, Zoë".encode("cp1252"), "not utf-8"),
+        ("a.csv", lambda: "text,n\na b,1\nc d,2\ne f,3\nhello, Anna Karl,4\n", "line 5"),
+        ("a.jsonl", lambda: '{"text": "a"}\n{"text": "Anna Karl\n', "line 2"),
+        ("a.csv", lambda: "Anna Karl,Anna Karl left\nZoë,we met\n", None),
+    ],
+)
+def test_what_cannot_be_redacted_is_refused_without_quoting_it(redacted, name, content, message):
+    with pytest.raises(UserError, match=message) as refusal:
+        redacted(name, content(), columns=[] if message else ["body"])
+    assert "Anna" not in str(refusal.value)
