@@ -1,4 +1,4 @@
-"""Time and peak memory of reading, on files made here. Each case runs in a process of its own.
+"""Time and peak memory of reading and splitting, on files made here. Each case runs in a process of its own.
 
 python benchmarks/reading.py [ROWS]
 """
@@ -32,6 +32,9 @@ def lines(kind: str, rows: int) -> Iterator[str]:
         for words in sentences(rows // 10, 20):
             yield "".join(f"{word}\t{draw.choice(TAGS)}\n" for word in words) + "\n"
         return
+    if kind == "dated.csv":
+        yield from dated_lines(rows)
+        return
     if kind == "csv":
         yield "text,label\n"
     for number, words in enumerate(sentences(rows, 10)):
@@ -40,6 +43,16 @@ def lines(kind: str, rows: int) -> Iterator[str]:
         yield {"csv": f"{quoted},{label}", "jsonl": json.dumps({"text": text, "label": label}), "txt": text}[
             kind
         ] + "\n"
+
+
+def dated_lines(rows: int) -> Iterator[str]:
+    """Every tenth text is a near duplicate of the one before."""
+    yield "text,label,author,written\n"
+    draw, text = random.Random(2), ""
+    for number, words in enumerate(sentences(rows, 10)):
+        text = f"{text} too" if number % 10 == 9 else " ".join(words)
+        written = time.strftime("%d/%m/%Y %H:%M:%S", time.gmtime(1.6e9 + draw.randrange(10**8)))
+        yield f"{text},class{number % 20},author{number // 10 % 50_000},{written}\n"
 
 
 def measure(title: str, count: int, unit: str, *arguments: str) -> None:
@@ -69,6 +82,10 @@ def main(rows: int) -> None:
             measure(f"`data check`, {kind}", count, unit, "-m", "finetune", "data", "check", made(kind, rows))
         for size in (rows // 100, rows):
             measure("streaming for `predict`, txt", size, "lines", "-c", STREAM, made("txt", size))
+        dated = made("dated.csv", rows)
+        for number, flags in enumerate(([], ["--group", "author"], ["--time", "written"])):
+            command = "-m", "finetune", "data", "split", dated, "--out", str(Path(folder, str(number))), *flags
+            measure(f"`{' '.join(['data split', *flags[:1]])}`, csv", rows, "rows", *command)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""finetune data check, and finetune data convert"""
+"""finetune data check, convert, split and agreement"""
 
 import argparse
 import dataclasses
@@ -19,6 +19,7 @@ _MOST_LABELS = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    from finetune.data.splitting import Splitting
     from finetune.data.writers import WRITERS
 
     actions = parser.add_subparsers(required=True, metavar="ACTION")
@@ -39,7 +40,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     convert.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     convert.set_defaults(action=_convert)
 
-    for action in (check, convert):
+    about = "Write train, dev and test parts, with the rows unchanged and duplicates on one side."
+    split = actions.add_parser("split", help=about, description=about, allow_abbrev=False)
+    split.add_argument("source", metavar="FILE", help="a file or a folder")
+    split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the parts in")
+    split.add_argument("--json", action="store_true", help="print the parts' sizes and labels as JSON")
+    split.set_defaults(action=_split)
+    add_settings(split, Splitting)
+
+    about = "Measure how well raters agree, and list the items that they dispute."
+    agreement = actions.add_parser("agreement", help=about, description=about, allow_abbrev=False)
+    agreement.add_argument("files", metavar="FILE", nargs="+", help="a file for each rater, or one that has them all")
+    agreement.add_argument("--raters", metavar="COLUMNS", help="in one file, the raters' columns, with commas")
+    agreement.add_argument("--json", action="store_true", help="print the figures and every disputed item as JSON")
+    agreement.set_defaults(action=_agreement)
+
+    for action in (check, convert, split, agreement):
         add_settings(action, Reading)
 
 
@@ -58,6 +74,27 @@ def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
     convert(arguments.source, arguments.out, reading, *choices)
 
 
+def _split(arguments: argparse.Namespace, reading: Reading) -> None:
+    from finetune.cli.data_tables import split_lines
+    from finetune.data.splitting import Splitting
+    from finetune.workflows.split import split
+
+    result = split(arguments.source, arguments.out, reading, Splitting.parse(given_settings(arguments, Splitting)))
+    print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(split_lines(result)))
+
+
+def _agreement(arguments: argparse.Namespace, reading: Reading) -> None:
+    from finetune.cli.data_tables import agreement_lines
+    from finetune.workflows.agreement import agreement
+
+    result = agreement(arguments.files, reading, arguments.raters)
+    print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(agreement_lines(result)))
+
+
+def _shown(lines: list[str]) -> str:
+    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+
+
 def _check(arguments: argparse.Namespace, reading: Reading) -> None:
     from finetune.workflows.check import check
 
@@ -66,7 +103,7 @@ def _check(arguments: argparse.Namespace, reading: Reading) -> None:
         print(json.dumps([dataclasses.asdict(summary) for summary in summaries], indent=2))
         return
     for position, summary in enumerate(summaries):
-        print("\n" * bool(position) + "\n".join(printable(line).replace("\n", "\\n") for line in _lines(summary)))
+        print("\n" * bool(position) + _shown(_lines(summary)))
 
 
 def _lines(summary: "Summary") -> list[str]:

@@ -40,11 +40,11 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
     trained = context.trained_on
     if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
         reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
-    labels = _as_set(reading.label_column, "label", columns, file)
-    pair = next(iter(_as_set(reading.pair_column, "pair", columns, file)), None)
-    free = [c for c in _without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
+    labels = columns_as_set(reading.label_column, "label", columns, file)
+    pair = next(iter(columns_as_set(reading.pair_column, "pair", columns, file)), None)
+    free = [c for c in without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
     if reading.text_column is not None:
-        text = words = _as_set(reading.text_column, "text", columns, file)[0]
+        text = words = columns_as_set(reading.text_column, "text", columns, file)[0]
     else:
         text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
         words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
@@ -64,7 +64,7 @@ def _width(columns: list[Column]) -> int:
     return sum(column.name != SOURCE for column in columns)
 
 
-def _without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
+def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
     """What the labelling steps write beside texts and labels is neither. A score is a scale only in other files."""
     ours = [
         column
@@ -91,7 +91,9 @@ def _as_trained(trained: Columns, columns: list[Column], label_names: Mapping[st
     return _layout(found[trained.text], words, pair, labels, labels[0].shape(words, label_names), _width(columns))
 
 
-def _as_set(setting: int | str | None, role: str, columns: list[Column], file: str) -> list[Column]:
+def columns_as_set(
+    setting: int | str | None, role: str, columns: list[Column], file: str, flag: str = ""
+) -> list[Column]:
     """The columns that a setting names. A negative number counts from the end."""
     if setting is None:
         return []
@@ -102,8 +104,8 @@ def _as_set(setting: int | str | None, role: str, columns: list[Column], file: s
         return [column]
     if role == "label" and "," in str(setting):
         parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
-        return [_as_set(part, role, columns, file)[0] for part in parts]
-    raise UserError(f"{file} has no column {setting}. Give --{role}-column one of: {_listed(columns)}.")
+        return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
+    raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_listed(columns)}.")
 
 
 def _listed(columns: Iterable[Column]) -> str:

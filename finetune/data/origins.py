@@ -24,12 +24,10 @@ def with_own_source(extra: dict[str, Any], cells: Mapping[str, Any], column: str
     """A row's other columns, where `label_source` speaks of the labels in `column` and of no others."""
     if column in (*_ANSWERS, "tags"):
         return extra | {SOURCE: "model:unnamed"} if SOURCE not in extra and _is_prediction(cells) else extra
-    if SOURCE not in extra or not any(name in extra for name in _ANSWERS):
+    if extra.keys().isdisjoint((SOURCE, f"gold_{SOURCE}")) or not any(name in extra for name in _ANSWERS):
         return extra
     # This is the gold that was kept beside an answer, and its source was moved aside with it.
-    names = {SOURCE: f"answer_{SOURCE}", f"gold_{SOURCE}": SOURCE, f"input_{SOURCE}": SOURCE}
-    if f"gold_{SOURCE}" in extra:
-        del names[f"input_{SOURCE}"]
+    names = {SOURCE: f"answer_{SOURCE}", f"gold_{SOURCE}": SOURCE}
     return {names.get(name, name): cell for name, cell in extra.items()}
 
 

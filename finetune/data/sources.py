@@ -92,13 +92,13 @@ def stream(
         for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
                 context = Context(reading, needs_labels=False, trained_on=like)
-                yield from _inputs(objects.item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
+                yield from inputs(objects.item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
             else:
                 yield from (objects.item_example(item, number, reading.task) for number, item in run)
     else:
         context = Context(reading, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
-        yield from _inputs(_rows(source, split, context, name), context, sample_size)
+        yield from inputs(_rows(source, split, context, name), context, sample_size)
 
 
 def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterator[Example]:
@@ -112,7 +112,7 @@ def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterato
             yield example
 
 
-def _inputs(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
+def inputs(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
     sample = list(islice(rows, sample_size))
     if not sample:
         return

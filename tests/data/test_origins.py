@@ -68,7 +68,7 @@ def test_predictions_are_model_labelled_and_the_gold_beside_them_is_not(load, ow
 
 def test_score_says_whose_the_gold_is(save, command):
     row = {"text": "a note", "label": "a", "gold_label": "a", "label_source": "model:run"}
-    rows = [row | {"input_label_source": "rules:shop"}, row]
+    rows = [row | {"gold_label_source": "rules:shop"}, row]
     status, out, err = command("score", save("a.jsonl", rows), "--json")
     assert (status, json.loads(out)["examples"]) == (0, 2)
     assert "gold: 1 of 2 examples are rule-labelled (rules:shop 1)" in err

@@ -275,3 +275,11 @@ def test_predictions_read_back(load, cells, task, field, answer, column, gold):
     for settings, expected in [({}, answer), ({"task": task}, answer), ({"label_column": column}, gold)]:
         corpus = load("a.jsonl", rows, **settings)
         assert (corpus.task, getattr(corpus.examples[0], field)) == (task, expected)
+
+
+def test_tuples_with_the_label_first_are_not_read_swapped_in_silence():
+    tuples = [("pos", "a good day"), ("neg", "a bad day"), ("pos", "a fine day")]
+    corpus = read(tuples, Reading())
+    assert [(example.label, example.text) for example in corpus.examples] == tuples
+    assert corpus.notes == ("The tuples are read as (label, text).",)
+    assert "'a good day' is a label" in read(tuples[:2], Reading()).notes[0]

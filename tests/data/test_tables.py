@@ -287,3 +287,11 @@ def test_an_empty_row_among_texts_without_spaces_makes_no_sentences(load, header
     rows = [("很好吃", "up"), ("太贵了", "down"), ("还会再来", "up"), ("服务很差", "down")]
     body = "".join(f"{text}\t{label}\n" for text, label in rows)
     assert classes(load("a.tsv", f"{header}{body}\n{body}\n")) == rows * 2
+
+
+@pytest.mark.parametrize("header", ["text,label,\n", ""])
+def test_a_separator_at_the_end_of_each_line_adds_no_column(load, header):
+    rows = "".join(f"note number {n},{'ab'[n % 2]},\n" for n in range(250))
+    corpus = load("a.csv", header + rows)
+    assert (corpus.columns.width, corpus.examples[0].extra) == (2, None)
+    assert load("b.csv", header + rows + "the last,a,late\n", label_column=2).examples[-1].extra == {"column_3": "late"}

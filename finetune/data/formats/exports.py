@@ -6,6 +6,8 @@ from finetune.data.names import LABELS
 from finetune.data.rows import Context, excerpt
 from finetune.errors import UserError
 
+RATER, TASK = "rater", "task_id"
+
 _POSITIONS = {2: ("text", "label"), 3: ("text", "pair", "label")}
 
 
@@ -23,6 +25,22 @@ def record_cells(record: Any, where: str, context: Context) -> dict[str, Any]:
             return _spacy({"text": record[0], **record[-1]})
         return dict(zip(_POSITIONS[len(record)], record, strict=True))
     raise UserError(f'{excerpt(record)} is not a record. Give one such as {{"text": "...", "label": "..."}}.')
+
+
+def each_annotation(record: Any) -> list[Any]:
+    """A record for each rater's work on it, with the columns `rater` and `task_id` where a tool recorded them."""
+    if not isinstance(record, dict):
+        return [record]
+    if not isinstance(record.get("data"), dict):
+        rater = record.get("_annotator_id") or record.get("_session_id")  # Prodigy's
+        return [record | {RATER: rater} if rater else record]
+    copies = []
+    for position, annotation in enumerate(_records(record.get("annotations", record.get("completions"))), 1):
+        rater = annotation.get("completed_by", position)
+        rater = rater.get("email") or rater.get("id") if isinstance(rater, dict) else rater
+        marks = {RATER: rater, TASK: record.get("id", record["data"].get("id"))}
+        copies.append({"data": record["data"] | marks, "annotations": [annotation]})
+    return copies
 
 
 def _spacy(record: dict[str, Any]) -> dict[str, Any]:

@@ -49,10 +49,15 @@ def file_rows(source: str, context: Context) -> Iterator[Row]:
 
 
 def is_plain_text(source: str, context: Context) -> bool:
+    return reader_of(source, context) is lines.read_plain
+
+
+def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
     with open_bytes(source) as stream:
-        if stream.peek(4)[:4] in BINARY_FORMATS:
-            return False
-        return _find_format(_text_file(stream, source, context, _HEAD_LINES), context, TEXT_FORMATS) is None
+        if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
+            return BINARY_FORMATS[magic]
+        found = _find_format(_text_file(stream, source, context, _HEAD_LINES), context, TEXT_FORMATS)
+        return found.read if found else lines.read_plain
 
 
 def _text_file(stream: object, name: str, context: Context, head_lines: int) -> TextFile:

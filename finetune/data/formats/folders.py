@@ -29,7 +29,7 @@ _ROLES = {
 def entries(folder: Path) -> list[Path]:
     """What may be data in a folder. A folder that only wraps another stands for it."""
     found = sorted(path for path in folder.iterdir() if not re.fullmatch(_NOT_DATA, path.name, re.IGNORECASE))
-    if not _parallel_files(found):
+    if not parallel_files(found):
         found = [path for path in found if not re.fullmatch(_LABEL_LIST, path.name, re.IGNORECASE)]
     return entries(found[0]) if len(found) == 1 and found[0].is_dir() and not parts_of_folder(found) else found
 
@@ -37,7 +37,7 @@ def entries(folder: Path) -> list[Path]:
 def data_sets(folder: Path, reading: Reading) -> list[Path]:
     """The folder itself, or the data sets in a folder that only gathers others."""
     paths = entries(folder)
-    if not paths or not all(map(Path.is_dir, paths)) or parts_of_folder(paths) or _are_classes(paths, reading):
+    if not paths or not all(map(Path.is_dir, paths)) or parts_of_folder(paths) or are_classes(paths, reading):
         return [folder]
     return [data_set for path in paths for data_set in data_sets(path, reading)]
 
@@ -48,7 +48,7 @@ def path_rows(paths: list[Path], context: Context) -> Iterator[Row]:
         paths = entries(paths[0])
     folders = [path for path in paths if path.is_dir()]
     files = [path for path in paths if not path.is_dir()]
-    if _are_classes(folders, context.reading):
+    if are_classes(folders, context.reading):
         if files:
             context.notes.add(f"Files beside the class folders are not read: {listing([f.name for f in files])}.")
         yield from _class_rows(folders, context)
@@ -65,7 +65,7 @@ def _file_rows(files: list[Path], context: Context) -> Iterator[Row]:
         for text in sorted({file.with_suffix(".txt") for file in files if file.suffix in (".txt", ".ann")}):
             yield brat_row(text, context)
         return
-    groups = _parallel_files(files)
+    groups = parallel_files(files)
     for group in groups:
         yield from _parallel_rows(group, context)
     if groups:
@@ -76,10 +76,10 @@ def _file_rows(files: list[Path], context: Context) -> Iterator[Row]:
         yield from file_rows(str(file), context)
 
 
-def _are_classes(folders: list[Path], reading: Reading) -> bool:
+def are_classes(folders: list[Path], reading: Reading) -> bool:
     contents = [entries(folder) for folder in folders]
     firsts = [paths[0] for paths in contents if paths]
-    if len(folders) < 2 or not firsts or any(_parallel_files(paths) for paths in contents):
+    if len(folders) < 2 or not firsts or any(parallel_files(paths) for paths in contents):
         return False
     if any(path.suffix == ".ann" or path.is_dir() for paths in contents for path in paths):
         return False
@@ -96,7 +96,7 @@ def _class_rows(folders: list[Path], context: Context) -> Iterator[Row]:
             yield Row({"text": text, "label": label}, str(file), 1)
 
 
-def _parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
+def parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
     """Files whose names differ only in their role, as seq.in and seq.out, or train_text.txt and train_labels.txt."""
     groups: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
     for path in paths:

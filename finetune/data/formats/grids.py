@@ -34,9 +34,22 @@ def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> 
         if known_names(header, context) < 1 + any(" " in cell.strip() for cell in header):
             context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
     rows = _named_rows(chain(body, filled), titles, header, file, context)
+    if spare := _spare_columns(titles, head[position or 0 :], context):
+        rows = (
+            row._replace(cells={k: cell for k, cell in row.cells.items() if cell or k not in spare}) for row in rows
+        )
     if context.needs_labels:
         rows = _without_total(rows, context)
     yield from as_sentences(rows, context)
+
+
+def _spare_columns(titles: list[str], head: list[Line], context: Context) -> list[str]:
+    """Those that only a separator at the end of each line makes. A later row that fills one keeps it."""
+    if context.trained_on and context.trained_on.width == len(titles):  # positions must mean what they did
+        return []
+    used = max(position for _, cells in head for position, cell in enumerate(["*", *cells]) if cell.strip())
+    has_texts = used > 1 and any(" " in cell.strip() for _, cells in head for cell in cells)
+    return titles[used:] if has_texts or known_names(titles, context) else []  # else the texts may be what is empty
 
 
 def find_header(head: Sequence[list[str]], context: Context) -> int | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from finetune.data.formats.exports import record_cells
+from finetune.data.formats.exports import each_annotation, record_cells
 from finetune.data.formats.lines import TextFile
 from finetune.data.formats.tables import records_of_columns
 from finetune.data.limits import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS
@@ -24,13 +24,18 @@ def matches(file: TextFile, context: Context) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start))
 
 
-def read(file: TextFile, context: Context) -> Iterator[Row]:
-    filled = [line.strip() for line in file.head if line.strip()]
+def is_document(head: list[str], name: str) -> bool:
+    """Whether the file is parsed whole, and not line by line."""
+    filled = [line.strip() for line in head if line.strip()]
     is_whole = bool(filled) and filled[0][0] + filled[0][-1] in ("{}", "[]", '""')
-    is_document = not is_whole or (len(filled) == 1 and (file.suffix == ".json" or re.match(r"\[\s*[\[{]", filled[0])))
-    for number, value in _document_records(file) if is_document else _line_records(file):
+    return not is_whole or (len(filled) == 1 and (name.endswith(".json") or bool(re.match(r"\[\s*[\[{]", filled[0]))))
+
+
+def read(file: TextFile, context: Context) -> Iterator[Row]:
+    for number, value in _document_records(file) if is_document(file.head, file.suffix) else _line_records(file):
         try:
-            yield Row(record_cells(value, place(file.name, number), context), file.name, number)
+            for record in each_annotation(value) if context.by_rater else (value,):
+                yield Row(record_cells(record, place(file.name, number), context), file.name, number)
         except UserError as error:
             raise UserError(f"{place(file.name, number)}: {error}") from None
 

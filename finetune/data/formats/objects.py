@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from finetune.data.cells import are_more_than_words
 from finetune.data.formats import tables
 from finetune.data.formats.exports import record_cells
 from finetune.data.formats.word_rows import as_sentences
@@ -60,7 +61,23 @@ def object_rows(source: Any, context: Context) -> Iterator[Row]:
         source = [source] if any(isinstance(v, str) for v in source.values()) else tables.records_of_columns(source)
     if not is_collection(source):
         raise UserError(f"Cannot read {excerpt(source)}. Give a path, a list of dicts, a DataFrame or a Dataset.")
-    return item_rows(enumerate(source, 1), context)
+    items = _texts_first(list(source), context) if context.needs_labels else source
+    return item_rows(enumerate(items, 1), context)
+
+
+def _texts_first(items: list[Any], context: Context) -> list[Any]:
+    """Tuples are (text, label), unless the first items are plainly the labels."""
+    are_tuples = all(isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], str) for item in items)
+    if not items or not are_tuples or context.reading.names_a_column:
+        return items
+    firsts, seconds = ({str(item[side]) for item in items} for side in (0, 1))
+    if are_more_than_words(firsts) or not are_more_than_words(seconds) or len(seconds) < len(firsts):
+        return items
+    if len(seconds) == len(firsts) and isinstance(items[0][0], str):
+        context.notes.warn(f"The tuples are read as (text, label), so {excerpt(items[0][1])} is a label.")
+        return items
+    context.notes.add("The tuples are read as (label, text).")
+    return [item[::-1] for item in items]
 
 
 def item_rows(items: Iterable[tuple[int, object]], context: Context) -> Iterator[Row]:

@@ -91,14 +91,20 @@ def read_parquet(stream: Any, name: str, context: Context) -> Iterator[Row]:
         yield from as_sentences(_named_classes(records, features, name), context)
 
 
-def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
+def longest_sheet(stream: Any) -> tuple[Any, dict[str, list[Line]]]:
+    """The sheet to read, and the grid of each visible one."""
     from openpyxl import load_workbook
 
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        book = load_workbook(_seekable(stream), read_only=True, data_only=True)
+    sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    return book[max(sheets, key=lambda title: len(sheets[title]))], sheets
+
+
+def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
     with _as_user_error(name, "an Excel workbook"):
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            book = load_workbook(_seekable(stream), read_only=True, data_only=True)
-        sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-        title = max(sheets, key=lambda title: len(sheets[title]))
+        sheet, sheets = longest_sheet(stream)
+    title = sheet.title
     if others := [other for other, grid in sheets.items() if grid and other != title]:
         context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
     width = max((len(row) for _, row in sheets[title]), default=0)

@@ -1,0 +1,1 @@
+"""Writing some of a source's rows again, exactly as they stand in it."""
