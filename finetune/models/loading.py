@@ -7,10 +7,18 @@ from finetune.models.catalogue import KINDS, function
 from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.model import Model
+from finetune.models.prompted.model import PromptedModel
+from finetune.models.prompted.prompt import read_prompt
+from finetune.models.rules.file import read_rules
+from finetune.models.rules.model import RulesModel
+from finetune.models.written import read_written
 from finetune.running import Running
 
 
 def load_model(name: str | Path, running: Running | None = None) -> Model:
+    path = Path(name).expanduser()
+    if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
+        return _load_written(name, running or Running())
     folder = fetch(name).folder
     facts = read_facts(folder)
     if facts is None:
@@ -20,3 +28,13 @@ def load_model(name: str | Path, running: Running | None = None) -> Model:
     model: Model = function(KINDS[facts.kind].load)(folder, facts, running or Running())
     model.columns = facts.columns
     return model
+
+
+def _load_written(name: str | Path, running: Running) -> Model:
+    written = read_written(name)
+    keys = {value.name for _, value in written.pairs()}
+    if not keys.isdisjoint(("train", "epochs")):
+        raise UserError(f"{name} is a recipe, not a model. Give a run's folder, a rules file or a prompt file.")
+    if "rules" in keys or keys.isdisjoint(("labels", "model", "guidelines", "examples")):
+        return RulesModel(read_rules(written))
+    return PromptedModel(read_prompt(written, running.llm_model), running)

@@ -1,0 +1,50 @@
+"""finetune label llm"""
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from finetune.cli.answering import require_apart
+from finetune.cli.flags import add_settings, given_settings
+from finetune.cli.label.rules import add_pool
+from finetune.data.records import Example, Prediction
+from finetune.errors import UserError
+from finetune.messages import say
+from finetune.reading import Reading
+from finetune.running import Prompting
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT.yaml", help="the model, the guidelines, the labels and some examples")
+    add_pool(parser)
+    add_settings(parser, Prompting, Reading)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from finetune.models.prompted.model import PromptedModel
+    from finetune.models.prompted.prompt import read_prompt
+    from finetune.models.written import read_written
+    from finetune.workflows.labelled_files import require_json_lines, write_records
+    from finetune.workflows.machine_labels import read_pool
+
+    settings = Prompting.parse(given_settings(arguments, Prompting))
+    require_json_lines(arguments.out)
+    require_apart(arguments.out, "--out", [arguments.prompt, arguments.file], ())
+    if arguments.json and not arguments.out:
+        raise UserError("--json prints the report, so the labels need a file. Give --out.")
+    model = PromptedModel(read_prompt(read_written(arguments.prompt), settings.llm_model), settings)
+    pool = read_pool(arguments.file, model, given_settings(arguments, Reading), arguments.relabel)
+
+    def label(examples: Sequence[Example]) -> Iterator[Prediction]:
+        with closing(model.up_to_the_cap(examples)) as answers:
+            yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
+
+    write_records(pool.labelled(label, model.source), arguments.out)
+    say(model.account.summary(model.endpoint.requests))
+    if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
+        say("The same command again asks only for what is missing.")
+    if arguments.json:
+        print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))

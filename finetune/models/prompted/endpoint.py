@@ -1,0 +1,159 @@
+"""Requests to one server: counted, retried after a passing fault, and stopped at once after a lasting one."""
+
+import json
+import random
+import re
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+from finetune.errors import UserError
+from finetune.models.prompted.answers import Fault
+from finetune.models.prompted.server import Server
+from finetune.running import Prompting
+
+_LONGEST_WAIT = 600  # seconds; a server that asks for more has ended this run
+_MOST_FAILURES = 5  # texts in a row
+_ABOUT_THE_TEXT = r"(?i)context.(length|size|window)|too long|maximum.{0,20}length|content.(filter|policy|management)"
+
+
+class Reply(NamedTuple):
+    content: str
+    fault: str | None  # refused or cut_off
+    tokens: tuple[int, int] | None
+    seconds: float = 0.0
+
+
+class _Passing(Exception):
+    """A fault that another try may not meet."""
+
+
+class Endpoint:
+    def __init__(self, server: Server, settings: Prompting, has_answered_before: bool) -> None:
+        self._server, self._settings = server, settings
+        self._client = server.client(settings.request_timeout)
+        self._lock = threading.Lock()
+        self.requests = 0
+        self.has_answered = False
+        self._takes_the_prompt = has_answered_before
+        self._failures = 0
+        self._quiet_until = 0.0  # one Retry-After holds for every thread
+        self._open, self._charged_until = 0, 0.0
+
+    def ask(self, request: dict[str, Any], stop: threading.Event) -> Reply:
+        """Raises a Fault for what concerns this text alone, and a UserError for what concerns them all."""
+        with self._lock:
+            self._charged_until = self._charged_until if self._open else time.monotonic()
+            self._open += 1
+        try:
+            reply = self._with_retries(request, stop)
+        finally:
+            with self._lock:
+                self._open -= 1
+        with self._lock:
+            # Each reply takes the time since the one before, so that the shares add up to the time on the clock.
+            since, self._charged_until = self._charged_until, time.monotonic()
+            self.has_answered = self._takes_the_prompt = True
+            self._failures = 0
+            return reply._replace(seconds=self._charged_until - since)
+
+    def _with_retries(self, request: dict[str, Any], stop: threading.Event) -> Reply:
+        problem, earliest = "", 0.0
+        for attempt in range(self._settings.retries + 1):
+            self._take_turn(earliest, stop)
+            try:
+                return self._send(request)
+            except _Passing as passing:
+                problem, wait = passing.args
+                earliest = time.monotonic() + (min(2**attempt, 60) * random.uniform(0.4, 0.6) if wait is None else wait)
+                if wait is not None:
+                    with self._lock:
+                        self._quiet_until = max(self._quiet_until, earliest)
+        raise self._failure("failed", problem, "Check the server, and give the command again.")
+
+    def _take_turn(self, earliest: float, stop: threading.Event) -> None:
+        most = self._settings.max_requests
+        while self.requests < most and (wait := max(earliest, self._quiet_until) - time.monotonic()) > 0:
+            if stop.wait(wait):
+                break
+        with self._lock:
+            if stop.is_set() or self.requests >= most:
+                raise Fault("not_asked")
+            self.requests += 1
+
+    def _send(self, request: dict[str, Any]) -> Reply:
+        import openai
+
+        try:
+            body = self._client.post("/chat/completions", body=request, cast_to=bytes)
+        except openai.APIStatusError as error:
+            raise self._refusal(error.status_code, error.response.headers, error.body) from None
+        except openai.APIConnectionError as error:
+            problem = f"gave no answer ({self._server.excerpt(error.__cause__ or error)})"
+            if not self.has_answered and type(error.__cause__).__name__.startswith(("Connect", "Proxy")):
+                raise self._stop(problem, "Check the address, and that the server runs.") from None
+            raise _Passing(problem, None) from None
+        try:
+            return _reply(json.loads(body))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            problem = f"sent something other than a chat completion ({self._server.excerpt(body[:2000])})"
+            raise self._failure("failed", problem, "Check the address, which usually ends in /v1.") from None
+
+    def _refusal(self, status: int, headers: Mapping[str, str], body: object) -> Exception:
+        if status in (401, 403):  # the body is left out, since it tends to quote the key
+            sent = f"Check the key in {self._server.key_env}, and that it may use the model."
+            unsent = "No key was sent: name the environment variable that holds one with --key-env."
+            return self._stop(f"refused access ({status})", sent if self._server.key else unsent)
+        if status < 400:
+            return self._stop(
+                f"redirects ({status})", "Texts go only where you say: give --endpoint the final address."
+            )
+        said = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
+        problem = f"answered {status} ({self._server.excerpt(said)})"
+        if status == 402 or "insufficient_quota" in str(body):
+            return self._stop(problem, "Check the account's credit.")
+        if status in (408, 409, 429) or (status >= 500 and status != 501):
+            if (wait := _retry_after(headers)) is not None and wait > _LONGEST_WAIT:
+                return self._stop(f"asks for a wait of {wait:,.0f} s", "Give the command again after that.")
+            return _Passing(problem, wait)
+        if status == 413 or re.search(_ABOUT_THE_TEXT, str(body)):
+            return Fault("rejected", problem)
+        if status in (400, 422):
+            return self._failure("rejected", problem, "Check the model's name, and the options in the prompt file.")
+        return self._stop(problem, "Check the model's name, and the address, which usually ends in /v1.")
+
+    def _failure(self, outcome: str, problem: str, remedy: str) -> Exception:
+        """It is put down to the text only while the server answers others."""
+        with self._lock:
+            self._failures += 1
+            is_lasting = not self._takes_the_prompt or self._failures >= _MOST_FAILURES
+        return self._stop(problem, remedy) if is_lasting else Fault(outcome, problem)
+
+    def _stop(self, problem: str, remedy: str) -> UserError:
+        kept = " The answers so far are kept." if self._takes_the_prompt else ""
+        return UserError(f"{self._server.url} {problem}. {remedy}{kept}")
+
+
+def _reply(body: Any) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message, finish = choice.get("message") or {}, choice.get("finish_reason")
+    refused = message.get("refusal") or finish == "content_filter"
+    tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    return Reply(
+        str(message.get("refusal") or message.get("content") or ""),
+        "refused" if refused else "cut_off" if finish == "length" else None,
+        (tokens[0], tokens[1]) if isinstance(tokens[0], int) and isinstance(tokens[1], int) else None,
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds; the header gives them, or a date."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0)
+    return None

@@ -1,0 +1,1 @@
+"""Keywords, patterns and gazetteers that vote."""
