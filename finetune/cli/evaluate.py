@@ -28,26 +28,25 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.data, *arguments.metric, *reading.get("labels", ())]
     require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
 
-    from finetune.models.loading import load_model
     from finetune.publishing.report.answers import evaluation_of
     from finetune.scoring.metrics import check_metrics
     from finetune.scoring.table import render
-    from finetune.workflows.cascade import evaluate_cascade, load_cascade, render_steps
+    from finetune.workflows.cascade import evaluate_cascade, load_cascade, load_named, render_steps
     from finetune.workflows.report import write_report
 
     check_metrics(arguments.metric)
-    model = load_model(arguments.model, running)
-    cascade = arguments.fallback and load_cascade(model, arguments.fallback, arguments.below, running)
+    model = load_named(arguments.model, running, arguments.report)
+    cascade = arguments.fallback and load_cascade(model, arguments.fallback, arguments.below, running, arguments.report)
     examples = model.labelled(arguments.data, **reading)
     if cascade:
         evaluation, steps = evaluate_cascade(cascade, examples, arguments.metric)
     else:
         evaluation, steps = evaluation_of(model, examples, arguments.metric), []
+    if arguments.report:  # first, since a reader of the scores such as `head` may end the command
+        write_report(arguments.report, arguments.model, arguments.data, evaluation)
     report = evaluation.report
     if arguments.json:
         curve = {"cascade": [step._asdict() for step in steps]} if steps else {}
         print(json.dumps(report.to_json() | curve, indent=2))
     else:
         print(render(report) + (f"\n\n{render_steps(steps, report.headline[0])}" if steps else ""))
-    if arguments.report:
-        write_report(arguments.report, arguments.model, arguments.data, evaluation)

@@ -35,11 +35,11 @@ def run(arguments: argparse.Namespace) -> None:
     from finetune.workflows.cascade import load_cascade, load_named
     from finetune.workflows.predict import bursts, write_predictions
 
-    model = load_named(arguments.model, running)
+    model = load_named(arguments.model, running, arguments.out)
     if arguments.top_k and model.task not in ("classification", "multilabel"):
         raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
     if arguments.fallback:
-        model = load_cascade(model, arguments.fallback, arguments.below, running)
+        model = load_cascade(model, arguments.fallback, arguments.below, running, arguments.out)
     examples = model.inputs(source, **reading)
     if arguments.text and model.task in ("ner", "pos") and not arguments.out and sys.stdout.isatty():
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -10,7 +10,7 @@ from finetune.messages import say
 from finetune.reading import Reading
 from finetune.running import Running
 
-THRESHOLD = 0.1
+THRESHOLD = 0.05  # below this, dev data lost other text much faster than it gained spans
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,12 +47,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
     require_apart(arguments.out, "--out", [arguments.file], [arguments.model])
 
-    from finetune.models.loading import load_model
+    from finetune.workflows.cascade import load_named
     from finetune.workflows.redact import redact
     from finetune.workflows.redaction.finder import Finder
     from finetune.workflows.redaction.redactor import Redactor
 
-    model = load_model(arguments.model, running)
+    model = load_named(arguments.model, running, arguments.out)
     types = [name for given in arguments.type for name in ([given] if given in model.labels else given.split(","))]
     finder = Finder(model, types, arguments.threshold)
     redactor = Redactor(finder, arguments.column, arguments.keep, model.columns and model.columns.text)

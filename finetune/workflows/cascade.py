@@ -14,11 +14,13 @@ from finetune.models.cascade import Cascade
 from finetune.models.facts import read_facts
 from finetune.models.loading import load_model
 from finetune.models.model import Model
+from finetune.models.rules.model import RulesModel
 from finetune.publishing.report.answers import Answer, Evaluation
 from finetune.reading import TaskName
 from finetune.running import Running
 from finetune.scoring.scorers import score
 from finetune.scoring.table import _figure, _grid, _title
+from finetune.workflows.outputs import lies_in
 
 SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
 
@@ -43,17 +45,20 @@ def short_name(name: str) -> str:
     return path.parent.name if path.name == "model" else path.name
 
 
-def load_named(name: str, running: Running) -> Model:
+def load_named(name: str, running: Running, out: Path | None) -> Model:
+    """A model that has a `source`, for a command that writes `out`."""
     model = load_model(name, running)
+    if out and isinstance(model, RulesModel) and any(lies_in(out, path) for path in model.file.paths):
+        raise UserError(f"{out} is a gazetteer that {name} reads. Write to another file.")
     model.source = model.source or f"model:{short_name(name)}"
     return model
 
 
-def load_cascade(first: Model, fallback: str, below: float | None, running: Running) -> Cascade:
+def load_cascade(first: Model, fallback: str, below: float | None, running: Running, out: Path | None) -> Cascade:
     """A fallback that cannot serve fails now. One whose folder shows that it can is loaded when it is first needed."""
     if first.task == "regression":
         raise UserError("A regression model cannot say how sure it is, so it has no use for --fallback. Leave it out.")
-    cascade = Cascade(first, lambda: load_named(fallback, running), math.inf if below is None else below)
+    cascade = Cascade(first, lambda: load_named(fallback, running, out), math.inf if below is None else below)
     folder = model_folder(fallback)
     if (folder / "config.json").is_file() and (facts := read_facts(folder)):
         _require_alike(first, fallback, facts.task.name, facts.task.labels)

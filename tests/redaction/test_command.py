@@ -4,9 +4,12 @@ import json
 import numpy as np
 import pytest
 
-from finetune.data.records import Prediction
+import finetune
+from finetune.data.records import Example, Prediction
+from finetune.data.words import split_words
 from finetune.models.certainty import Marginals
 from finetune.workflows.redaction.finder import Finder
+from tests import toys
 from tests.gazetteer import Gazetteer
 
 TEXT = "the Anna Maria Karl was in New York .\r\nfor Clara to Lima .\n"
@@ -14,20 +17,36 @@ TEXT = "the Anna Maria Karl was in New York .\r\nfor Clara to Lima .\n"
 
 def test_a_trained_tagger_redacts_a_file_and_a_pipe(toy_run, command, tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_bytes(TEXT.encode())
-    status, output, errors = command("redact", toy_run("ner"), tmp_path / "a.txt", "--threshold", 0.4)
+    status, output, errors = command("redact", toy_run("ner"), tmp_path / "a.txt")
     assert (status, output) == (0, "the [PER] was in [LOC] .\r\nfor [PER] to [LOC] .\n")
     assert errors == "Placeholders: 4 (PER 2, LOC 2).\n"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
-    _, output, _ = command("redact", toy_run("ner"), "-", "--type", "LOC", "--threshold", 0.4)
+    _, output, _ = command("redact", toy_run("ner"), "-", "--type", "LOC")
     assert output == TEXT.replace("New York", "[LOC]").replace("Lima", "[LOC]")
 
 
-@pytest.mark.parametrize(("types", "hidden"), [((), [(2, 3, "PER"), (4, 5, "LOC")]), (["LOC"], [(4, 5, "LOC")])])
-def test_a_word_goes_when_the_chosen_types_together_pass_the_threshold(types, hidden):
-    probabilities = np.array([[0.95, 0.05, 0, 0], [0.88, 0.04, 0.04, 0.04], [0.05, 0, 0, 0.95]])
-    marginals = Marginals([(0, 1), (2, 3), (4, 5)], ["O", "B-PER", "I-PER", "B-LOC"], probabilities, None)
-    found = Finder(Gazetteer(), types, 0.1).in_answer(Prediction("a b\nc", spans=()), marginals)
-    assert [span[:2] for span in found.hidden] == [span[:2] for span in hidden]
+class Believer(Gazetteer):
+    """Gives each word the listed probabilities of B-PER, I-PER and B-LOC, in a share `floor` of even doubt."""
+
+    def __init__(self, floor):
+        self.floor = floor
+
+    def with_marginals(self, examples):
+        beliefs = {"faint": [0.05, 0, 0], "split": [0.05, 0.04, 0.04], "place": [0, 0, 0.3]}
+        for example in examples:
+            words = split_words(example.text)
+            rows = np.array([beliefs.get(example.text[start:end], [0, 0, 0]) for start, end in words])
+            rows = (1 - self.floor) * rows + self.floor / 3
+            marginals = Marginals(words, ["O", "B-PER", "I-PER", "B-LOC"], np.c_[1 - rows.sum(axis=1), rows], None)
+            yield Prediction(example.text, spans=()), marginals
+
+
+@pytest.mark.parametrize("floor", [0, 0.3])
+@pytest.mark.parametrize(("types", "hidden"), [((), ["split", "place"]), (["LOC"], ["place"])])
+def test_a_word_goes_when_the_chosen_types_together_pass_the_threshold_above_the_floor(floor, types, hidden):
+    text = "a faint or split or place"
+    [found] = Finder(Believer(floor), types, 0.1).find([text])
+    assert [text[span.start : span.end] for span in found.hidden] == hidden
     assert found.hidden[-1].label == "LOC"
 
 
@@ -48,3 +67,21 @@ def test_mistakes_are_refused_and_a_late_failure_writes_nothing(toy_run, command
         status, output, errors = command("redact", *words)
         assert (status, output) == (2, "") and message in errors and "Clara" not in errors
     assert out.read_text() == "older" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_rules_redact_by_their_spans_and_keep_their_gazetteer(command, tmp_path):
+    rules, names, source = tmp_path / "rules.yaml", tmp_path / "names.txt", tmp_path / "a.txt"
+    rules.write_text("task: ner\nrules:\n  - {label: PER, gazetteer: names.txt}\n")
+    names.write_text("Clara\n")
+    source.write_text("to Clara")
+    assert command("redact", rules, source, "--out", names)[0] == 2 and names.read_text() == "Clara\n"
+    assert command("redact", rules, source)[1] == "to [PER]"
+
+
+@pytest.mark.parametrize("kind", ["hmm", "feature-crf"])
+def test_a_simpler_tagger_redacts_by_its_marginals(command, tmp_path, kind):
+    model = finetune.train(task="ner", model=kind, train=toys.rows("ner", 200), out=tmp_path / "run")
+    assert next(model.with_marginals([Example("Clara")]))[1].words == [(0, 5)]
+    (tmp_path / "a.txt").write_bytes(TEXT.encode())
+    output = command("redact", tmp_path / "run", tmp_path / "a.txt")[1]
+    assert output == "the [PER] was in [LOC] .\r\nfor [PER] to [LOC] .\n"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,18 @@ import numpy as np
 from finetune.data.records import Example, Prediction, Span
 from finetune.data.rows import listing
 from finetune.data.schemes import OUTSIDE, parse_tag
+from finetune.decoding.chain import Floats
 from finetune.errors import UserError
 from finetune.models.certainty import Marginals
 from finetune.models.model import Model
 
+NO_NAMES = "( and so it is ) , but it was not ; so : no ."
+HIGHEST_FLOOR = 0.7
+
 
 class Found(NamedTuple):
-    hidden: list[Span]  # all that passes the threshold
-    answered: list[Span]  # the model's own answer, which `predict` gives
+    hidden: list[Span]  # the model's own answer, and every word that passes the threshold
+    answered: list[Span]  # as `predict` gives it
 
 
 class Finder:
@@ -27,7 +32,6 @@ class Finder:
             known = listing(sorted(model.labels), most=100)
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
-        self._memberships: dict[tuple[str, ...], np.ndarray] = {}
 
     def find(self, texts: Iterable[str]) -> Iterator[Found]:
         return (self.in_answer(*answer) for answer in self._model.with_marginals(map(Example, texts)))
@@ -36,12 +40,13 @@ class Finder:
         if prediction.spans is None:
             raise UserError("The model left a text unanswered, so nothing was written. Try again, or another model.")
         answered = [Span(*span[:3]) for span in prediction.spans if span.label in self._types]
-        return Found(joined(prediction.text, answered if marginals is None else self._likely(marginals)), answered)
+        likely = [] if marginals is None else self._likely(marginals)
+        return Found(joined(prediction.text, [*answered, *likely]), answered)
 
     def _likely(self, marginals: Marginals) -> list[Span]:
         """A word may be surely a name, and yet be likely under no one type."""
-        by_type = marginals.probabilities @ self._membership(tuple(marginals.tags))  # (words, types)
-        chosen = np.flatnonzero(by_type.sum(axis=1) >= self._threshold)
+        by_type = self._by_type(marginals)
+        chosen = np.flatnonzero(by_type.sum(axis=1) >= self._floor + self._threshold * (1 - self._floor))
         # Neighbours take the type that is likeliest over all of them, so that one name is one placeholder.
         runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1) if len(chosen) else []
         return [
@@ -50,12 +55,27 @@ class Finder:
             for word, own in zip(run.tolist(), by_type[run].argmax(axis=1).tolist(), strict=True)
         ]
 
-    def _membership(self, tags: tuple[str, ...]) -> np.ndarray:
-        """(tags, types)"""
-        if tags not in self._memberships:
-            rows = [[role != OUTSIDE and label == name for name in self._types] for role, label in map(parse_tag, tags)]
-            self._memberships[tags] = np.array(rows, np.float32)
-        return self._memberships[tags]
+    def _by_type(self, marginals: Marginals) -> Floats:
+        """(words, types)"""
+        by_type: Floats = marginals.probabilities @ _membership(tuple(marginals.tags), self._types)
+        return by_type
+
+    @cached_property
+    def _floor(self) -> float:
+        """The probability that the model gives a word that is plainly no name.
+
+        Smoothed labels and a leaning towards spans can lift that above a low threshold, which would hide every word.
+        """
+        [(_, marginals)] = self._model.with_marginals([Example(NO_NAMES)])
+        assert marginals
+        return min(float(np.median(self._by_type(marginals).sum(axis=1))), HIGHEST_FLOOR)
+
+
+@cache
+def _membership(tags: tuple[str, ...], types: tuple[str, ...]) -> Floats:
+    """(tags, types)"""
+    rows = [[role != OUTSIDE and label == name for name in types] for role, label in map(parse_tag, tags)]
+    return np.array(rows, np.float32)
 
 
 def joined(text: str, spans: Iterable[Span]) -> list[Span]:
