@@ -1,0 +1,1 @@
+"""An encoder model to the folder that ONNX Runtime runs."""

@@ -1,0 +1,124 @@
+"""An ONNX graph with its embeddings and the matrices of its layers in int8.
+
+Each token's activations get a scale of their own as the graph runs. One scale for a whole batch, as ONNX Runtime's
+quantizer gives, would let a few large tokens blur all the others, and make an answer depend on its neighbours.
+"""
+
+import itertools
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+RUNTIME_DOMAIN = "com.microsoft"
+LEAST_STEP = np.float32(1e-12)  # so that zeros are not divided by zero
+GELU_LEAST, GELU_ZERO = -0.1701, 32  # it is hardly ever negative, so few of the 256 codes go below zero
+
+
+def quantize(model: ir.Model) -> None:
+    """In place. The last layer stays in fp32."""
+    graph, outputs = model.graph, model.graph.outputs[0].shape
+    assert outputs is not None
+    rewriter = _Rewriter(graph)
+    for node in list(graph):
+        if node.op_type == "MatMul" and _rank(node.inputs[0]) == 3:
+            weights = _matrix(node.inputs[1])
+            if weights is not None and weights.shape[1] != outputs[-1]:
+                rewriter.product(node)
+        elif _is_embedding(node):
+            rewriter.lookup(node)
+    model.opset_imports[RUNTIME_DOMAIN] = 1
+    RemoveUnusedNodesPass()(model)
+
+
+def rounded_columns(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Codes (inputs, outputs) and a step for each output.
+
+    An x86 processor without VNNI adds the products of inputs 2k and 2k + 1 in 16 bits, and saturates. No sum does
+    while the codes of such a pair add up to at most 128, which costs less than half a bit.
+    """
+    pairs = np.add.reduceat(weights, np.arange(0, len(weights), 2))
+    steps = np.maximum(np.abs(weights).max(axis=0), np.abs(pairs).max(axis=0)) / 127 + LEAST_STEP
+    return np.rint(weights / steps).astype(np.int8), steps
+
+
+def _is_embedding(node: ir.Node) -> bool:
+    takes_rows = node.op_type == "Gather" and node.attributes.get_int("axis", 0) == 0
+    return takes_rows and _matrix(node.inputs[0]) is not None
+
+
+def _rank(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def _matrix(value: ir.Value | None) -> NDArray[np.float32] | None:
+    """The weights behind a value. Those that layers share, as in ALBERT, are transposed as the graph runs."""
+    if value is None or _rank(value) != 2 or value.dtype != ir.DataType.FLOAT:
+        return None
+    if (node := value.producer()) is not None and node.op_type == "Transpose":
+        stored = _matrix(node.inputs[0])
+        return None if stored is None else stored.transpose(node.attributes.get_ints("perm"))
+    return None if value.const_value is None else value.const_value.numpy()
+
+
+class _Rewriter:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph, self._names = graph, (f"int8_{number}" for number in itertools.count())
+        self._pending: list[ir.Node] = []
+        # Queries, keys and values share their input, and layers may share their weights.
+        self._coded, self._columns = cache(self._code), cache(self._round)
+
+    def product(self, node: ir.Node) -> None:
+        (codes, steps, zero), (weights, weight_steps) = self._coded(node.inputs[0]), self._columns(node.inputs[1])
+        inputs = codes, weights, steps, weight_steps, zero
+        self._replace(node, self._op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN))
+
+    def lookup(self, node: ir.Node) -> None:
+        table, ids = _matrix(node.inputs[0]), node.inputs[1]
+        assert table is not None
+        steps = np.abs(table).max(axis=1, keepdims=True) / 127 + LEAST_STEP  # (entries, 1)
+        codes = self._op("Gather", self._constant(np.rint(table / steps).astype(np.int8)), ids)
+        rows = self._op("Cast", codes, to=ir.DataType.FLOAT)
+        self._replace(node, self._op("Mul", rows, self._op("Gather", self._constant(steps), ids)))
+
+    def _round(self, value: ir.Value) -> tuple[ir.Value, ...]:
+        weights = _matrix(value)
+        assert weights is not None
+        return tuple(map(self._constant, rounded_columns(weights)))
+
+    def _code(self, values: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """(batch, length, width) to uint8 codes of that shape, steps (batch, length, 1), and the code of zero."""
+        op, constant, source = self._op, self._constant, values.producer()
+        last = constant(np.array([-1], np.int64))
+        highest = op("ReduceMax", values, last)
+        if source is not None and source.op_type == "Gelu":
+            zero, least = np.uint8(GELU_ZERO), np.float32(-GELU_LEAST / GELU_ZERO)
+        else:
+            zero, least = np.uint8(128), LEAST_STEP
+            highest = op("Max", highest, op("Neg", op("ReduceMin", values, last)))
+        steps = op("Max", op("Div", highest, constant(np.float32(255 - zero))), constant(least))
+        row_steps, zero_code = op("Reshape", steps, last), constant(zero)  # QuantizeLinear scales along one axis
+        zeros = op("Expand", zero_code, op("Shape", row_steps))
+        rows = op("QuantizeLinear", op("Flatten", values, axis=-1), row_steps, zeros, axis=0)
+        return op("Reshape", rows, op("Shape", values)), steps, zero_code
+
+    def _op(self, name: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
+        self._pending.append(ir.node(name, inputs, attributes, domain=domain))
+        output = self._pending[-1].outputs[0]
+        output.name = next(self._names)
+        return output
+
+    def _constant(self, array: ArrayLike) -> ir.Value:
+        value = ir.val(next(self._names), const_value=ir.tensor(np.array(array, order="C")))
+        self._graph.register_initializer(value)
+        return value
+
+    def _replace(self, node: ir.Node, new: ir.Value) -> None:
+        old = node.outputs[0]
+        new.shape, new.type = old.shape, old.type
+        self._graph.insert_before(node, self._pending)
+        self._pending = []
+        old.replace_all_uses_with(new)

@@ -1,0 +1,148 @@
+"""Exporting a model: write it, check it against its source, and only then put it in place."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from finetune.data import sources
+from finetune.data.records import Example
+from finetune.errors import UserError, needing_extra
+from finetune.messages import say
+from finetune.models.catalogue import ENCODER, EXPORTED
+from finetune.models.facts import read_facts
+from finetune.models.fetch import fetch
+from finetune.models.loading import load_model
+from finetune.models.windowed import WindowedModel
+from finetune.reading import Reading
+from finetune.recipe import Recipe
+from finetune.running import Running
+from finetune.workflows.export_check import FP32, INT8, compare
+from finetune.workflows.outputs import lies_in
+from finetune.workflows.parts import read_parts
+from finetune.workflows.probes import probes
+
+MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
+
+_README = """\
+# An ONNX model for the task {task}
+
+Its weights are in {weights}. It runs on ONNX Runtime, without torch or transformers:
+
+```python
+import finetune
+
+finetune.load("THIS_FOLDER").predict(["A text"])
+```
+
+It was made by `finetune export`, which checked it against its source. The source's licence applies.
+"""
+
+
+def export(name: str, out: Path, *, int8: bool, data: str | None, reading: Mapping[str, Any]) -> list[str]:
+    """The lines that say what was checked."""
+    out = Path(os.path.normpath(out.expanduser()))  # named through a missing folder, a full one would look absent
+    _require_free(out, data)
+    folder = fetch(name).folder
+    if lies_in(out, folder):
+        raise UserError(f"{out} is in the model's folder. Give a folder outside it.")
+    facts = read_facts(folder)
+    if facts and facts.kind != ENCODER:
+        what = "an export already" if facts.kind == EXPORTED else f"a {facts.kind} model"
+        raise UserError(f"{name} is {what}, and only encoders are exported. It runs as it is, with finetune predict.")
+    with needing_extra("onnx", "finetune export"):
+        from finetune.models.neural.export.folder import write_export
+
+    source = _windowed(name, Running(precision="fp32"))
+    assert facts is not None
+    examples, origin = (_given(source, data, reading), data) if data else (_dev(source, folder), "the run's dev data")
+    built_in = _probes(source, examples)
+    with _staged(out) as staging:
+        say("Writing the graph.")
+        samples = source.job.windows(built_in[0], source.subwords, source.sizes).ids
+        write_export(folder, facts._replace(sizes=source.sizes), staging, samples, int8=int8)
+        say("Checking it against the source.")
+        groups = [examples, *built_in] if examples else built_in
+        findings = compare(source, _windowed(staging, Running()), groups, INT8 if int8 else FP32)
+        texts = (
+            f"{len(examples):,} texts of {origin} and " * bool(examples) + f"{sum(map(len, built_in))} built-in texts"
+        )
+        if faults := [finding.text for finding in findings if not finding.is_good]:
+            remedy = "Export without --int8." if int8 else "Use the model as it is."
+            raise UserError(
+                f"The export does not agree with {name} on {texts}, so it is not kept. {' '.join(faults)} {remedy}"
+            )
+        readme = _README.format(task=source.task, weights="int8" if int8 else "fp32")
+        (staging / "README.md").write_text(readme, encoding="utf-8")
+    return [f"Checked against {name} in fp32, on {texts}.", *(f"  {finding.text}" for finding in findings)]
+
+
+def _require_free(out: Path, data: str | None) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder, so it is left alone. Give a new or empty folder.")
+    if data and lies_in(out, data):
+        raise UserError(f"{out} lies in the data. Give a folder outside it.")
+
+
+def _windowed(name: str | Path, running: Running) -> WindowedModel:
+    model = load_model(name, running)
+    assert isinstance(model, WindowedModel)
+    return model
+
+
+def _given(source: WindowedModel, data: str, reading: Mapping[str, Any]) -> list[Example]:
+    examples = list(source.inputs(data, **reading))
+    if not examples:
+        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
+    source.job.windows(examples[:1], source.subwords, source.sizes)  # pairs for a model of single texts fail at once
+    return examples
+
+
+def _dev(source: WindowedModel, folder: Path) -> list[Example]:
+    """An even sample of a run's dev data, if that is still on this machine."""
+    path = folder.resolve().parent / "recipe.yaml"
+    if folder.resolve().name != "model" or not path.is_file():
+        return []
+    try:
+        # Only what finds the data, so that a setting that has since been dropped does not matter.
+        recorded = yaml.safe_load(path.read_bytes())
+        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(Reading))
+        recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
+        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
+            raise UserError("It is not on this machine.")
+        if recipe.dev:
+            dev = sources.read(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
+        else:
+            parts = read_parts(recipe)
+            dev = parts.get("dev", parts["train"]).examples
+    except (UserError, OSError, yaml.YAMLError, TypeError):
+        say("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
+        return []
+    characters = sum(len(example.text) + len(example.pair or "") for example in dev)
+    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
+
+
+def _probes(source: WindowedModel, examples: list[Example]) -> list[list[Example]]:
+    """Single texts or pairs, or both where nothing tells which the model takes."""
+    paired = examples[0].pair is not None if examples else getattr(source.job, "pairs", False)
+    return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A folder whose files move into `out` on success. It lies inside, since `out` may be a mount point."""
+    was_there, staging = out.exists(), out / ".partial"
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == "config.json"):  # which marks a model
+            path.rename(out / path.name)
+    finally:
+        shutil.rmtree(staging)
+        if not was_there and not any(out.iterdir()):
+            out.rmdir()
