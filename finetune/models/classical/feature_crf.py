@@ -23,8 +23,9 @@ from finetune.running import Running
 from finetune.scoring.scorers import score
 from finetune.tasks.tagging import Tagging
 
-STRENGTHS = [0.02, 0.2, 2.0, 20.0]
+STRENGTHS = [0.02, 0.2, 2.0]
 USUAL_STRENGTH = 0.2
+SPARSITY = 0.05  # the L1 penalty, which drops most features
 ITERATIONS = 60
 UNSEEN = -50.0  # the score of a tag that training lacks
 
@@ -46,7 +47,8 @@ def fit(job: Job, task: Tagging) -> Fitted:
 
     def model_at(strength: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
-            train(trainer, strength, Path(folder, "crf"))
+            trainer.set_params(parameters(strength))
+            trainer.train(str(Path(folder, "crf")))
             return as_arrays(Path(folder, "crf"), counts.names, task)
 
     def attempt(strength: float) -> tuple[float, FeatureCrf]:
@@ -74,9 +76,8 @@ def loaded_trainer(features: Matrix, tags: Ints, bounds: Ints) -> Any:
     return trainer
 
 
-def train(trainer: Any, strength: float, path: Path) -> None:
-    trainer.set_params({"c2": strength / 2, "max_iterations": ITERATIONS, "feature.possible_transitions": True})
-    trainer.train(str(path))
+def parameters(strength: float) -> dict[str, Any]:
+    return {"c1": SPARSITY, "c2": strength / 2, "max_iterations": ITERATIONS, "feature.possible_transitions": True}
 
 
 def as_arrays(path: Path, features: list[str], task: Tagging) -> FeatureCrf:
