@@ -10,7 +10,7 @@ from finetune.data import placing
 from finetune.data.cells import is_blank
 from finetune.data.cutting.source import Source
 from finetune.data.dates import read_times
-from finetune.data.duplicates import Duplicates, Indices, connected, whole_text
+from finetune.data.duplicates import Duplicates, Indices, joined, whole_text
 from finetune.data.labels import folded
 from finetune.data.names import plain_name
 from finetune.data.parts import PARTS
@@ -101,10 +101,11 @@ class Divider:
         if self._splitting.duplicates == "ignore":
             return tied, []
         found, everyone = self._duplicates, np.arange(len(tied))
-        groups, loosened = connected(len(tied), np.tile(everyone, 2), np.r_[tied, found.exact]), 0
+        groups, loosened = joined(found.exact, everyone, tied), 0
         exact_groups = np.count_nonzero(groups == everyone)
         if self._splitting.duplicates == "near":
-            groups, loosened = found.groups(self._classes[0], min(filter(None, self._shares)), tied)
+            room, most = min(filter(None, self._shares)), self._shares[0]
+            groups, loosened = found.groups(self._classes[0], room, tied, most)
         counts = {
             "Exact duplicates, kept with their first copy": np.count_nonzero(found.exact != everyone),
             "Near duplicates, kept together": exact_groups - np.count_nonzero(groups == everyone),

@@ -5,7 +5,7 @@ Jaccard similarity of their sets of four-character runs, as MinHash estimates it
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from finetune.data.records import Example
 
 Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
 
 _SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
 _RUN = 4  # characters
@@ -34,12 +36,13 @@ def whole_text(example: Example) -> str:
     return example.text if example.pair is None else f"{example.text} {example.pair}"
 
 
-def connected(count: int, first: Indices, second: Indices) -> Indices:
-    """For each of `count` items, the lowest one that the links from `first` to `second` join it to."""
+def joined(groups: Indices, first: Indices, second: Indices) -> Indices:
+    """The groups, each named by its lowest item, once every item of `first` is linked to its like in `second`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    ends = [np.concatenate(end, dtype=np.int32) for end in ((np.arange(len(groups)), first), (groups, second))]
+    links = coo_array((np.ones(len(ends[0]), bool), tuple(ends)), shape=(len(groups), len(groups)))
     components = connected_components(links, directed=False)[1]
     lowest: Indices = np.unique(components, return_index=True)[1][components]
     return lowest
@@ -52,41 +55,54 @@ class Duplicates:
         self.exact: Indices = np.fromiter(firsts, np.intp)
 
     def groups(
-        self, classes: Indices | None = None, room: float = 0.1, tied: Indices | None = None
+        self, classes: Indices | None = None, room: float = 0.1, tied: Indices | None = None, most: float = 1
     ) -> tuple[Indices, int]:
-        """Each text's group, and how many texts lost a link because their chain was too long.
+        """Each text's group, and how many texts are in chains that had to be cut.
 
-        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. A group is large when
-        it holds more than `room` of a class. Where large groups hold most of a class, their weakest links are cut until
-        they do not. Exact duplicates, and each text and the one that it is `tied` to, are never parted.
+        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. Where most of a class
+        is in groups that each hold more than `room` of it, their weakest links are cut. So are those of a group that
+        grows past `most` of all texts once each text joins the one that it is `tied` to. Exact duplicates never part.
         """
         count = len(self.exact)
-        everyone = np.arange(count)
         if not count:
-            return everyone, 0
-        classes = np.zeros_like(everyone) if classes is None else classes
-        fixed = connected(count, np.tile(everyone, 2), np.r_[self.exact, everyone if tied is None else tied])
-        first, second, similarity = self._links
-        kept = fixed[first] != fixed[second]
-        groups = loosest = connected(count, np.r_[everyone, first[kept]], np.r_[fixed, second[kept]])
-        for least in _SIMILARITIES[1:]:
-            is_chain = np.bincount(groups[self.exact == everyone], minlength=count) > _ALWAYS_KEPT
-            cut = kept & (_swallowing(groups, classes, room) & is_chain)[groups[first]] & (similarity < least)
-            if cut.any():
-                kept &= ~cut
-                groups = connected(count, np.r_[everyone, first[kept]], np.r_[fixed, second[kept]])
-        return groups, int(np.isin(loosest, loosest[groups != loosest]).sum())
+            return self.exact, 0
+        kinds, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
+
+        def is_chain(groups: Indices) -> Flags:
+            return _swallowing(groups, kinds, room) & (np.bincount(groups[is_first], minlength=count) > _ALWAYS_KEPT)
+
+        def is_giant(groups: Indices) -> Flags:
+            return np.bincount(groups, minlength=count) > most * count
+
+        groups, links, is_cut = _loosened(self.exact, self._links, is_chain)
+        if tied is not None:
+            fixed = joined(self.exact, np.arange(count), tied)
+            no_help = is_giant(fixed).any()
+            groups, _, is_also_cut = _loosened(fixed, links, lambda groups: is_giant(groups) & ~no_help)
+            is_cut |= is_also_cut
+        return groups, int(is_cut.sum())
 
     @cached_property
-    def _links(self) -> tuple[Indices, Indices, NDArray[np.float64]]:
-        """Pairs of near duplicates, and their similarity."""
+    def _links(self) -> Links:
         positions = np.fromiter(self._firsts.values(), np.intp)
         bands, sketches = _signatures(list(self._firsts))
-        found = [np.empty((3, 0), np.intp)]
+        found = [np.empty((3, 0), np.int32)]  # templates make a link for each text in each band
         for band in bands:
-            found += _alike(*_neighbours(band), sketches)
-        first, second, agreeing = np.concatenate(found, axis=1)
-        return positions[first], positions[second], agreeing / _HASHES
+            for first, second, agreeing in _alike(*_neighbours(band), sketches):
+                found.append(np.stack([positions[first], positions[second], agreeing], dtype=np.int32))
+        return np.concatenate(found, axis=1)
+
+
+def _loosened(fixed: Indices, links: Links, is_too_large: Callable[[Indices], Flags]) -> tuple[Indices, Links, Flags]:
+    """The groups once the weakest links of those too large are cut, the links left, and the texts of those groups."""
+    groups = loosest = joined(fixed, *links[:2])
+    for least in _SIMILARITIES[1:]:
+        is_flagged = is_too_large(groups)[groups[links[0]]]
+        if not is_flagged.any():
+            break
+        links = links[:, ~is_flagged | (links[2] >= least * _HASHES)]
+        groups = joined(fixed, *links[:2])
+    return groups, links, np.isin(loosest, loosest[groups != loosest])
 
 
 def _keys(texts: Iterable[str]) -> Iterator[str]:
@@ -96,7 +112,7 @@ def _keys(texts: Iterable[str]) -> Iterator[str]:
         yield letters if letters.isalnum() else unmarked("", letters) or letters
 
 
-def _swallowing(groups: Indices, classes: Indices, room: float) -> NDArray[np.bool_]:
+def _swallowing(groups: Indices, classes: Indices, room: float) -> Flags:
     """For each group, whether it is a large one in a class that is mostly in large ones."""
     totals = np.bincount(classes)
     cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)

@@ -1,6 +1,7 @@
 """The names of labels: given by number, spelled in several ways, or too many to be labels at all."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -65,7 +66,7 @@ def settle_labels(examples: list[Example], task: TaskName, known: Collection[str
 
 def folded(label: str) -> str:
     """What a label's spellings share. pandas saves 1 as 1.0 in a column with gaps."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", label.strip().casefold())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
 
 
 def _respelled(example: Example, changes: dict[str, str]) -> Example:

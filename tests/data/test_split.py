@@ -197,6 +197,16 @@ def test_groups_stay_whole_and_duplicates_join_them(divide):
     assert all(31 <= len(part) <= 51 for part in parts[1:])
 
 
+def test_a_near_duplicate_joins_large_groups_unless_that_swallows_the_split(divide):
+    records = [record | {"site": n % 5} for n, record in enumerate(RECORDS[:100])]
+    echoes = [{"text": TEXTS[n] + " too", "label": "a", "site": (n + 1) % 5} for n in range(5)]
+    parts, _ = divide(records + echoes[:2], "--group", "site")
+    assert {record["site"] for record in parts[0]} == {0, 1, 2}
+    parts, report = divide(records + echoes, "--group", "site", out="chained")
+    assert all(parts)
+    assert any("weakest links" in note for note in report["notes"])
+
+
 def test_three_groups_make_three_parts(divide):
     parts, report = divide([record | {"site": n % 3} for n, record in enumerate(RECORDS[:30])], "--group", "site")
     assert [len({record["site"] for record in part}) for part in parts] == [1, 1, 1]

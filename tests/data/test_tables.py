@@ -295,3 +295,8 @@ def test_a_separator_at_the_end_of_each_line_adds_no_column(load, header):
     corpus = load("a.csv", header + rows)
     assert (corpus.columns.width, corpus.examples[0].extra) == (2, None)
     assert load("b.csv", header + rows + "the last,a,late\n", label_column=2).examples[-1].extra == {"column_3": "late"}
+
+
+def test_an_accent_is_the_same_however_it_is_composed(load):
+    corpus = load("a.csv", "text,label\none day,caf\u00e9\ntwo days,caf\u00e9\nno day,cafe\u0301\n")
+    assert {example.label for example in corpus.examples} == {"caf\u00e9"}
