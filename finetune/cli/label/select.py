@@ -1,0 +1,40 @@
+"""finetune label select"""
+
+import argparse
+from pathlib import Path
+
+from finetune.cli.answering import MODEL_HELP, require_apart
+from finetune.cli.flags import add_settings, given_settings
+from finetune.errors import UserError
+from finetune.reading import Reading
+from finetune.running import Running
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pool", metavar="POOL", help="texts in any format that train reads; - for stdin")
+    parser.add_argument("--count", type=int, required=True, metavar="N", help="how many items to choose")
+    parser.add_argument("--model", help=f"{MODEL_HELP}; without one, the choice is by diversity alone")
+    parser.add_argument(
+        "--labelled", action="append", default=[], metavar="FILE", help="items not to choose again; may be repeated"
+    )
+    parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
+    add_settings(parser, Reading, Running)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from finetune.workflows.cascade import load_named
+    from finetune.workflows.labelled_files import require_json_lines, require_new
+    from finetune.workflows.select import select
+
+    if arguments.count < 1 or arguments.seed < 0:
+        raise UserError("--count must be at least 1, and --seed at least 0.")
+    inputs = [arguments.pool, *arguments.labelled, *getattr(arguments, "labels", ())]
+    require_apart(arguments.out, "--out", inputs, [arguments.model])
+    require_json_lines(arguments.out)
+    require_new(arguments.out, arguments.overwrite)
+    settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
+    model = load_named(arguments.model, running, arguments.out) if arguments.model else None
+    reading = model.reading(**settings) if model else Reading.parse(settings)
+    select(arguments.pool, arguments.count, arguments.labelled, model, reading, arguments.seed, arguments.out)

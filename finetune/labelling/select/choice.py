@@ -1,0 +1,50 @@
+"""The next items to label: a shortlist of the doubtful, without duplicates, and of those the most varied."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from finetune.data.duplicates import Duplicates
+from finetune.decoding.chain import Floats
+from finetune.labelling.select.diversity import representatives, word_vectors
+
+SHORTLIST = 2  # candidates for each item wanted
+MOST_COMPARED = 4_000  # texts that are compared with each other at a time
+_LEAST_BATCH = 500
+
+
+def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str], count: int, seed: int) -> list[int]:
+    """Positions in `texts`, the most useful first; fewer than `count` only if no others are new."""
+    draw = np.random.default_rng(seed)
+    order = draw.permutation(len(texts))
+    if doubts is None:
+        weights, size = np.ones(len(texts)), max(SHORTLIST * count, MOST_COMPARED)
+    else:
+        weights, size = doubts + 1e-6, SHORTLIST * count
+        order = order[np.argsort(-doubts[order], kind="stable")]
+    shortlist = _distinct(texts, order.tolist(), labelled, size)
+    known = [labelled[at] for at in draw.permutation(len(labelled))[:MOST_COMPARED]]
+    parts, picks = -(-len(shortlist) // MOST_COMPARED), list[int]()
+    for number in range(parts):
+        part = shortlist[number::parts]
+        others = known + [texts[at] for at in picks[-MOST_COMPARED:]]
+        vectors = word_vectors([texts[at] for at in part] + others)
+        wanted = -(-(count - len(picks)) // (parts - number))
+        picks += (part[at] for at in representatives(vectors[: len(part)], weights[part], vectors[len(part) :], wanted))
+    return picks
+
+
+def _distinct(texts: Sequence[str], order: list[int], labelled: Sequence[str], size: int) -> list[int]:
+    """The first `size` in the order that repeat no earlier or labelled text.
+
+    Texts are compared a batch at a time: most of a pool is never reached, and fewer chain together by their likeness.
+    """
+    distinct: list[int] = []
+    step = max(size + size // 2, len(labelled), _LEAST_BATCH)
+    for start in range(0, len(order), step):
+        taken, batch = [*labelled, *(texts[at] for at in distinct)], order[start : start + step]
+        firsts = Duplicates([*taken, *(texts[at] for at in batch)]).groups(room=1)[0].tolist()  # no group is cut
+        distinct += (at for place, at in enumerate(batch, len(taken)) if firsts[place] == place)
+        if len(distinct) >= size:
+            break
+    return distinct[:size]

@@ -1,0 +1,67 @@
+"""The next items to label, from a pool."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from finetune.data.duplicates import whole_text
+from finetune.data.origins import SOURCE
+from finetune.data.records import Example
+from finetune.data.rows import Context
+from finetune.data.sources import read_rows
+from finetune.errors import UserError
+from finetune.labelling.items import CERTAINTY, ID, Item, read_items
+from finetune.labelling.select.picking import Pick, pick
+from finetune.messages import say
+from finetune.models.certainty import is_answered
+from finetune.models.model import Model
+from finetune.reading import Reading
+from finetune.workflows.labelled_files import write_records
+from finetune.workflows.predict import as_row
+
+
+def select(
+    source: str, count: int, labelled: Sequence[str], model: Model | None, reading: Reading, seed: int, out: Path | None
+) -> None:
+    items = read_items(source, reading, model and model.columns)[0]
+    done = [item.example for item in items if item.is_settled]
+    if done:
+        say(f"Items of the pool that a person has labelled, left out: {len(done):,}.")
+    pool = [item for item in items if not item.is_settled and whole_text(item.example).strip()]
+    if not pool:
+        raise UserError(f"No text in {items[0].example.file} lacks a person's label. Give a pool of unlabelled texts.")
+    done += (example for name in labelled for example in _labelled(name, reading, model))
+    picks = pick([item.example for item in pool], count, model, done, seed)
+    write_records((_row(pool[one.position], one, model) for one in picks), out)
+    say(f"Chose {len(picks):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
+    if len(picks) < count:
+        say(f"That is fewer than {count:,}: no others are left that are neither labelled nor duplicates.")
+
+
+def _labelled(source: str, reading: Reading, model: Model | None) -> list[Example]:
+    """A file with no labels at all is a batch that someone is still working on."""
+    items = _items_beside_pool(source, reading, model)
+    done = [item for item in items if item.example.is_labelled or item.is_settled]
+    if not done:
+        say(f"{source} has no labels, so all its texts are taken to be out for labelling.")
+    elif len(done) < len(items):
+        say(f"Items of {source} that have no label, and so can be chosen: {len(items) - len(done):,}.")
+    return [item.example for item in done or items]
+
+
+def _items_beside_pool(source: str, reading: Reading, model: Model | None) -> list[Item]:
+    """It may have the pool's columns and encoding, or be what a labelling step wrote, which has its own."""
+    if (
+        source.lower().endswith(".jsonl")
+        and {"text", ID} <= read_rows(source, None, Context(Reading()))[0].cells.keys()
+    ):
+        return read_items(source, Reading(task=reading.task))[0]
+    return read_items(source, reading, model and model.columns)[0]
+
+
+def _row(item: Item, chosen: Pick, model: Model | None) -> dict[str, Any]:
+    if model is None or chosen.suggestion is None:
+        return item.record()
+    origin = {SOURCE: model.source} if is_answered(chosen.suggestion) else {}
+    certainty = chosen.certainty and round(chosen.certainty, 6)
+    return as_row(item.example, chosen.suggestion, origin=origin | {CERTAINTY: certainty}) | {ID: item.id}
