@@ -100,7 +100,7 @@ def test_a_full_vocabulary_keeps_the_most_frequent(monkeypatch):
 def test_the_schedule_suits_any_size_of_data_and_the_users_settings_win(defaults):
     for items in (100, 1000, 10_000, 100_000):
         recipe = defaults.filling(Recipe(), items)
-        assert 300 <= recipe.epochs * items / recipe.batch_size <= 2500
+        assert 150 <= recipe.epochs * items / recipe.batch_size <= 2500
     given = Recipe(epochs=2, batch_size=5, learning_rate=0.0, patience=4)
     assert defaults.filling(given, 1000) == given
 

@@ -14,6 +14,7 @@ from finetune.encoding.packs import first_fit
 from finetune.encoding.ragged import Ints, ranges
 from finetune.models.neural.base_network import mean_by
 
+_SPANS = 3, 5  # the words that a filter reads, for each half of the filters
 _SHUT = -1e4  # the input at which a gate is exactly 0
 # oneDNN compiles a kernel for each new shape, so sizes are rounded up to these.
 _TOKEN_STEP, _ROW_STEP = 64, 8
@@ -55,11 +56,9 @@ class Average(Body):
 
 
 class Filters(Body):
-    """Half of the filters read three words and half read five."""
-
     def __init__(self, width: int, size: int) -> None:
         super().__init__(width, size)
-        self.filters = nn.ModuleList(nn.Linear(span * width, size // 2) for span in (3, 5))
+        self.filters = nn.ModuleList(nn.Linear(span * width, size // 2) for span in _SPANS)
 
     def forward(self, words: Tensor, texts: Texts) -> Tensor:
         spare = _TOKEN_STEP + -len(words) % _TOKEN_STEP  # so that rolling never brings a text's end to its start
@@ -67,7 +66,7 @@ class Filters(Body):
         near = [padded.roll(shift, 0) * (owners.roll(shift) == owners)[:, None] for shift in (1, -1, 2, -2)]
         context = torch.cat([padded, *near], dim=1)  # (tokens, 5 * width), the nearest words first
         with torch.autocast(words.device.type, words.dtype, enabled=words.dtype != torch.float32):
-            found = [layer(context[:, : layer.weight.shape[1]]) for layer in self.filters]
+            found = [layer(context[:, : n * words.shape[1]]) for n, layer in zip(_SPANS, self.filters, strict=True)]
         return torch.cat(found, dim=1)[: len(words)].relu()
 
 

@@ -8,7 +8,7 @@ from finetune.models.neural.small.network import Design
 from finetune.recipe import Recipe
 
 USUAL_ITEMS = 10_000
-FEWEST_EPOCHS, MOST_EPOCHS = 3, 50
+FEWEST_EPOCHS, MOST_EPOCHS = 3, 30
 FOR_ENCODERS = ("frozen_layers", "gradient_checkpointing", "lowest_rate", "label_all_subwords")
 
 _STEMS = ("word", "start3", "start5", "end3")
@@ -35,7 +35,7 @@ class Defaults(NamedTuple):
 
 # By the model's name, and whether it tags words.
 DEFAULTS = {
-    ("fasttext", False): Defaults(Design((*_STEMS, "bigram"), 64, 64, 0.3), 2e-2, 128, 10),
+    ("fasttext", False): Defaults(Design((*_STEMS, "bigram"), 64, 64, 0.3), 2e-2, 128, 8),
     ("cnn", False): Defaults(Design(_STEMS, 64, 256, 0.3), 5e-3, 64, 12),
     ("bilstm", False): Defaults(Design(_STEMS, 64, 256, 0.3), 1e-2, 64, 10),
     ("bilstm", True): Defaults(Design(_SPELLING, 64, 192, 0.3), 1e-2, 48, 8),
