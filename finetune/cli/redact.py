@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = load_named(arguments.model, running, arguments.out)
     types = [name for given in arguments.type for name in ([given] if given in model.labels else given.split(","))]
     finder = Finder(model, types, arguments.threshold)
-    redactor = Redactor(finder, arguments.column, arguments.keep, model.columns and model.columns.text)
+    redactor = Redactor(finder, arguments.column, arguments.keep, model.columns.text if model.columns else None)
     reading = Reading(task="ner", encoding=arguments.encoding, header=arguments.header)
     redact(arguments.file, arguments.out, redactor, reading)
     for line in redactor.summary():

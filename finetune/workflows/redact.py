@@ -41,7 +41,7 @@ _REFUSED = (
 )
 _REFUSED_OPENINGS = ("<?xml", "<!doctype", "<html", "{\\rtf")
 _BINARY = (b"%PDF", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
-_HEAD_LINES = 200
+_HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 
 
 def redact(source: str, out: Path | None, redactor: Redactor, reading: Reading) -> None:
@@ -111,18 +111,26 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
 
 
 def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Context) -> Iterator[Record]:
-    head = list(islice(pieces, _HEAD_LINES))
+    head = list(_head(pieces))
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if file.suffix in _REFUSED or "".join(head[:5]).lstrip()[:20].lower().startswith(_REFUSED_OPENINGS):
         raise _refusal(name)
     if file.suffix in (".json", ".jsonl", ".ndjson") or json_records.matches(file, context):
-        head = list(islice(file.lines, _HEAD_LINES))
+        head = list(islice(file.lines, _JSON_HEAD_LINES))
         return json_files.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
     if file.suffix != ".csv" and not redactor.columns and conll.matches(file, context):
         raise _refusal(name)
     if redactor.columns or file.suffix == ".csv" or (file.suffix not in _PROSE and delimited.matches(file, context)):
         return tables.named(tables.delimited_records(file, context), redactor, context, is_alone=True)
     return plain.plain_records(chain(head, pieces))
+
+
+def _head(pieces: Iterator[str]) -> Iterator[str]:
+    size = 0
+    for piece in islice(pieces, _HEAD_LINES):
+        yield piece
+        if (size := size + len(piece)) >= _HEAD_CHARACTERS:
+            return
 
 
 def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:

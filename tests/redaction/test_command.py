@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import finetune
-from finetune.data.records import Example, Prediction
+from finetune.data.records import Example, PredictedSpan, Prediction
 from finetune.data.words import split_words
 from finetune.models.certainty import Marginals
 from finetune.workflows.redaction.finder import Finder
@@ -48,6 +48,13 @@ def test_a_word_goes_when_the_chosen_types_together_pass_the_threshold_above_the
     [found] = Finder(Believer(floor), types, 0.1).find([text])
     assert [text[span.start : span.end] for span in found.hidden] == hidden
     assert found.hidden[-1].label == "LOC"
+
+
+def test_a_stray_common_word_is_hidden_but_not_looked_for_elsewhere():
+    text, scores = "the\ncourt\nAnna\nasthma", [0.9, 0.3, 0.3, 0.9]
+    spans = [PredictedSpan(a, b, "PER", text[a:b], p) for (a, b), p in zip(split_words(text), scores, strict=True)]
+    found = Finder(Gazetteer(), (), 0.1).in_answer(Prediction(text, spans=spans), None)
+    assert len(found.hidden) == 4 and [text[span.start : span.end] for span in found.names] == ["Anna", "asthma"]
 
 
 def test_mistakes_are_refused_and_a_late_failure_writes_nothing(toy_run, command, tmp_path):

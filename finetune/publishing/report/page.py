@@ -36,7 +36,7 @@ def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], hist
     environment.filters["lookup"] = lambda key, table: table[key]
     environment.globals |= {"title": _title, "figure": _figure, "figures": _figures, "excerpt": excerpt}
     environment.globals |= {"path": PurePath, "WIDTH": charts.WIDTH, "HEIGHT": charts.HEIGHT}
-    last = next(reversed(parts.values()), None)
+    last = [*parts.values()][-1] if parts else None
     curves = charts.learning_curves(history, _title(last.report.headline[0]) if last else "score")
     details = _details(last) if last else {"calibration": []}
     page = environment.from_string(template).render(

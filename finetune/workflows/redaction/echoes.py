@@ -51,7 +51,7 @@ class Copies:
 
 
 def answered_names(texts: Iterable[tuple[str, Found]]) -> Iterator[tuple[str, str]]:
-    return ((text[span.start : span.end], span.label) for text, found in texts for span in found.answered)
+    return ((text[span.start : span.end], span.label) for text, found in texts for span in found.names)
 
 
 def _is_telling(name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data.records import Example, Prediction, Span
+from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.rows import listing
 from finetune.data.schemes import OUTSIDE, parse_tag
 from finetune.decoding.chain import Floats
@@ -21,7 +21,7 @@ HIGHEST_FLOOR = 0.7
 
 class Found(NamedTuple):
     hidden: list[Span]  # the model's own answer, and every word that passes the threshold
-    answered: list[Span]  # as `predict` gives it
+    names: list[Span]  # those of the answer that are worth looking for elsewhere
 
 
 class Finder:
@@ -39,19 +39,20 @@ class Finder:
     def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
         if prediction.spans is None:
             raise UserError("The model left a text unanswered, so nothing was written. Try again, or another model.")
-        answered = [Span(*span[:3]) for span in prediction.spans if span.label in self._types]
+        answered = [span for span in prediction.spans if span.label in self._types]
         likely = [] if marginals is None else self._likely(marginals)
-        return Found(joined(prediction.text, [*answered, *likely]), answered)
+        hidden = joined(prediction.text, [*(Span(*span[:3]) for span in answered), *likely])
+        return Found(hidden, [Span(*span[:3]) for span in answered if not _is_stray(span)])
 
     def _likely(self, marginals: Marginals) -> list[Span]:
         """A word may be surely a name, and yet be likely under no one type."""
-        by_type = self._by_type(marginals)
+        words, by_type = marginals.words, self._by_type(marginals)
         chosen = np.flatnonzero(by_type.sum(axis=1) >= self._floor + self._threshold * (1 - self._floor))
         # Neighbours take the type that is likeliest over all of them, so that one name is one placeholder.
         runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1) if len(chosen) else []
         return [
-            Span(*marginals.words[word], self._types[own if by_type[word, own] > 0.5 else by_type[run].sum(0).argmax()])
-            for run in runs
+            Span(words[word][0], words[word][1], self._types[own if by_type[word, own] > 0.5 else shared])
+            for run, shared in ((run, by_type[run].sum(axis=0).argmax()) for run in runs)
             for word, own in zip(run.tolist(), by_type[run].argmax(axis=1).tolist(), strict=True)
         ]
 
@@ -69,6 +70,11 @@ class Finder:
         [(_, marginals)] = self._model.with_marginals([Example(NO_NAMES)])
         assert marginals
         return min(float(np.median(self._by_type(marginals).sum(axis=1))), HIGHEST_FLOOR)
+
+
+def _is_stray(span: PredictedSpan) -> bool:
+    """One "the" that was taken for a name must not cost a document all its others."""
+    return span.text.islower() and (len(span.text) <= 3 or (span.score is not None and span.score < 0.5))
 
 
 @cache
