@@ -8,6 +8,7 @@ from pathlib import Path
 from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart
 from finetune.cli.flags import add_settings, given_settings
 from finetune.errors import UserError
+from finetune.messages import printable
 from finetune.reading import Reading
 from finetune.running import Running
 from finetune.workflows.outputs import output_file
@@ -33,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from finetune.cli.colours import coloured
     from finetune.workflows.cascade import load_cascade, load_named
-    from finetune.workflows.predict import bursts, write_predictions
+    from finetune.workflows.predict import bursts, with_origins, write_predictions
 
     model = load_named(arguments.model, running, arguments.out)
     if arguments.top_k and model.task not in ("classification", "multilabel"):
@@ -43,7 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
     examples = model.inputs(source, **reading)
     if arguments.text and model.task in ("ner", "pos") and not arguments.out and sys.stdout.isatty():
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        print("\n".join(coloured(prediction, model.labels, has_colour) for prediction in model.stream(examples)))
+        for prediction, origin in with_origins(model, examples):
+            author = printable(f"  ({origin['label_source']})") if arguments.fallback else ""
+            print(coloured(prediction, model.labels, has_colour) + author)
         return
     with output_file(arguments.out) as output:
         for part in bursts(examples) if source == "-" else [examples]:

@@ -22,14 +22,14 @@ LONGEST_BURST = 16384
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
     encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-    for (prediction, origin), example in zip(_with_origins(model, inputs), copies, strict=True):
+    for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True):
         row = as_row(example, prediction, top_k, origin if is_answered(prediction) else None)
         # Half a surrogate pair has no UTF-8, and its escape is valid JSON.
         output.write(encode(row).encode("utf-8", "backslashreplace") + b"\n")
     output.flush()
 
 
-def _with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+def with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
     if not isinstance(model, Cascade):
         return ((prediction, {SOURCE: model.source}) for prediction in model.stream(examples))
     answers = model.with_authors(examples)

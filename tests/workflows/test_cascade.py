@@ -14,6 +14,7 @@ from finetune.models.certainty import certainty
 from finetune.models.model import Model
 from finetune.workflows.cascade import evaluate_cascade
 from tests import toys
+from tests.chat_server import ChatServer
 
 
 class Reader(Model):
@@ -97,6 +98,16 @@ def test_predict_marks_who_answered_as_evaluate_foretold(toy_run, command, tmp_p
     assert output.splitlines()[-1].split()[:2] == [str(step["below"]), f"{step['share']:.1%}"]
 
 
+def test_a_prompted_fallback_answers_what_it_can(toy_run, command, tmp_path):
+    prompt = tmp_path / "prompt.yaml"
+    prompt.write_text("task: ner\nmodel: large\nlabels: {PER: a person, LOC: a place}\n")
+    with ChatServer(lambda text: {"spans": [{"text": "Lima", "label": "PER"}]} if "Lima" in text else "no") as server:
+        flags = "--fallback", prompt, "--below", 1, "--endpoint", server.url, "--cache", tmp_path / "cache"
+        answers = rows(command("predict", toy_run("ner"), "--text", "in Lima .", "--text", "to Clara .", *flags)[1])
+    found = [(row["label_source"], span["text"], span["label"]) for row in answers for span in row["spans"]]
+    assert found == [("llm:large", "Lima", "PER"), ("model:run", "Clara", "PER")] and len(server.texts) == 2
+
+
 def test_a_fallback_that_cannot_serve_fails_before_any_answer(toy_run, command, tmp_path):
     run = toy_run("classification")
     refusals = {
@@ -129,3 +140,4 @@ def test_a_terminal_gets_coloured_spans_and_no_control_character_of_the_users(to
     monkeypatch.setenv("NO_COLOR", "1")
     output = command(*words)[1]
     assert output.startswith("the [Clara PER ") and "\x1b" not in output
+    assert command(*words, "--fallback", toy_run("ner"), "--below", 0)[1].endswith("  (model:run)\n")
