@@ -9,11 +9,12 @@ flag = $(if $(and $(call given,$(1)),$(value $(1))),$(2) "$$FINETUNE_$(1)")
 $(foreach name,TRAIN DEV TEST MODEL OUT GPUS REPO,$(eval export FINETUNE_$(name) := $$(value $(name))))
 extra = $(if $(call given,ARGS),$(ARGS))
 
-.PHONY: help install evaluate push test test-slow lint benchmark lock
+.PHONY: help install baselines evaluate push test test-slow lint benchmark lock
 
 help:
 	@echo 'make train-NAME  [TRAIN=f DEV=f TEST=f MODEL=m OUT=dir GPUS=n ARGS="..."]  runs recipes/NAME.yaml'
 	@echo '                 NAME: $(basename $(notdir $(wildcard recipes/*.yaml)))'
+	@echo 'make baselines   [TRAIN=f DEV=f TEST=f MODEL=encoder OUT=dir ARGS="..."]  with no TRAIN, on the classifier sample'
 	@echo 'make evaluate    MODEL=run TEST=f'
 	@echo 'make push        MODEL=run REPO=owner/name [ARGS=--public]'
 	@echo 'make test | test-slow | lint | benchmark | install | lock'
@@ -31,6 +32,10 @@ $(INSTALLED): requirements.txt pyproject.toml
 train-%: $(INSTALLED)
 	@$(BIN)/finetune train $* $(call flag,TRAIN,--train) $(call flag,DEV,--dev) $(call flag,TEST,--test) \
 		$(call flag,MODEL,--model) $(call flag,OUT,--out) $(call flag,GPUS,--processes) $(extra)
+
+baselines: $(INSTALLED)
+	@$(BIN)/finetune baselines $(or $(call flag,TRAIN,--train),$(if $(extra),,classifier)) $(call flag,DEV,--dev) \
+		$(call flag,TEST,--test) $(call flag,MODEL,--model) $(call flag,OUT,--out) $(extra)
 
 evaluate: $(INSTALLED)
 	@$(BIN)/finetune evaluate $(or $(call flag,MODEL),$(error Give MODEL=run)) $(or $(call flag,TEST),$(error Give TEST=file)) $(extra)

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from finetune.scoring.table import _figure, _grid, _title
+from finetune.scoring.grid import grid
+from finetune.scoring.table import figure_text, figure_title
 from finetune.workflows.agreement import Agreement
 from finetune.workflows.split import Split
 
@@ -34,7 +35,7 @@ def split_lines(split: Split) -> list[str]:
             for end, title in enumerate(("from", "to"))
         ]
     files = f"Wrote {', '.join(part.file for part in parts)}."
-    return [*_grid(["", *split.parts], rows, names=1), *footer, "", *split.notes, files]
+    return [*grid(["", *split.parts], rows, names=1), *footer, "", *split.notes, files]
 
 
 def _share(count: int, total: int) -> str:
@@ -43,14 +44,16 @@ def _share(count: int, total: int) -> str:
 
 def agreement_lines(result: Agreement) -> list[str]:
     metric = result.skyline.metric
-    title = "span F1" if result.task == "ner" else _title(metric)
+    title = "span F1" if result.task == "ner" else figure_title(metric)
     pairs = sorted(result.pairs, key=lambda pair: -pair.items)[:_MOST_PAIRS]
-    rows = [[*pair.raters, f"{pair.items:,}", _kappa(pair.cohen_kappa), _figure(metric, pair.score)] for pair in pairs]
+    rows = [
+        [*pair.raters, f"{pair.items:,}", _kappa(pair.cohen_kappa), figure_text(metric, pair.score)] for pair in pairs
+    ]
     lines = [
         f"Cohen's kappa {_kappa(result.cohen_kappa)}   raters {len(result.raters):,}   items {result.items:,}",
-        f"Skyline: {title} {_figure(metric, result.skyline.value)}, scoring one rater against another.",
+        f"Skyline: {title} {figure_text(metric, result.skyline.value)}, scoring one rater against another.",
         "",
-        *_grid(["rater", "rater", "items", "kappa", title], rows, names=2),
+        *grid(["rater", "rater", "items", "kappa", title], rows, names=2),
         "",
         f"Disputed items: {len(result.disputed):,}",
     ]

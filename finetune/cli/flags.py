@@ -3,14 +3,17 @@
 import argparse
 import dataclasses
 import typing
+from collections.abc import Container
 from typing import Any, Literal
 
 from finetune.settings import Settings, alternatives
 
 
-def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings]) -> None:
+def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
     group = parser.add_argument_group("settings")
     for field in (field for settings in classes for field in dataclasses.fields(settings)):
+        if only is not None and field.name not in only:
+            continue
         kind = alternatives(field)[0]
         default = "" if field.default in (None, ()) else f" Default: {field.default}."
         options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}

@@ -12,7 +12,7 @@ from finetune.models.rules.matching import Vote
 from finetune.models.rules.model import RulesModel
 from finetune.models.rules.voting import decide
 from finetune.scoring.counts import share
-from finetune.scoring.table import _grid, _one_line
+from finetune.scoring.grid import grid, one_line
 
 _CLEARLY_WRONG = 3  # more wrong votes than right ones; one or two may be chance
 
@@ -125,7 +125,7 @@ def render(report: dict[str, Any]) -> str:
         lines.append(f"Labels: {', '.join(f'{label} {count:,}' for label, count in report['labels'].items())}.")
     if muted := [rule["name"] for rule in report["rules"] if not rule["weight"]]:
         lines.append(f"These have no vote: {', '.join(muted)}. Gold gives weight 0 to a rule that is mostly wrong.")
-    return "\n".join([*_grid(header, rows, names=2), "", *map(_one_line, lines)])
+    return "\n".join([*grid(header, rows, names=2), "", *map(one_line, lines)])
 
 
 def _percent(fraction: float | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finetune.scoring.bootstrap import percentile_interval
+from finetune.scoring.costs import Cost
 from finetune.scoring.report import Report
 
 
@@ -25,17 +26,19 @@ class Standing(NamedTuple):
     model: str
     report: Report
     difference: Difference | None  # None for the best
+    cost: Cost
 
     def to_json(self) -> dict[str, Any]:
         gap = self.difference
         difference = None if gap is None else {**gap._asdict(), "significant": gap.is_significant}
-        return {"model": self.model, **self.report.to_json(), "difference": difference}
+        return {"model": self.model, **self.report.to_json(), "difference": difference, **self.cost._asdict()}
 
 
-def rank(reports: Mapping[str, Report]) -> list[Standing]:
+def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[Standing]:
     """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
     (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
-    return [Standing(winner, best, None), *(Standing(name, other, _minus(other, best)) for name, other in others)]
+    behind = (Standing(name, other, _minus(other, best), costs[name]) for name, other in others)
+    return [Standing(winner, best, None, costs[winner]), *behind]
 
 
 def _minus(report: Report, best: Report) -> Difference:

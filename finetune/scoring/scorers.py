@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from finetune.data.origins import origin_note
 from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
 from finetune.reading import TaskName
@@ -62,7 +63,7 @@ def score(
         resampled = resample(scorer.tally(gold, predicted))
         report = replace(report, interval=percentile_interval(report.headline[0], resampled), resampled=resampled)
     miscalibration = calibration_error(outcome for pair in pairs for outcome in scorer.outcomes(*pair))
-    notes += [*report.notes, *_unknown_labels(report, known_labels)]
+    notes += [*report.notes, *_unknown_labels(report, known_labels), *filter(None, [origin_note(gold)])]
     results = {}
     if metrics and not gold:
         raise UserError("There are no labelled examples for --metric to score. Give labelled data.")

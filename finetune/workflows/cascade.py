@@ -18,8 +18,9 @@ from finetune.models.rules.model import RulesModel
 from finetune.publishing.report.answers import Answer, Evaluation
 from finetune.reading import TaskName
 from finetune.running import Running
+from finetune.scoring.grid import grid
 from finetune.scoring.scorers import score
-from finetune.scoring.table import _figure, _grid, _title
+from finetune.scoring.table import figure_text, figure_title
 from finetune.workflows.outputs import lies_in
 
 SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
@@ -128,7 +129,7 @@ def _threshold(certainties: Sequence[float], share: float) -> float:
 def render_steps(steps: Sequence[Step], name: str) -> str:
     """`name` is that of the figure."""
     rows = [
-        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", _figure(name, step.score)]
+        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
         for step in steps
     ]
-    return "\n".join(_grid(["--below", "handed on", _title(name)], rows, names=1))
+    return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))

@@ -1,17 +1,25 @@
-"""Score several models on the same data."""
+"""Score several models on the same data, with what each costs."""
 
 import gc
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from finetune.data.records import Example
 from finetune.data.text_files import STANDARD_INPUT
 from finetune.errors import UserError
 from finetune.messages import say
+from finetune.models.fetch import fetch
 from finetune.models.loading import load_model
+from finetune.models.model import Model
+from finetune.models.prompted.model import PromptedModel
 from finetune.running import Running
 from finetune.scoring.comparison import Standing, rank
+from finetune.scoring.costs import Cost
 from finetune.scoring.report import Report
+from finetune.workflows.runs import Run
 
 
 def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], running: Running) -> list[Standing]:
@@ -21,25 +29,51 @@ def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], runnin
     if data == STANDARD_INPUT or Path(data[:200]).is_fifo():
         raise UserError("The data is read once for each model, so it cannot come from a pipe. Give --data a file.")
     reports: dict[str, Report] = {}
+    costs: dict[str, Cost] = {}
     for name in models:
         say(f"Scoring {name}.")
-        reports[name] = _evaluate(name, data, reading, running, reports)
+        model = load_model(name, running)
+        reports[name], costs[name] = measure(model, name, _paired_examples(model, name, data, reading, reports))
+        del model
         gc.collect()  # one model in memory at a time
-    return rank(reports)
+    return rank(reports, costs)
 
 
-def _evaluate(
-    name: str, data: str, reading: Mapping[str, Any], running: Running, earlier: Mapping[str, Report]
-) -> Report:
-    model = load_model(name, running)
+def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tuple[Report, Cost]:
+    if isinstance(model, PromptedModel):  # an answer from the cache counts at what it first cost
+        report = model.report(examples)
+        speed = len(examples) / model.seconds if model.seconds else None
+        return report, Cost(examples_per_second=speed, tokens=sum(model.tokens) if model.tokens else None)
+    list(model.stream(examples[:1]))  # the first answer also pays for imports
+    started = time.perf_counter()
+    predictions = list(model.stream(examples))
+    speed = len(examples) / (time.perf_counter() - started)
+    report = model.scored(examples, predictions, ())
+    if Path(name).is_file():
+        return report, Cost(examples_per_second=speed)
+    folder = fetch(name).folder
+    size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+    return report, Cost(_training_seconds(folder), speed, size)
+
+
+def _training_seconds(model_folder: Path) -> float | None:
+    run = Run(model_folder.parent)
+    with suppress(OSError, ValueError, KeyError, TypeError):  # a model outside a run has no record of it
+        return float(run.metrics["training"]["seconds"]) if run.folders.model == model_folder else None
+    return None
+
+
+def _paired_examples(
+    model: Model, name: str, data: str, reading: Mapping[str, Any], earlier: Mapping[str, Report]
+) -> list[Example]:
     for other, report in earlier.items():
         if report.task != model.task:
             raise UserError(f"The task of {other} is {report.task}, but that of {name} is {model.task}. Give one task.")
-    report = model.evaluate(data, **reading)
-    for other, before in earlier.items():
-        if before.examples != report.examples:
+    examples = model.labelled(data, **reading)
+    for other, report in earlier.items():
+        if report.examples != len(examples):
             raise UserError(
-                f"{other} is scored on {before.examples:,} examples, but {name} on {report.examples:,}, so their "
+                f"{other} is scored on {report.examples:,} examples, but {name} on {len(examples):,}, so their "
                 "scores do not pair up. Give data in which every text has a label."
             )
-    return report
+    return examples

@@ -6,6 +6,7 @@ import pytest
 
 from finetune.models.model import Model
 from finetune.scoring.comparison import rank
+from finetune.scoring.costs import Cost
 from finetune.scoring.table import render_standings
 from tests import toys
 from tests.scoring.builders import score_answers
@@ -25,7 +26,10 @@ def test_each_model_scores_as_in_evaluate_and_the_best_comes_first(command, runs
     assert difference["low"] < difference["value"] < difference["high"] < 0
     assert (difference["significant"], best.pop("difference")) == (True, None)
     for run, result in zip(runs, (worst, best), strict=True):
-        assert result == {"model": str(run), **json.loads(command("evaluate", run, data, *flags)[1])}
+        assert result.pop("training_seconds") == json.loads((run / "metrics.json").read_text())["training"]["seconds"]
+        assert result.pop("bytes") == sum(path.stat().st_size for path in (run / "model").iterdir())
+        assert result.pop("examples_per_second") > 0
+        assert result == {"model": str(run), "tokens": None, **json.loads(command("evaluate", run, data, *flags)[1])}
 
 
 def test_equal_models_do_not_differ_and_none_stays_in_memory(command, runs, tmp_path):
@@ -52,14 +56,14 @@ def test_mistakes_are_refused(command, runs, toy_run):
         assert message in err
 
 
-def test_the_table_takes_more_columns_and_shows_each_models_notes():
+def test_the_table_shows_the_known_costs_and_each_models_notes():
     answers = {"lazy": "a" * 20, "good": "ab" * 10}
     reports = {name: score_answers("classification", "ab" * 10, row, interval=True) for name, row in answers.items()}
-    lines = render_standings(rank(reports), {"letters": lambda row: str(len(row.model))}).splitlines()
+    lines = render_standings(rank(reports, {"lazy": Cost(bytes=1234), "good": Cost(61.27, bytes=10**8)})).splitlines()
     assert lines == [
-        "model  accuracy      95% interval  difference  paired 95% interval  letters",
-        "good     100.00  100.00 to 100.00        best                             4",
-        "lazy      50.00    25.00 to 75.00      -50.00     -75.00 to -25.00        4",
+        "model  accuracy      95% interval  difference  paired 95% interval  training s      MB",
+        "good     100.00  100.00 to 100.00        best                             61.3  100.00",
+        "lazy      50.00    25.00 to 75.00      -50.00     -75.00 to -25.00              0.0012",
         "",
         "Examples: 20.",
         "lazy is significantly worse than good.",

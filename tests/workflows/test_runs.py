@@ -100,11 +100,23 @@ def test_a_finished_run_is_replaced_only_when_asked(words, command, tmp_path):
     assert "holds a finished run" in command(*words, "--no-crf")[2]
     assert "its own input" in command(*words, "--model", tmp_path, "--overwrite")[2]
     assert command(*words, "--overwrite", "--max-length", 9999)[0] == 2
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model", "notes.txt", "recipe.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "metrics.json",
+        "model",
+        "notes.txt",
+        "recipe.yaml",
+        "report.html",
+    ]
     assert (tmp_path / "model" / "crf.safetensors").exists()
     assert command(*words, "--no-crf", "--overwrite")[0] == 0
     assert not (tmp_path / "model" / "crf.safetensors").exists()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model", "notes.txt", "recipe.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "metrics.json",
+        "model",
+        "notes.txt",
+        "recipe.yaml",
+        "report.html",
+    ]
 
 
 @pytest.mark.parametrize("detour", ["", "new/.."])

@@ -36,7 +36,7 @@ def test_a_run_learns_and_evaluate_repeats_its_score(toy_run, kind, family, sett
     report = finetune.load(run).evaluate(run.parent / "test.jsonl")
     assert report.headline[1] > 0.9
     assert report.to_json() == tiny.metrics_of(run)["test"]
-    assert sorted(path.name for path in run.iterdir()) == ["metrics.json", "model", "recipe.yaml"]
+    assert sorted(path.name for path in run.iterdir()) == ["metrics.json", "model", "recipe.yaml", "report.html"]
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from finetune.data.origins import origin_note
 from finetune.messages import printable
 from finetune.publishing.report import charts
 from finetune.publishing.report.answers import Evaluation
@@ -21,7 +20,7 @@ from finetune.publishing.report.matrix import confusions, matrices
 from finetune.publishing.report.mistakes import find_mistakes, to_show
 from finetune.reading import TaskName
 from finetune.scoring.report import Report
-from finetune.scoring.table import _figure, _title
+from finetune.scoring.table import figure_text, figure_title
 
 MOST_LABELS, MOST_CONFUSIONS = 500, 10
 
@@ -34,10 +33,10 @@ def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], hist
     )
     environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
     environment.filters["lookup"] = lambda key, table: table[key]
-    environment.globals |= {"title": _title, "figure": _figure, "figures": _figures, "excerpt": excerpt}
+    environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
     environment.globals |= {"path": PurePath, "WIDTH": charts.WIDTH, "HEIGHT": charts.HEIGHT}
     last = [*parts.values()][-1] if parts else None
-    curves = charts.learning_curves(history, _title(last.report.headline[0]) if last else "score")
+    curves = charts.learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
     details = _details(last) if last else {"calibration": []}
     page = environment.from_string(template).render(
         name=name, task=task, parts=parts, curves=curves, style=Markup(style), script=Markup(script), **details
@@ -55,7 +54,6 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
         for label in mistake.labels & kinds_by_label.keys():
             kinds_by_label[label][mistake.kind] += 1
     return {
-        "origins": origin_note([answer.example for answer in evaluation.answers]),
         "calibration": charts.calibration(evaluation),
         "label_scores": scores[:MOST_LABELS],
         "label_count": len(scores),

@@ -1,0 +1,96 @@
+"""Train every simpler model on the same parts, and say which of them is enough."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from finetune.data.records import Corpus
+from finetune.errors import UserError
+from finetune.messages import launched_processes, say
+from finetune.models.catalogue import SIMPLER, fitting
+from finetune.models.loading import load_model
+from finetune.recipe import Recipe
+from finetune.scoring.comparison import Standing, rank
+from finetune.scoring.costs import Cost
+from finetune.scoring.report import Report
+from finetune.settings import nearest
+from finetune.workflows.compare import measure
+from finetune.workflows.parts import read_parts
+from finetune.workflows.provenance import provenance
+from finetune.workflows.runs import Run
+from finetune.workflows.train import _encoder, train_on
+
+
+class Ladder(NamedTuple):
+    part: str  # that the standings are scored on
+    standings: list[Standing]
+    cheapest: str | None  # None without dev data
+    runs: dict[str, Path]
+    left_out: dict[str, str]  # with the reason
+
+
+def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> Ladder:
+    _check(skip)
+    parts = read_parts(recipe)
+    scored = [part for part in ("dev", "test") if part in parts]
+    if not scored:
+        raise UserError("There is nothing to score the models on. Give --test FILE.")
+    names = dict.fromkeys([*(name for name in fitting(parts["train"].task) if name not in skip), *encoders])
+    runs, left_out = _train_all(list(names), parts, recipe)
+    reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
+    costs: dict[str, Cost] = {}
+    for name, folder in runs.items():
+        model = load_model(folder)
+        for part in scored:
+            reports[part][name], costs[name] = measure(model, folder, parts[part].examples)
+    cheapest = _cheapest(rank(reports["dev"], costs), len(parts["train"].examples)) if "dev" in parts else None
+    return Ladder(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
+
+
+def _check(skip: Collection[str]) -> None:
+    if (launched_processes() or 1) > 1:
+        raise UserError("The baselines train in one process. Give the command without a launcher.")
+    for name in skip:
+        if name not in SIMPLER:
+            raise UserError(f"There is no model named {name}.{nearest(name, SIMPLER)} There are: {', '.join(SIMPLER)}.")
+
+
+def _train_all(
+    names: Sequence[str], parts: Mapping[str, Corpus], recipe: Recipe
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """A model that cannot be trained, as with no network, does not cost the others their table."""
+    out = Path(recipe.out).expanduser() if recipe.out else next_folder("baselines")
+    runs, left_out = {}, {}
+    for name in names:
+        folder = out / name.strip("./").replace("/", "--")
+        own = dataclasses.replace(recipe, model=name, out=str(folder), task=parts["train"].task)
+        try:
+            if recipe.overwrite or not is_trained(dict(parts), own):
+                train_on(dict(parts), own)
+            runs[name] = folder
+        except UserError as error:
+            say(f"{name} is left out: {error}")
+            left_out[name] = str(error)
+    if not runs:
+        raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
+    return runs, left_out
+
+
+def next_folder(name: str) -> Path:
+    return next(path for number in itertools.count(1) if not (path := Path("runs", f"{name}-{number}")).exists())
+
+
+def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
+    run = Run(Path(recipe.out or ""))
+    return run.is_finished and run.identity == provenance(recipe, _encoder(recipe), parts)["identity"]
+
+
+def _cheapest(on_dev: Sequence[Standing], examples: int) -> str:
+    """By the time to train, and then to label as much again."""
+
+    def seconds(row: Standing) -> float:
+        return (row.cost.training_seconds or 0) + examples / (row.cost.examples_per_second or 1)
+
+    return min((row for row in on_dev if not (row.difference and row.difference.is_significant)), key=seconds).model
