@@ -21,7 +21,7 @@ from finetune.models.job import Job
 from finetune.running import Running
 from finetune.tasks.texts import Classification, TextTask
 
-MOST_WEIGHTS = 25_000_000  # fitting holds about ten copies of them
+MOST_WEIGHTS = 20_000_000  # fitting holds about twenty copies of them
 
 
 class Choices(NamedTuple):

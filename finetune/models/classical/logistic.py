@@ -12,7 +12,7 @@ from finetune.models.classical.bags import BagModel, Choices, learn_bag
 from finetune.models.classical.counting import Matrix
 from finetune.models.classical.fitting import Fitted, best_strength, fitting
 from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
-from finetune.models.classical.newton import Loss, Problem, sigmoid_loss, softmax_loss, squared_loss
+from finetune.models.classical.solver import Loss, Problem, sigmoid_loss, softmax_loss, squared_loss
 from finetune.models.job import Job
 from finetune.tasks.texts import TextTask
 
