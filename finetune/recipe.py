@@ -61,7 +61,7 @@ class Recipe(Inference, Reading):
     )
     word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", least=1, most=5)
     character_ngrams: int | None = setting(
-        None, "The most characters in a feature from inside a word; 0 for none. Unset, by the model.", least=0, most=8
+        None, "The most characters in a feature from inside a word; 0 for none. Unset, 5.", least=0, most=8
     )
     min_count: int | None = setting(
         None, "Keep a word or n-gram that this many training texts have. Unset, 1, or 2 for much data.", least=1

@@ -62,7 +62,7 @@ def _download(hub_id: str, pooling: bool) -> Path:
             wanted = _SMALL_FILES + weights
             folder = Path(snapshot_download(hub_id, allow_patterns=wanted, ignore_patterns="*/*", tqdm_class=LateBar))
             if any(folder.glob(weights[0])):
-                if pooling:
+                if pooling and (folder / "modules.json").is_file():
                     snapshot_download(hub_id, revision=folder.name, allow_patterns=POOLING_FILE, tqdm_class=LateBar)
                 return folder
     except Exception as error:  # the client's errors, and its HTTP library's, share no base class

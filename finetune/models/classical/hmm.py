@@ -73,7 +73,7 @@ def _links(tags: Ints, lengths: Ints, size: int) -> Chain:
     counts = np.full((size + 1, size + 1), LINK_SMOOTHING)
     counts[size, size] = 0  # no text is empty
     np.add.at(counts, (before, tags), 1)
-    np.add.at(counts, (tags[lasts], size), 1)
+    np.add.at(counts[:, size], tags[lasts], 1)
     shares = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
     return Chain(np.log(shares[size, :size]), np.log(shares[:size, :size]), np.log(shares[:size, size]))
 

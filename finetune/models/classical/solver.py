@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.blas import saxpy
 
-from finetune.decoding.chain import Floats
+from finetune.decoding.chain import Floats, Integers
 from finetune.models.classical.counting import Matrix
 
 MOST_STEPS = 1000
@@ -29,7 +29,7 @@ class Local(NamedTuple):
 Loss = Callable[[Floats], Local]
 
 
-def softmax_loss(classes: Floats, weights: Floats) -> Loss:
+def softmax_loss(classes: Integers, weights: Floats) -> Loss:
     """For the number of each example's class, and (outputs,) what an example of each class weighs."""
     gold, weight = (np.arange(len(classes)), classes), weights[classes]
 

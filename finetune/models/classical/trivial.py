@@ -45,7 +45,8 @@ class FrequentTag(ChainTagger):
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
         rows = self.vocabulary.numbers(f"word={word}" for word in spelled(examples, windows))
         totals = self.table[self.vocabulary.numbers([ANY])[0]] + FAINT
-        return np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
+        emissions: Floats = np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
+        return emissions
 
 
 @fitting
