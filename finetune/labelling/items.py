@@ -64,5 +64,5 @@ def read_items(source: object, reading: Reading, like: Columns | None = None) ->
 
 def answered(example: Example, prediction: Prediction) -> Example:
     """The example with a model's classes or spans in the place of its own."""
-    spans = prediction.spans and tuple(sorted(Span(*span[:3]) for span in prediction.spans))
+    spans = None if prediction.spans is None else tuple(sorted(Span(*span[:3]) for span in prediction.spans))
     return replace(example, label=prediction.label, labels=prediction.labels, spans=spans)

@@ -25,7 +25,7 @@ _MOST_ROWS = 1_048_575  # under a spreadsheet's header
 
 
 class Wanted(NamedTuple):
-    count: int | None = None
+    most: int | None = None
     below: float | None = None
     settled_too: bool = False
 
@@ -48,7 +48,7 @@ def send(source: str, out: Path, reading: Reading, model: Model | None, wanted: 
     if config and not labels:
         raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
     chosen = _doubtful(items, model, wanted)
-    chosen = chosen[: wanted.count] if config else _for_sheet(chosen, task, min(wanted.count or _MOST_ROWS, _MOST_ROWS))
+    chosen = chosen[: wanted.most] if config else _for_sheet(chosen, task, min(wanted.most or _MOST_ROWS, _MOST_ROWS))
     if not chosen:
         say(f"There is nothing to review, so {out} is not written.")
         return
@@ -64,7 +64,7 @@ def send(source: str, out: Path, reading: Reading, model: Model | None, wanted: 
 
 
 def _read(source: str, reading: Reading, model: Model | None) -> tuple[list[Item], TaskName | None]:
-    items, task = read_items(source, reading, model and model.columns)
+    items, task = read_items(source, reading, model.columns if model else None)
     if task is not None and task not in FORMS:
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
     return items, task

@@ -23,7 +23,7 @@ from finetune.workflows.predict import as_row
 def select(
     source: str, count: int, labelled: Sequence[str], model: Model | None, reading: Reading, seed: int, out: Path | None
 ) -> None:
-    items = read_items(source, reading, model and model.columns)[0]
+    items = read_items(source, reading, model.columns if model else None)[0]
     done = [item.example for item in items if item.is_settled]
     if done:
         say(f"Items of the pool that a person has labelled, left out: {len(done):,}.")
@@ -56,7 +56,7 @@ def _items_beside_pool(source: str, reading: Reading, model: Model | None) -> li
         and {"text", ID} <= read_rows(source, None, Context(Reading()))[0].cells.keys()
     ):
         return read_items(source, Reading(task=reading.task))[0]
-    return read_items(source, reading, model and model.columns)[0]
+    return read_items(source, reading, model.columns if model else None)[0]
 
 
 def _row(item: Item, chosen: Pick, model: Model | None) -> dict[str, Any]:

@@ -75,8 +75,8 @@ def read_tasks(rows: Sequence[Row], notes: Notes) -> Returned:
         # The reader gives `spans` to every task with an annotation that was not cancelled.
         is_reviewed = "spans" in cells and (bool(choices) or task != "classification")
         answer = partial(_answer, task, row, choices, notes) if is_reviewed else None
-        names = (as_string(cells.get(name)) for name in (ID, "text", "pair"))
-        replies.append(Reply(row.where, next(names), next(names), next(names), answer, {}))
+        key, text, pair = (as_string(cells.get(name)) for name in (ID, "text", "pair"))
+        replies.append(Reply(row.where, key, text, pair, answer, {}))
     return Returned(task, replies, offered)
 
 

@@ -21,7 +21,8 @@ def write_workbook(doubts: Sequence[Doubt], task: TaskName, labels: Sequence[str
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Font
 
-    rows, book = sheet_rows(doubts, task), Workbook()
+    rows = sheet_rows(doubts, task)
+    book: Any = Workbook()
     sheet, listed = book.worksheets[0], book.create_sheet(_LABELS)
     _fill(sheet, [list(rows[0]), *(list(row.values()) for row in rows)])
     _fill(listed, [[shown(label)] for label in labels])

@@ -17,12 +17,9 @@ def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str],
     """Positions in `texts`, the most useful first; fewer than `count` only if no others are new."""
     draw = np.random.default_rng(seed)
     order = draw.permutation(len(texts))
-    if doubts is None:
-        weights, size = np.ones(len(texts)), max(SHORTLIST * count, MOST_COMPARED)
-    else:
-        weights, size = doubts + 1e-6, SHORTLIST * count
-        order = order[np.argsort(-doubts[order], kind="stable")]
-    shortlist = _distinct(texts, order.tolist(), labelled, size)
+    weights = np.ones(len(texts)) if doubts is None else doubts + 1e-6  # where nothing is in doubt, diversity decides
+    size = max(SHORTLIST * count, MOST_COMPARED if doubts is None else 0)
+    shortlist = _distinct(texts, order[np.argsort(-weights[order], kind="stable")].tolist(), labelled, size)
     known = [labelled[at] for at in draw.permutation(len(labelled))[:MOST_COMPARED]]
     parts, picks = -(-len(shortlist) // MOST_COMPARED), list[int]()
     for number in range(parts):
