@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from finetune.data.records import Example
+
 T = TypeVar("T")
 
 MOST_ITEMS = 4096
@@ -19,3 +21,7 @@ def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def example_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    return batches(examples, lambda example: len(example.text) + len(example.pair or ""))

@@ -22,7 +22,6 @@ class Kind(NamedTuple):
     tasks: tuple[TaskName, ...] = (*TEXTS, *TAGS)
     settings: tuple[str, ...] | None = None  # those of its own; None for those of the neural training loop
     learns_tokenizer: bool = False  # whether its tokenizer.json comes from the training text
-    encoder: str | None = None  # the pretrained model that it builds on
 
     @property
     def is_classical(self) -> bool:

@@ -1,20 +1,11 @@
 """How sure a model is of an item, and the marginals that a tagger's certainty rests on."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from finetune.data.records import Example, Prediction
+from finetune.data.records import Prediction
 from finetune.data.words import Bounds
-from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.posterior import Posterior
-from finetune.encoding.ragged import bounds_of
-from finetune.encoding.windows import WordWindows
-from finetune.tasks.tagging import Tagging
-from finetune.tasks.task import Scores
+from finetune.decoding.chain import Floats
 
 
 class Marginals(NamedTuple):
@@ -24,28 +15,6 @@ class Marginals(NamedTuple):
     tags: Sequence[str]
     probabilities: Floats  # (words, tags)
     chosen: Floats  # (words,) the probability of the tag that the answer gives
-
-
-class Watched:
-    """Stands in for a tagger's task, and keeps the marginals of each text that it answers, in order."""
-
-    def __init__(self, task: Tagging) -> None:
-        self._task = task
-        self.marginals: deque[Marginals] = deque()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._task, name)
-
-    def answer(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
-        def decode(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
-            path, posterior = scores.decode(emissions, lengths, chain)
-            chosen = posterior.marginals[np.arange(len(path)), path]
-            for words, (first, end) in zip(windows.words, pairwise(bounds_of(lengths).tolist()), strict=True):
-                rows = slice(first, end)
-                self.marginals.append(Marginals(words, self._task.outputs, posterior.marginals[rows], chosen[rows]))
-            return path, posterior
-
-        return self._task.answer(examples, windows, scores._replace(decode=decode))
 
 
 def is_answered(prediction: Prediction) -> bool:

@@ -19,7 +19,7 @@ from finetune.models.classical.fitting import Fitted, fitting
 from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
 from finetune.models.classical.logistic import fit_head
 from finetune.models.facts import HEAD_FILE, Facts
-from finetune.models.fetch import POOLING_FILE, fetch_sentence_encoder
+from finetune.models.fetch import POOLING_FILE, fetch_encoder
 from finetune.models.job import Job
 from finetune.models.neural.base_network import mean_by
 from finetune.models.neural.batch import Batch
@@ -107,7 +107,7 @@ class SentenceVectors(Features):
 
 @fitting
 def fit(job: Job, task: TextTask) -> Fitted:
-    source, hardware = fetch_sentence_encoder(job.recipe), Hardware.choose(job.recipe.precision)
+    source, hardware = fetch_encoder(job.recipe), Hardware.choose(job.recipe.precision)
     assert source
     transformer, _ = load_transformer(source.folder, by_token=True)
     pooling = Pooling.of(source.folder, longest_input(transformer), job.recipe.max_length)

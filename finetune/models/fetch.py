@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.errors import UserError
-from finetune.models.catalogue import SENTENCE_ENCODER
+from finetune.models.catalogue import SENTENCE_ENCODER, SIMPLER
 from finetune.recipe import Recipe
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
@@ -32,8 +32,14 @@ def fetch(name: str | Path, *, pooling: bool = False) -> Fetched:
     return Fetched(model_folder(folder), name, folder.name)
 
 
-def fetch_sentence_encoder(recipe: Recipe) -> Fetched | None:
-    return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True) if recipe.model == "embeddings" else None
+def fetch_encoder(recipe: Recipe) -> Fetched | None:
+    """The pretrained model that the recipe builds on, if any."""
+    if recipe.model == "embeddings":
+        return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True)
+    return None if recipe.model in SIMPLER else fetch(recipe.model)
+
+
+fetch_sentence_encoder = fetch_encoder
 
 
 def model_folder(path: Path) -> Path:

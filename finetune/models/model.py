@@ -1,20 +1,18 @@
 """What every model promises."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from finetune.data import sources
 from finetune.data.records import Columns, Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
-from finetune.models.certainty import Marginals, Watched, certainty
+from finetune.models.certainty import Marginals, certainty
 from finetune.reading import Reading, TaskName
 from finetune.scoring.metrics import check_metrics
 from finetune.scoring.report import Report
 from finetune.scoring.scorers import score
-from finetune.tasks.tagging import Tagging
 
 
 class Model(ABC):
@@ -30,6 +28,11 @@ class Model(ABC):
     def labels(self) -> tuple[str, ...]:
         """The classes, span types or tags that the model can answer with."""
 
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        """Of several labels, those that are chosen at another probability than a half."""
+        return {}
+
     @abstractmethod
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """One prediction for each example, in order, in bounded memory."""
@@ -42,18 +45,12 @@ class Model(ABC):
         """
         if self.task == "regression":
             raise UserError("A regression model cannot say how sure it is. Use a model of classes, tags or spans.")
-        tuned = getattr(getattr(self, "job", None), "thresholds", None)
-        thresholds = dict(zip(self.labels, tuned, strict=True)) if tuned else {}
+        thresholds = self.thresholds
         return ((answer, certainty(answer, words, thresholds)) for answer, words in self.with_marginals(examples))
 
     def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
-        """`stream`, with each word's marginals where the model answers through a tagging task, its `job`."""
-        job = getattr(self, "job", None)
-        if not isinstance(job, Tagging):
-            return ((prediction, None) for prediction in self.stream(examples))
-        watched, twin = Watched(job), copy.copy(self)  # other threads may be using this one
-        vars(twin)["job"] = watched
-        return ((prediction, watched.marginals.popleft()) for prediction in twin.stream(examples))
+        """`stream`, with each word's marginals where the model is a tagger that has them."""
+        return ((prediction, None) for prediction in self.stream(examples))
 
     def predict(self, data: Any, **reading: Any) -> list[Prediction]:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""

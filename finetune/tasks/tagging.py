@@ -51,7 +51,7 @@ class Tagging(Task[WordWindows]):
     @abstractmethod
     def _prediction(self, example: Example, words: list[Bounds], spans: list[PredictedSpan]) -> Prediction: ...
 
-    def _words(self, example: Example) -> list[Bounds]:
+    def words(self, example: Example) -> list[Bounds]:
         return split_words(example.text) if example.tokens is None else token_bounds(example.tokens)
 
     def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
@@ -67,10 +67,10 @@ class Tagging(Task[WordWindows]):
         return constraints(self.outputs, self.scheme)
 
     def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> WordWindows:
-        return word_windows([example.text for example in examples], list(map(self._words, examples)), subwords, sizes)
+        return word_windows([example.text for example in examples], list(map(self.words, examples)), subwords, sizes)
 
     def whole(self, examples: Sequence[Example]) -> WordWindows:
-        words = list(map(self._words, examples))
+        words = list(map(self.words, examples))
         ids, picks = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
         each = np.arange(len(picks.values))
         return WordWindows(ids, picks, np.ones_like(ids.lengths), ids.lengths, words, each, np.zeros_like(each), each)
@@ -170,9 +170,9 @@ class Ner(Tagging):
     def _continues(self) -> Booleans:
         return continuations(self.outputs)
 
-    def _words(self, example: Example) -> list[Bounds]:
+    def words(self, example: Example) -> list[Bounds]:
         # Our models split given tokens too, so that training meets every word that raw text will ask about.
-        return split_words(example.text) if self.scheme else super()._words(example)
+        return split_words(example.text) if self.scheme else super().words(example)
 
     def _gold_tags(self, example: Example, words: list[Bounds]) -> Sequence[str]:
         return tags_from_runs(runs_from_spans(example.spans or (), words), len(words))

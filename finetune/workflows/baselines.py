@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +18,7 @@ from finetune.scoring.report import Report
 from finetune.settings import nearest
 from finetune.workflows.compare import measure
 from finetune.workflows.parts import read_parts
-from finetune.workflows.provenance import provenance
-from finetune.workflows.runs import Run
-from finetune.workflows.train import _encoder, train_on
+from finetune.workflows.train import is_trained, train_on
 
 
 class Ladder(NamedTuple):
@@ -58,17 +56,17 @@ def _check(skip: Collection[str]) -> None:
 
 
 def _train_all(
-    names: Sequence[str], parts: Mapping[str, Corpus], recipe: Recipe
+    names: Sequence[str], parts: dict[str, Corpus], recipe: Recipe
 ) -> tuple[dict[str, Path], dict[str, str]]:
     """A model that cannot be trained, as with no network, does not cost the others their table."""
-    out = Path(recipe.out).expanduser() if recipe.out else next_folder("baselines")
+    out = Path(recipe.out).expanduser() if recipe.out else _new_folder()
     runs, left_out = {}, {}
     for name in names:
         folder = out / name.strip("./").replace("/", "--")
-        own = dataclasses.replace(recipe, model=name, out=str(folder), task=parts["train"].task)
+        own = dataclasses.replace(recipe, model=name, out=str(folder))
         try:
-            if recipe.overwrite or not is_trained(dict(parts), own):
-                train_on(dict(parts), own)
+            if recipe.overwrite or not is_trained(parts, own):
+                train_on(parts, own)
             runs[name] = folder
         except UserError as error:
             say(f"{name} is left out: {error}")
@@ -78,13 +76,8 @@ def _train_all(
     return runs, left_out
 
 
-def next_folder(name: str) -> Path:
-    return next(path for number in itertools.count(1) if not (path := Path("runs", f"{name}-{number}")).exists())
-
-
-def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
-    run = Run(Path(recipe.out or ""))
-    return run.is_finished and run.identity == provenance(recipe, _encoder(recipe), parts)["identity"]
+def _new_folder() -> Path:
+    return next(path for number in itertools.count(1) if not (path := Path("runs", f"baselines-{number}")).exists())
 
 
 def _cheapest(on_dev: Sequence[Standing], examples: int) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from finetune.data.records import Corpus
 from finetune.models.facts import read_facts
-from finetune.models.fetch import Fetched, fetch_sentence_encoder
+from finetune.models.fetch import Fetched
 from finetune.models.relevance import unused_settings
 from finetune.publishing.card import CardFacts
 from finetune.publishing.files import training_vocabulary
@@ -20,7 +20,6 @@ def card_facts(
 ) -> CardFacts:
     facts = read_facts(folder)
     assert facts
-    encoder = encoder or fetch_sentence_encoder(recipe)
     private = {*INCIDENTAL, *PARTS, "model", "sentence_encoder", *unused_settings(recipe.model)}
     private |= {field.name for field in dataclasses.fields(Reading)}
     return CardFacts(

@@ -9,8 +9,7 @@ from typing import Any
 
 from finetune.data.records import Corpus
 from finetune.models.catalogue import SIMPLER
-from finetune.models.fetch import Fetched, fetch_sentence_encoder
-from finetune.models.relevance import check_settings
+from finetune.models.fetch import Fetched
 from finetune.recipe import PARTS, Recipe
 
 # These change nothing in the weights, so they may differ when a run is resumed.
@@ -19,8 +18,6 @@ _LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "token
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    encoder = encoder or fetch_sentence_encoder(recipe)
-    check_settings(recipe, encoder)
     return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in _LIBRARIES}}
 
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from finetune.data.records import Corpus
 from finetune.errors import UserError
 from finetune.messages import is_main_process, launched_processes, say
-from finetune.models.catalogue import KINDS, SIMPLER, function, kind_of, require_fitting
-from finetune.models.fetch import Fetched, fetch
+from finetune.models.catalogue import KINDS, function, kind_of, require_fitting
+from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome
 from finetune.models.loading import load_model
 from finetune.models.model import Model
+from finetune.models.relevance import check_settings
 from finetune.publishing import hub
 from finetune.publishing.card import write_card
 from finetune.publishing.report.answers import evaluation_of
@@ -54,8 +55,8 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
     if recipe.push_to and is_main_process():
         hub.check_access(recipe.push_to, public=recipe.public)
-    encoder = _encoder(recipe)
-    recipe = dataclasses.replace(recipe, task=parts["train"].task, processes=_processes(recipe))
+    recipe, encoder = _resolved(recipe, parts), fetch_encoder(recipe)
+    check_settings(recipe, encoder)
     if not is_main_process():
         model = _fit(_job(recipe, encoder, parts, None)).model
         assert model
@@ -67,9 +68,14 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
     return trained
 
 
-def _encoder(recipe: Recipe) -> Fetched | None:
-    name = SIMPLER[recipe.model].encoder if recipe.model in SIMPLER else recipe.model
-    return fetch(name) if name else None
+def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
+    """Whether the recipe's `out` holds the finished run of just these settings and data."""
+    run, recipe = Run(Path(recipe.out or "")), _resolved(recipe, parts)
+    return run.is_finished and run.identity == provenance(recipe, fetch_encoder(recipe), parts)["identity"]
+
+
+def _resolved(recipe: Recipe, parts: dict[str, Corpus]) -> Recipe:
+    return dataclasses.replace(recipe, task=parts["train"].task, processes=_processes(recipe))
 
 
 def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Corpus]) -> Trained:

@@ -146,6 +146,6 @@ class Small(Trainee):
 def _words(task: Task[Any], job: Job) -> list[list[str]]:
     """Of each training text, as the task will split it."""
     if isinstance(task, Tagging):
-        return [[example.text[start:end] for start, end in task._words(example)] for example in job.train.examples]
+        return [[example.text[start:end] for start, end in task.words(example)] for example in job.train.examples]
     sides = (side for example in job.train.examples for side in (example.text, example.pair) if side)
     return list(map(words_of, sides))

@@ -1,0 +1,105 @@
+"""Why a model answers as it does."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from finetune.data.records import Example, Prediction
+from finetune.data.words import split_words
+from finetune.errors import UserError
+from finetune.models.decoded import DecodedModel
+from finetune.models.model import Model
+
+MOST_PIECES = 200  # A longer text is taken apart in runs of words, so that the cost stays linear in its length.
+SUREST = 1 - 1e-9
+
+
+class Weighed(NamedTuple):
+    name: str
+    weight: float
+
+
+Explanation = dict[str, list[Weighed]]  # lists by their titles, the strongest first
+
+
+def explain_model(model: Model, count: int) -> Explanation:
+    """A linear model's strongest features for each label, or a tagger's likeliest and least likely transitions."""
+    if strongest := getattr(model, "strongest", None):
+        return {label: [Weighed(*pair) for pair in pairs] for label, pairs in strongest(count).items()}
+    if not (transitions := sorted(_transitions(model), key=lambda pair: -pair.weight)):
+        remedy = "`finetune predict` shows its spans" if model.task in ("ner", "pos") else "Give --text to explain one"
+        raise UserError(f"This model has no weights for words, and no learned transitions. {remedy}.")
+    count = min(count, (len(transitions) + 1) // 2)
+    return {"likeliest transitions": transitions[:count], "least likely transitions": transitions[count:][::-1][:count]}
+
+
+def _transitions(model: Model) -> Iterator[Weighed]:
+    """Those that the tag scheme allows."""
+    if isinstance(model, DecodedModel) and (chain := model.learned_chain()):
+        tags = model.job.outputs
+        for before, after in zip(*np.nonzero(np.isfinite(chain.transitions)), strict=True):
+            yield Weighed(f"{tags[before]} -> {tags[after]}", float(chain.transitions[before, after]))
+
+
+def explain_answer(model: Model, example: Example, count: int) -> Explanation:
+    """How far the answer falls when each word is left out: in log-odds, or for regression in its own scale."""
+    if model.task in ("ner", "pos"):
+        raise UserError("--text explains a classifier's answer. Leave it out to see a tagger's transitions.")
+    removals = list(_removals(example))
+    if not removals:
+        raise UserError("The text has no word to explain.")
+    whole, *others = model.stream([example, *(rest for _, rest in removals)])
+    explanation = {}
+    for label in _answers(whole):
+        moves = [
+            Weighed(words, _strength(whole, label) - _strength(other, label))
+            for (words, _), other in zip(removals, others, strict=True)
+        ]
+        explanation[_title(whole, label)] = sorted(moves, key=lambda move: -abs(move.weight))[:count]
+    return explanation
+
+
+def _removals(example: Example) -> Iterator[tuple[str, Example]]:
+    for side, text in (("text", example.text), ("pair", example.pair or "")):
+        words = split_words(text)
+        step = max(1, math.ceil(len(words) / MOST_PIECES))
+        for first, end in pairwise([*range(0, len(words), step), len(words)]):
+            start, stop = words[first][0], words[end - 1][1]
+            before, after = text[:start], text[stop:]
+            rest = (before.rstrip() if not after[:1].isalnum() else before) + after
+            yield text[start:stop], dataclasses.replace(example, **{side: rest.strip()})  # type: ignore[arg-type]
+
+
+def _answers(prediction: Prediction) -> list[str | None]:
+    """The labels to explain; None stands for a value. Where no label is chosen, the one that came nearest."""
+    if prediction.value is not None:
+        return [None]
+    chosen = [prediction.label] if prediction.label is not None else list(prediction.labels or ())
+    probabilities = prediction.probabilities or {}
+    if not chosen and not probabilities:
+        raise UserError("The model gives this text no answer, so there is nothing to explain.")
+    return [*chosen] or [max(probabilities, key=probabilities.__getitem__)]
+
+
+def _probability(prediction: Prediction, label: str) -> float:
+    if prediction.probabilities is not None:
+        return prediction.probabilities.get(label, 0.0)
+    return float(label in (prediction.label, *(prediction.labels or ())))
+
+
+def _strength(prediction: Prediction, label: str | None) -> float:
+    if label is None:
+        return prediction.value or 0.0
+    probability = min(max(_probability(prediction, label), 1 - SUREST), SUREST)
+    return math.log(probability / (1 - probability))
+
+
+def _title(prediction: Prediction, label: str | None) -> str:
+    if label is None:
+        return f"{prediction.value:.4g}"
+    is_chosen = label in (prediction.label, *(prediction.labels or ()))
+    return f"{label} ({_probability(prediction, label):.2f}{'' if is_chosen else ', not chosen'})"
