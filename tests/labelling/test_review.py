@@ -157,7 +157,7 @@ def test_an_untouched_sheet_needs_the_word_that_it_was_read(desk):
     review = desk(TICKETS).send("todo.csv")
     assert "--all-checked" in review.refusal()
     merged = review.edit({}, {"checked": "no"}).merge("--all-checked")
-    assert answers(merged)[:3] == [("delivery", "person"), ("delivery", "model:m"), ("refund", "person")]
+    assert answers(merged)[:4] == [("delivery", "person"), ("delivery", "model:m"), ("refund", "person"), (None, None)]
 
 
 def test_an_emptied_cell_takes_a_label_away_only_where_it_is_marked(desk):

@@ -86,7 +86,9 @@ def _is_reviewed(row: Row, column: str, all_checked: bool) -> bool:
     """A mark or a change shows that a person looked. An emptied cell does not: a whole column is easily cleared."""
     answer, tick = row.cells[column], row.cells.get(CHECKED, "").strip().casefold().removesuffix("\ufe0f")
     if not tick:
-        is_changed = bool(answer.strip()) and essence(answer) != essence(row.cells.get(SUGGESTION, ""))
+        is_changed = essence(answer) != essence(row.cells.get(SUGGESTION, ""))
+        if not answer.strip():  # a class that is still missing stays open
+            return all_checked and (is_changed or column != "label")
         return is_changed or all_checked
     is_ticked = True if tick in _YES else False if tick in _NO else as_flag(tick)
     if is_ticked is None:
