@@ -50,11 +50,11 @@ def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     if cache and cache.exists():
         return np.load(cache)
     from finetune.models.embeddings import Pooling, SentenceVectors
-    from finetune.models.fetch import fetch_sentence_encoder
+    from finetune.models.fetch import fetch_encoder
     from finetune.models.neural.hardware import Hardware
     from finetune.models.neural.pretrained import load_transformer, longest_input
 
-    folder = fetch_sentence_encoder(Recipe(model="embeddings")).folder
+    folder = fetch_encoder(Recipe(model="embeddings")).folder
     transformer, _ = load_transformer(folder, by_token=True)
     pooling = Pooling.of(folder, longest_input(transformer), None)
     vectors = SentenceVectors(folder, transformer, pooling, Hardware.choose("auto"))(texts)

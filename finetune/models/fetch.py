@@ -39,9 +39,6 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
     return None if recipe.model in SIMPLER else fetch(recipe.model)
 
 
-fetch_sentence_encoder = fetch_encoder
-
-
 def model_folder(path: Path) -> Path:
     """The model in a finished run's folder, or the folder itself."""
     folder = path if (path / "config.json").is_file() else path / "model"

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import finetune
@@ -64,6 +65,11 @@ def test_an_answer_does_not_depend_on_its_neighbours(export, monkeypatch, thread
         alone = model.predict([text])[0]
         assert [span[:3] for span in together.spans] == [span[:3] for span in alone.spans]
         assert [span.score for span in together.spans] == pytest.approx([span.score for span in alone.spans], abs=1e-6)
+
+
+def test_every_layer_is_fused_and_in_int8(export):
+    operators = [node.op_type for node in onnx.load(export / "model.onnx").graph.node]
+    assert [operators.count(name) for name in ("Attention", "MatMulIntegerToFloat", "MatMul")] == [2, 12, 1]
 
 
 def test_its_files_hold_no_path(export):

@@ -9,6 +9,7 @@ from finetune.errors import UserError
 from finetune.models.catalogue import EXPORTED
 from finetune.models.exported import CRF_FILE, GRAPH_FILE, TOKENIZER_FILE, subwords_config
 from finetune.models.facts import Facts, write_facts
+from finetune.models.neural.export.fusion import fuse_attention
 from finetune.models.neural.export.int8 import quantize
 from finetune.models.neural.export.smoothing import smooth
 from finetune.models.neural.export.tracing import save_graph, trace
@@ -32,7 +33,8 @@ def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, i
     if int8:
         smooth(transformer, samples)
     graph = trace(transformer, has_types=bool(subwords.pair.second_type))
-    if int8:
+    if int8:  # fp32 stays plain, for any runtime
+        fuse_attention(graph)
         quantize(graph)
     save_graph(graph, folder / GRAPH_FILE)
 

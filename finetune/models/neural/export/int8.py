@@ -84,10 +84,11 @@ class _Rewriter:
         rows = self._op("Cast", codes, to=ir.DataType.FLOAT)
         self._replace(node, self._op("Mul", rows, self._op("Gather", self._constant(steps), ids)))
 
-    def _round(self, value: ir.Value) -> tuple[ir.Value, ...]:
+    def _round(self, value: ir.Value) -> tuple[ir.Value, ir.Value]:
         weights = _matrix(value)
         assert weights is not None
-        return tuple(map(self._constant, rounded_columns(weights)))
+        codes, steps = rounded_columns(weights)
+        return self._constant(codes), self._constant(steps)
 
     def _code(self, values: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
         """(batch, length, width) to uint8 codes of that shape, steps (batch, length, 1), and the code of zero."""

@@ -35,14 +35,14 @@ def _scaled(factors: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...]) -> Te
 
 
 def _input_ranges(transformer: Transformer, samples: Ragged) -> dict[nn.Linear, tuple[Tensor, Tensor]]:
-    """The least and the greatest value of each channel that enters each of the encoder's linear layers."""
+    """The least and the greatest value of each channel that enters each linear layer."""
     ranges: dict[nn.Linear, tuple[Tensor, Tensor]] = {}
 
     def record(layer: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
         rows = torch.vstack([inputs[0].flatten(0, -2), *ranges.get(layer, ())])
         ranges[layer] = rows.amin(0), rows.amax(0)
 
-    layers = (module for module in transformer.base_model.modules() if isinstance(module, nn.Linear))
+    layers = (module for module in transformer.modules() if isinstance(module, nn.Linear))
     hooks = [layer.register_forward_pre_hook(record) for layer in layers]
     for ids in np.split(samples.values, samples.bounds[1:-1])[:SAMPLE_WINDOWS]:
         transformer(torch.tensor(ids)[None])

@@ -9,14 +9,13 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import onnx_ir as ir
-import onnxscript  # noqa: F401  (torch's exporter needs it, and would say so late)
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from finetune.errors import UserError
 from finetune.models.neural.pretrained import Transformer, quietly
 
-OPSET = 20  # the first with Gelu
+OPSET = 20  # the first with Gelu. At 23, the exporter's rotary positions fail on a batch
 LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
 
