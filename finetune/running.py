@@ -10,7 +10,7 @@ from finetune.settings import Settings, setting
 class Prompting(Settings):
     """What only the caller may decide for a prompt file: where the text goes, and what that may cost."""
 
-    endpoint: str | None = setting(None, "For a prompt file: the address of an OpenAI-compatible server, with its /v1.")
+    endpoint: str | None = setting(None, "The address of an OpenAI-compatible server, with its /v1.")
     key_env: str | None = setting(None, "The name of the environment variable that holds the endpoint's key.")
     llm_model: str | None = setting(None, "The model to ask for, in place of the one that the prompt file names.")
     concurrency: int = setting(4, "Requests that are open at one time.", least=1, most=256)

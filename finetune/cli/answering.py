@@ -9,7 +9,7 @@ from pathlib import Path
 from finetune.errors import UserError
 from finetune.workflows.outputs import lies_in
 
-MODEL_HELP = "a run, a model's folder or a hub id"
+MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
 
 
 def add_fallback(parser: argparse.ArgumentParser) -> None:

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the parts in")
     split.add_argument("--json", action="store_true", help="print the parts' sizes and labels as JSON")
     split.set_defaults(action=_split)
-    add_settings(split, Splitting)
+    add_settings(split, Splitting, Reading)
 
     about = "Measure how well raters agree, and list the items that they dispute."
     agreement = actions.add_parser("agreement", help=about, description=about, allow_abbrev=False)
@@ -55,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     agreement.add_argument("--json", action="store_true", help="print the figures and every disputed item as JSON")
     agreement.set_defaults(action=_agreement)
 
-    for action in (check, convert, split, agreement):
+    for action in (check, convert, agreement):
         add_settings(action, Reading)
 
 

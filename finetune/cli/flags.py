@@ -6,11 +6,12 @@ import typing
 from collections.abc import Container
 from typing import Any, Literal
 
+from finetune.running import Prompting
 from finetune.settings import Settings, alternatives
 
 
 def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
-    group = parser.add_argument_group("settings")
+    usual, rare = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
     for field in (field for settings in classes for field in dataclasses.fields(settings)):
         if only is not None and field.name not in only:
             continue
@@ -24,6 +25,7 @@ def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only
         elif typing.get_origin(kind) is Literal:
             options["metavar"] = "{" + ",".join(typing.get_args(kind)) + "}"
         about = (field.metadata["about"] + default).replace("%", "%%")
+        group = rare if field in dataclasses.fields(Prompting) else usual
         group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
 
 

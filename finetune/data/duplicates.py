@@ -7,6 +7,7 @@ Jaccard similarity of their sets of four-character runs, as MinHash estimates it
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,29 @@ _SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, un
 _RUN = 4  # characters
 _HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
 _BLOCK = 1 << 16  # characters or pairs at a time, to stay in the processor's cache
+_BATCH = 2_000  # texts that `distinct` reads ahead
 _ALWAYS_KEPT = 5  # a group of so few different texts is no chain
 
 
-def duplicate_groups(texts: Iterable[str], near: bool = True) -> Indices:
-    """For each text, the position of the first text of its group. A text like no other, or empty, has its own."""
-    found = Duplicates(texts)
-    return found.groups()[0] if near else found.exact
+def distinct(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
+    """The positions of the texts that are no duplicate of one `beside` them, or of one that was given before.
+
+    Likeness does not chain here, so each text is compared with all that are kept. Only as many are read as are needed.
+    """
+    seen = set(_keys(beside))
+    kept, count = _signatures(list(seen))[1].T, len(seen)  # [hashes, texts]
+    keys = enumerate(_keys(texts))
+    while batch := list(islice(keys, _BATCH)):
+        kept = np.concatenate([kept[:, :count], np.empty((_HASHES, len(batch)), np.uint8)], axis=1).copy(order="C")
+        for (at, key), sketch in zip(batch, _signatures([key for _, key in batch])[1], strict=True):
+            if key in seen:
+                continue
+            seen.add(key)
+            agreeing = (kept[:, :count] == sketch[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+            if agreeing.max(initial=0) < _SIMILARITIES[0] * _HASHES:
+                kept[:, count] = sketch
+                count += 1
+                yield at
 
 
 def whole_text(example: Example) -> str:

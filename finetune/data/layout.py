@@ -34,13 +34,14 @@ class Layout(Columns):
 def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str, str]) -> Layout:
     reading, file = context.reading, rows[0].file
     columns = sample_columns(rows)
-    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names)):
+    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, reading.task)):
         return same
     named = {column.name for column in columns if not names.is_unnamed(column.name)}
     trained = context.trained_on
     if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
         reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
-    labels = columns_as_set(reading.label_column, "label", columns, file)
+    is_bare = reading.label_column == names.NO_LABELS and not context.needs_labels
+    labels = [] if is_bare else columns_as_set(reading.label_column, "label", columns, file)
     pair = next(iter(columns_as_set(reading.pair_column, "pair", columns, file)), None)
     free = [c for c in without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
     if reading.text_column is not None:
@@ -51,13 +52,21 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
     if text in labels or text is pair:
         raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
     free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in names.LABELS)]
-    shapes = {column: column.shape(words, label_names) for column in (*free, *labels)}
-    labels = labels or _converted_tags(columns, shapes, reading.task)
-    labels = labels or _choose_labels({column: shapes[column] for column in free}, words, context, file)
+    shapes = {column: _shape(column, words, label_names, reading.task) for column in (*free, *labels)}
+    if not labels and not is_bare:
+        labels = _converted_tags(columns, shapes, reading.task) or _choose_labels(shapes, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
     if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
     return _layout(text, words, pair, labels, shape, _width(columns))
+
+
+def _shape(column: Column, words: Column, label_names: Mapping[str, str], task: TaskName | None) -> Shape:
+    """Where the task is one of classes, as many labels as the text has words are chance."""
+    shape = column.shape(words, label_names)
+    if shape is Shape.WORD_TAGS and task in ("classification", "multilabel") and not words.is_listed:
+        return Shape.LIST if column.lists else Shape.VALUE
+    return shape
 
 
 def _width(columns: list[Column]) -> int:
@@ -80,7 +89,9 @@ def _layout(text: Column, words: Column, pair: Column | None, labels: list[Colum
     return Layout(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
 
 
-def _as_trained(trained: Columns, columns: list[Column], label_names: Mapping[str, str]) -> Layout | None:
+def _as_trained(
+    trained: Columns, columns: list[Column], label_names: Mapping[str, str], task: TaskName | None
+) -> Layout | None:
     """The training part's columns, where this part has them. A position means the same only in a table as wide."""
     by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
     found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(names.plain_name(name)))}
@@ -88,7 +99,8 @@ def _as_trained(trained: Columns, columns: list[Column], label_names: Mapping[st
         return None
     words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
     pair = None if trained.pair is None else found[trained.pair]
-    return _layout(found[trained.text], words, pair, labels, labels[0].shape(words, label_names), _width(columns))
+    shape = _shape(labels[0], words, label_names, task)
+    return _layout(found[trained.text], words, pair, labels, shape, _width(columns))
 
 
 def columns_as_set(

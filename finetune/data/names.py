@@ -2,6 +2,7 @@
 
 import re
 
+NO_LABELS = "none"  # as --label-column: these texts are still to be labelled
 WORDS = ("tokens", "words", "token", "word", "form")
 TEXTS = (
     *("text", "sentence", "premise", "utterance", "review", "review_text", "comment_text", "tweet", "message"),

@@ -8,6 +8,7 @@ from finetune.data.records import Example, PredictedSpan
 
 SOURCE = "label_source"  # the column: rules:NAME, llm:MODEL, model:NAME or person
 PERSON = "person"
+SUGGESTION = "as_sent"  # in a review's sheet: a copy of the answer, which tells a correction from a suggestion
 _MACHINES = ("rules:", "llm:", "model:")
 _ANSWERS = ("label", "labels", "spans")  # the columns that `predict` and the labelling steps write
 
@@ -23,8 +24,10 @@ def machine_source(example: Example) -> str | None:
 def with_own_source(extra: dict[str, Any], cells: Mapping[str, Any], column: str) -> dict[str, Any]:
     """A row's other columns, where `label_source` speaks of the labels in `column` and of no others."""
     if column in (*_ANSWERS, "tags"):
+        if SOURCE not in extra and cells.get(SUGGESTION) == cells.get(column, ()):
+            return extra | {SOURCE: "model:unmerged"}
         return extra | {SOURCE: "model:unnamed"} if SOURCE not in extra and _is_prediction(cells) else extra
-    if extra.keys().isdisjoint((SOURCE, f"gold_{SOURCE}")) or not any(name in extra for name in _ANSWERS):
+    if f"gold_{SOURCE}" not in extra and extra.keys().isdisjoint(_ANSWERS):
         return extra
     # This is the gold that was kept beside an answer, and its source was moved aside with it.
     names = {SOURCE: f"answer_{SOURCE}", f"gold_{SOURCE}": SOURCE}

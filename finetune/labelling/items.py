@@ -1,39 +1,41 @@
 """The items of a file, labelled or not, each with an id."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from finetune.data import sources
-from finetune.data.cells import as_string, is_blank
+from finetune.data.cells import as_list, as_string, is_blank
 from finetune.data.examples import ExampleMaker
 from finetune.data.inference import infer_task
 from finetune.data.labels import label_names
 from finetune.data.layout import find_layout
+from finetune.data.names import LABELS, NO_LABELS, plain_name
 from finetune.data.origins import PERSON, SOURCE, machine_source
 from finetune.data.records import Columns, Example, Prediction, Span
-from finetune.data.rows import Context
+from finetune.data.rows import Context, Row
+from finetune.data.schemes import tags_from_runs
+from finetune.data.words import runs_from_spans, token_bounds
 from finetune.data.writers import as_record
 from finetune.messages import say
 from finetune.reading import Reading, TaskName
 
 ID, CERTAINTY = "id", "certainty"
+LOG = "review_log"  # the column that keeps a person's notes, and the answers that were replaced
+_FIGURES = (CERTAINTY, "score", "top_k")  # how sure a machine was of its label
+_ANSWERS = ("label", "labels", "spans", "tags")
 
 
 class Item(NamedTuple):
     example: Example
     cells: Mapping[str, Any]  # as the file has them
     position: int  # from 1
-
-    @property
-    def id(self) -> Any:
-        """Its own, or else its position."""
-        return self.position if is_blank(own := self.cells.get(ID)) else own
+    id: Any
 
     @property
     def key(self) -> str:
         """The id as a table shows it."""
-        return (str(self.id) if isinstance(self.id, list | dict) else as_string(self.id)).strip()
+        return _key(self.id)
 
     @property
     def is_settled(self) -> bool:
@@ -48,6 +50,20 @@ class Item(NamedTuple):
             record["spans"] = self.cells["spans"]  # with their scores
         return record
 
+    def without_suggestion(self) -> tuple[Example, dict[str, Any]]:
+        """The example less a machine's label, which must not pass for gold, and the cells of that label."""
+        if self.is_settled or not self.example.is_labelled:
+            return self.example, {}
+        names = [*(name for name in _ANSWERS if getattr(self.example, name) is not None), SOURCE, *_FIGURES]
+        was = {name: cell for name, cell in self.record().items() if name in names}
+        extra = {name: cell for name, cell in (self.example.extra or {}).items() if name not in was}
+        return replace(self.example, label=None, labels=None, spans=None, tags=None, extra=extra), was
+
+
+def logged(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
+    entries = as_list(record.get(LOG)) or []
+    return record | {LOG: [*entries, entry]} if entry and entry not in entries else record
+
 
 def read_items(source: object, reading: Reading, like: Columns | None = None) -> tuple[list[Item], TaskName | None]:
     """Every row, and the task where the settings or the labels tell it."""
@@ -56,10 +72,50 @@ def read_items(source: object, reading: Reading, like: Columns | None = None) ->
     layout = find_layout(rows, context, names)
     task = reading.task or (infer_task(rows, layout, context) if layout.labels else None)
     maker = ExampleMaker(rows, layout, task or "classification", context, names)
-    items = [Item(maker.make(row)[0], row.cells, position) for position, row in enumerate(rows, 1)]
+    taken = LABELS if reading.label_column == NO_LABELS else ()
+    items = [
+        Item(_tidied(maker.make(row)[0], taken), row.cells, position, id)
+        for position, (row, id) in enumerate(zip(rows, _ids(rows), strict=True), 1)
+    ]
+    if reading.label_column is None and any(plain_name(name) not in _ANSWERS for name in layout.labels):
+        say(f"Column {', '.join(layout.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
     for note in context.notes.lines():
         say(note)
     return items, reading.task or (task if any(item.example.is_labelled for item in items) else None)
+
+
+def _ids(rows: Sequence[Row]) -> Iterator[Any]:
+    """Each row's own, or else its position, marked if another row has that for its id."""
+    column = ID if ID in rows[0].cells else next((name for name in rows[0].cells if plain_name(name) == ID), ID)
+    own = [row.cells.get(column) for row in rows]
+    taken = {_key(id) for id in own if not is_blank(id)}
+    for position, id in enumerate(own, 1):
+        yield id if not is_blank(id) else f"row {position}" if str(position) in taken else position
+
+
+def _key(id: Any) -> str:
+    return (str(id) if isinstance(id, list | dict) else as_string(id)).strip()
+
+
+def _tidied(example: Example, taken: Collection[str]) -> Example:
+    """Without other columns that a later step would misread: they get a prefix, or go if they only repeat the spans."""
+    if not example.extra:
+        return example
+    figures = () if example.is_labelled and machine_source(example) else _FIGURES
+    extra: dict[str, Any] = {}
+    for name, cell in example.extra.items():
+        if name in figures or (taken and plain_name(name) in taken):
+            while name in example.extra:
+                name = f"input_{name}"
+        if name != "tags" or not _repeats_spans(as_list(cell), example):
+            extra[name] = cell
+    return replace(example, extra=extra)
+
+
+def _repeats_spans(tags: list[Any] | None, example: Example) -> bool:
+    if not tags or example.spans is None or len(tags) != len(example.tokens or ()):
+        return False
+    return tags == tags_from_runs(runs_from_spans(example.spans, token_bounds(example.tokens or ())), len(tags))
 
 
 def answered(example: Example, prediction: Prediction) -> Example:

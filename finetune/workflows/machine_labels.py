@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from finetune.data.origins import SOURCE, machine_source
+from finetune.data.origins import SOURCE
 from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
-from finetune.labelling.items import CERTAINTY, ID, Item, read_items
+from finetune.labelling.items import CERTAINTY, ID, Item, logged, read_items
 from finetune.messages import say
 from finetune.models.certainty import is_answered
 from finetune.models.model import Model
@@ -19,22 +19,23 @@ Labeller = Callable[[Sequence[Example]], Iterable[Prediction]]
 @dataclass(frozen=True)
 class Pool:
     items: Sequence[Item]
+    model: Model
     relabel: bool
 
     def wants_a_label(self, item: Item) -> bool:
         return self.relabel or not (item.example.is_labelled or item.is_settled)
 
-    def labelled(self, labeller: Labeller, source: str | None) -> Iterator[dict[str, Any]]:
+    def labelled(self, labeller: Labeller) -> Iterator[dict[str, Any]]:
         """A row for each item, in order."""
         answers = iter(labeller([item.example for item in self.items if self.wants_a_label(item)]))
         for item in self.items:
-            yield _row(item, next(answers), source) if self.wants_a_label(item) else item.record()
+            yield answer_row(item, next(answers), self.model) if self.wants_a_label(item) else item.record()
         next(answers, None)  # lets the labeller finish
 
 
 def read_pool(source: str, model: Model, reading: Mapping[str, Any], relabel: bool) -> Pool:
     """All of it, so that a faulty row is met before any request is paid for."""
-    pool = Pool(read_items(source, model.reading(**reading))[0], relabel)
+    pool = Pool(read_items(source, model.reading(**reading))[0], model, relabel)
     kept = sum(not pool.wants_a_label(item) for item in pool.items)
     if kept == len(pool.items):
         raise UserError(
@@ -46,10 +47,10 @@ def read_pool(source: str, model: Model, reading: Mapping[str, Any], relabel: bo
     return pool
 
 
-def _row(item: Item, answer: Prediction, source: str | None) -> dict[str, Any]:
-    # A review would take the figures of an earlier step for this label's.
-    stale = (CERTAINTY, "score", "top_k") if machine_source(item.example) else (CERTAINTY,)
-    extra = {f"input_{name}" if name in stale else name: cell for name, cell in (item.example.extra or {}).items()}
-    origin = {SOURCE: source} if is_answered(answer) else None
-    row = as_row(replace(item.example, extra=extra), replace(answer, tokens=item.example.tokens), origin=origin)
-    return row | {ID: item.id}
+def answer_row(item: Item, answer: Prediction, model: Model, certainty: float | None = None) -> dict[str, Any]:
+    """The item with a machine's answer. A person's label stays as the gold, and a machine's goes to the log."""
+    example, was = item.without_suggestion()
+    origin = {SOURCE: model.source, CERTAINTY: certainty and round(certainty, 6)} if is_answered(answer) else None
+    # Tags beside spans would go stale at the first correction.
+    answer = replace(answer, tokens=answer.tokens or example.tokens, tags=answer.tags if model.task == "pos" else None)
+    return logged(as_row(example, answer, origin=origin) | {ID: item.id}, {"was": was} if was else {})

@@ -1,12 +1,13 @@
 """Writing a command's output without harming its input."""
 
+import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 def lies_in(path: str | Path, other: str | Path) -> bool:
@@ -14,6 +15,17 @@ def lies_in(path: str | Path, other: str | Path) -> bool:
     inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
     present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
     return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110
+
+
+def write_records(records: Iterable[Mapping[str, Any]], out: Path | None) -> None:
+    with output_file(out) as file:
+        file.writelines(json_lines(records))
+
+
+def json_lines(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    # Half a surrogate pair has no UTF-8, and its escape is valid JSON.
+    return (encode(record).encode("utf-8", "backslashreplace") + b"\n" for record in records)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Predictions as JSON lines."""
 
 import itertools
-import json
 import queue
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from finetune.data.words import runs_from_spans, token_bounds
 from finetune.models.cascade import Cascade
 from finetune.models.certainty import is_answered
 from finetune.models.model import Model
+from finetune.workflows.outputs import json_lines
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
 LONGEST_BURST = 16384
@@ -21,11 +21,11 @@ LONGEST_BURST = 16384
 
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
-    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
-    for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True):
-        row = as_row(example, prediction, top_k, origin if is_answered(prediction) else None)
-        # Half a surrogate pair has no UTF-8, and its escape is valid JSON.
-        output.write(encode(row).encode("utf-8", "backslashreplace") + b"\n")
+    rows = (
+        as_row(example, prediction, top_k, origin if is_answered(prediction) else None)
+        for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True)
+    )
+    output.writelines(json_lines(rows))
     output.flush()
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from finetune.data import sources
+from finetune.data.duplicates import whole_text
 from finetune.data.labels import count_labels, label_names
 from finetune.data.rows import Context, listing
 from finetune.errors import UserError
@@ -17,8 +18,7 @@ from finetune.labelling.review.returns import Returned
 from finetune.messages import say
 from finetune.models.model import Model
 from finetune.reading import Reading, TaskName
-from finetune.workflows.labelled_files import write_records
-from finetune.workflows.outputs import output_file
+from finetune.workflows.outputs import output_file, write_records
 
 WRITERS = {".xlsx": workbook.write_workbook, ".csv": sheet.write_csv, ".json": studio.write_tasks}
 _MOST_ROWS = 1_048_575  # under a spreadsheet's header
@@ -79,7 +79,7 @@ def _doubtful(items: Sequence[Item], model: Model | None, wanted: Wanted) -> lis
     pending = [item for item in items if wanted.settled_too or not item.is_settled]
     if len(pending) < len(items):
         say(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
-    ranked = doubts(pending, model)
+    ranked = doubts([item for item in pending if whole_text(item.example).strip()], model)
     if unknown := sum(doubt.certainty is None for doubt in ranked):
         say(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
     return [doubt for doubt in ranked if wanted.below is None or (doubt.certainty or 0) < wanted.below]

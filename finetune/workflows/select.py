@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.duplicates import whole_text
-from finetune.data.origins import SOURCE
 from finetune.data.records import Example
 from finetune.data.rows import Context
 from finetune.data.sources import read_rows
 from finetune.errors import UserError
-from finetune.labelling.items import CERTAINTY, ID, Item, read_items
+from finetune.labelling.items import ID, Item, read_items
 from finetune.labelling.select.picking import Pick, pick
 from finetune.messages import say
-from finetune.models.certainty import is_answered
 from finetune.models.model import Model
 from finetune.reading import Reading
-from finetune.workflows.labelled_files import write_records
-from finetune.workflows.predict import as_row
+from finetune.workflows.machine_labels import answer_row
+from finetune.workflows.outputs import write_records
 
 
 def select(
@@ -62,6 +60,4 @@ def _items_beside_pool(source: str, reading: Reading, model: Model | None) -> li
 def _row(item: Item, chosen: Pick, model: Model | None) -> dict[str, Any]:
     if model is None or chosen.suggestion is None:
         return item.record()
-    origin = {SOURCE: model.source} if is_answered(chosen.suggestion) else {}
-    certainty = chosen.certainty and round(chosen.certainty, 6)
-    return as_row(item.example, chosen.suggestion, origin=origin | {CERTAINTY: certainty}) | {ID: item.id}
+    return answer_row(item, chosen.suggestion, model, chosen.certainty)

@@ -241,3 +241,9 @@ def test_addresses_are_shown_without_their_secrets(url, shown):
 def test_an_address_of_another_scheme_is_no_hub_data_set():
     with pytest.raises(UserError, match=r"^There is no file or folder s3://bucket/a\.$"):
         read("s3://key:secret@bucket/a", Reading())
+
+
+def test_labels_as_many_as_the_words_are_not_tags_where_the_task_is_given(load):
+    rows = [{"text": "a b", "labels": ["joy", "fun"]}, {"text": "c", "labels": ["joy"]}]
+    examples = load("a.jsonl", rows, task="multilabel").examples
+    assert [(example.labels, example.tokens) for example in examples] == [(("joy", "fun"), None), (("joy",), None)]

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -202,6 +203,40 @@ def test_a_kill_and_a_torn_line_cost_only_the_open_request(serve, label):
     (journal,) = Path("cache").rglob("*.jsonl")
     journal.write_text(journal.read_text() + '\n{"request": "12')
     assert [label(server, "abcd")[1]["requests"] for _ in "12"] == [2, 0]
+
+
+def test_ctrl_c_keeps_the_open_request_and_writes_no_output(serve, label):
+    def script(text):
+        if server.texts == list("abc"):
+            process.send_signal(signal.SIGINT)
+            said.append(process.stderr.readline())
+        return YES
+
+    server, said = serve(script), []
+    words = [sys.executable, "-m", "finetune", *words_for(server.url, "abcde", "--concurrency=1")]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=_heed_ctrl_c) as process:
+        assert (process.wait(), process.stderr.read()) == (130, "Interrupted.\n")
+    assert said[0].startswith("Waiting for the open requests") and not list(Path().glob("*out.jsonl*"))
+    label(server, "abcde")
+    assert sorted(server.texts) == list("abcde")
+
+
+def _heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a job in the background inherits SIG_IGN
+
+
+def test_scattered_failures_do_not_stop_a_resumed_run(serve, label):
+    server, texts = serve(lambda text: fault(400) if text.isdigit() else YES), "a1b2c3d4e5f6g"
+    assert label(server, texts, "--concurrency=1")[1]["rejected"] == 6
+    assert label(server, texts + "h", "--concurrency=1")[1]["labelled"] == 8
+
+
+def test_a_score_of_the_users_own_is_not_taken_for_the_models(serve, command):
+    Path("pool.csv").write_text("text,score\nfine by me,0.1\n")
+    assert command("label", "llm", "prompt.yaml", "pool.csv", "--endpoint", serve().url, "--out", "out.jsonl")[0] == 0
+    assert "Labels with no score" in command("label", "review", "out.jsonl", "--out", "todo.csv")[2]
+    merged = command("label", "review", "out.jsonl", "--merge", "todo.csv", "--all-checked")[1]
+    assert json.loads(merged)["input_score"] == "0.1"
 
 
 def test_another_prompt_model_or_server_is_asked_anew(serve, label):

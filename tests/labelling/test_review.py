@@ -293,9 +293,10 @@ def test_marks_read_back(text, data):
     assert unmark(mark(text, sorted(spans)), text) == tuple(sorted(spans))
 
 
-def test_tags_follow_the_corrected_spans(desk):
+def test_no_tags_outlive_the_spans_that_they_repeat(desk):
     review = desk([TAGGED[1] | {"tokens": ["Boris", "said", "so"], "tags": ["B-PER", "O", "O"]}]).send("todo.csv")
-    assert review.edit({"spans": "Boris [said so](PER)"}).merge()[0]["tags"] == ["O", "B-PER", "I-PER"]
+    [row] = review.edit({"spans": "Boris [said so](PER)"}).merge()
+    assert [span["text"] for span in row["spans"]] == ["said so"] and "tags" not in row
 
 
 def test_a_text_longer_than_a_cell(desk):
@@ -352,3 +353,14 @@ def test_nothing_is_written_over(desk, command):
         assert "is the input" in command("label", "review", review.file, *flags, "--overwrite")[2]
     assert "exists already" in command("label", "review", review.file, "--out", review.sent)[2]
     assert (review.file.read_bytes(), review.sent.read_bytes()) == before
+
+
+def test_an_empty_text_does_not_go_out_and_is_not_lost(desk):
+    review = desk([{"text": " "}, TICKETS[0]]).send("todo.csv", "--count", "1")
+    assert [row["id"] for row in review.rows()] == ["007"]
+    assert [row["text"] for row in review.merge("--all-checked")] == [" ", "where is my card"]
+
+
+def test_a_sheet_that_is_read_as_data_does_not_pass_for_a_persons_work(desk):
+    review = desk(TICKETS[:2]).send("todo.csv").edit({"label": "refund"})
+    assert list(map(machine_source, sources.read(review.sent, Reading()).examples)) == [None, "model:unmerged"]

@@ -218,3 +218,26 @@ def test_the_examples_label_the_samples_and_the_output_is_read_back(command, rul
     scored = json.loads(command("score", data, "out.jsonl", "--json")[1])
     evaluated = json.loads(command("evaluate", rules, data, "--json")[1])
     assert scored["f1"] == evaluated["f1"] > 0.2
+
+
+CARDS = "task: classification\nrules: [{label: card, keywords: [card]}]"
+
+
+def test_a_column_that_only_looks_like_labels_can_be_passed_over(label, command):
+    pool = [{"text": "my card", "Category": "web"}, {"text": "hello", "Category": "app"}]
+    status, _, said = command("label", "select", write("pool.jsonl", pool), "--count", 1)
+    assert status == 2 and "Column Category is taken for labels" in said
+    gold = write("gold.jsonl", [{"text": "a card", "label": "card"}])
+    rows, _ = label(CARDS, pool, "--label-column", "none", "--gold", gold)
+    assert [(row.get("label"), row["input_Category"]) for row in rows] == [("card", "web"), (None, "app")]
+
+
+def test_ids_are_the_files_own_and_a_position_never_repeats_one(label):
+    rows, _ = label(CARDS, [{"text": "a", "ID": "2"}, {"text": "b"}, {"text": "c"}])
+    assert [row["id"] for row in rows] == ["2", "row 2", 3]
+
+
+def test_gold_beside_no_answer_keeps_its_source(command):
+    gold = write("gold.jsonl", [{"text": text, "label": "card", "label_source": "llm:m"} for text in ("card", "other")])
+    assert command("predict", write("rules.yaml", CARDS), gold, "--out", "out.jsonl")[0] == 0
+    assert "gold: 2 of 2 examples are model-labelled" in "".join(command("score", "out.jsonl", "out.jsonl")[1:])

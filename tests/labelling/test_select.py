@@ -164,3 +164,16 @@ def test_a_classical_model_needs_no_torch(trained, tmp_path):
     code = "import sys; from finetune.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     words = ["label", "select", pool, "--count", "2", "--model", trained("ner")]
     assert subprocess.run([sys.executable, "-c", code, *words], capture_output=True).returncode == 0
+
+
+def test_a_templated_pool_gives_as_many_as_are_distinct(select):
+    words = made_up(random.Random(0), 300)
+    assert len(select([" ".join(words[start : start + 20]) for start in range(280)], 30)) == 30
+
+
+def test_a_machines_label_that_is_replaced_is_not_called_gold(select, trained):
+    pool = [{"text": "zz yy", "label": "old", "score": 0.5, "label_source": "rules:r", "input_score": 7, "tags": "own"}]
+    [row] = select(pool, 1, "--model", trained("classification"))
+    assert (row["label_source"], row["input_score"], row["tags"]) == ("model:run", 7, "own")
+    assert row["review_log"] == [{"was": {"label": "old", "score": 0.5, "label_source": "rules:r"}}]
+    assert not any(name.startswith("gold") for name in row)

@@ -5,9 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from finetune.cli.answering import require_apart
 from finetune.cli.flags import add_settings, given_settings
-from finetune.cli.label.rules import add_pool
+from finetune.cli.label.shared import add_pool, require_free, require_json_lines
 from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
@@ -27,12 +26,12 @@ def run(arguments: argparse.Namespace) -> None:
     from finetune.models.prompted.model import PromptedModel
     from finetune.models.prompted.prompt import read_prompt
     from finetune.models.written import read_written
-    from finetune.workflows.labelled_files import require_json_lines, write_records
     from finetune.workflows.machine_labels import read_pool
+    from finetune.workflows.outputs import write_records
 
     settings = Prompting.parse(given_settings(arguments, Prompting))
     require_json_lines(arguments.out)
-    require_apart(arguments.out, "--out", [arguments.prompt, arguments.file], ())
+    require_free(arguments.out, arguments, arguments.prompt, arguments.file)
     if arguments.json and not arguments.out:
         raise UserError("--json prints the report, so the labels need a file. Give --out.")
     model = PromptedModel(read_prompt(read_written(arguments.prompt), settings.llm_model), settings)
@@ -42,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
         with closing(model.up_to_the_cap(examples)) as answers:
             yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
 
-    write_records(pool.labelled(label, model.source), arguments.out)
+    write_records(pool.labelled(label), arguments.out)
     say(model.account.summary(model.endpoint.requests))
     if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
         say("The same command again asks only for what is missing.")

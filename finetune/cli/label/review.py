@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from finetune.cli.answering import require_apart
-from finetune.cli.flags import add_settings, given_settings
+from finetune.cli.flags import add_settings
+from finetune.cli.label.shared import model_and_reading, require_free, require_json_lines
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
@@ -36,13 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from finetune.workflows import review
-    from finetune.workflows.cascade import load_named
 
     _check_flags(arguments)
     _check_out(arguments)
-    settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
-    model = load_named(arguments.model, running, arguments.out) if arguments.model else None
-    reading = model.reading(**settings) if model else Reading.parse(settings)
+    model, reading = model_and_reading(arguments)
     if arguments.merge:
         choices = arguments.merge_encoding or "utf-8", arguments.all_checked, arguments.new_labels
         corrections = review.Corrections(arguments.merge, *choices)
@@ -65,14 +62,11 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 def _check_out(arguments: argparse.Namespace) -> None:
     from finetune.workflows import review
-    from finetune.workflows.labelled_files import require_json_lines, require_new
 
     out = arguments.out
     if not arguments.merge and (out is None or out.suffix.lower() not in review.WRITERS):
         raise UserError("Give --out NAME.xlsx or NAME.csv for a spreadsheet, or NAME.json for Label Studio.")
-    inputs = [arguments.file, arguments.merge, *getattr(arguments, "labels", ())]
     for path in [out] if arguments.merge else [out, review.config_beside(out)]:
-        require_apart(path, "--out", inputs, [arguments.model])
-        require_new(path, arguments.overwrite)
+        require_free(path, arguments, arguments.file, arguments.merge)
     if arguments.merge:
         require_json_lines(out)

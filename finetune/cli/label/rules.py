@@ -3,9 +3,10 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from finetune.cli.flags import add_settings, given_settings
+from finetune.cli.label.shared import add_pool, require_free, require_json_lines
+from finetune.data.names import NO_LABELS
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading
@@ -19,30 +20,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, Reading)
 
 
-def add_pool(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
-    parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
-    parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
-    parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
-
-
 def run(arguments: argparse.Namespace) -> None:
     from finetune.labelling.rules import RuleLabeller, render
     from finetune.models.rules.file import read_rules
     from finetune.models.rules.model import RulesModel
     from finetune.models.written import read_written
-    from finetune.workflows.labelled_files import write_records
     from finetune.workflows.machine_labels import read_pool
-    from finetune.workflows.outputs import output_file
+    from finetune.workflows.outputs import output_file, write_records
 
     file = read_rules(read_written(arguments.rules))
     _check_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
     model, reading = RulesModel(file), given_settings(arguments, Reading)
     labeller = RuleLabeller(model)
     if arguments.gold:
-        labeller.weigh(model.labelled(arguments.gold, **reading))
-    pool = read_pool(arguments.file, model, _of_pool(arguments, reading), arguments.relabel)
-    rows = pool.labelled(labeller.label, model.source)
+        # --label-column is then the gold's: texts that are still to be labelled have no such column.
+        bare = reading | {"label_column": None}
+        is_pools = reading.get("label_column") == NO_LABELS
+        labeller.weigh(model.labelled(arguments.gold, **(bare if is_pools else reading)))
+        reading = reading if is_pools or arguments.relabel or arguments.gold == arguments.file else bare
+    pool = read_pool(arguments.file, model, reading, arguments.relabel)
+    rows = pool.labelled(labeller.label)
     if arguments.json and not arguments.out:
         list(rows)  # for the report alone
     else:
@@ -56,20 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
         (print if arguments.out else say)(render(labeller.report()))
 
 
-def _of_pool(arguments: argparse.Namespace, reading: dict[str, Any]) -> dict[str, Any]:
-    """Beside gold, --label-column is the gold's: texts that are still to be labelled have no such column."""
-    is_golds_alone = arguments.gold and arguments.gold != arguments.file and not arguments.relabel
-    return reading | {"label_column": None} if is_golds_alone else reading
-
-
 def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
-    from finetune.cli.answering import require_apart
-    from finetune.workflows.labelled_files import require_json_lines
-
     out, weighted = arguments.out, arguments.weighted
     require_json_lines(out)
-    require_apart(out, "--out", inputs, ())
-    require_apart(weighted, "--weighted", inputs, ())
+    require_free(out, arguments, *inputs)
+    require_free(weighted, arguments, *inputs, flag="--weighted")
     if weighted and not arguments.gold:
         raise UserError("--weighted writes the weights that gold gives. Give --gold FILE.")
     if weighted and (weighted.suffix.lower() not in (".yaml", ".yml") or weighted == out):

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from finetune.cli.answering import MODEL_HELP, require_apart
-from finetune.cli.flags import add_settings, given_settings
+from finetune.cli.answering import MODEL_HELP
+from finetune.cli.flags import add_settings
+from finetune.cli.label.shared import model_and_reading, require_free, require_json_lines
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
@@ -24,17 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from finetune.workflows.cascade import load_named
-    from finetune.workflows.labelled_files import require_json_lines, require_new
     from finetune.workflows.select import select
 
     if arguments.count < 1 or arguments.seed < 0:
         raise UserError("--count must be at least 1, and --seed at least 0.")
-    inputs = [arguments.pool, *arguments.labelled, *getattr(arguments, "labels", ())]
-    require_apart(arguments.out, "--out", inputs, [arguments.model])
+    require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
     require_json_lines(arguments.out)
-    require_new(arguments.out, arguments.overwrite)
-    settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
-    model = load_named(arguments.model, running, arguments.out) if arguments.model else None
-    reading = model.reading(**settings) if model else Reading.parse(settings)
+    model, reading = model_and_reading(arguments)
     select(arguments.pool, arguments.count, arguments.labelled, model, reading, arguments.seed, arguments.out)

@@ -5,20 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from finetune.data.cells import as_list
 from finetune.data.origins import PERSON, SOURCE
 from finetune.data.records import Example
 from finetune.data.rows import excerpt
-from finetune.data.schemes import tags_from_runs
-from finetune.data.words import runs_from_spans, token_bounds
 from finetune.data.writers import as_record
 from finetune.errors import UserError
-from finetune.labelling.items import CERTAINTY, Item
+from finetune.labelling.items import Item, logged
 from finetune.labelling.review.answers import FORMS, Speller
 from finetune.labelling.review.returns import Finder, Reply, Returned
 from finetune.settings import nearest
 
-REVIEW = "review_log"  # the column that keeps a person's notes, and what their answer replaced
 _MOST_FAULTS = 20
 
 
@@ -35,7 +31,7 @@ class Merge:
             if item.position in self.answers:
                 was = _put(record, item, self.answers[item.position], self.column)
                 review |= {"was": was} if was else {}
-            yield _with_review(record, review) if review else record
+            yield logged(record, review)
 
     def outcomes(self) -> Counter[str]:
         return Counter(_outcome(self.items[position - 1], answer) for position, answer in self.answers.items())
@@ -92,26 +88,12 @@ def _put(record: dict[str, Any], item: Item, answer: Example, column: str) -> di
     if item.is_settled and _agree(item.example, answer):
         record[SOURCE] = record.get(SOURCE) or PERSON
         return {}
-    is_suggested = item.example.is_labelled and not item.is_settled
-    displaced = (column, SOURCE, CERTAINTY, "score", "top_k") if is_suggested else (column, SOURCE)
-    was = {name: record[name] for name in displaced if record.get(name) is not None}
-    for name in displaced[1:]:
-        record.pop(name, None)
-    if answer.spans is not None and answer.tokens is not None and record.get("tags") == _tags(item.example):
-        record["tags"] = _tags(answer)
+    was = item.without_suggestion()[1] or {name: record[name] for name in (column, SOURCE) if name in record}
+    for name in was.keys() - {column}:
+        del record[name]
     if answer.is_labelled:
         record[column] = as_record(answer)[column]
     else:
         record.pop(column, None)
     record[SOURCE] = PERSON
     return was
-
-
-def _tags(example: Example) -> list[str]:
-    words = token_bounds(example.tokens or ())
-    return tags_from_runs(runs_from_spans(example.spans or (), words), len(words))
-
-
-def _with_review(record: dict[str, Any], review: dict[str, Any]) -> dict[str, Any]:
-    rounds = as_list(record.get(REVIEW)) or []
-    return record | {REVIEW: rounds if review in rounds else [*rounds, review]}

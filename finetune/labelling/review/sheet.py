@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from finetune.data.cells import as_flag, as_string
+from finetune.data.origins import SUGGESTION
 from finetune.data.records import Corpus, Example
 from finetune.data.rows import Notes, Row, excerpt
 from finetune.data.writers import WRITERS
@@ -17,7 +18,6 @@ from finetune.labelling.review.returns import Reply, Returned, shown
 from finetune.reading import TaskName
 
 CHECKED = "checked"
-SUGGESTION = "as_sent"  # a copy of the answer, which tells a correction from a suggestion that nobody read
 _OURS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
 _YES = ("x", "×", "✓", "✔", "yes", "y", "ok", "done", "oui", "ja", "si", "sí", "vrai", "wahr")
 _NO = ("no", "n", "non", "nein", "faux", "falsch", "skip", "?")

@@ -1,16 +1,16 @@
 """The next items to label: a shortlist of the doubtful, without duplicates, and of those the most varied."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
-from finetune.data.duplicates import Duplicates
+from finetune.data.duplicates import distinct
 from finetune.decoding.chain import Floats
 from finetune.labelling.select.diversity import representatives, word_vectors
 
 SHORTLIST = 2  # candidates for each item wanted
 MOST_COMPARED = 4_000  # texts that are compared with each other at a time
-_LEAST_BATCH = 500
 
 
 def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str], count: int, seed: int) -> list[int]:
@@ -19,7 +19,8 @@ def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str],
     order = draw.permutation(len(texts))
     weights = np.ones(len(texts)) if doubts is None else doubts + 1e-6  # where nothing is in doubt, diversity decides
     size = max(SHORTLIST * count, MOST_COMPARED if doubts is None else 0)
-    shortlist = _distinct(texts, order[np.argsort(-weights[order], kind="stable")].tolist(), labelled, size)
+    ranked = order[np.argsort(-weights[order], kind="stable")].tolist()
+    shortlist = [ranked[place] for place in islice(distinct((texts[at] for at in ranked), labelled), size)]
     known = [labelled[at] for at in draw.permutation(len(labelled))[:MOST_COMPARED]]
     parts, picks = -(-len(shortlist) // MOST_COMPARED), list[int]()
     for number in range(parts):
@@ -29,19 +30,3 @@ def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str],
         wanted = -(-(count - len(picks)) // (parts - number))
         picks += (part[at] for at in representatives(vectors[: len(part)], weights[part], vectors[len(part) :], wanted))
     return picks
-
-
-def _distinct(texts: Sequence[str], order: list[int], labelled: Sequence[str], size: int) -> list[int]:
-    """The first `size` in the order that repeat no earlier or labelled text.
-
-    Texts are compared a batch at a time: most of a pool is never reached, and fewer chain together by their likeness.
-    """
-    distinct: list[int] = []
-    step = max(size + size // 2, len(labelled), _LEAST_BATCH)
-    for start in range(0, len(order), step):
-        taken, batch = [*labelled, *(texts[at] for at in distinct)], order[start : start + step]
-        firsts = Duplicates([*taken, *(texts[at] for at in batch)]).groups(room=1)[0].tolist()  # no group is cut
-        distinct += (at for place, at in enumerate(batch, len(taken)) if firsts[place] == place)
-        if len(distinct) >= size:
-            break
-    return distinct[:size]

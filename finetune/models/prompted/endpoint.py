@@ -60,6 +60,11 @@ class Endpoint:
             self._failures = 0
             return reply._replace(seconds=self._charged_until - since)
 
+    def note_cached(self) -> None:
+        """Failures with a kept answer between them are not in a row, or a resumed run would stop at them each time."""
+        with self._lock:
+            self._failures = 0
+
     def _with_retries(self, request: dict[str, Any], stop: threading.Event) -> Reply:
         problem, earliest = "", 0.0
         for attempt in range(self._settings.retries + 1):

@@ -102,6 +102,7 @@ class PromptedModel(Model):
                 asked.pop(key, None)
                 if key not in self.account.paid:
                     self.account.reused[key] = answer
+                    self.endpoint.note_cached()
             self.account.outcomes[answer.outcome] += 1
             return example, answer
 
