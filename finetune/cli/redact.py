@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--text-column",
         action="append",
         default=[],
-        help="a column to redact: a name, or a number from 1; may be repeated. Default: the text column.",
+        help="a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all.",
     )
     add("--keep", action="append", default=[], metavar="COLUMN", help="leave it, even where it repeats redacted words")
     add("--encoding", default=Reading.encoding, help="of the file, and of its copy. Default: utf-8.")

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -24,22 +25,9 @@ from finetune.workflows.redaction.redactor import Redactor
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
 # These spell text in ways that a tagger does not read, or hold it a word to a line.
-_REFUSED = (
-    ".html",
-    ".htm",
-    ".xhtml",
-    ".xml",
-    ".svg",
-    ".rtf",
-    ".eml",
-    ".mbox",
-    ".ann",
-    ".conll",
-    ".conllu",
-    ".iob",
-    ".iob2",
-)
-_REFUSED_OPENINGS = ("<?xml", "<!doctype", "<html", "{\\rtf")
+_REFUSED = r"\.(x?html?|xml|svg|rtf|eml|mbox|ann|conllu?|iob2?)"
+_MARKUP = r"(?i)\s*(<\?xml|<!doctype|<html|\{\\rtf)"
+_MAIL = r"(?is)(from |[\w-]+:).*\n(mime-version|content-transfer-encoding):"
 _BINARY = (b"%PDF", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 _HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 
@@ -65,7 +53,9 @@ def redact(source: str, out: Path | None, redactor: Redactor, reading: Reading) 
 
 def _opened(source: str) -> BinaryIO:
     path = Path(source).expanduser()
-    if path.is_dir() or not path.exists():
+    if path.is_dir():
+        raise UserError(f"{source} is a folder. Redact its files one at a time.")
+    if not path.exists():
         raise UserError(f"There is no file {display_name(source)}. Give one file on this machine, or - for a pipe.")
     return path.open("rb")
 
@@ -91,7 +81,11 @@ def _exact_encoding(name: str, opening: bytes) -> str:
         raise UserError(f"There is no text encoding named {name}. Try --encoding utf-8 or cp1252.") from None
     name = codecs.lookup(name).name.removesuffix("-sig")
     if name in ("utf-16", "utf-32"):
-        return f"{name}-be" if opening.startswith("\ufeff".encode(f"{name}-be")) else f"{name}-le"
+        for ordered in (f"{name}-le", f"{name}-be"):
+            if opening.startswith("\ufeff".encode(ordered)):
+                return ordered
+        # Most bytes decode in either order, to characters among which no name would be found.
+        raise UserError(f"The file has no byte order mark of {name}. Give --encoding {name}-le, {name}-be or utf-8.")
     return name
 
 
@@ -113,7 +107,7 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
 def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Context) -> Iterator[Record]:
     head = list(_head(pieces))
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
-    if file.suffix in _REFUSED or "".join(head[:5]).lstrip()[:20].lower().startswith(_REFUSED_OPENINGS):
+    if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
         raise _refusal(name)
     if file.suffix in (".json", ".jsonl", ".ndjson") or json_records.matches(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook, load_workbook
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
 from openpyxl.comments import Comment
 
 from finetune.errors import UserError
@@ -67,6 +69,23 @@ def test_a_name_found_once_goes_wherever_it_is_a_whole_word(redacted):
     assert copy == "[LOC] won.\n\nWe went to [LOC], not Oslomarka (@[LOC]_city)."
 
 
+def test_a_full_name_goes_from_addresses_and_in_either_case(redacted):
+    text = "to Anna Karl\n\nanna.karl@example.org, example.org/Anna%20Karl, Anna_Karl.pdf, ANNA KARL, anna"
+    copy, _ = redacted("a.txt", text, model=Gazetteer("to "))
+    assert copy == "to [PER]\n\n[PER]@example.org, example.org/[PER], [PER].pdf, [PER], anna"
+
+
+def test_a_line_end_that_is_spelled_out_does_not_hide_the_name_after_it(redacted):
+    assert redacted("a.txt", r"Dear all,\nZoë left", model=Gazetteer(r"\s"))[0] == r"Dear all,\n[PER] left"
+
+
+def test_utf_16_without_its_mark_is_not_read_in_the_wrong_order(redacted):
+    content = "Anna Karl".encode("utf-16-be")
+    with pytest.raises(UserError, match="utf-16-be"):
+        redacted("a.txt", content, encoding="utf-16")
+    assert redacted("a.txt", content, encoding="utf-16-be")[0] == "[PER]".encode("utf-16-be")
+
+
 @pytest.mark.parametrize("unit", ["Then Anna Karl spoke.\n", "and then Anna Karl spoke and ", "张伟说。"])
 def test_a_long_text_reaches_the_model_in_blocks_that_cut_no_name(redacted, monkeypatch, unit):
     monkeypatch.setattr(plain, "BLOCK_CHARACTERS", 101)
@@ -103,6 +122,12 @@ def test_a_table_is_what_the_csv_module_writes_of_the_redacted_texts(redacted, t
         ("a.csv", "Zoë left\nwe met Zoë\n"),
         ("a.tsv", 'id\ttext\n1\t"Zoë said\n2\the is 5" in Oslo\n'),
         ("piped", "id,text\n1,Zoë left\n2,we met Zoë\n"),
+        ("a.csv", "Name,Notes\nAnna Karl,we met Zoë\nAnna Karl,to Oslo\n"),
+        ("a.csv", "Zoë,text,hello from Oslo\nZoë,call,we met\nAnna Karl,text,we met in Oslo\n"),
+        ("a.csv", "id,text,n\n1,a b,1\n2,c d,2\n3,we met,3\nAnna Karl there,4\nSaved by Zoë\n"),
+        ("a.csv", "id,text\n1,Zoë left\ntext,id\nto Oslo,2\n"),
+        ("a.csv", "premise,hypothesis,body\nZoë left,to Oslo,by Anna Karl\n"),
+        ("a.csv", "id,text,\n" + "1,a b,\n" * 200 + "2,to Oslo,Zoë\n"),
     ],
 )
 def test_a_tables_quirks_stay(redacted, name, content):
@@ -156,6 +181,13 @@ def test_predictions_lose_their_tokens_and_their_spans_texts(redacted):
     assert json.loads(copy) == row | changes
 
 
+def test_keys_that_repeat_a_name_lose_it_and_stay_apart(redacted):
+    row = {"text": "Anna Karl met Zoë", "Found": {"Anna Karl": 1, "Zoë": 2}}
+    copy, summary = redacted("a.jsonl", json.dumps(row))
+    assert json.loads(copy) == {"text": "[PER] met [PER]", "Found": {"[PER_3]": 1, "[PER_4]": 2}}
+    assert "Found.[PER]" in summary and "Anna" not in summary and "Zoë" not in summary
+
+
 def test_words_are_read_together_and_a_number_becomes_a_string(redacted):
     assert redacted("a.jsonl", '{"tokens": ["Anna","Karl","left"]}')[0] == '{"tokens": ["[PER]","[PER]","left"]}'
     assert redacted("a.jsonl", '{"a": {"b": 5551234}}', columns=["a"])[0] == '{"a": {"b": "[PHONE]"}}'
@@ -185,12 +217,27 @@ def test_no_part_of_a_workbook_keeps_a_name(redacted):
     assert b"Anna" not in parts and b"Oslo" not in parts
 
 
+def test_a_cell_in_several_fonts_is_redacted(redacted):
+    runs = CellRichText("to Anna ", TextBlock(InlineFont(b=True), "Karl"))
+    copy, _ = redacted("a.xlsx", workbook(lambda sheet: setattr(sheet["B3"], "value", runs)))
+    assert load_workbook(io.BytesIO(copy)).active["B3"].value == "to [PER]"
+
+
+def test_a_sheet_without_the_named_column_is_redacted_whole(redacted):
+    content = workbook(lambda sheet: sheet.parent.create_sheet("people").append(["Zoë", "Oslo", "=COUNTA(A1:B1)"]))
+    copy, _ = redacted("a.xlsx", content, columns=["text"])
+    assert list(load_workbook(io.BytesIO(copy))["people"].values) == [("[PER]", "[LOC]", "=COUNTA(A1:B1)")]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.xlsx", lambda: workbook(lambda s: setattr(s["A2"], "comment", Comment("Anna Karl", ""))), "comments"),
         ("a.xlsx", lambda: workbook(lambda s: setattr(s, "title", "Anna Karl")), "sheet's name"),
         ("a.xlsx", lambda: workbook(lambda s: setattr(s["B3"], "value", "=B2")), "cell B3"),
+        ("a.xlsx", lambda: workbook(lambda s: setattr(s["C2"], "value", '="Anna Karl"')), "cell C2"),
+        ("a.xlsx", lambda: workbook(lambda s: setattr(s["A3"], "hyperlink", "x/Anna%20Karl")), "a link"),
+        ("piped", lambda: "To: a\nContent-Transfer-Encoding: base64\n\nQW5uYSBLYXJs\n", "faithfully"),
         ("a.docx", lambda: b"PK\x03\x04Anna Karl", "no Excel workbook"),
         ("a.txt.gz", lambda: gzip.compress(b"Anna Karl"), "faithfully"),
         ("a.html", lambda: "<p>Anna&nbsp;Karl</p>", "faithfully"),

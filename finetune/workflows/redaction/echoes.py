@@ -10,17 +10,18 @@ from finetune.data.words import Bounds, split_words
 from finetune.workflows.redaction.finder import Found
 
 SHORTEST_NAME = 3
+JOINERS = (" ", ".", "_", "-", "+", "%20", "")  # of a name's words, as in an address or a file's name
 COPIED_SHARE = 0.8  # of a cell's words; another tokenizer may cut a few of them elsewhere
 
 
 class Names:
-    """Finds exact occurrences of many strings, as whole words, in one pass."""
+    """Finds occurrences of many names, as whole words, in one pass."""
 
     def __init__(self, names: Iterable[tuple[str, str]]) -> None:
         self._by_opening: dict[str, dict[str, str]] = defaultdict(dict)
-        for name, label in names:
-            if _is_telling(name := name.strip()):
-                self._by_opening[name[: _atoms(name)[0][1]]][name] = label
+        for name, label in dict(names).items():
+            for spelling in _spellings(name.strip()):
+                self._by_opening[spelling[: _atoms(spelling)[0][1]]][spelling] = label
 
     def find(self, text: str) -> Iterator[Span]:
         atoms = _atoms(text) if self._by_opening else []
@@ -52,6 +53,15 @@ class Copies:
 
 def answered_names(texts: Iterable[tuple[str, Found]]) -> Iterator[tuple[str, str]]:
     return ((text[span.start : span.end], span.label) for text, found in texts for span in found.names)
+
+
+def _spellings(name: str) -> set[str]:
+    if not _is_telling(name):
+        return set()
+    words = name.split()
+    is_full_name = len(words) > 1 and all(word[0].isupper() for word in words)
+    fused = [joiner.join(words) for joiner in JOINERS if is_full_name]
+    return {name, " ".join(words), *fused, *map(str.lower, fused), *map(str.upper, fused)}
 
 
 def _is_telling(name: str) -> bool:

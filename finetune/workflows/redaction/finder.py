@@ -17,6 +17,7 @@ from finetune.models.model import Model
 
 NO_NAMES = "( and so it is ) , but it was not ; so : no ."
 HIGHEST_FLOOR = 0.7
+_SPELLED_BREAK = r"\\[nrt](?![a-z])"  # as in a database's dump, where its letter would fuse with the name after it
 
 
 class Found(NamedTuple):
@@ -34,7 +35,8 @@ class Finder:
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
     def find(self, texts: Iterable[str]) -> Iterator[Found]:
-        return (self.in_answer(*answer) for answer in self._model.with_marginals(map(Example, texts)))
+        examples = (Example(re.sub(_SPELLED_BREAK, "\t\t", text)) for text in texts)
+        return (self.in_answer(*answer) for answer in self._model.with_marginals(examples))
 
     def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
         if prediction.spans is None:

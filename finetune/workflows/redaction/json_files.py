@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from finetune.data import names
+from finetune.data.formats.json_records import is_document
 from finetune.data.formats.lines import TextFile
 from finetune.data.limits import MAX_JSON_FILE_CHARACTERS
 from finetune.data.rows import place
@@ -19,8 +20,7 @@ _ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."
 
 
 def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
-    filled = [line.strip() for line in file.head if line.strip()]
-    if len(filled) > 1 and filled[0][0] + filled[0][-1] in ("{}", "[]", '""'):
+    if not is_document(file.head, ".json"):
         for number, line in enumerate(file.lines, 1):
             _parsed(line.lstrip("\ufeff"), file.name, number)
             yield from _records(line, 0)
@@ -62,7 +62,10 @@ def _records(source: str, depth: int) -> Iterator[Record]:
         elif spelled in ("]", "}"):
             keys.pop()
         elif token["key"]:
-            keys[-1] = json.loads(source[token.start() : token.start("key")], strict=False)
+            key = _value(source[token.start() : token.start("key")], token.start() - start)
+            keys[-1] = key.text
+            if key.text and not key.text.islower():  # one in lower case is a field's name, whatever a text holds
+                cells.append(Cell(None, [key], is_key=True))
         else:
             value = _value(spelled, token.start() - start)
             if follows_item and keys[-1] is None:
@@ -88,4 +91,4 @@ def _apart(cell: Cell) -> list[Cell]:
     are_words = names.plain_name((cell.column or "").rpartition(".")[2]) in names.WORDS
     if are_words or not any(" " in value.text or value.is_number for value in cell.values):
         return [cell]
-    return [Cell(cell.column, [value]) for value in cell.values]
+    return [cell._replace(values=[value]) for value in cell.values]

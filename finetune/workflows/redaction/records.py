@@ -21,6 +21,7 @@ class Value(NamedTuple):
 class Cell(NamedTuple):
     column: str | None  # None for text that lies in no column, which is always redacted
     values: list[Value]  # one, or the words of a list
+    is_key: bool = False  # of JSON: never read by the model, but it loses the names that its row does
 
     @property
     def text(self) -> str:

@@ -5,47 +5,49 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from finetune.data.layout import find_layout
-from finetune.data.names import plain_name
+from finetune.data.names import PAIRS, TEXTS, WORDS, is_unnamed, plain_name
 from finetune.data.records import Span
-from finetune.data.rows import Context, Row, listing
+from finetune.data.rows import listing
 from finetune.errors import UserError
 from finetune.models.batches import batches
-from finetune.reading import Reading
 from finetune.workflows.redaction.echoes import Copies, Names, answered_names
 from finetune.workflows.redaction.finder import Finder, Found, joined
-from finetune.workflows.redaction.records import Record
-
-SAMPLE_ROWS = 200
+from finetune.workflows.redaction.records import Record, replaced
 
 
 @dataclass
 class Redactor:
     finder: Finder
-    columns: Sequence[str] = ()  # to redact; by default, the one that holds the texts
+    columns: Sequence[str] = ()  # to redact; by default those with a text's usual name, or else all
     kept: Sequence[str] = ()  # to leave as they are, even where they repeat what was hidden
     usual_column: str | None = None  # the one that the model was trained on
     counts: Counter[str] = field(default_factory=Counter)  # of placeholders, by type
     redacted: dict[str, None] = field(default_factory=dict)
     others: dict[str, int] = field(default_factory=dict)  # how many copies each other column lost
     _titles: dict[str, str] = field(default_factory=dict)
+    _masked: dict[str, str] = field(default_factory=dict)  # for messages, the columns whose names hold a hidden one
 
-    def hide(self, records: Iterable[Record]) -> Iterator[tuple[Record, list[list[Span]]]]:
+    def hide(self, records: Iterable[Record], *, is_sheet: bool = False) -> Iterator[tuple[Record, list[list[Span]]]]:
         """Each record of one table or text, with the spans of each of its cells."""
         parts = batches(records, lambda record: len(record.source))
         sample = next(parts, [])
-        columns = self.columns or self._text_column(sample[:SAMPLE_ROWS])
+        present = {cell.column for record in sample for cell in record.cells if cell.column}
+        columns = self.columns or self._usual(present)
+        if is_sheet and not any(self._is_among(column, columns) for column in present):
+            columns = []  # it may be hidden, and hold the same names
         is_read: dict[str | None, bool] = {None: True}
         for batch in chain([sample], parts):
             for column in {cell.column for record in batch for cell in record.cells} - is_read.keys():
-                is_read[column] = not columns or self._is_among(column or "", columns)
-            texts = [cell.text for record in batch for cell in record.cells if is_read[cell.column]]
-            answers = iter(list(self.finder.find(text for text in texts if text.strip())))
-            for record in batch:
-                found = [
-                    (next(answers) if cell.text.strip() else Found([], [])) if is_read[cell.column] else None
-                    for cell in record.cells
-                ]
+                is_chosen = not columns or self._is_among(column or "", columns)
+                is_read[column] = is_chosen and not self._is_among(column or "", self.kept)
+            rows = [
+                [cell.text if is_read[cell.column] and not cell.is_key else None for cell in record.cells]
+                for record in batch
+            ]
+            texts = list(dict.fromkeys(text for row in rows for text in row if text and text.strip()))
+            answers = dict(zip(texts, self.finder.find(texts), strict=True))
+            for record, row in zip(batch, rows, strict=True):
+                found = [None if text is None else answers.get(text, Found([], [])) for text in row]
                 yield record, self._spans(record, found)
 
     def _spans(self, record: Record, answers: Sequence[Found | None]) -> list[list[Span]]:
@@ -55,10 +57,14 @@ class Redactor:
         hidden = []
         for cell, found in zip(record.cells, answers, strict=True):
             text, column = cell.text, cell.column or ""
-            if found:
-                spans = joined(text, [*found.hidden, *names.find(text)])
+            if in_name := joined(column, names.find(column)):
+                self._masked[column] = replaced(column, in_name)
+            if found or cell.is_key:
+                spans = joined(text, [*(found.hidden if found else ()), *names.find(text)])
                 self.counts.update(span.label for span in spans)
                 self.redacted |= {column: None} if column else {}
+                if cell.is_key:  # of keys that are alike, a reader keeps only one
+                    spans = [span._replace(label=f"{span.label}_{self.counts[span.label]}") for span in spans]
             else:
                 is_offset = len(cell.values) == 1 and cell.values[0].is_number and len(text) < 5
                 is_swept = copies and not is_offset and not self._is_among(column, self.kept)
@@ -67,18 +73,14 @@ class Redactor:
             hidden.append(spans)
         return hidden
 
-    def _text_column(self, sample: Sequence[Record]) -> list[str]:
-        cells = ({cell.column: cell.text for cell in record.cells if cell.column} for record in sample)
-        rows = [Row(own, "", 0) for own in cells if own]
-        if len({column for row in rows for column in row.cells}) < 2:
-            return list(rows[0].cells) if rows else []
-        if self.usual_column and self.usual_column in rows[0].cells and not self.usual_column.startswith("column_"):
-            return [self.usual_column]
-        try:
-            return [find_layout(rows, Context(Reading(task="ner"), needs_labels=False), {}).text]
-        except UserError:  # its message may quote a cell
-            known = listing(list(map(shown, rows[0].cells)), most=50)
-            raise UserError(f"No column clearly holds the texts. Give --column one of: {known}.") from None
+    def _usual(self, present: Collection[str]) -> list[str]:
+        """The outermost with a text's name. A guess from the cells could be wrong, and leave the text as it is."""
+        trained = [plain_name(self.usual_column)] if self.usual_column and not is_unnamed(self.usual_column) else []
+        for usual in ({*TEXTS, *chain(*PAIRS), *trained} - {*WORDS}, WORDS):
+            if found := [column for column in present if plain_name(column.rpartition(".")[2]) in usual]:
+                depth = min(column.count(".") for column in found)
+                return [column for column in found if column.count(".") == depth]
+        return []
 
     def number(self, titles: Sequence[str]) -> None:
         """Name by its title, for the table that follows, each column that was given as a number from 1."""
@@ -93,22 +95,21 @@ class Redactor:
     def require_columns(self, present: Collection[str]) -> None:
         for name in (*self.columns, *self.kept):
             if present and not any(self._is_among(column, [name]) for column in present):
-                known = listing(list(map(shown, present)), most=50)
-                raise UserError(f"There is no column {shown(name)}, so nothing was written. Give one of: {known}.")
+                known = listing(list(map(self._shown, present)), most=50)
+                raise UserError(f"There is no column {name}, so nothing was written. Give one of: {known}.")
 
     def summary(self) -> Iterator[str]:
         """No line holds any of the text."""
         by_type = ", ".join(f"{label} {count:,}" for label, count in self.counts.most_common())
         yield f"Placeholders: {self.counts.total():,}" + (f" ({by_type})." if by_type else ".")
         groups = {
-            "Redacted columns": map(shown, self.redacted),
+            "Redacted columns": map(self._shown, self.redacted),
             "Columns that repeated redacted words, and lost only those": (
-                f"{shown(column)} ({count:,})" for column, count in self.others.items() if count
+                f"{self._shown(column)} ({count:,})" for column, count in self.others.items() if count
             ),
-            "Columns left alone": (shown(column) for column, count in self.others.items() if not count),
+            "Columns left alone": (self._shown(column) for column, count in self.others.items() if not count),
         }
         yield from (f"{title}: {listed}." for title, names in groups.items() if (listed := listing([*names], 200)))
 
-
-def shown(column: str) -> str:
-    return column.removeprefix("column_") if column.removeprefix("column_").isdecimal() else column
+    def _shown(self, column: str) -> str:
+        return column.removeprefix("column_") if is_unnamed(column) else self._masked.get(column, column)

@@ -20,10 +20,11 @@ HEAD_ROWS, MOST_TITLE_ROWS = 200, 10
 def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is_alone: bool) -> Iterator[Record]:
     """Give a grid's cells their columns. The header is left as it is, and a title above it is plain text."""
     head = list(islice(records, HEAD_ROWS))
-    grid = [[cell.text for cell in record.cells] for record in head]
+    width = max((len(record.cells) for record in head), default=0)
+    grid = [[cell.text for cell in record.cells] + [""] * (width - len(record.cells)) for record in head]
     position = _header(grid, [*redactor.columns, *redactor.kept, redactor.usual_column or "text"], context)
-    numbered = unnamed(max(map(len, grid), default=0))
-    titles = numbered if position is None else column_titles(grid[position])
+    header = [] if position is None else grid[position]
+    titles = column_titles(header) if header else unnamed(width)
     redactor.number(titles)
     if is_alone:  # of several sheets, one may lack a column
         redactor.require_columns(titles)
@@ -31,9 +32,15 @@ def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is
         yield from head[:position]
         yield head[position]._replace(cells=[])
     for record in chain(head[0 if position is None else position + 1 :], records):
-        yield record._replace(
-            cells=[Cell(title, cell.values) for title, cell in zip(titles, record.cells, strict=True)]
-        )
+        texts = [cell.text for cell in record.cells]
+        if sorted(texts) == sorted(header):  # joined files may order their columns differently
+            titles = column_titles(texts)
+            yield record._replace(cells=[])
+        elif len(texts) != width:  # a footer, or the rest of a text that broke over lines: its columns are unknown
+            yield record
+        else:
+            cells = [Cell(title, cell.values) for title, cell in zip(titles, record.cells, strict=True)]
+            yield record._replace(cells=cells)
 
 
 def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) -> int | None:
@@ -43,7 +50,10 @@ def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) 
     keys = {names.plain_name(name) for name in wanted if not name.isdecimal()} - {""}
     for position, cells in enumerate(grid[:MOST_TITLE_ROWS]):
         is_first = not any(sum(map(bool, above)) >= sum(map(bool, cells)) for above in grid[:position])
-        if is_first and keys.intersection(map(names.plain_name, cells)):
+        known = [index for index, cell in enumerate(cells) if names.plain_name(cell) in keys]
+        others = [row for row in grid[position:] if row != cells]
+        # A class may be called "text", and then turns up again in its column.
+        if is_first and any(all(row[index] != cells[index] for row in others) for index in known):
             return position
     found = find_header(grid, context) if grid else None
     return found if found is not None and (context.reading.header or known_names(grid[found], context)) else None
@@ -79,7 +89,9 @@ def _located(row: Row, source: str, position: int) -> Iterator[Value]:
             after = source[position + len(form) : position + len(form) + 1]
             if source.startswith(form, position) and after in ("", *"\t;,|\r\n"):
                 yield Value(text, start, start + len(spelled), '""' if quote else None)
-                position += len(form) + (after not in "\r\n")
+                if after in "\r\n":  # the reader pads a short row
+                    return
+                position += len(form) + 1
                 break
         else:
             raise UserError(

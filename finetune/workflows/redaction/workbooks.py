@@ -51,17 +51,26 @@ def _opened(content: bytes, name: str) -> Any:
 def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: Context) -> Iterator[tuple[str, str]]:
     """Gives what it hides."""
     rows = [row for row in sheet.iter_rows() if any(cell.value is not None for cell in row)]
-    texts = ([as_string(cell.value) for cell in row] for row in rows)
+    texts = (list(map(_text, row)) for row in rows)
     records = (Record("".join(row), [Cell(None, [Value(text)]) for text in row]) for row in texts)
     table = named(records, redactor, context, is_alone=len(sheet.parent.worksheets) == 1)
-    for row, (record, hidden) in zip(rows, redactor.hide(table), strict=True):
+    for row, (record, hidden) in zip(rows, redactor.hide(table, is_sheet=True), strict=True):
+        is_partly_read = any(cell.column in redactor.others for cell in record.cells)  # a formula may copy the rest
         for own, cell, spans in zip(row, record.cells, hidden, strict=False):  # the header has no cells
-            if own.data_type == "f" and (spans or cell.column in redactor.redacted):
+            if own.data_type == "f" and (spans or (is_partly_read and cell.column in redactor.redacted)):
                 raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_REMEDY}")
             if spans:
                 yield from ((cell.text[span.start : span.end], span.label) for span in spans)
                 own.value, own.hyperlink = replaced(cell.text, spans), None
                 own.data_type = "s"  # even if it starts with =
+
+
+def _text(cell: Any) -> str:
+    if cell.data_type == "f":  # only its strings are text
+        return " ".join(re.findall(r'"([^"]*)"', str(getattr(cell.value, "text", cell.value))))
+    return (
+        str(cell.value) if isinstance(cell.value, list) else as_string(cell.value)
+    )  # a list of runs, each in its font
 
 
 def _beside_cells(book: Any) -> Iterator[str]:
