@@ -48,7 +48,9 @@ class TextTask(Task[Windows]):
         paired = any(example.pair is not None for example in examples) if self.pairs is None else self.pairs
         for example in examples:
             if (example.pair is not None) != paired:
-                takes = "pairs: name the second text with --pair-column" if paired else "one text, and this is a pair"
+                takes = (
+                    "pairs: give a second text by --pair or --pair-column" if paired else "one text, and this is a pair"
+                )
                 raise UserError(f"{example.where}: the model takes {takes}.")
         return paired
 
@@ -60,10 +62,11 @@ class TextTask(Task[Windows]):
         return Lessons(windows, np.append(starts, firsts[-1]), targets, by_token=False)
 
     def answer(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
-        return self._answer(examples, self._pooled(windows, scores))
+        return self._answer(examples, self.pooled(windows, scores))
 
-    def _pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
-        sums = np.add.reduceat(scores.logits, bounds_of(windows.counts)[:-1], dtype=np.float64)  # (texts, outputs)
+    def pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
+        """(texts, outputs): the logits that the answers come from, or for regression the values."""
+        sums = np.add.reduceat(scores.logits, bounds_of(windows.counts)[:-1], dtype=np.float64)
         factor, offset = self.affine
         pooled: NDArray[np.float64] = sums / windows.counts[:, None] * factor + offset
         return pooled
@@ -119,7 +122,7 @@ class Multilabel(TextTask):
         return cls(names, pairs=examples[0].pair is not None)
 
     def tuned(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
-        return replace(self, thresholds=best_thresholds(_sigmoid(self._pooled(windows, scores)), self.targets(dev) > 0))
+        return replace(self, thresholds=best_thresholds(_sigmoid(self.pooled(windows, scores)), self.targets(dev) > 0))
 
     def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
         """Of each label's positive examples."""

@@ -11,8 +11,10 @@ import numpy as np
 from finetune.data.records import Example, Prediction
 from finetune.data.words import split_words
 from finetune.errors import UserError
+from finetune.models.batches import example_batches
 from finetune.models.decoded import DecodedModel
 from finetune.models.model import Model
+from finetune.tasks.texts import TextTask
 
 MOST_PIECES = 200  # A longer text is taken apart in runs of words, so that the cost stays linear in its length.
 SUREST = 1 - 1e-9
@@ -52,13 +54,11 @@ def explain_answer(model: Model, example: Example, count: int) -> Explanation:
     removals = list(_removals(example))
     if not removals:
         raise UserError("The text has no word to explain.")
-    whole, *others = model.stream([example, *(rest for _, rest in removals)])
-    explanation = {}
-    for label in _answers(whole):
-        moves = [
-            Weighed(words, _strength(whole, label) - _strength(other, label))
-            for (words, _), other in zip(removals, others, strict=True)
-        ]
+    (whole,) = model.stream([example])
+    labels, explanation = _answers(whole), {}
+    strengths = _strengths(model, [example, *(rest for _, rest in removals)], labels)
+    for label, (first, *others) in zip(labels, strengths, strict=True):
+        moves = [Weighed(words, first - other) for (words, _), other in zip(removals, others, strict=True)]
         explanation[_title(whole, label)] = sorted(moves, key=lambda move: -abs(move.weight))[:count]
     return explanation
 
@@ -83,6 +83,21 @@ def _answers(prediction: Prediction) -> list[str | None]:
     if not chosen and not probabilities:
         raise UserError("The model gives this text no answer, so there is nothing to explain.")
     return [*chosen] or [max(probabilities, key=probabilities.__getitem__)]
+
+
+def _strengths(model: Model, examples: list[Example], labels: list[str | None]) -> list[list[float]]:
+    """(labels, examples). From the logits where there are any, since a sure answer's probability is rounded to 1."""
+    if not (isinstance(model, DecodedModel) and isinstance(task := model.job, TextTask)):
+        predictions = list(model.stream(examples))
+        return [[_strength(prediction, label) for prediction in predictions] for label in labels]
+    scored = model.scored_batches(example_batches(examples))
+    logits = np.concatenate([task.pooled(windows, scores) for _, windows, scores in scored])  # (examples, outputs)
+
+    def log_odds(column: int) -> list[float]:
+        rivals = np.logaddexp.reduce(np.delete(logits, column, 1), 1) if task.name == "classification" else 0
+        return list(map(float, logits[:, column] - rivals))
+
+    return [log_odds(0 if label is None else task.outputs.index(label)) for label in labels]
 
 
 def _probability(prediction: Prediction, label: str) -> float:

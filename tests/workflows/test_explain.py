@@ -56,6 +56,12 @@ def test_a_long_text_is_taken_apart_in_runs_and_stays_text(command, simple):
     assert "\x1b" not in command("explain", run, "--text", "won \x1b[2J")[1]
 
 
+@pytest.mark.parametrize("kind", ["classification", "multilabel"])
+def test_an_answer_whose_probability_rounds_to_one_is_still_explained(command, simple, kind):
+    [moves] = lists(command, simple(kind, "naive-bayes"), "--text", "of " + "won " * 80).values()
+    assert (moves[0]["name"], moves[0]["weight"] > 1) == ("won", True)
+
+
 def test_what_cannot_be_explained_is_refused(command, toy_run):
     assert "Give --text" in command("explain", toy_run("classification"))[2]
     assert "a tagger's transitions" in command("explain", toy_run("ner"), "--text", "Anna")[2]
