@@ -13,8 +13,8 @@ from finetune.recipe import PARTS, Recipe, built_in, load_recipe
 if TYPE_CHECKING:
     from finetune.workflows.baselines import Ladder
 
-# A recipe's other settings were chosen for its own model.
-SHARED = (*PARTS, "sample", "out", "overwrite", "seed", *(field.name for field in dataclasses.fields(Reading)))
+# A recipe's other settings were chosen for its own model, and its `out` is that model's run.
+SHARED = (*PARTS, "sample", "seed", *(field.name for field in dataclasses.fields(Reading)))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
-    add_settings(parser, Recipe, only=SHARED)
+    add_settings(parser, Recipe, only=(*SHARED, "out", "overwrite"))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    whole = load_recipe(arguments.recipe, given_settings(arguments, Recipe))
-    recipe = Recipe(**{name: getattr(whole, name) for name in SHARED})
+    given = given_settings(arguments, Recipe)
+    whole = load_recipe(arguments.recipe, given)
+    recipe = Recipe(**{name: getattr(whole, name) for name in {*SHARED, *given}})
 
     from finetune.scoring.table import render_standings
     from finetune.workflows.baselines import baselines

@@ -11,6 +11,7 @@ TEXTS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TAGS: tuple[TaskName, ...] = ("ner", "pos")
 ENCODER, EXPORTED = "encoder", "onnx"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+VOCABULARY_FILE, TOKENIZER_FILE = "vocabulary.json", "tokenizer.json"
 _BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
 _NEURAL = "neural.storage:load", "neural.training.fit:fit"
 
@@ -21,7 +22,7 @@ class Kind(NamedTuple):
     fit: str | None = None  # a function (Job) -> Outcome, which saves the model
     tasks: tuple[TaskName, ...] = (*TEXTS, *TAGS)
     settings: tuple[str, ...] | None = None  # those of its own; None for those of the neural training loop
-    learns_tokenizer: bool = False  # whether its tokenizer.json comes from the training text
+    vocabulary: str | None = None  # its file that holds words of the training text
 
     @property
     def is_classical(self) -> bool:
@@ -31,7 +32,11 @@ class Kind(NamedTuple):
 # By the name that `--model` takes, from the cheapest up.
 SIMPLER = {
     "majority": Kind(
-        "The most frequent answer", "classical.trivial:load_majority", "classical.trivial:fit_majority", settings=()
+        "The most frequent answer",
+        "classical.trivial:load_majority",
+        "classical.trivial:fit_majority",
+        settings=(),
+        vocabulary=VOCABULARY_FILE,  # as a tagger
     ),
     "random": Kind("A random answer", "classical.trivial:load_random", "classical.trivial:fit_random", settings=()),
     "naive-bayes": Kind(
@@ -40,6 +45,7 @@ SIMPLER = {
         "classical.bayes:fit",
         ("classification", "multilabel"),
         (*_BAG, "smoothing"),
+        VOCABULARY_FILE,
     ),
     "logistic": Kind(
         "A linear model on words and n-grams",
@@ -47,18 +53,20 @@ SIMPLER = {
         "classical.logistic:fit",
         TEXTS,
         (*_BAG, "regularisation", "class_weights"),
+        VOCABULARY_FILE,
     ),
-    "hmm": Kind("A hidden Markov model", "classical.hmm:load", "classical.hmm:fit", TAGS, ("scheme",)),
+    "hmm": Kind("A hidden Markov model", "classical.hmm:load", "classical.hmm:fit", TAGS, ("scheme",), VOCABULARY_FILE),
     "feature-crf": Kind(
         "A CRF on features of words",
         "classical.feature_crf:load",
         "classical.feature_crf:fit",
         TAGS,
         ("regularisation", "scheme"),
+        VOCABULARY_FILE,
     ),
-    "fasttext": Kind("An average of word and n-gram embeddings", *_NEURAL, TEXTS, learns_tokenizer=True),
-    "cnn": Kind("A convolutional network", *_NEURAL, TEXTS, learns_tokenizer=True),
-    "bilstm": Kind("A bidirectional LSTM", *_NEURAL, learns_tokenizer=True),
+    "fasttext": Kind("An average of word and n-gram embeddings", *_NEURAL, TEXTS, vocabulary=TOKENIZER_FILE),
+    "cnn": Kind("A convolutional network", *_NEURAL, TEXTS, vocabulary=TOKENIZER_FILE),
+    "bilstm": Kind("A bidirectional LSTM", *_NEURAL, vocabulary=TOKENIZER_FILE),
     "embeddings": Kind(
         "A linear model on the vectors of a frozen sentence encoder",
         "embeddings:load",

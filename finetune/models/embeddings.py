@@ -14,12 +14,13 @@ from finetune.encoding.ragged import bounds_of
 from finetune.encoding.windows import Sizes, text_windows
 from finetune.errors import UserError
 from finetune.models.batches import batches
+from finetune.models.catalogue import SENTENCE_ENCODER
 from finetune.models.classical import storage
 from finetune.models.classical.fitting import Fitted, fitting
 from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
 from finetune.models.classical.logistic import fit_head
 from finetune.models.facts import HEAD_FILE, Facts
-from finetune.models.fetch import POOLING_FILE, fetch_encoder
+from finetune.models.fetch import POOLING_FILE
 from finetune.models.job import Job
 from finetune.models.neural.base_network import mean_by
 from finetune.models.neural.batch import Batch
@@ -107,13 +108,13 @@ class SentenceVectors(Features):
 
 @fitting
 def fit(job: Job, task: TextTask) -> Fitted:
-    source, hardware = fetch_encoder(job.recipe), Hardware.choose(job.recipe.precision)
-    assert source
-    transformer, _ = load_transformer(source.folder, by_token=True)
-    pooling = Pooling.of(source.folder, longest_input(transformer), job.recipe.max_length)
-    vectors, examples = SentenceVectors(source.folder, transformer, pooling, hardware), job.train.examples
+    assert job.encoder
+    hardware = Hardware.choose(job.recipe.precision)
+    transformer, _ = load_transformer(job.encoder, by_token=True)
+    pooling = Pooling.of(job.encoder, longest_input(transformer), job.recipe.max_length)
+    vectors, examples = SentenceVectors(job.encoder, transformer, pooling, hardware), job.train.examples
     model, strength = fit_head(LinearModel, job, task, vectors, by_example(vectors(texts_of(examples)), len(examples)))
-    chosen = {"sentence_encoder": source.hub_id or str(source.folder), "max_length": pooling.window}
+    chosen = {"sentence_encoder": job.recipe.sentence_encoder or SENTENCE_ENCODER, "max_length": pooling.window}
     return model, chosen | {"precision": hardware.precision, "regularisation": strength}
 
 

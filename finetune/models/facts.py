@@ -18,7 +18,6 @@ from finetune.tasks.texts import Classification, Multilabel, Regression
 
 FORMAT_VERSION = 2
 FACTS_FILE = "finetune.json"
-VOCABULARY_FILE = "vocabulary.json"  # of a classical model
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
 
 

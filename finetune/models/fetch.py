@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from finetune.errors import UserError
 from finetune.models.catalogue import SENTENCE_ENCODER, SIMPLER
 from finetune.recipe import Recipe
+from finetune.settings import nearest
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
 # The first kind that is there.
@@ -36,7 +37,10 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
     """The pretrained model that the recipe builds on, if any."""
     if recipe.model == "embeddings":
         return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True)
-    return None if recipe.model in SIMPLER else fetch(recipe.model)
+    try:
+        return None if recipe.model in SIMPLER else fetch(recipe.model)
+    except UserError as error:
+        raise UserError(f"{error}{'' if '/' in recipe.model else nearest(recipe.model.lower(), SIMPLER)}") from error
 
 
 def model_folder(path: Path) -> Path:

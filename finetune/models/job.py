@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.data.records import Corpus, Example
+from finetune.encoding.windows import Sizes
+from finetune.models.catalogue import kind_of
+from finetune.models.facts import Facts
 from finetune.models.model import Model
-from finetune.recipe import Recipe
+from finetune.recipe import Precision, Recipe
+from finetune.tasks.task import Task
 
 
 class Folders(NamedTuple):
@@ -22,6 +26,12 @@ class Job:
     train: Corpus
     dev: list[Example]
     folders: Folders | None  # only the main process writes
+
+    def facts(self, task: Task[Any], sizes: Sizes | None = None, *, crf: bool = False) -> Facts:
+        """What is saved with the model that this job has trained."""
+        precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
+        columns = self.train.columns if self.recipe.names_a_column else None
+        return Facts(task, sizes, crf, precision, columns, kind_of(self.recipe.model))
 
 
 class Outcome(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from finetune.errors import UserError
-from finetune.models.catalogue import ENCODER, EXPORTED, KINDS, Kind
-from finetune.models.facts import FACTS_FILE, HEAD_FILE, VOCABULARY_FILE
+from finetune.models.catalogue import ENCODER, EXPORTED, KINDS, TEXTS, VOCABULARY_FILE, Kind
+from finetune.models.facts import FACTS_FILE, HEAD_FILE
 from finetune.models.fetch import model_folder
 from finetune.publishing.usage import with_repository
 
@@ -81,9 +81,8 @@ def gather(model: Path, repo: str) -> Upload:
 def training_vocabulary(folder: Path) -> str | None:
     """The model's file that holds words of the training text, if it has one."""
     kind = _kind(folder)
-    if kind.is_classical:
-        return VOCABULARY_FILE if (folder / VOCABULARY_FILE).is_file() else None
-    return "tokenizer.json" if kind.learns_tokenizer else None
+    is_constant = kind is KINDS["majority"] and _read_json(folder / FACTS_FILE).get("task") in TEXTS
+    return None if is_constant else kind.vocabulary
 
 
 def _kind(folder: Path) -> Kind:
@@ -96,7 +95,8 @@ def _kind(folder: Path) -> Kind:
 def _own_files(folder: Path) -> list[str]:
     kind = _kind(folder)
     if kind.is_classical:
-        return [*_weights(folder), "config.json", FACTS_FILE, *filter(None, [training_vocabulary(folder)])]
+        vocabulary = training_vocabulary(folder)
+        return [*_weights(folder), "config.json", FACTS_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
     names += _required(folder, _ONNX_FILE) if kind is KINDS[EXPORTED] else _weights(folder)
     names += _required(folder, HEAD_FILE) if kind is KINDS["embeddings"] else []

@@ -10,6 +10,7 @@ from finetune.data.records import Corpus
 from finetune.errors import UserError
 from finetune.messages import is_main_process, launched_processes, say
 from finetune.models.catalogue import KINDS, function, kind_of, require_fitting
+from finetune.models.facts import FACTS_FILE
 from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome
 from finetune.models.loading import load_model
@@ -86,6 +87,8 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         say(f"Run: {run.path}. Model: {recipe.model}.")
         job = _job(recipe, encoder, parts, run.folders)
         outcome = fit_in_processes(job) if recipe.processes > 1 and not launched_processes() else _fit(job)
+        for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
+            shutil.copymode(run.folders.model / FACTS_FILE, path)
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.

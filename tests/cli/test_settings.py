@@ -7,7 +7,8 @@ import pytest
 
 from finetune import UserError
 from finetune.cli.main import COMMANDS
-from finetune.recipe import Recipe, built_in, load_recipe
+from finetune.models.catalogue import SIMPLER
+from finetune.recipe import SIMPLER_NAMES, Recipe, built_in, load_recipe
 
 ROOT = Path(__file__).parents[2]
 
@@ -51,6 +52,21 @@ def test_new_training_data_drops_what_belonged_to_the_old(tmp_path):
     assert load_recipe(tmp_path / "real.yaml", {"train": "d", "test": "e"}) == Recipe(
         train="d", test="e", model="m", epochs=2
     )
+
+
+def test_another_kind_of_model_drops_what_suited_the_old(tmp_path, capsys):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("train: a\nmodel: m\nlearning_rate: 2e-5\nepochs: 2\nseed: 3\n")
+    assert load_recipe(recipe, {"model": "cnn", "epochs": 4}) == Recipe(train="a", model="cnn", epochs=4, seed=3)
+    assert "cnn does not take them: learning_rate." in capsys.readouterr().err
+    assert load_recipe(recipe, {"model": "other"}).learning_rate == 2e-5
+
+
+@pytest.mark.parametrize("name", sorted({*SIMPLER, *SIMPLER_NAMES}))
+def test_a_simpler_models_name_is_never_a_folder_beside_the_recipe(tmp_path, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / "mine.yaml").write_text(f"train: a\nmodel: {name}\n")
+    assert load_recipe(tmp_path / "mine.yaml", {}).model in SIMPLER
 
 
 @pytest.mark.parametrize("name", built_in())

@@ -90,6 +90,7 @@ def test_its_folder_is_all_that_it_needs_and_holds_no_pickle(trained, tmp_path, 
     upload = plan(run, "tester/model")
     assert not upload.left_out
     assert {path.suffix for path in (run / "model").iterdir()} <= {".json", ".safetensors", ".md"}
+    assert len({path.stat().st_mode for path in (run / "model").iterdir()}) == 1  # all follow the umask
     copy = finetune.load(shutil.copytree(run / "model", tmp_path / "copy"), precision="fp32")
     assert (copy.task, copy.labels) == (task_of(toy), model.labels)
     assert copy.predict(inputs(toy)) == model.predict(inputs(toy))

@@ -85,6 +85,13 @@ def test_a_damaged_file_is_one_message(run, name):
         damage()
         with pytest.raises(UserError, match="missing or damaged"):
             finetune.load(run)
+    with pytest.raises(UserError, match=f"has no {name}"):
+        plan(run, REPO)
+
+
+def test_a_misspelled_model_gets_the_nearest_name(hub, data, tmp_path):
+    with pytest.raises(UserError, match="Did you mean naive-bayes"):
+        finetune.train(model="naive_bayes", train=data, out=tmp_path / "run")
 
 
 def test_a_push_names_the_vocabulary_and_the_model_comes_back(hub, run, capsys):
@@ -115,9 +122,15 @@ def test_an_export_is_pushed_and_later_replaced(hub, run, tmp_path):
     assert "model.onnx" not in hub.repositories[REPO].files
 
 
-def test_a_small_networks_tokenizer_is_named_as_training_text(data, tmp_path):
-    finetune.train(model="fasttext", train=data, out=tmp_path / "run", epochs=1)
-    assert plan(tmp_path / "run", REPO).vocabulary == "tokenizer.json"
+@pytest.mark.parametrize(
+    ("name", "toy", "file"),
+    [("bilstm", "ner", "tokenizer.json"), ("majority", "pos", "vocabulary.json"), ("majority", "regression", None)],
+)
+def test_the_file_with_training_text_is_named_and_comes_back(hub, tmp_path, name, toy, file):
+    model = finetune.train(model=name, train=toys.rows(toy, 20), out=tmp_path / "run", epochs=1)
+    assert plan(tmp_path / "run", REPO).vocabulary == file
+    push(tmp_path / "run", REPO)
+    assert finetune.load(REPO).predict("Anna won") == model.predict("Anna won")
 
 
 @pytest.mark.parametrize(

@@ -105,13 +105,22 @@ def test_the_schedule_suits_any_size_of_data_and_the_users_settings_win(defaults
     assert defaults.filling(given, 1000) == given
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [{"frozen_layers": 1}, {"gradient_checkpointing": True}, {"lowest_rate": 1.0}, {"crf": True}],
-)
-def test_a_setting_that_means_nothing_is_refused(tmp_path, setting):
-    with pytest.raises(UserError, match=next(iter(setting))):
-        finetune.train(model="cnn", train=toys.rows("classification", 20), out=tmp_path / "run", **setting)
+def test_an_encoders_settings_are_named_and_stay_off_the_card(tmp_path, capsys):
+    usual = {"model": "cnn", "train": toys.rows("classification", 20), "out": tmp_path / "run", "epochs": 1}
+    with pytest.raises(UserError, match="crf"):
+        finetune.train(**usual, crf=True)
+    finetune.train(**usual, frozen_layers=1, gradient_checkpointing=True, smoothing=2)
+    assert "ignored: smoothing, frozen_layers, gradient_checkpointing." in capsys.readouterr().err
+    assert "frozen_layers" not in (tmp_path / "run" / "model" / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_saved_vocabulary_is_the_same_for_any_order_of_words(tmp_path):
+    def saved(text):
+        rows = [{"text": f"dear {text} thanks", "label": "a"}, {"text": "hello", "label": "b"}]
+        finetune.train(model="cnn", train=rows, out=tmp_path / text, epochs=1)
+        return (tmp_path / text / "model" / "tokenizer.json").read_bytes()
+
+    assert saved("Anna owes Boris") == saved("Boris owes Anna")
 
 
 @pytest.fixture(scope="module")

@@ -57,6 +57,12 @@ def test_a_model_that_cannot_be_had_is_named_under_the_table(command, data):
     assert (status, "./no/such/encoder is left out: There is no folder" in out) == (0, True)
 
 
+def test_the_run_of_a_recipes_own_model_is_left_alone(command, data, tmp_path):
+    (tmp_path / "mine.yaml").write_text("out: mine\n")
+    assert command("baselines", "mine.yaml", *data("classification"), *NEURAL)[0] == 0
+    assert not (tmp_path / "mine").exists()
+
+
 def test_mistakes_are_refused(command, data):
     assert "Did you mean logistic?" in command("baselines", *data("ner"), "--skip", "logistc")[2]
     assert "nothing to score" in command("baselines", *data("classification", ["train"]))[2]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from finetune.messages import say
 from finetune.models.classical.whole import WholeModel
-from finetune.models.facts import Facts, write_facts
+from finetune.models.facts import write_facts
 from finetune.models.job import Job, Outcome
 from finetune.tasks.catalogue import TASKS
 
@@ -20,17 +20,15 @@ def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
 
     @wraps(learn)
     def fit(job: Job) -> Outcome:
-        started, recipe = time.perf_counter(), job.recipe
-        model, chosen = learn(job, TASKS[job.train.task].learning(job.train.examples, (), recipe))
+        started = time.perf_counter()
+        model, chosen = learn(job, TASKS[job.train.task].learning(job.train.examples, (), job.recipe))
         history = {"seconds": round(time.perf_counter() - started, 2)}
         if chosen:
             say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         if not job.folders:
             return Outcome(chosen, history, model)
-        columns = job.train.columns if recipe.names_a_column else None
-        facts = Facts(model.job, precision="fp32" if recipe.precision == "fp32" else "auto", columns=columns)
         job.folders.model.mkdir(exist_ok=True)
-        write_facts(job.folders.model, facts._replace(kind=recipe.model))
+        write_facts(job.folders.model, job.facts(model.job))
         model.save(job.folders.model)
         return Outcome(chosen, history, None)
 

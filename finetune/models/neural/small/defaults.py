@@ -3,13 +3,11 @@
 import dataclasses
 from typing import NamedTuple
 
-from finetune.errors import UserError
 from finetune.models.neural.small.network import Design
 from finetune.recipe import Recipe
 
 USUAL_ITEMS = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 30
-FOR_ENCODERS = ("frozen_layers", "gradient_checkpointing", "lowest_rate", "label_all_subwords")
 
 _STEMS = ("word", "start3", "start5", "end3")
 _SPELLING = ("word", "shape", "start3", "start5", "end1", "end2", "end3", "end4")
@@ -40,9 +38,3 @@ DEFAULTS = {
     ("bilstm", False): Defaults(Design(_STEMS, 64, 256, 0.3), 1e-2, 64, 10),
     ("bilstm", True): Defaults(Design(_SPELLING, 64, 192, 0.3), 1e-2, 48, 8),
 }
-
-
-def refuse_encoder_settings(recipe: Recipe) -> None:
-    for name in FOR_ENCODERS:
-        if getattr(recipe, name) != getattr(Recipe, name):
-            raise UserError(f"{name} is for a pretrained encoder, and {recipe.model} has none. Leave it unset.")

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save
 
-from finetune.encoding.vocabulary import FEATURES, Vocabulary
+from finetune.encoding.vocabulary import FEATURES, START, Vocabulary
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
+from finetune.models.catalogue import TOKENIZER_FILE
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
@@ -17,7 +18,7 @@ from finetune.models.neural.small.network import Design, SmallNetwork
 from finetune.models.windowed import WindowedModel
 from finetune.tasks.task import Task
 
-CONFIG_FILE, WEIGHTS_FILE, VOCABULARY_FILE = "config.json", "model.safetensors", "tokenizer.json"
+CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 
 def load_small_model(folder: Path, facts: Facts, hardware: Hardware) -> WindowedModel:
@@ -26,14 +27,14 @@ def load_small_model(folder: Path, facts: Facts, hardware: Hardware) -> Windowed
         design = Design(*(config[name] for name in Design._fields))
         if unknown := set(design.features) - set(FEATURES):
             raise ValueError(f"no feature is named {min(unknown)}")
-        vocabulary = Vocabulary.read(design.features, folder / VOCABULARY_FILE)
+        vocabulary = Vocabulary.read(design.features, folder / TOKENIZER_FILE)
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to draw
             network = SmallNetwork(facts.kind, design, len(vocabulary.ids), facts.task, facts.crf, hardware)
         network.load_state_dict(load_file(folder / WEIGHTS_FILE))
         assert facts.sizes
     except Exception as error:  # each file format raises its own
         raise UserError(
-            f"{CONFIG_FILE}, {WEIGHTS_FILE} or {VOCABULARY_FILE} in {folder} is missing, damaged or of another model "
+            f"{CONFIG_FILE}, {WEIGHTS_FILE} or {TOKENIZER_FILE} in {folder} is missing, damaged or of another model "
             f"({' '.join(str(error).split())}). Copy them again."
         ) from error
     return small_for_prediction(network, facts.task, vocabulary, facts.sizes)
@@ -49,5 +50,8 @@ def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary
     write_facts(folder, facts)
     config = {"id2label": dict(enumerate(facts.task.outputs)), **network.design._asdict()}
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    (folder / WEIGHTS_FILE).write_bytes(save(network.state_dict()))
-    vocabulary.write(folder / VOCABULARY_FILE)
+    # Equally rare entries are numbered in the order in which they were met, which would spell the training text out.
+    entries = sorted(vocabulary.ids, key=lambda entry: (min(vocabulary.ids[entry], START + 1), entry))
+    embeddings = network.embeddings.detach()[[vocabulary.ids[entry] for entry in entries]]
+    (folder / WEIGHTS_FILE).write_bytes(save(network.state_dict() | {"embeddings": embeddings}))
+    Vocabulary(vocabulary.features, {entry: row for row, entry in enumerate(entries)}).write(folder / TOKENIZER_FILE)

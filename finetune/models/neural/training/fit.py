@@ -12,7 +12,6 @@ from finetune.data.records import Example
 from finetune.encoding.packs import Lessons
 from finetune.errors import UserError
 from finetune.messages import say
-from finetune.models.facts import Facts
 from finetune.models.job import Job, Outcome
 from finetune.models.model import Model
 from finetune.models.neural.backend import TorchBackend
@@ -26,7 +25,6 @@ from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainees import Pretrained, Small, Trainee
 from finetune.models.neural.training.watch import watch
 from finetune.models.windowed import WindowedModel
-from finetune.recipe import Precision
 from finetune.scoring.scorers import score
 
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
@@ -57,10 +55,7 @@ def fit(job: Job) -> Outcome:
     fold(trainee.head, network.crf, factor, offset - task.affine[1])
     if not job.folders:
         return Outcome(chosen, history, trainee.for_prediction(task, model.sizes))
-    precision: Precision = "fp32" if recipe.precision == "fp32" else "auto"
-    columns = job.train.columns if recipe.names_a_column else None
-    facts = Facts(task, model.sizes, network.crf is not None, precision, columns)
-    trainee.save(job.folders.model, facts)
+    trainee.save(job.folders.model, job.facts(task, model.sizes, crf=network.crf is not None))
     return Outcome(chosen, history, None)
 
 
@@ -82,10 +77,11 @@ def _say_how(network: BaseNetwork[Any], lessons: Lessons, plan: Plan, processes:
 
 
 def _train(job: Job, accelerator: Any, trainee: Trainee, model: WindowedModel, plan: Plan) -> dict[str, Any]:
-    started, recipe, folder = time.perf_counter(), job.recipe, job.folders and job.folders.checkpoint
+    recipe, folder = job.recipe, job.folders and job.folders.checkpoint
     network = trainee.network.to(accelerator.device)
     groups = trainee.treatments(plan.learning_rate)
     optimiser = Optimiser(groups, recipe.max_grad_norm, accelerator.scaler or torch.amp.GradScaler(enabled=False))
+    started = time.perf_counter()  # only now, since a process's first optimiser imports torch's compiler
     progress = checkpoints.restore(folder, optimiser, accelerator)
     if progress.step:
         say(f"Resuming from update {progress.step:,}.")

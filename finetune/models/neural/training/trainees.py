@@ -22,7 +22,7 @@ from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import last_layer
 from finetune.models.neural.network import Network
 from finetune.models.neural.pretrained import load_tokenizer, subwords_of
-from finetune.models.neural.small.defaults import DEFAULTS, refuse_encoder_settings
+from finetune.models.neural.small.defaults import DEFAULTS
 from finetune.models.neural.small.network import SmallNetwork
 from finetune.models.neural.small.storage import save_small_model, small_for_prediction
 from finetune.models.neural.storage import for_prediction, save_encoder_model
@@ -115,7 +115,6 @@ class Small(Trainee):
 
     def __init__(self, job: Job, hardware: Hardware) -> None:
         recipe, examples = job.recipe, job.train.examples
-        refuse_encoder_settings(recipe)
         self.task = task = TASKS[job.train.task].learning(examples, (), recipe)
         crf, defaults = has_crf(task, recipe), DEFAULTS[recipe.model, task.by_token]
         design = defaults.design if recipe.dropout is None else defaults.design._replace(dropout=recipe.dropout)
@@ -140,7 +139,7 @@ class Small(Trainee):
 
     def save(self, folder: Path, facts: Facts) -> None:
         # Prediction is quick in any case, and in fp32 it does not depend on the machine or the batch.
-        save_small_model(folder, self.network, self.subwords, facts._replace(kind=self.recipe.model, precision="fp32"))
+        save_small_model(folder, self.network, self.subwords, facts._replace(precision="fp32"))
 
 
 def _words(task: Task[Any], job: Job) -> list[list[str]]:
