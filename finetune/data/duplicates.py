@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import regex
@@ -168,8 +167,9 @@ def _runs(keys: list[str]) -> NDArray[np.uint32]:
 
 
 def _mixed(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    spread: NDArray[Any] = (numbers ^ (numbers >> 15)) * np.uint32(0x85EBCA6B)
-    return spread ^ (spread >> 13)
+    spread: NDArray[np.uint32] = (numbers ^ (numbers >> 15)) * np.uint32(0x85EBCA6B)
+    spread ^= spread >> 13
+    return spread
 
 
 def _neighbours(band: NDArray[np.uint32]) -> tuple[Indices, Indices]:

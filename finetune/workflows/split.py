@@ -56,7 +56,7 @@ def split(given: str, out: Path, reading: Reading, splitting: Splitting) -> Spli
     members: list[list[Example]] = [[] for _ in PARTS]
     for example, part in zip(corpus.examples, division.parts, strict=True):
         members[part].append(example)
-    parts = {
+    parts: dict[str, Balance] = {
         name: _balance(files[name], examples, division.periods.get(part))
         for part, (name, examples) in enumerate(zip(PARTS, members, strict=True))
         if examples
