@@ -75,8 +75,10 @@ def test_a_full_name_goes_from_addresses_and_in_either_case(redacted):
     assert copy == "to [PER]\n\n[PER]@example.org, example.org/[PER], [PER].pdf, [PER], anna"
 
 
-def test_a_line_end_that_is_spelled_out_does_not_hide_the_name_after_it(redacted):
-    assert redacted("a.txt", r"Dear all,\nZoë left", model=Gazetteer(r"\s"))[0] == r"Dear all,\n[PER] left"
+@pytest.mark.parametrize("code", [r"\n", "\x1b[1;31m"])
+def test_a_code_that_ends_in_a_letter_does_not_hide_the_name_after_it(redacted, code):
+    assert redacted("a.log", f"by{code}Zoë", model=Gazetteer(r"\s"))[0] == f"by{code}[PER]"
+    assert redacted("a.log", f"to Zoë, by{code}Zoë", model=Gazetteer("to "))[0] == f"to [PER], by{code}[PER]"
 
 
 def test_utf_16_without_its_mark_is_not_read_in_the_wrong_order(redacted):

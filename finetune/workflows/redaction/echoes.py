@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from finetune.data.records import Span
 from finetune.data.words import Bounds, split_words
-from finetune.workflows.redaction.finder import Found
+from finetune.workflows.redaction.finder import Found, without_codes
 
 SHORTEST_NAME = 3
 JOINERS = (" ", ".", "_", "-", "+", "%20", "")  # of a name's words, as in an address or a file's name
@@ -24,7 +24,7 @@ class Names:
                 self._by_opening[spelling[: _atoms(spelling)[0][1]]][spelling] = label
 
     def find(self, text: str) -> Iterator[Span]:
-        atoms = _atoms(text) if self._by_opening else []
+        atoms = _atoms(without_codes(text)) if self._by_opening else []
         ends = {end for _, end in atoms}
         for start, end in atoms:
             for name, label in self._by_opening.get(text[start:end], {}).items():
@@ -38,13 +38,13 @@ class Copies:
     def __init__(self, texts: Sequence[tuple[str, Found]]) -> None:
         hidden = [(text[span.start : span.end], span.label) for text, found in texts for span in found.hidden]
         names = [(name, label) for name, label in hidden if not name.islower()] + list(answered_names(texts))
-        self._names = Names([*names, *((json.dumps(name)[1:-1], label) for name, label in names)])
+        self.names = Names([*names, *((json.dumps(name)[1:-1], label) for name, label in names)])
         self._hidden_words = {word: label for name, label in hidden for word, _ in _words(name)}
         self._words = {word for text, _ in texts for word, _ in _words(text)}
 
     def find(self, cell: str) -> Iterator[Span]:
         """A cell that is made of the text's words, as its tokens or a span's text are, loses each hidden word."""
-        yield from self._names.find(cell)
+        yield from self.names.find(cell)
         words = _words(cell)
         is_small_number = len(cell) < 4 and cell.isdecimal()  # an id or a class, which a text may hold by chance
         if not is_small_number and sum(word in self._words for word, _ in words) >= COPIED_SHARE * len(words):

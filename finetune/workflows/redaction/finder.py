@@ -17,7 +17,6 @@ from finetune.models.model import Model
 
 NO_NAMES = "( and so it is ) , but it was not ; so : no ."
 HIGHEST_FLOOR = 0.7
-_SPELLED_BREAK = r"\\[nrt](?![a-z])"  # as in a database's dump, where its letter would fuse with the name after it
 
 
 class Found(NamedTuple):
@@ -35,7 +34,7 @@ class Finder:
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
     def find(self, texts: Iterable[str]) -> Iterator[Found]:
-        examples = (Example(re.sub(_SPELLED_BREAK, "\t\t", text)) for text in texts)
+        examples = (Example(without_codes(text)) for text in texts)
         return (self.in_answer(*answer) for answer in self._model.with_marginals(examples))
 
     def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
@@ -72,6 +71,11 @@ class Finder:
         [(_, marginals)] = self._model.with_marginals([Example(NO_NAMES)])
         assert marginals
         return min(float(np.median(self._by_type(marginals).sum(axis=1))), HIGHEST_FLOOR)
+
+
+def without_codes(text: str) -> str:
+    """Of the same length. The last letter of a colour code, or of a spelled line end, would fuse with a name."""
+    return re.sub(r"\x1b\[[\d;]*m|\\[nrt](?![a-z])", lambda code: "\t" * len(code[0]), text)
 
 
 def _is_stray(span: PredictedSpan) -> bool:

@@ -57,14 +57,14 @@ class Redactor:
         hidden = []
         for cell, found in zip(record.cells, answers, strict=True):
             text, column = cell.text, cell.column or ""
-            if in_name := joined(column, names.find(column)):
+            if in_name := joined(column, (copies.names if copies else names).find(column)):
                 self._masked[column] = replaced(column, in_name)
-            if found or cell.is_key:
-                spans = joined(text, [*(found.hidden if found else ()), *names.find(text)])
+            if found:
+                spans = joined(text, [*found.hidden, *names.find(text)])
                 self.counts.update(span.label for span in spans)
                 self.redacted |= {column: None} if column else {}
-                if cell.is_key:  # of keys that are alike, a reader keeps only one
-                    spans = [span._replace(label=f"{span.label}_{self.counts[span.label]}") for span in spans]
+            elif cell.is_key:
+                spans = list(map(self._numbered, joined(text, copies.names.find(text)))) if copies else []
             else:
                 is_offset = len(cell.values) == 1 and cell.values[0].is_number and len(text) < 5
                 is_swept = copies and not is_offset and not self._is_among(column, self.kept)
@@ -72,6 +72,11 @@ class Redactor:
                 self.others[column] = self.others.get(column, 0) + len(spans)
             hidden.append(spans)
         return hidden
+
+    def _numbered(self, span: Span) -> Span:
+        """Of keys that are alike, a reader keeps only one."""
+        self.counts[span.label] += 1
+        return span._replace(label=f"{span.label}_{self.counts[span.label]}")
 
     def _usual(self, present: Collection[str]) -> list[str]:
         """The outermost with a text's name. A guess from the cells could be wrong, and leave the text as it is."""
