@@ -113,6 +113,25 @@ def test_it_writes_over_nothing(export, toy_run, tmp_path, command):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_a_simpler_model_is_refused(tmp_path, command):
+    finetune.train(task="ner", model="hmm", train=toys.rows("ner", 20), out=tmp_path / "run")
+    status, _, errors = command("export", tmp_path / "run", tmp_path / "new")
+    assert (status, (tmp_path / "new").exists()) == (2, False)
+    assert "hmm model, and only encoders are exported" in errors
+
+
+def test_a_missing_extra_is_named(export, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    status, _, errors = command("predict", export, "--text", TEXT)
+    assert status == 2
+    assert "needs onnxruntime" in errors and "[onnx]" in errors
+
+
+def test_it_answers_the_same_from_the_hub(export, hub, command):
+    assert command("push", export, "tester/export")[0] == 0
+    assert finetune.load("tester/export").predict([TEXT]) == finetune.load(export).predict([TEXT])
+
+
 def test_finding_nothing_twice_is_not_agreement(export):
     """Both say O to every word, but one of them does not read the text."""
     model = finetune.load(export)
