@@ -54,7 +54,10 @@ class Recipe(Inference, Reading):
     weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", least=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", least=0)
     dropout: float | None = setting(
-        None, "Replaces every dropout rate of an encoder or a small network.", least=0, most=0.9
+        None,
+        "Replaces every dropout rate of the network. Unset, its own; for an encoder's regression, 0.",
+        least=0,
+        most=0.9,
     )
     label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", least=0, most=0.9)
     class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")

@@ -133,6 +133,7 @@ class Tagging(Task[WordWindows]):
 @dataclass(frozen=True)
 class Ner(Tagging):
     name = "ner"
+    narrow_epochs = 6
     usually_has_crf = True
 
     leaning: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them

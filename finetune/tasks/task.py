@@ -44,6 +44,8 @@ class Task(ABC, Generic[W]):
     problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
     usual_window: ClassVar[int]
     usual_epochs: ClassVar[int] = 4
+    narrow_epochs: ClassVar[int] = 0  # up to which a narrow encoder still gains, where that is more
+    usual_dropout: ClassVar[float | None] = None  # for an encoder; None keeps its own
     usually_has_crf: ClassVar[bool] = False
 
     outputs: tuple[str, ...]  # a name for each column of the logits

@@ -157,6 +157,7 @@ class Regression(TextTask):
 
     name = "regression"
     problem_type = "regression"
+    usual_dropout = 0.0  # a scale that is learned under dropout is off once it is gone
 
     spread: float = 1.0
     mean: float = 0.0

@@ -57,4 +57,4 @@ def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
         say(f"dev: {origins}")
     elif any(map(machine_source, rest)):
         say("dev: Only labels from people were taken.")
-    return {"train": Corpus(rest, train.task), "dev": Corpus(dev, train.task)}
+    return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}

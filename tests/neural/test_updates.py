@@ -16,6 +16,7 @@ from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
 from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainable import only_seen_rows, treatments
 from finetune.recipe import Recipe
+from finetune.tasks.tagging import Ner
 from tests import tiny
 from tests.neural.parity import distance, set_up, stock_loss
 
@@ -198,8 +199,15 @@ def test_the_order_is_a_function_of_seed_and_step(first_step):
 
 def test_the_batch_grows_with_the_processes_only_where_the_data_allows():
     def batch_size(items, processes, **settings):
-        return make_plan(Recipe(**settings), np.full(items, 20), 4, 0.1, EncoderSize(768, 12), processes).batch_size
+        return make_plan(Recipe(**settings), np.full(items, 20), Ner, 0.1, EncoderSize(768, 12), processes).batch_size
 
     assert batch_size(100_000, 8) == 8 * batch_size(100_000, 1)
     assert batch_size(500, 8) == batch_size(500, 1)
     assert batch_size(100_000, 8, batch_size=10) == 10
+
+
+@pytest.mark.parametrize(
+    ("items", "hidden", "epochs"), [(100, 384, 58), (5424, 384, 6), (5424, 768, 4), (13084, 384, 4), (50_000, 384, 3)]
+)
+def test_a_narrow_encoder_gets_more_passes_over_few_spans(items, hidden, epochs):
+    assert make_plan(Recipe(), np.full(items, 20), Ner, 0.1, EncoderSize(hidden, 6), 1).epochs == epochs

@@ -1,3 +1,5 @@
+import json
+
 """Temperature, thresholds, class weights and seeds."""
 
 import random
@@ -120,3 +122,19 @@ def test_a_tagger_that_misses_names_leans_towards_them_and_so_do_its_saved_weigh
     tuned = finetune.train(out=tmp_path / "tuned", dev=toys.rows("ner", 100, 1), **settings)
     assert tuned.job.leaning == 0
     assert tuned.evaluate(toys.rows("ner", 100, 2)).f1 > plain.evaluate(toys.rows("ner", 100, 2)).f1 + 0.3
+
+
+@pytest.mark.parametrize(("given", "saved"), [(None, 0), (0.2, 0.2)])
+def test_regression_trains_without_dropout_unless_it_is_set(encoder, tmp_path, given, saved):
+    finetune.train(model=encoder(), train=toys.rows("regression", 16), epochs=1, dropout=given, out=tmp_path / "run")
+    assert f"dropout: {saved:.1f}" in (tmp_path / "run" / "recipe.yaml").read_text()
+
+
+def test_named_columns_are_kept_when_dev_is_split_off(tmp_path):
+    rows = [
+        {"text": "said", "body": f"{row['text']} {n}", "label": row["label"]}
+        for n, row in enumerate(toys.rows("classification", 1200))
+    ]
+    model = finetune.train(model="naive-bayes", train=rows, text_column="body", out=tmp_path / "run")
+    assert "dev" in json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert model.evaluate(rows).accuracy == 1

@@ -45,6 +45,7 @@ def fit(job: Job) -> Outcome:
         plan = _plan(job, trainee, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
         chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
+        chosen |= {} if trainee.recipe.dropout is None else {"dropout": trainee.recipe.dropout}
         say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _say_how(network, lessons, plan, accelerator.num_processes)
         accelerator.init_trackers("finetune", chosen)
@@ -62,7 +63,7 @@ def fit(job: Job) -> Outcome:
 def _plan(job: Job, trainee: Trainee, processes: int) -> Plan:
     lessons = trainee.lessons
     dev_share = sum(len(example.text) for example in job.dev) / max(1, sum(len(e.text) for e in job.train.examples))
-    plan = make_plan(trainee.recipe, lessons.tokens, trainee.task.usual_epochs, dev_share, trainee.size, processes)
+    plan = make_plan(trainee.recipe, lessons.tokens, type(trainee.task), dev_share, trainee.size, processes)
     if len(set(gather_object([(plan, int(lessons.windows.ids.values.sum()), len(job.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
     return plan

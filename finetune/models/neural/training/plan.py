@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from finetune.encoding.ragged import Ints
 from finetune.recipe import Recipe
+from finetune.tasks.task import Task
 
 FEWEST_UPDATES = 400  # a new head learns little from fewer, however small the data
+NARROW, NARROW_UPDATES = 512, 2000  # an encoder below that width learns slowly, and its updates cost little
 LARGE_DATA = 20_000  # items; more need fewer passes, and lose nothing by a larger batch
 MOST_EPOCHS = 60
 LONGEST_UNSCORED = 5000  # updates
@@ -60,10 +62,10 @@ class Plan:
 
 
 def make_plan(
-    recipe: Recipe, tokens: Ints, usual_epochs: int, dev_share: float, encoder: EncoderSize, processes: int
+    recipe: Recipe, tokens: Ints, task: type[Task[Any]], dev_share: float, encoder: EncoderSize, processes: int
 ) -> Plan:
     """Fill in what the recipe leaves unset, from each item's `tokens` and the dev data's size beside theirs."""
-    items = len(tokens)
+    items, usual_epochs = len(tokens), task.usual_epochs
     one_process = 16 if tokens.mean() <= 128 else 8
     if items > LARGE_DATA:
         one_process, usual_epochs = 2 * one_process, 3
@@ -71,6 +73,8 @@ def make_plan(
     growth = 1 if recipe.batch_size else max(1, min(processes, affordable))
     batch_size = recipe.batch_size or one_process * growth
     steps_per_epoch = math.ceil(items / batch_size)
+    if encoder.hidden < NARROW:
+        usual_epochs = max(usual_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
     epochs = recipe.epochs or min(max(usual_epochs, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
     # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
     rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)

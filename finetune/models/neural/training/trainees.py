@@ -1,5 +1,6 @@
 """All that differs between training a pretrained encoder and a small network, before the loop and after it."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -75,8 +76,10 @@ class Pretrained(Trainee):
 
     def __init__(self, job: Job, hardware: Hardware) -> None:
         assert job.encoder
-        self.network, self.task, self.sizes = starting_point(job.encoder, job.train, job.recipe, hardware)
-        transformer, self.recipe = self.network.transformer, job.recipe
+        dropout = TASKS[job.train.task].usual_dropout if job.recipe.dropout is None else job.recipe.dropout
+        self.recipe = dataclasses.replace(job.recipe, dropout=dropout)
+        self.network, self.task, self.sizes = starting_point(job.encoder, job.train, self.recipe, hardware)
+        transformer = self.network.transformer
         self.head = last_layer(transformer)
         self.size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
         self._tokenizer = load_tokenizer(job.encoder, transformer)
