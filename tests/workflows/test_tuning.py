@@ -1,7 +1,6 @@
-import json
-
 """Temperature, thresholds, class weights and seeds."""
 
+import json
 import random
 import statistics
 
