@@ -57,6 +57,7 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(extra)
+	$(if $(extra),,$(BIN)/python -m benchmarks.commands)
 
 # Pins what is installed in .venv. torch brings the right CUDA libraries for each machine, so they are left out.
 lock:

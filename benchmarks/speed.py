@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import platform
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,9 +14,9 @@ import transformers
 
 from benchmarks import workload
 from benchmarks.crf_share import crf_seconds
+from benchmarks.page import processor, write_section
 from finetune.models.neural.hardware import Hardware
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 SENTENCE_BATCH = 32
 
 
@@ -104,18 +102,7 @@ def stream_line(folder):
 
 
 def machine(hardware):
-    if hardware.device.type == "cuda":
-        return torch.cuda.get_device_name()
-    described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    name = re.search(r"model name\s*: (.*)", described)
-    return f"{name[1] if name else platform.machine()}, {torch.get_num_threads()} threads"
-
-
-def write_section(device, section):
-    """Each kind of device has a section of its own, so a run replaces only its own kind's."""
-    start, end, page = f"<!-- {device} -->", f"<!-- end {device} -->", PAGE.read_text(encoding="utf-8")
-    block, old = f"{start}\n{section}\n{end}", re.search(f"{start}.*{end}", page, re.DOTALL)
-    PAGE.write_text(page.replace(old[0], block) if old else f"{page}\n{block}\n", encoding="utf-8")
+    return torch.cuda.get_device_name() if hardware.device.type == "cuda" else processor()
 
 
 def main():
