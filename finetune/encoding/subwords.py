@@ -2,13 +2,29 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from finetune.encoding.ragged import Ints, Ragged
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 Encode = Callable[[list[str]], list[list[int]]]  # adds no special tokens
+
+
+def plain_encoder(tokenizer: "Tokenizer") -> Encode:
+    """Takes the tokenizer over: it cuts and pads nothing, and reads a special token's spelling as text."""
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return partial(_encode, tokenizer)
+
+
+def _encode(tokenizer: "Tokenizer", texts: list[str]) -> list[list[int]]:
+    return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
 
 class Template(NamedTuple):

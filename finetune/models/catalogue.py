@@ -11,7 +11,8 @@ TEXTS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TAGS: tuple[TaskName, ...] = ("ner", "pos")
 ENCODER, EXPORTED = "encoder", "onnx"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-VOCABULARY_FILE, TOKENIZER_FILE = "vocabulary.json", "tokenizer.json"
+WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
+CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 _BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
 _NEURAL = "neural.storage:load", "neural.training.fit:fit"
 

@@ -18,16 +18,17 @@ from tokenizers import Tokenizer
 from finetune.decoding.chain import Chain
 from finetune.encoding.packs import Pack
 from finetune.encoding.ragged import Ints, ranges
-from finetune.encoding.subwords import Subwords, Template
+from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.encoding.windows import Windows
 from finetune.errors import UserError, needing_extra
 from finetune.messages import say
+from finetune.models.catalogue import CRF_FILE, TOKENIZER_FILE
 from finetune.models.facts import Facts
 from finetune.models.windowed import WindowedModel
 from finetune.running import Running
 from finetune.tasks.task import Scores, Task
 
-GRAPH_FILE, TOKENIZER_FILE, CRF_FILE = "model.onnx", "tokenizer.json", "crf.safetensors"
+GRAPH_FILE = "model.onnx"
 BATCH_TOKENS = 320  # enough to pay for reading the weights, and few enough to stay in a core's cache
 _SLOW_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]  # on a CPU, each is slower than its parts
 
@@ -121,12 +122,8 @@ def subwords_config(subwords: Subwords, specials: Mapping[int, str]) -> dict[str
 
 
 def _subwords(tokenizer: Tokenizer, single: Any, pair: Any, specials: Mapping[str, str], unknown: int) -> Subwords:
-    def encode(texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-
-    tokenizer.encode_special_tokens = True
     by_id = {int(number): token for number, token in specials.items()}
-    return Subwords(encode, Template(**single), Template(**pair), by_id, unknown)
+    return Subwords(plain_encoder(tokenizer), Template(**single), Template(**pair), by_id, unknown)
 
 
 @contextmanager

@@ -12,9 +12,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from finetune.errors import UserError
-from finetune.models.catalogue import VOCABULARY_FILE
+from finetune.models.catalogue import VOCABULARY_FILE, WEIGHTS_FILE
 
-WEIGHTS_FILE = "model.safetensors"
 Arrays = Mapping[str, NDArray[Any]]
 
 

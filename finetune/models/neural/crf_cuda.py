@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy
 
 from finetune.decoding.chain import Chain, Floats, Integers
 from finetune.decoding.posterior import Posterior
+from finetune.encoding.packs import IGNORED
 from finetune.models.neural import crf_kernels as kernels
 
 _LARGEST_EMISSION = 1e30  # leaves float32 the room to add a few
-_IGNORED = -100
 
 
 def loss_and_gradients(
@@ -22,13 +22,13 @@ def loss_and_gradients(
     is_real = (torch.arange(words, device=tags.device) < bounds[-1])[:, None]
     is_edge = tags.new_zeros((words + 1, 1), dtype=torch.bool).index_fill_(0, bounds.long(), True)
     is_first, is_last = is_edge[:-1], is_edge[1:]
-    emissions, tags = emissions.where(is_real, 0).contiguous(), tags.where(is_real[:, 0], _IGNORED)
+    emissions, tags = emissions.where(is_real, 0).contiguous(), tags.where(is_real[:, 0], IGNORED)
     before, after = _messages(emissions, bounds, start, transitions, end)
     ahead = after + emissions
 
     # The likelihood is taken tag by tag, each given the one before.
     links = start.where(is_first, transitions[tags.roll(1).clamp(min=0)])
-    loss = cross_entropy(links + ahead, tags, ignore_index=_IGNORED, reduction="sum")
+    loss = cross_entropy(links + ahead, tags, ignore_index=IGNORED, reduction="sum")
 
     log_marginals = (before + ahead).log_softmax(dim=1)
     gold = (tags[:, None] == torch.arange(tag_count, device=tags.device)).float()

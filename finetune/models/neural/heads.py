@@ -12,11 +12,10 @@ from torch import nn
 
 from finetune.decoding.chain import Floats
 from finetune.errors import UserError
+from finetune.models.catalogue import CRF_FILE
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.pretrained import Transformer
 from finetune.tasks.task import Task
-
-CRF_FILE = "crf.safetensors"  # beside the main file, where extra keys would make plain transformers warn
 
 
 def last_layer(transformer: Transformer) -> nn.Linear:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer, pre_tokenizers
 
-from finetune.encoding.subwords import Subwords, Template
+from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.errors import UserError
 
 Transformer = Any  # a PreTrainedModel, whose attributes differ by family
@@ -116,16 +116,10 @@ def subwords_of(tokenizer: Any) -> Subwords:
     specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
     unknown = tokenizer.pad_token_id if tokenizer.unk_token_id is None else tokenizer.unk_token_id
     if hasattr(tokenizer, "backend_tokenizer"):
-        backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())  # a copy, with nothing cut or padded
-        backend.no_truncation()
-        backend.no_padding()
-        backend.encode_special_tokens = True
-        return Subwords(partial(_encode_in_rust, backend), single, pair, specials, unknown)
-    return Subwords(partial(_encode_in_python, tokenizer), single, pair, specials, unknown)
-
-
-def _encode_in_rust(backend: Tokenizer, texts: list[str]) -> list[list[int]]:
-    return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        encode = plain_encoder(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()))  # of a copy
+    else:
+        encode = partial(_encode_in_python, tokenizer)
+    return Subwords(encode, single, pair, specials, unknown)
 
 
 def _encode_in_python(tokenizer: Any, texts: list[str]) -> list[list[int]]:

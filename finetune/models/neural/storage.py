@@ -8,11 +8,11 @@ from safetensors.torch import save_file
 
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import ENCODER
+from finetune.models.catalogue import CRF_FILE, ENCODER
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.heads import CRF_FILE, load_crf
+from finetune.models.neural.heads import load_crf
 from finetune.models.neural.memory import keep_few_kernels
 from finetune.models.neural.network import Network
 from finetune.models.neural.onednn import prepack

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from finetune.encoding.vocabulary import FEATURES, START, Vocabulary
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import TOKENIZER_FILE
+from finetune.models.catalogue import TOKENIZER_FILE, WEIGHTS_FILE
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware
@@ -18,7 +18,7 @@ from finetune.models.neural.small.network import Design, SmallNetwork
 from finetune.models.windowed import WindowedModel
 from finetune.tasks.task import Task
 
-CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
+CONFIG_FILE = "config.json"
 
 
 def load_small_model(folder: Path, facts: Facts, hardware: Hardware) -> WindowedModel:

@@ -58,7 +58,6 @@ class Optimiser:
             }
         adamw = torch.optim.AdamW(settings, fused=True, capturable=self.master.is_cuda)
         adamw.state.update(states)
-        vars(adamw)["_warned_capturable_if_run_uncaptured"] = True  # the first step runs outside a graph on purpose
         return adamw
 
     def _views(self, flat: Tensor) -> list[Tensor]:
