@@ -70,8 +70,8 @@ SIMPLER = {
     "bilstm": Kind("A bidirectional LSTM", *_NEURAL, vocabulary=TOKENIZER_FILE),
     "embeddings": Kind(
         "A linear model on the vectors of a frozen sentence encoder",
-        "embeddings:load",
-        "embeddings:fit",
+        "neural.embeddings:load",
+        "neural.embeddings:fit",
         TEXTS,
         ("sentence_encoder", "regularisation", "class_weights", "max_length", "precision"),
     ),

@@ -19,10 +19,8 @@ from finetune.scoring.calibration import (
     span_outcomes,
     tag_outcomes,
 )
-from finetune.scoring.metrics import check_metrics, compute_metric
+from finetune.scoring.metrics import compute_metric
 from finetune.scoring.report import Report
-
-__all__ = ["SCORERS", "check_metrics", "score"]
 
 _MOST_LISTED = 20
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +22,6 @@ from finetune.scoring.calibration import Outcome
 from finetune.scoring.scorers import SCORERS
 
 W = TypeVar("W", bound=Windows)
-
-
-class Targeted(Protocol):
-    @property
-    def targets(self) -> NDArray[Any]: ...
 
 
 class Scores(NamedTuple):
@@ -84,7 +79,7 @@ class Task(ABC, Generic[W]):
 
         return replace(self, temperature=best_temperature(outcomes_at))
 
-    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
+    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
         raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 

@@ -16,7 +16,7 @@ from finetune.encoding.subwords import Subwords
 from finetune.encoding.windows import Sizes, Windows, text_windows
 from finetune.errors import UserError
 from finetune.recipe import Recipe
-from finetune.tasks.task import Scores, Targeted, Task, label_names
+from finetune.tasks.task import Scores, Task, label_names
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
 
@@ -85,9 +85,9 @@ class Classification(TextTask):
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
         return cls(names, pairs=examples[0].pair is not None)
 
-    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
-        counts = np.bincount(lessons.targets, minlength=len(self.outputs))
-        return len(lessons.targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
+    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
+        counts = np.bincount(targets, minlength=len(self.outputs))
+        return len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
     def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
@@ -124,10 +124,10 @@ class Multilabel(TextTask):
     def tuned(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
         return replace(self, thresholds=best_thresholds(_sigmoid(self.pooled(windows, scores)), self.targets(dev) > 0))
 
-    def class_weights(self, lessons: Targeted) -> NDArray[np.float64]:
+    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
         """Of each label's positive examples."""
-        positives = lessons.targets.sum(axis=0)
-        weights: NDArray[np.float64] = np.maximum(len(lessons.targets) - positives, 1) / np.maximum(positives, 1)
+        positives = targets.sum(axis=0)
+        weights: NDArray[np.float64] = np.maximum(len(targets) - positives, 1) / np.maximum(positives, 1)
         return weights
 
     def targets(self, examples: Sequence[Example]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ import pytest
 
 import finetune
 from finetune.models.prompted.answers import Fault, locate
-from finetune.models.prompted.endpoint import _retry_after
+from finetune.models.prompted.endpoint import retry_after
 from finetune.models.prompted.server import named_server
 from finetune.running import Prompting
 from tests.chat_server import ChatServer, Sent, completion, fault
@@ -171,8 +171,8 @@ def test_retries_wait_as_long_as_asked(serve, label):
     replies, times = iter([Sent(None), fault(503, retry_after="0"), fault(429, retry_after="0.2"), YES]), []
     server = serve(lambda text: times.append(time.monotonic()) or next(replies))
     assert label(server, "a")[1]["requests"] == 4 and times[3] - times[2] >= 0.2
-    assert 50 < _retry_after({"retry-after": formatdate(time.time() + 100, usegmt=True)}) <= 100
-    assert _retry_after({"retry-after": "soon"}) is None
+    assert 50 < retry_after({"retry-after": formatdate(time.time() + 100, usegmt=True)}) <= 100
+    assert retry_after({"retry-after": "soon"}) is None
 
 
 def test_the_cap_counts_retries_and_the_next_run_goes_on(serve, label):

@@ -65,7 +65,7 @@ def test_class_weights_are_scikit_learns_balanced_ones(encoder):
     setup = set_up(encoder(), "classification", count=20, class_weights=True)
     classes = setup.lessons.targets
     expected = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=classes), dtype=torch.float32)
-    setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.lessons), dtype=torch.float32)
+    setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.lessons.targets), dtype=torch.float32)
     logits = setup.network(*setup.batch())[: len(classes)]
     loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(classes), expected)
     assert setup.network.loss(*setup.batch()).item() == pytest.approx(loss.item(), rel=1e-5)

@@ -1,7 +1,6 @@
 """Logistic regression, or ridge regression for a number, on any features."""
 
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +46,7 @@ def fit_head(
     """The tuned model for the training examples' features, and the strength of its penalty."""
     way, targets = _WAYS[task.name], task.targets(job.train.examples)
     even = np.ones(len(task.outputs))
-    balance = (task.class_weights(SimpleNamespace(targets=targets)) if job.recipe.class_weights else even).astype("f")
+    balance = (task.class_weights(targets) if job.recipe.class_weights else even).astype("f")
     problem = Problem(matrix, way.loss(targets, balance))
     solved: dict[float, Floats] = {}
 

@@ -28,6 +28,10 @@ class Batch(NamedTuple):
         arrays = {name: rows.astype(np.int32) if name.endswith("bounds") else rows for name, rows in vars(pack).items()}
         return cls(**{name: torch.from_numpy(rows) for name, rows in arrays.items()}, weight=torch.tensor(weight))
 
+    def token_windows(self) -> Tensor:
+        """(tokens,) the window of each token."""
+        return torch.bucketize(torch.arange(len(self.ids), device=self.ids.device), self.bounds[1:], right=True)
+
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cuda":  # from pinned memory, the host need not wait for the copy
             return Batch(*(part.pin_memory().to(device, non_blocking=True) for part in self))

@@ -1,12 +1,16 @@
 """The encoders whose packed output is tested to equal their padded output. Every other encoder runs padded."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-# A stock head reads one sequence a row, so on a pack we call its parts: (windows, 1, hidden) to (windows, outputs).
-TextHead = Callable[[Any, Tensor], Any]
+
+class Heads(NamedTuple):
+    """A stock head reads one sequence a row, so on a pack we call its parts."""
+
+    text: Callable[[Any, Tensor], Any]  # (windows, 1, hidden) to (windows, outputs)
+    token: Callable[[Any, Tensor], Any]  # (tokens, hidden) to (tokens, outputs)
 
 
 def _bert(model: Any, pooled: Tensor) -> Any:
@@ -26,19 +30,20 @@ def _modernbert(model: Any, pooled: Tensor) -> Any:
     return model.classifier(model.drop(model.head(pooled[:, 0])))
 
 
-PACKED: dict[str, TextHead] = {
-    "bert": _bert,
-    "distilbert": _distilbert,
-    "roberta": _roberta,
-    "xlm-roberta": _roberta,
-    "camembert": _roberta,
-    "electra": _roberta,
-    "modernbert": _modernbert,
-}
-
-
-def token_head(model: Any, hidden: Tensor) -> Any:
-    """(tokens, hidden) to (tokens, outputs)."""
-    if model.config.model_type == "modernbert":
-        return model.classifier(model.drop(model.head(hidden)))
+def _tags(model: Any, hidden: Tensor) -> Any:
     return model.classifier(model.dropout(hidden))
+
+
+def _modernbert_tags(model: Any, hidden: Tensor) -> Any:
+    return model.classifier(model.drop(model.head(hidden)))
+
+
+PACKED = {
+    "bert": Heads(_bert, _tags),
+    "distilbert": Heads(_distilbert, _tags),
+    "roberta": Heads(_roberta, _tags),
+    "xlm-roberta": Heads(_roberta, _tags),
+    "camembert": Heads(_roberta, _tags),
+    "electra": Heads(_roberta, _tags),
+    "modernbert": Heads(_modernbert, _modernbert_tags),
+}

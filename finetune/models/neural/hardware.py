@@ -1,13 +1,9 @@
 """What this machine computes with."""
 
-import atexit
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from subprocess import CalledProcessError
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -76,43 +72,3 @@ def _fastest_precision(device: torch.device) -> Precision:
         return "bf16" if _is_ampere(device) else "fp16"
     # Without instructions of its own, bf16 is slower than fp32.
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
-
-
-@contextmanager
-def accelerated(precision: Precision, trackers: Sequence[str], logs: Path | None) -> Iterator[tuple[Any, Hardware]]:
-    """An Accelerator for one run. Its state is shared by the process, so it is cleared for the next run."""
-    from accelerate import Accelerator
-    from accelerate.state import AcceleratorState, PartialState
-
-    # Under a launcher, CPU processes work together only when they are told that they are on the CPU.
-    on_cpu = best_device().type == "cpu"
-    shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count() > 0
-    state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
-    if state.num_processes > 1:
-        atexit.register(state.destroy_process_group)
-    launched: Any = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    asked = launched if precision == "auto" and launched in DTYPES else precision
-    hardware = Hardware.choose(asked, state.device)
-    AcceleratorState._reset_state()
-    mixed = "no" if hardware.precision == "fp32" else hardware.precision
-    accelerator = Accelerator(
-        cpu=on_cpu, mixed_precision=mixed, log_with=list(trackers) if trackers and logs else None, project_dir=logs
-    )
-    try:
-        yield accelerator, hardware
-    finally:
-        for tracker in accelerator.trackers:
-            tracker.finish()
-        AcceleratorState._reset_state()
-
-
-def check_trackers(names: Sequence[str]) -> None:
-    """Accelerate passes over a tracker that is not installed without a word."""
-    from accelerate.tracking import get_available_trackers
-
-    installed = [str(tracker) for tracker in get_available_trackers()]
-    for name in names:
-        if name not in installed:
-            raise UserError(
-                f"No tracker {name} is installed (here: {', '.join(installed) or 'none'}). Install its package."
-            )

@@ -11,7 +11,7 @@ from finetune.encoding.packs import Pack
 from finetune.models.neural.attention import Flash, Shelves, use_packed_attention
 from finetune.models.neural.base_network import BaseNetwork, mean_by
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.families import PACKED, token_head
+from finetune.models.neural.families import PACKED
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.precision import mix_precision
 from finetune.models.neural.pretrained import Transformer, first_position
@@ -59,19 +59,18 @@ class Network(BaseNetwork[Flash | Shelves]):
         return logits.float()
 
     def _packed(self, batch: Batch, layout: Flash | Shelves) -> Any:
-        model = self.transformer
+        model, heads = self.transformer, PACKED[self.transformer.config.model_type]
         inputs = {"input_ids": batch.ids[None], "position_ids": batch.positions[None] + self._first_position}
         if hasattr(model.config, "type_vocab_size"):
             inputs["token_type_ids"] = batch.types[None].clamp(max=model.config.type_vocab_size - 1)
         hidden = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0)  # (tokens, hidden)
         if self.by_token:
-            return token_head(model, hidden.float())
+            return heads.token(model, hidden.float())
         if getattr(model.config, "classifier_pooling", None) == "mean":
-            windows = torch.bucketize(torch.arange(len(hidden), device=hidden.device), batch.bounds[1:], right=True)
-            pooled = mean_by(windows, hidden.float(), len(batch.picks))
+            pooled = mean_by(batch.token_windows(), hidden.float(), len(batch.picks))
         else:
             pooled = hidden.index_select(0, batch.picks).float()
-        return PACKED[model.config.model_type](model, pooled[:, None])
+        return heads.text(model, pooled[:, None])
 
     def _padded(self, batch: Batch, width: int) -> Tensor:
         config = self.transformer.config

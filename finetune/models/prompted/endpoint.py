@@ -121,7 +121,7 @@ class Endpoint:
         if status == 402 or "insufficient_quota" in str(body):
             return self._stop(problem, "Check the account's credit.")
         if status in (408, 409, 429) or (status >= 500 and status != 501):
-            if (wait := _retry_after(headers)) is not None and wait > _LONGEST_WAIT:
+            if (wait := retry_after(headers)) is not None and wait > _LONGEST_WAIT:
                 return self._stop(f"asks for a wait of {wait:,.0f} s", "Give the command again after that.")
             return _Passing(problem, wait)
         if status == 413 or re.search(_ABOUT_THE_TEXT, str(body)):
@@ -154,7 +154,7 @@ def _reply(body: Any) -> Reply:
     )
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
     """In seconds; the header gives them, or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "")):

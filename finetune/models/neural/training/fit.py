@@ -16,9 +16,9 @@ from finetune.models.job import Job, Outcome
 from finetune.models.model import Model
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.base_network import BaseNetwork
-from finetune.models.neural.hardware import accelerated, check_trackers
 from finetune.models.neural.heads import fold
 from finetune.models.neural.training import checkpoints, loop
+from finetune.models.neural.training.accelerator import accelerated, check_trackers
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import Plan, make_plan
 from finetune.models.neural.training.step import Stepper
@@ -40,7 +40,7 @@ def fit(job: Job) -> Outcome:
         trainee = Pretrained(job, hardware) if job.encoder else Small(job, hardware)
         network, task, sizes, lessons = trainee.network, trainee.task, trainee.sizes, trainee.lessons
         if recipe.class_weights:
-            network.class_weights = torch.tensor(task.class_weights(lessons), dtype=torch.float32)
+            network.class_weights = torch.tensor(task.class_weights(lessons.targets), dtype=torch.float32)
         model = WindowedModel(task, trainee.subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
         plan = _plan(job, trainee, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}

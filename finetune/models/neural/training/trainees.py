@@ -28,11 +28,11 @@ from finetune.models.neural.small.network import SmallNetwork
 from finetune.models.neural.small.storage import save_small_model, small_for_prediction
 from finetune.models.neural.storage import for_prediction, save_encoder_model
 from finetune.models.neural.training.plan import EncoderSize
+from finetune.models.neural.training.seen_rows import only_seen_rows
 from finetune.models.neural.training.start import has_crf, starting_point
 from finetune.models.neural.training.trainable import (
     Treatment,
     frozen_in_bf16,
-    only_seen_rows,
     small_treatments,
     treatments,
 )

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from finetune.decoding.chain import Floats
@@ -66,7 +65,7 @@ class _MeanNetwork(Network):
 
     def forward(self, batch: Batch, layout: Any) -> Tensor:
         hidden = super().forward(batch, layout)  # (tokens, hidden)
-        windows = torch.bucketize(torch.arange(len(hidden), device=hidden.device), batch.bounds[1:], right=True)
+        windows = batch.token_windows()
         return mean_by(windows, hidden, len(batch.bounds))[windows]
 
 
