@@ -30,8 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     from finetune.publishing.report.answers import evaluation_of
     from finetune.scoring.metrics import check_metrics
-    from finetune.scoring.table import render
-    from finetune.workflows.cascade import evaluate_cascade, load_cascade, load_named, render_steps
+    from finetune.scoring.table import render, render_steps
+    from finetune.workflows.cascade import evaluate_cascade
+    from finetune.workflows.opening import load_cascade, load_named
     from finetune.workflows.report import write_report
 
     check_metrics(arguments.metric)

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
 
     from finetune.cli.colours import coloured
-    from finetune.workflows.cascade import load_cascade, load_named
+    from finetune.workflows.opening import load_cascade, load_named
     from finetune.workflows.predict import bursts, with_origins, write_predictions
 
     model = load_named(arguments.model, running, arguments.out)

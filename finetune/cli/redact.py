@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
     require_apart(arguments.out, "--out", [arguments.file], [arguments.model])
 
-    from finetune.workflows.cascade import load_named
+    from finetune.workflows.opening import load_named
     from finetune.workflows.redact import redact
     from finetune.workflows.redaction.finder import Finder
     from finetune.workflows.redaction.redactor import Redactor

@@ -36,6 +36,10 @@ class Example:
         return f"{self.file}, line {self.line}"
 
     @property
+    def characters(self) -> int:
+        return len(self.text) + len(self.pair or "")
+
+    @property
     def is_labelled(self) -> bool:
         return (self.label, self.labels, self.value, self.spans, self.tags) != (None,) * 5
 

@@ -12,7 +12,6 @@ from finetune.models.rules.matching import Vote
 from finetune.models.rules.model import RulesModel
 from finetune.models.rules.voting import decide
 from finetune.scoring.counts import share
-from finetune.scoring.grid import grid, one_line
 
 _CLEARLY_WRONG = 3  # more wrong votes than right ones; one or two may be chance
 
@@ -105,28 +104,3 @@ class RuleLabeller:
 
 def _is_inside(span: Span, other: Span) -> bool:
     return other.start <= span.start and span.end <= other.end and span[:2] != other[:2]
-
-
-def render(report: dict[str, Any]) -> str:
-    has_gold = "gold_examples" in report
-    header = ["rule", "label", "texts", "coverage", "conflicts", *(["gold votes", "precision"] * has_gold), "weight"]
-    rows = [
-        [rule["name"], rule["label"], f"{rule['texts']:,}", _percent(rule["coverage"]), f"{rule['conflicts']:,}"]
-        + ([f"{rule['gold_votes']:,}", _percent(rule["precision"])] if has_gold else [])
-        + [f"{rule['weight']:g}"]
-        for rule in report["rules"]
-    ]
-    lines = [
-        f"Labelled {report['labelled']:,} of {report['examples']:,} texts (coverage {_percent(report['coverage'])}).",
-        f"Matched by a rule: {report['matched']:,}. Conflicts: {report['conflicts']:,}. "
-        f"Ties, left unlabelled: {report['ties']:,}.",
-    ]
-    if report["labels"]:
-        lines.append(f"Labels: {', '.join(f'{label} {count:,}' for label, count in report['labels'].items())}.")
-    if muted := [rule["name"] for rule in report["rules"] if not rule["weight"]]:
-        lines.append(f"These have no vote: {', '.join(muted)}. Gold gives weight 0 to a rule that is mostly wrong.")
-    return "\n".join([*grid(header, rows, names=2), "", *map(one_line, lines)])
-
-
-def _percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.1%}"

@@ -24,4 +24,4 @@ def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list
 
 
 def example_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    return batches(examples, lambda example: len(example.text) + len(example.pair or ""))
+    return batches(examples, lambda example: example.characters)

@@ -36,7 +36,7 @@ class Cascade(Model):
         """The first model's certainty and answer, and the second's answer if it was asked and gave one."""
         inputs, copies = itertools.tee(examples)
         answers = zip(copies, self.first.with_certainty(inputs), strict=True)
-        for batch in batches(answers, lambda item: len(item[0].text) + len(item[0].pair or "")):
+        for batch in batches(answers, lambda item: item[0].characters):
             unsure = [example for example, (_, certainty) in batch if certainty < self.below]
             seconds = iter(list(self.second().stream(unsure)) if unsure else ())
             for example, (own, certainty) in batch:

@@ -34,6 +34,14 @@ class Standing(NamedTuple):
         return {"model": self.model, **self.report.to_json(), "difference": difference, **self.cost._asdict()}
 
 
+class Step(NamedTuple):
+    """A cascade at one threshold."""
+
+    below: float | None  # None hands on every item
+    share: float  # of the items, that are handed on
+    score: float  # the task's headline figure
+
+
 def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[Standing]:
     """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
     (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 
-from finetune.scoring.comparison import Standing
+from finetune.scoring.comparison import Standing, Step
 from finetune.scoring.grid import grid, one_line
 from finetune.scoring.report import Report
 
@@ -51,6 +51,15 @@ def render_standings(standings: Sequence[Standing]) -> str:
         verdicts.append(f"{', '.join(worse)} {verb} significantly worse than {best.model}.")
     notes = [f"{row.model}: {note}" for row in standings for note in row.report.notes]
     return _paragraphs([[*map(str.rstrip, rows)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
+
+
+def render_steps(steps: Sequence[Step], name: str) -> str:
+    """`name` is that of the figure."""
+    rows = [
+        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
+        for step in steps
+    ]
+    return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))
 
 
 def render_weights(lists: Mapping[str, Sequence[tuple[str, float]]]) -> str:

@@ -81,7 +81,7 @@ def _summary(name: str, corpus: Corpus, findings: list[str]) -> Summary:
         examples=len(examples),
         task=corpus.task,
         labels=dict(count_labels(examples).most_common()),
-        characters=_spread([len(example.text) + len(example.pair or "") for example in examples]),
+        characters=_spread([example.characters for example in examples]),
         values=_spread([example.value for example in examples if example.value is not None]),
         choices=tuple(note for note in corpus.notes if isinstance(note, Choice)),
         findings=(*(note for note in corpus.notes if not isinstance(note, Choice)), *findings),

@@ -123,7 +123,7 @@ def _dev(source: WindowedModel, folder: Path) -> list[Example]:
     except (UserError, OSError, yaml.YAMLError, TypeError):
         say("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
         return []
-    characters = sum(len(example.text) + len(example.pair or "") for example in dev)
+    characters = sum(example.characters for example in dev)
     return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from finetune.cli.flags import add_settings, given_settings
 from finetune.cli.label.shared import add_pool, require_free, require_json_lines
@@ -10,6 +11,7 @@ from finetune.data.names import NO_LABELS
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading
+from finetune.scoring.grid import grid, one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from finetune.labelling.rules import RuleLabeller, render
+    from finetune.labelling.rules import RuleLabeller
     from finetune.models.rules.file import read_rules
     from finetune.models.rules.model import RulesModel
     from finetune.models.written import read_written
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(labeller.report(), indent=2))
     else:
-        (print if arguments.out else say)(render(labeller.report()))
+        (print if arguments.out else say)(_rendered(labeller.report()))
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
@@ -62,3 +64,28 @@ def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> N
         raise UserError("--weighted writes the weights that gold gives. Give --gold FILE.")
     if weighted and (weighted.suffix.lower() not in (".yaml", ".yml") or weighted == out):
         raise UserError("--weighted writes a rules file. Give it a name of its own that ends in .yaml.")
+
+
+def _rendered(report: dict[str, Any]) -> str:
+    has_gold = "gold_examples" in report
+    header = ["rule", "label", "texts", "coverage", "conflicts", *(["gold votes", "precision"] * has_gold), "weight"]
+    rows = [
+        [rule["name"], rule["label"], f"{rule['texts']:,}", _percent(rule["coverage"]), f"{rule['conflicts']:,}"]
+        + ([f"{rule['gold_votes']:,}", _percent(rule["precision"])] if has_gold else [])
+        + [f"{rule['weight']:g}"]
+        for rule in report["rules"]
+    ]
+    lines = [
+        f"Labelled {report['labelled']:,} of {report['examples']:,} texts (coverage {_percent(report['coverage'])}).",
+        f"Matched by a rule: {report['matched']:,}. Conflicts: {report['conflicts']:,}. "
+        f"Ties, left unlabelled: {report['ties']:,}.",
+    ]
+    if report["labels"]:
+        lines.append(f"Labels: {', '.join(f'{label} {count:,}' for label, count in report['labels'].items())}.")
+    if muted := [rule["name"] for rule in report["rules"] if not rule["weight"]]:
+        lines.append(f"These have no vote: {', '.join(muted)}. Gold gives weight 0 to a rule that is mostly wrong.")
+    return "\n".join([*grid(header, rows, names=2), "", *map(one_line, lines)])
+
+
+def _percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"

@@ -25,7 +25,7 @@ def add_pool(parser: argparse.ArgumentParser) -> None:
 
 def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", Reading]:
     """For a step that can do without --model."""
-    from finetune.workflows.cascade import load_named
+    from finetune.workflows.opening import load_named
 
     settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
     if not arguments.model:
