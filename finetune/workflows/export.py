@@ -1,6 +1,5 @@
 """Exporting a model: write it, check it against its source, and only then put it in place."""
 
-import dataclasses
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -8,10 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from finetune.data import sources
-from finetune.data.records import Example
 from finetune.errors import UserError, needing_extra
 from finetune.messages import say
 from finetune.models.catalogue import ENCODER, EXPORTED
@@ -19,15 +14,10 @@ from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.loading import load_model
 from finetune.models.windowed import WindowedModel
-from finetune.reading import Reading
-from finetune.recipe import Recipe
 from finetune.running import Running
-from finetune.workflows.export_check import FP32, INT8, compare
+from finetune.workflows.exporting.check import FP32, INT8, compare
+from finetune.workflows.exporting.texts import built_in_texts, dev_texts, given_texts
 from finetune.workflows.outputs import lies_in
-from finetune.workflows.parts import read_parts
-from finetune.workflows.probes import probes
-
-MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
 _README = """\
 # An ONNX model for the task {task}
@@ -60,8 +50,9 @@ def export(name: str, out: Path, *, int8: bool, data: str | None, reading: Mappi
 
     source = _windowed(name, Running(precision="fp32"))
     assert facts is not None
-    examples, origin = (_given(source, data, reading), data) if data else (_dev(source, folder), "the run's dev data")
-    built_in = _probes(source, examples)
+    examples = given_texts(source, data, reading) if data else dev_texts(source, folder)
+    origin = data or "the run's dev data"
+    built_in = built_in_texts(source, examples)
     with _staged(out) as staging:
         say("Writing the graph.")
         samples = source.job.windows(built_in[0], source.subwords, source.sizes).ids
@@ -93,44 +84,6 @@ def _windowed(name: str | Path, running: Running) -> WindowedModel:
     model = load_model(name, running)
     assert isinstance(model, WindowedModel)
     return model
-
-
-def _given(source: WindowedModel, data: str, reading: Mapping[str, Any]) -> list[Example]:
-    examples = list(source.inputs(data, **reading))
-    if not examples:
-        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
-    source.job.windows(examples[:1], source.subwords, source.sizes)  # pairs for a model of single texts fail at once
-    return examples
-
-
-def _dev(source: WindowedModel, folder: Path) -> list[Example]:
-    """An even sample of a run's dev data, if that is still on this machine."""
-    path = folder.resolve().parent / "recipe.yaml"
-    if folder.resolve().name != "model" or not path.is_file():
-        return []
-    try:
-        # Only what finds the data, so that a setting that has since been dropped does not matter.
-        recorded = yaml.safe_load(path.read_bytes())
-        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(Reading))
-        recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
-        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
-            raise UserError("It is not on this machine.")
-        if recipe.dev:
-            dev = sources.read(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
-        else:
-            parts = read_parts(recipe)
-            dev = parts.get("dev", parts["train"]).examples
-    except (UserError, OSError, yaml.YAMLError, TypeError):
-        say("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
-        return []
-    characters = sum(example.characters for example in dev)
-    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
-
-
-def _probes(source: WindowedModel, examples: list[Example]) -> list[list[Example]]:
-    """Single texts or pairs, or both where nothing tells which the model takes."""
-    paired = examples[0].pair is not None if examples else getattr(source.job, "pairs", False)
-    return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
 
 
 @contextmanager
