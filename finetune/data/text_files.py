@@ -71,11 +71,7 @@ def _download(url: str, target: Any) -> None:
 
 def read_lines(stream: Any, name: str, encoding: str, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
     """Lines with their endings as they are in the file."""
-    try:
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        text = io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding, newline="")
-    except LookupError:
-        raise UserError(f"There is no text encoding named {encoding}. Try --encoding utf-8 or cp1252.") from None
+    text = io.TextIOWrapper(stream, "utf-8-sig" if _codec(encoding) == "utf-8" else encoding, newline="")
     number = 1
     try:
         while line := text.readline(longest):
@@ -94,6 +90,26 @@ def read_lines(stream: Any, name: str, encoding: str, longest: int = MAX_LINE_CH
     finally:
         if not stream.closed:
             text.detach()  # the stream is its opener's to close
+
+
+def exact_encoding(name: str, opening: bytes) -> str:
+    """One that takes a byte order mark for a character, and so writes back the bytes that it read."""
+    name = _codec(name).removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        for ordered in (f"{name}-le", f"{name}-be"):
+            if opening.startswith("\ufeff".encode(ordered)):
+                return ordered
+        # Most bytes decode in either order, to characters among which no name would be found.
+        raise UserError(f"The file has no byte order mark of {name}. Give --encoding {name}-le, {name}-be or utf-8.")
+    return name
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)  # unlike a lookup, this refuses codecs that are not for text
+    except LookupError:
+        raise UserError(f"There is no text encoding named {encoding}. Try --encoding utf-8 or cp1252.") from None
+    return codecs.lookup(encoding).name
 
 
 def read_text(path: str, encoding: str) -> str:

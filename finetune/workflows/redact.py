@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, cast
 from finetune.data.formats import conll, delimited, json_records
 from finetune.data.formats.lines import TextFile
 from finetune.data.rows import Context
-from finetune.data.text_files import STANDARD_INPUT, display_name
+from finetune.data.text_files import STANDARD_INPUT, display_name, exact_encoding
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.workflows.outputs import output_file
@@ -61,7 +61,7 @@ def _opened(source: str) -> BinaryIO:
 
 
 def _redact_text(stream: Any, name: str, redactor: Redactor, context: Context, output: BinaryIO) -> None:
-    encoding = _exact_encoding(context.reading.encoding, stream.peek(4))
+    encoding = exact_encoding(context.reading.encoding, stream.peek(4))
     encode = codecs.getincrementalencoder(encoding)("replace").encode  # only a placeholder can be unencodable
     pieces = _pieces(stream, name, encoding)
     first = next(pieces, "")
@@ -71,22 +71,6 @@ def _redact_text(stream: Any, name: str, redactor: Redactor, context: Context, o
     ):
         output.write(encode(rewritten(record, hidden)))
     output.write(encode("", True))
-
-
-def _exact_encoding(name: str, opening: bytes) -> str:
-    """One that keeps the byte order, and the mark that shows it, as they are."""
-    try:
-        "".encode(name)
-    except LookupError:
-        raise UserError(f"There is no text encoding named {name}. Try --encoding utf-8 or cp1252.") from None
-    name = codecs.lookup(name).name.removesuffix("-sig")
-    if name in ("utf-16", "utf-32"):
-        for ordered in (f"{name}-le", f"{name}-be"):
-            if opening.startswith("\ufeff".encode(ordered)):
-                return ordered
-        # Most bytes decode in either order, to characters among which no name would be found.
-        raise UserError(f"The file has no byte order mark of {name}. Give --encoding {name}-le, {name}-be or utf-8.")
-    return name
 
 
 def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
@@ -109,7 +93,7 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Cont
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
         raise _refusal(name)
-    if file.suffix in (".json", ".jsonl", ".ndjson") or json_records.matches(file, context):
+    if file.suffix in json_records.SUFFIXES or json_records.matches(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
         return json_files.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
     if file.suffix != ".csv" and not redactor.columns and conll.matches(file, context):

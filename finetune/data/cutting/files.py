@@ -1,6 +1,5 @@
 """One file as a file for each part."""
 
-import codecs
 import gzip
 import io
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from finetune.data.cutting.pieces import EVERY_PART, owners, sentence_marks, sen
 from finetune.data.formats import conll, json_records, ontonotes, tables
 from finetune.data.formats.files import reader_of
 from finetune.data.rows import Context
-from finetune.data.text_files import open_bytes
+from finetune.data.text_files import exact_encoding, open_bytes
 
 Contents = Iterator[tuple[int, bytes]]  # each part that has rows, and its file
 
@@ -51,11 +50,7 @@ class RowFile:
 
     @cached_property
     def _codec(self) -> str:
-        """One that takes a byte-order mark for a character, and so writes back the bytes that it read."""
-        name = codecs.lookup(self._context.reading.encoding).name.removesuffix("-sig")
-        if name not in ("utf-16", "utf-32"):
-            return name
-        return f"{name}-be" if self._bytes.startswith("\ufeff".encode(f"{name}-be")) else f"{name}-le"
+        return exact_encoding(self._context.reading.encoding, self._bytes)
 
     @cached_property
     def _mark(self) -> str:

@@ -39,7 +39,7 @@ def matches(file: TextFile, context: Context) -> bool:
     position = find_header(rows, context)
     if position is not None and known_names(rows[position], context) > dialect.padded:
         return True
-    if (reading.text_column, reading.pair_column, reading.label_column) != (None, None, None):
+    if reading.names_a_column:
         return True
     columns = [column for column in zip(*rows[position is not None :], strict=False) if any(column)]
     has_classes = any(len(set(column)) <= len(rows) / 2 for column in columns)

@@ -24,7 +24,7 @@ class Format(NamedTuple):
 # A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
 # matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
-    Format(json_records.read, (".json", ".jsonl", ".ndjson"), json_records.matches),
+    Format(json_records.read, json_records.SUFFIXES, json_records.matches),
     Format(lines.read_fasttext, (), lines.is_fasttext),
     Format(ontonotes.read, (".conll",), ontonotes.matches),
     Format(conll.read, (".conll", ".conllu", ".iob", ".iob2"), conll.matches),

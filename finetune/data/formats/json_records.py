@@ -16,6 +16,7 @@ from finetune.errors import UserError
 
 Record = tuple[int, Any]  # its first line, and its value
 
+SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} deep. Keep only the texts and their labels."
 
 
