@@ -49,9 +49,8 @@ def read(path: Path) -> list[Example]:
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     if cache and cache.exists():
         return np.load(cache)
-    from finetune.models.neural.embeddings import Pooling, SentenceVectors
-
     from finetune.models.fetch import fetch_encoder
+    from finetune.models.neural.embeddings import Pooling, SentenceVectors
     from finetune.models.neural.hardware import Hardware
     from finetune.models.neural.pretrained import load_transformer, longest_input
 

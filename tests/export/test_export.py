@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from finetune.workflows.exporting.check import INT8, compare
-from finetune.workflows.exporting.probes import probes
 
 import finetune
 from finetune.cli.main import main
 from finetune.data.records import Example
+from finetune.workflows.exporting.check import INT8, compare
+from finetune.workflows.exporting.probes import probes
 from tests import tiny, toys
 
 TEXT = "the Anna Maria Karl was in New York ."

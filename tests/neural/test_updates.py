@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from finetune.models.neural.training.accelerator import accelerated
-from finetune.models.neural.training.seen_rows import only_seen_rows
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from finetune.errors import UserError
@@ -12,8 +10,10 @@ from finetune.models.neural.attention import Flash
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.graphs import Shape
 from finetune.models.neural.pretrained import layers_of
+from finetune.models.neural.training.accelerator import accelerated
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
+from finetune.models.neural.training.seen_rows import only_seen_rows
 from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainable import treatments
 from finetune.recipe import Recipe

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from finetune.workflows.exporting.probes import probes
 
 from finetune.data import sources
 from finetune.data.records import Example
@@ -16,6 +15,7 @@ from finetune.messages import say
 from finetune.models.windowed import WindowedModel
 from finetune.reading import Reading
 from finetune.recipe import Recipe
+from finetune.workflows.exporting.probes import probes
 from finetune.workflows.parts import read_parts
 
 MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
