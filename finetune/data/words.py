@@ -1,13 +1,14 @@
 """Text to words, and spans of characters to runs of words and back."""
 
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cache
 
 import regex
 
-from finetune.data.records import Span
-from finetune.data.schemes import Run
+from finetune.data.records import Example, Span
+from finetune.data.schemes import Run, Scheme, tags_from_runs
 
 Bounds = tuple[int, int]  # a word's start and end in its text
 
@@ -45,6 +46,28 @@ def split_words(text: str) -> list[Bounds]:
     return [match.span() for match in _compiled(_WORD).finditer(text)]
 
 
+def composed(text: str) -> str:
+    """The one spelling that a model reads, whether an accent is part of its letter or a mark after it."""
+    return unicodedata.normalize("NFC", text)
+
+
+def words_of(text: str) -> list[str]:
+    """The words of a text, as a model reads them."""
+    text = composed(text)
+    return [text[start:end] for start, end in split_words(text)]
+
+
+def words_at(text: str, words: Iterable[Bounds]) -> list[str]:
+    """`words_of`, for words whose places in the user's own text are known."""
+    spellings = [text[start:end] for start, end in words]
+    return spellings if text.isascii() else list(map(composed, spellings))
+
+
+def own_words(example: Example) -> list[Bounds]:
+    """The words that it came as, or else those of its text."""
+    return split_words(example.text) if example.tokens is None else token_bounds(example.tokens)
+
+
 def sentence_starts(text: str, words: Sequence[Bounds]) -> list[int]:
     """The indices of the words, after the first, that start a sentence or a line."""
     starts = {start: index for index, (start, _) in enumerate(words) if index}
@@ -64,12 +87,21 @@ def spans_from_runs(runs: Iterable[Run], words: Sequence[Bounds]) -> tuple[Span,
     return tuple(Span(words[start][0], words[end - 1][1], label) for start, end, label in runs)
 
 
+def touched(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
+    """The first word that the span has a part of, and the one after the last."""
+    first = bisect_right(words, span.start, key=lambda word: word[1])
+    return first, bisect_left(words, span.end, key=lambda word: word[0])
+
+
+def tags_from_spans(spans: Iterable[Span], words: Sequence[Bounds], scheme: Scheme = "bio") -> list[str]:
+    return tags_from_runs(runs_from_spans(spans, words), len(words), scheme)
+
+
 def runs_from_spans(spans: Iterable[Span], words: Sequence[Bounds]) -> list[Run]:
     """What tags can hold of the spans: each covers the words that it touches, and the outermost wins."""
     runs: list[Run] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        start = bisect_right(words, span.start, key=lambda word: word[1])
-        end = bisect_left(words, span.end, key=lambda word: word[0])
+        start, end = touched(span, words)
         if start < end and (not runs or start >= runs[-1].end):
             runs.append(Run(start, end, span.label))
     return runs

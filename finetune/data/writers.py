@@ -14,8 +14,8 @@ from finetune.data.formats.delimited import FORMULA
 from finetune.data.origins import SOURCE, machine_source
 from finetune.data.records import Corpus, Example, Span
 from finetune.data.rows import Notes, excerpt, listing
-from finetune.data.schemes import Scheme, runs_from_tags, tags_from_runs
-from finetune.data.words import Bounds, runs_from_spans, spans_from_runs, split_words, token_bounds
+from finetune.data.schemes import Scheme, runs_from_tags
+from finetune.data.words import Bounds, spans_from_runs, split_words, tags_from_spans, token_bounds
 from finetune.errors import UserError
 
 
@@ -64,7 +64,7 @@ def _records(corpus: Corpus, scheme: Scheme) -> Iterator[dict[str, Any]]:
 
 
 def _tags(example: Example, words: list[Bounds], scheme: Scheme) -> list[str]:
-    return tags_from_runs(runs_from_spans(example.spans or (), words), len(words), scheme)
+    return tags_from_spans(example.spans or (), words, scheme)
 
 
 def _fits_tags(example: Example, scheme: Scheme) -> bool:

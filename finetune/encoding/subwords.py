@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from finetune.data.words import composed
 from finetune.encoding.ragged import Ints, Ragged
 
 if TYPE_CHECKING:
@@ -69,6 +70,6 @@ class Subwords:
     def _rows(self, texts: Sequence[str]) -> list[list[int]]:
         # JSON can carry half of a surrogate pair, which no tokenizer takes.
         surrogate = re.compile("[\ud800-\udfff]")
-        rows = self._encode([text if text.isascii() else surrogate.sub("\ufffd", text) for text in texts])
+        rows = self._encode([text if text.isascii() else surrogate.sub("\ufffd", composed(text)) for text in texts])
         is_plain = self._spelled.keys().isdisjoint
         return [row if is_plain(row) else [part for n in row for part in self._spelled.get(n, [n])] for row in rows]

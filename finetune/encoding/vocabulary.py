@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models
 
-from finetune.data.words import split_words
+from finetune.data.words import words_of
 from finetune.encoding.ragged import Ints, Ragged, bounds_of
 from finetune.encoding.subwords import Subwords, Template
 
@@ -89,10 +89,6 @@ class Vocabulary(Subwords):
             for entries, chosen in _columns(self.features, texts)
         ]
         return np.stack(columns, axis=1)
-
-
-def words_of(text: str) -> list[str]:
-    return [text[start:end] for start, end in split_words(text)]
 
 
 def _columns(features: Iterable[str], texts: Sequence[Sequence[str]]) -> Iterator[tuple[list[str], Ints]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data.words import Bounds, sentence_starts
+from finetune.data.words import Bounds, sentence_starts, words_at
 from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
 from finetune.encoding.subwords import Subwords
 
@@ -75,7 +75,7 @@ def _windows_needed(lengths: Ints, widths: Ints) -> Ints:
 
 def word_windows(texts: Sequence[str], words: list[list[Bounds]], subwords: Subwords, sizes: Sizes) -> WordWindows:
     room, passage = (size - subwords.single.size for size in sizes)
-    spelled = [text[start:end] for text, bounds in zip(texts, words, strict=True) for start, end in bounds]
+    spelled = [word for text, bounds in zip(texts, words, strict=True) for word in words_at(text, bounds)]
     pieces = subwords.of_words(spelled, most=room)
     offsets, firsts = pieces.bounds, bounds_of(list(map(len, words)))
     is_short = np.diff(offsets[firsts]) <= min(room, 2 * passage)

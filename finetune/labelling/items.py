@@ -14,8 +14,7 @@ from finetune.data.names import LABELS, NO_LABELS, plain_name
 from finetune.data.origins import PERSON, SOURCE, machine_source
 from finetune.data.records import Columns, Example, Prediction, Span
 from finetune.data.rows import Context, Row
-from finetune.data.schemes import tags_from_runs
-from finetune.data.words import runs_from_spans, token_bounds
+from finetune.data.words import tags_from_spans, token_bounds
 from finetune.data.writers import as_record
 from finetune.messages import say
 from finetune.reading import Reading, TaskName
@@ -115,7 +114,7 @@ def _tidied(example: Example, taken: Collection[str]) -> Example:
 def _repeats_spans(tags: list[Any] | None, example: Example) -> bool:
     if not tags or example.spans is None or len(tags) != len(example.tokens or ()):
         return False
-    return tags == tags_from_runs(runs_from_spans(example.spans, token_bounds(example.tokens or ())), len(tags))
+    return tags == tags_from_spans(example.spans, token_bounds(example.tokens or ()))
 
 
 def answered(example: Example, prediction: Prediction) -> Example:

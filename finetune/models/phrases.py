@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 import regex
 
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
-from finetune.data.schemes import tags_from_runs
-from finetune.data.words import Bounds, runs_from_spans, spans_from_runs, split_words, token_bounds
+from finetune.data.words import Bounds, split_words
+from finetune.tasks.tagging import span_prediction
 
 Owner = TypeVar("Owner", bound=Hashable)
 
@@ -75,15 +75,6 @@ class Phrases(Generic[Owner]):
 
 
 def with_spans(example: Example, found: Iterable[tuple[Span, float | None]]) -> Prediction:
-    """The answer for spans that do not overlap, with their scores. In input that came as words, they cover words."""
-    scores = dict(found)
-    spans, tags = sorted(scores), None
-    if example.tokens is not None:
-        words = token_bounds(example.tokens)
-        runs = runs_from_spans(spans, words)
-        scores = {
-            wide: scores[span] for span in spans for wide in spans_from_runs(runs_from_spans([span], words), words)
-        }
-        spans, tags = list(spans_from_runs(runs, words)), tuple(tags_from_runs(runs, len(words)))
-    answers = tuple(PredictedSpan(*span, example.text[span.start : span.end], scores[span]) for span in spans)
-    return Prediction(example.text, spans=answers, tokens=example.tokens, tags=tags)
+    """The answer for spans that do not overlap, with their scores."""
+    spans = (PredictedSpan(*span, example.text[span.start : span.end], score) for span, score in found)
+    return span_prediction(example, sorted(spans, key=lambda span: span.start))

@@ -8,7 +8,7 @@ import numpy as np
 
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.schemes import Run, parse_tag, runs_from_tags, tags_from_runs
-from finetune.data.words import Bounds, runs_from_spans, spans_from_runs, split_words, token_bounds
+from finetune.data.words import Bounds, own_words, runs_from_spans, spans_from_runs
 from finetune.scoring.bootstrap import Tally
 from finetune.scoring.counts import Scores, count_scores, labelled_report, mean_f1, share
 from finetune.scoring.labels import Answer
@@ -60,7 +60,7 @@ def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -
 def mark(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[list[Marked], list[Marked]]:
     wanted, found = [], []
     for example, prediction in zip(gold, predicted, strict=True):
-        words = split_words(example.text) if example.tokens is None else token_bounds(example.tokens)
+        words = own_words(example)
         wanted.append(_marked(example.spans or (), words))
         found.append(_marked(prediction.spans or (), words))
     return wanted, found

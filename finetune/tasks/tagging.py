@@ -13,7 +13,7 @@ import numpy as np
 from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.schemes import OUTSIDE, parse_tag, runs_from_tags, tag_set, tags_from_runs
 from finetune.data.splits import SMALLEST_DEV
-from finetune.data.words import Bounds, runs_from_spans, split_words, token_bounds
+from finetune.data.words import Bounds, own_words, runs_from_spans, split_words, tags_from_spans, token_bounds
 from finetune.decoding.chain import Booleans, Chain, Floats, constraints, continuations
 from finetune.decoding.tuning import best_leaning
 from finetune.encoding.packs import IGNORED, Lessons
@@ -52,7 +52,7 @@ class Tagging(Task[WordWindows]):
     def _prediction(self, example: Example, words: list[Bounds], spans: list[PredictedSpan]) -> Prediction: ...
 
     def words(self, example: Example) -> list[Bounds]:
-        return split_words(example.text) if example.tokens is None else token_bounds(example.tokens)
+        return own_words(example)
 
     def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
         """Tags that were cut from a longer sequence, made valid on their own."""
@@ -176,7 +176,7 @@ class Ner(Tagging):
         return split_words(example.text) if self.scheme else super().words(example)
 
     def _gold_tags(self, example: Example, words: list[Bounds]) -> Sequence[str]:
-        return tags_from_runs(runs_from_spans(example.spans or (), words), len(words))
+        return tags_from_spans(example.spans or (), words)
 
     def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
         return tags_from_runs(runs_from_tags(tags), len(tags), self.scheme or "bio")
@@ -185,17 +185,22 @@ class Ner(Tagging):
         return tag if tag == OUTSIDE else "I" + tag[1:]
 
     def _prediction(self, example: Example, words: list[Bounds], spans: list[PredictedSpan]) -> Prediction:
-        if example.tokens is None:
-            return Prediction(example.text, spans=tuple(spans))
-        tokens = token_bounds(example.tokens)
-        runs = runs_from_spans((Span(*span[:3]) for span in spans), tokens)
-        widened = []
-        for first, last, label in runs:
-            start, end = tokens[first][0], tokens[last - 1][1]
-            probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
-            widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
-        tags = tuple(tags_from_runs(runs, len(tokens)))
-        return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
+        return span_prediction(example, spans)
+
+
+def span_prediction(example: Example, spans: Sequence[PredictedSpan]) -> Prediction:
+    """The answer for spans that are in order and apart. In input that came as words, they grow to cover words."""
+    if example.tokens is None:
+        return Prediction(example.text, spans=tuple(spans))
+    tokens = token_bounds(example.tokens)
+    runs = runs_from_spans((Span(*span[:3]) for span in spans), tokens)
+    widened = []
+    for first, last, label in runs:
+        start, end = tokens[first][0], tokens[last - 1][1]
+        probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
+        widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
+    tags = tuple(tags_from_runs(runs, len(tokens)))
+    return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import unicodedata
 
 import pytest
 
@@ -105,6 +106,22 @@ def test_it_answers_alike_alone_and_in_a_batch(trained, name, toy):
         (alone,) = model.predict([given])
         assert answer(alone) == answer(together)
         assert numbers(alone) == pytest.approx(numbers(together), rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in TRAINABLE if name != "random"])
+def test_it_reads_an_accent_alike_as_part_of_its_letter_and_as_a_mark(train, name):
+    text = "Zoë won in Köln ."
+    apart = unicodedata.normalize("NFD", text)
+    rows = {
+        "classification": [{"text": text, "label": "accents"}, {"text": "Karl lost", "label": "none"}],
+        "ner": [{"tokens": text.split(), "tags": ["B-PER", "O", "O", "B-LOC", "O"]}],
+    }
+    for toy in sorted(rows.keys() & KINDS[name].tasks):
+        model = finetune.load(train(name, toy, train=toys.rows(toy, 40, 1) + 8 * rows[toy], dev=None))
+        one, other = model.predict([text, apart])
+        assert numbers(other) == pytest.approx(numbers(one), rel=1e-4)
+        spans = [unicodedata.normalize("NFC", apart[span.start : span.end]) for span in other.spans or ()]
+        assert spans == [span.text for span in one.spans or ()]
 
 
 @pytest.mark.parametrize("name", TRAINABLE)

@@ -13,8 +13,9 @@ from torch.nn import functional
 
 import finetune
 from finetune.data import sources
+from finetune.data.words import words_of
 from finetune.encoding import vocabulary
-from finetune.encoding.vocabulary import FEATURES, START, UNKNOWN, Vocabulary, words_of
+from finetune.encoding.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.errors import UserError
 from finetune.models.job import Job
 from finetune.models.neural.hardware import Hardware

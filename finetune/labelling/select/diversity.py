@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from finetune.data.words import split_words
+from finetune.data.words import words_of
 from finetune.decoding.chain import Floats
 
 _LONGEST = 2_000  # characters of a text that are compared
@@ -21,7 +21,7 @@ def word_vectors(texts: Sequence[str]) -> Any:
 
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     heads = (text[:_LONGEST].casefold() for text in texts)
-    bags = [Counter(numbers[head[start:end]] for start, end in split_words(head)) for head in heads]
+    bags = [Counter(numbers[word] for word in words_of(head)) for head in heads]
     rows = np.repeat(np.arange(len(bags)), list(map(len, bags)))
     words = np.array([word for bag in bags for word in bag], np.intp)
     weights = 1 + np.log([times for bag in bags for times in bag.values()])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from finetune.data.words import split_words
+from finetune.data.words import words_of
 from finetune.decoding.chain import Floats
 from finetune.errors import UserError
 from finetune.messages import say
@@ -33,11 +33,6 @@ class Choices(NamedTuple):
     min_count: int
 
 
-def _words(text: str) -> list[str]:
-    lower = text.lower()
-    return [lower[start:end] for start, end in split_words(lower)]
-
-
 def _word_ngrams(words: list[str], longest: int) -> Iterator[str]:
     yield from words
     for size in range(2, longest + 1):
@@ -53,7 +48,7 @@ def _character_ngrams(word: str, longest: int) -> list[str]:
 
 def _count(texts: Sequence[str], choices: Choices) -> list[Counts]:
     """Of word n-grams and of character n-grams. Each distinct word is cut into characters once."""
-    grams = Counts.of(_word_ngrams(_words(text), choices.word_ngrams) for text in texts)
+    grams = Counts.of(_word_ngrams(words_of(text.lower()), choices.word_ngrams) for text in texts)
     pieces = Counts.of(() if " " in gram else _character_ngrams(gram, choices.character_ngrams) for gram in grams.names)
     return [grams, Counts(grams.matrix @ pieces.matrix, pieces.names)]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.records import Example
+from finetune.data.words import words_at
 from finetune.encoding.windows import WordWindows
 from finetune.models.decoded import DecodedModel, Scored
 from finetune.tasks.task import Scores
@@ -31,4 +32,4 @@ class WholeModel(DecodedModel):
 def spelled(examples: Sequence[Example], windows: WordWindows) -> list[str]:
     """The words of all the texts, end to end."""
     texts = zip(examples, windows.words, strict=True)
-    return [example.text[start:end] for example, words in texts for start, end in words]
+    return [word for example, words in texts for word in words_at(example.text, words)]

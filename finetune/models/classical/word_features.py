@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from finetune.data.records import Example
-from finetune.data.words import sentence_starts
+from finetune.data.words import sentence_starts, words_at
 from finetune.encoding.windows import WordWindows
 
 
@@ -38,8 +38,7 @@ def features_of(examples: Sequence[Example], windows: WordWindows) -> Iterator[l
     edge = _described("")
     known: dict[str, _Word] = {}
     for example, bounds in zip(examples, windows.words, strict=True):
-        spellings = [example.text[start:end] for start, end in bounds]
-        words = [known.get(word) or known.setdefault(word, _described(word)) for word in spellings]
+        words = [known.get(word) or known.setdefault(word, _described(word)) for word in words_at(example.text, bounds)]
         for first, end in pairwise([0, *sentence_starts(example.text, bounds), len(words)]):
             row = [edge, edge, *words[first:end], edge, edge]
             for far, before, word, after, beyond in zip(*(row[start:] for start in range(5)), strict=False):

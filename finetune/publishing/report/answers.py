@@ -1,10 +1,10 @@
 """A model's answers on labelled data, kept for scoring and for showing."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from finetune.data.records import Example, Prediction, Span
+from finetune.data.words import touched
 from finetune.models.certainty import Marginals
 from finetune.models.model import Model
 from finetune.scoring.report import Report
@@ -33,7 +33,6 @@ def _sureness(example: Example, marginals: Marginals) -> dict[Span, float]:
     """A missed span has no score of its own to be ranked by."""
     sureness = {}
     for span in example.spans or ():
-        first = bisect_right(marginals.words, span.start, key=lambda word: word[1])
-        end = bisect_left(marginals.words, span.end, key=lambda word: word[0])
+        first, end = touched(span, marginals.words)
         sureness[span] = float(marginals.chosen[first:end].min(initial=1))
     return sureness

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from finetune.data.words import words_at, words_of
 from finetune.encoding.packs import Lessons
 from finetune.encoding.subwords import Subwords
-from finetune.encoding.vocabulary import Vocabulary, words_of
+from finetune.encoding.vocabulary import Vocabulary
 from finetune.encoding.windows import Sizes
 from finetune.messages import say
 from finetune.models.facts import Facts
@@ -148,6 +149,6 @@ class Small(Trainee):
 def _words(task: Task[Any], job: Job) -> list[list[str]]:
     """Of each training text, as the task will split it."""
     if isinstance(task, Tagging):
-        return [[example.text[start:end] for start, end in task.words(example)] for example in job.train.examples]
+        return [words_at(example.text, task.words(example)) for example in job.train.examples]
     sides = (side for example in job.train.examples for side in (example.text, example.pair) if side)
     return list(map(words_of, sides))
