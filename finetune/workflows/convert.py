@@ -13,7 +13,7 @@ from finetune.data.writers import WRITERS
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.reading import Reading
-from finetune.workflows.outputs import lies_in, output_file
+from finetune.workflows.outputs import is_input, output_file, require_replaceable
 
 
 def convert(
@@ -27,12 +27,9 @@ def convert(
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
     form, out = form or _format_of(out), out.expanduser()
-    if _is_input(out, source, reading):
+    if any(is_input(out, name) for name in (source, *reading.labels[:1])):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
-    if out.is_dir():
-        raise UserError(f"{out} is a folder. Name a file to write.")
-    if out.is_file() and out.stat().st_size and not overwrite:
-        raise UserError(f"{out} exists already. Write somewhere else, or give --overwrite.")
+    require_replaceable(out, overwrite)
     corpus = _everything(source, reading, part)
     notes = Notes()
     with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
@@ -41,13 +38,6 @@ def convert(
     for note in (*corpus.notes, *notes.lines()):
         say(note)
     say(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
-
-
-def _is_input(out: Path, source: str, reading: Reading) -> bool:
-    inputs = [Path(source).expanduser(), *map(Path, reading.labels[:1])]
-    if inputs[0].suffix in (".ann", ".txt") and inputs[0].with_suffix(".ann").is_file():  # brat reads both
-        inputs += [inputs[0].with_suffix(".ann"), inputs[0].with_suffix(".txt")]
-    return any(lies_in(out, path) for path in inputs)
 
 
 def _format_of(out: Path) -> str:

@@ -9,12 +9,32 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from finetune.errors import UserError
+
 
 def lies_in(path: str | Path, other: str | Path) -> bool:
     """Whether `path` is the file or folder `other`, or is inside it, however either is spelled."""
     inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
     present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
     return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110
+
+
+def is_input(out: Path, source: str) -> bool:
+    """Whether writing `out` would harm what `source` is read from."""
+    if source == "-":
+        return out.exists() and os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno()))
+    stem, suffix = os.path.splitext(source)  # noqa: PTH122  (it may be no path)
+    is_brat = suffix in (".ann", ".txt") and os.path.isfile(os.path.expanduser(f"{stem}.ann"))  # noqa: PTH111, PTH113
+    return any(lies_in(out, path) for path in ([f"{stem}.ann", f"{stem}.txt"] if is_brat else [source]))
+
+
+def require_replaceable(out: Path, overwrite: bool) -> None:
+    """An earlier file may hold a person's work."""
+    path = out.expanduser()
+    if path.is_dir():
+        raise UserError(f"{out} is a folder. Name a file to write.")
+    if path.is_file() and path.stat().st_size and not overwrite:
+        raise UserError(f"{out} exists already. Write somewhere else, or give --overwrite.")
 
 
 def write_records(records: Iterable[Mapping[str, Any]], out: Path | None) -> None:

@@ -45,7 +45,19 @@ def serve():
 
 def words_for(url, texts, *flags):
     Path("pool.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    return ["label", "llm", "prompt.yaml", "pool.jsonl", "--endpoint", url, "--out", "out.jsonl", "--json", *flags]
+    return [
+        "label",
+        "llm",
+        "prompt.yaml",
+        "pool.jsonl",
+        "--endpoint",
+        url,
+        "--out",
+        "out.jsonl",
+        "--overwrite",
+        "--json",
+        *flags,
+    ]
 
 
 @pytest.fixture

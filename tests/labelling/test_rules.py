@@ -42,7 +42,15 @@ def spans(model, text):
 def label(command):
     def run(rules, rows, *flags):
         rows = [{"text": row} if isinstance(row, str) else row for row in rows]
-        words = write("rules.yaml", rules), write("pool.jsonl", rows), "--out", "out.jsonl", "--json", *flags
+        words = (
+            write("rules.yaml", rules),
+            write("pool.jsonl", rows),
+            "--out",
+            "out.jsonl",
+            "--overwrite",
+            "--json",
+            *flags,
+        )
         status, out, err = command("label", "rules", *words)
         assert status == 0, err
         return [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()], json.loads(out)
@@ -241,3 +249,12 @@ def test_gold_beside_no_answer_keeps_its_source(command):
     gold = write("gold.jsonl", [{"text": text, "label": "card", "label_source": "llm:m"} for text in ("card", "other")])
     assert command("predict", write("rules.yaml", CARDS), gold, "--out", "out.jsonl")[0] == 0
     assert "gold: 2 of 2 examples are model-labelled" in "".join(command("score", "out.jsonl", "out.jsonl")[1:])
+
+
+@pytest.mark.parametrize("step", [["rules", "rules.yaml"], ["llm", "prompt.yaml"]])
+def test_a_reviewed_file_is_not_replaced_unasked(command, step):
+    write("rules.yaml", SHOP)
+    before = Path(write("reviewed.jsonl", [{"text": "my parcel", "label": "refund"}])).read_bytes()
+    status, _, errors = command("label", *step, write("pool.txt", "my parcel\n"), "--out", "reviewed.jsonl")
+    assert status == 2 and "--overwrite" in errors
+    assert Path("reviewed.jsonl").read_bytes() == before

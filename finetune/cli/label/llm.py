@@ -44,6 +44,6 @@ def run(arguments: argparse.Namespace) -> None:
     write_records(pool.labelled(label), arguments.out)
     say(model.account.summary(model.endpoint.requests))
     if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
-        say("The same command again asks only for what is missing.")
+        say(f"The same command again{', with --overwrite,' if arguments.out else ''} asks only for what is missing.")
     if arguments.json:
         print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))

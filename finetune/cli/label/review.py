@@ -1,10 +1,9 @@
 """finetune label review"""
 
 import argparse
-from pathlib import Path
 
 from finetune.cli.flags import add_settings
-from finetune.cli.label.shared import model_and_reading, require_free, require_json_lines
+from finetune.cli.label.shared import add_out, model_and_reading, require_free, require_json_lines
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
@@ -14,10 +13,7 @@ _SENDING, _MERGING = ("count", "below", "all"), ("all_checked", "new_labels", "r
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="items, with or without labels, in any format that train reads")
-    parser.add_argument(
-        "--out", type=Path, help="NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl"
-    )
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    add_out(parser, "NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl")
     parser.add_argument("--model", help="a model that suggests the missing labels and ranks the others")
 
     sending = parser.add_argument_group("sending items out")

@@ -1,11 +1,10 @@
 """finetune label select"""
 
 import argparse
-from pathlib import Path
 
 from finetune.cli.answering import MODEL_HELP
 from finetune.cli.flags import add_settings
-from finetune.cli.label.shared import model_and_reading, require_free, require_json_lines
+from finetune.cli.label.shared import add_out, model_and_reading, require_free, require_json_lines
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
@@ -18,8 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labelled", action="append", default=[], metavar="FILE", help="items not to choose again; may be repeated"
     )
-    parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    add_out(parser)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
     add_settings(parser, Reading, Running)
 

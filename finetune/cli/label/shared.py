@@ -9,6 +9,7 @@ from finetune.cli.flags import given_settings
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
+from finetune.workflows.outputs import require_replaceable
 
 if TYPE_CHECKING:
     from finetune.models.model import Model
@@ -16,9 +17,14 @@ if TYPE_CHECKING:
 _OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
 
 
+def add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
+    parser.add_argument("--out", type=Path, help=about)
+    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
+
+
 def add_pool(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
-    parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
+    add_out(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
     parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
 
@@ -35,14 +41,11 @@ def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", Re
 
 
 def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
-    """It is no input. In a step that has --overwrite, an earlier file may hold a person's work, and so needs that."""
+    """It is no input, and replaces an earlier file only with --overwrite."""
     given = vars(arguments)
     require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
-    path = out and out.expanduser()
-    if path and path.is_dir():
-        raise UserError(f"{out} is a folder. Name a file to write.")
-    if path and path.is_file() and path.stat().st_size and not given.get("overwrite", True):
-        raise UserError(f"{out} exists already. Give another --out, or --overwrite.")
+    if out:
+        require_replaceable(out, arguments.overwrite)
 
 
 def require_json_lines(out: Path | None) -> None:
