@@ -1,6 +1,7 @@
 """Rows become examples: the one place where cells are read as texts and as the gold of a task."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from finetune.data.cells import as_flag, as_list, as_number, as_string, as_strings, is_blank
@@ -21,6 +22,8 @@ from finetune.reading import TaskName
 
 Fields = dict[str, Any]  # of an Example
 
+_INFERENCE_CLASSES = {"entailment", "neutral", "contradiction"}
+
 
 class ExampleMaker:
     def __init__(
@@ -33,7 +36,7 @@ class ExampleMaker:
         known_labels: Collection[str] = (),
     ) -> None:
         self.schemes = SchemeWatch()
-        self._layout, self._context, self._names = layout, context, label_names
+        self._sample, self._layout, self._context, self._names = sample, layout, context, label_names
         self._whole_labels = {*known_labels, *label_names.values()}
         self._column = layout.labels[0] if layout.labels else ""
         self._used = set(layout.names)
@@ -107,8 +110,22 @@ class ExampleMaker:
                 raise UserError(f"there are several labels, {excerpt(cell)}. Give --task multilabel.")
             if is_blank(cell := items[0] if items else None):
                 return False
+        if cell == "-" and self._is_dash_no_label:
+            return False
         fields["label"] = self._named(as_string(cell))
         return True
+
+    @cached_property
+    def _is_dash_no_label(self) -> bool:
+        """SNLI and MultiNLI have it where their raters did not agree. Elsewhere it may be a class, as beside "+"."""
+        if "-" in self._whole_labels:
+            return False
+        others = {*map(folded, (*cell_values(self._sample, self._column), *self._whole_labels))} - {"-"}
+        if others and others <= _INFERENCE_CLASSES:
+            return True
+        if self._context.needs_labels and "+" not in others:
+            self._context.notes.add("The label '-' is read as a class. If it stands for no label, empty those cells.")
+        return False
 
     def _add_labels(self, fields: Fields, cell: Any, row: Row) -> bool:
         items = as_list(cell)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from finetune.data.cells import as_list, as_number, as_strings, is_blank
 from finetune.data.columns import Shape
 from finetune.data.layout import Layout
-from finetune.data.names import plain_name
+from finetune.data.names import CLASSES, plain_name
 from finetune.data.rows import Context, Row, excerpt
 from finetune.data.schemes import OUTSIDE
 from finetune.data.tags import are_entity_tags, has_typed_tag
@@ -24,6 +24,11 @@ def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskNam
     if len(layout.labels) > 1:
         return "multilabel"
     if layout.shape is Shape.WORD_TAGS:
+        if name in CLASSES and as_list(rows[0].cells.get(layout.words or layout.text)) is None:
+            context.notes.add(
+                f"Column {column} has as many labels as each text has words, so they are read as a tag for each word;"
+                " --task multilabel makes them labels of the whole text."
+            )
         return _task_of_word_tags(rows, column, context)
     if layout.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
         return "ner"

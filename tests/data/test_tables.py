@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from finetune.data.sources import Unlabelled, read
+from finetune.data.sources import Unlabelled, read, stream
 from finetune.errors import UserError
 from finetune.reading import Reading
 from tests.data.views import classes, noted
@@ -36,6 +36,10 @@ SAVINGS = {
     "trailing.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN.replace("pay me", "text,label\npay me"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "fenced.csv": f"```csv\n{CLEAN}```\n\n",
+    "fenced-headless.csv": f"```\n{BODY}```",
+    "chat.csv": f"Here it is:\n\n```csv\n{CLEAN}```\n",
+    "fenced.json": f"```json\n{json.dumps(RECORDS, indent=1)}\n```\n",
     "lines.jsonl": RECORDS,
     "lines.txt": RECORDS,
     "lines.json": RECORDS,
@@ -300,3 +304,27 @@ def test_a_separator_at_the_end_of_each_line_adds_no_column(load, header):
 def test_an_accent_is_the_same_however_it_is_composed(load):
     corpus = load("a.csv", "text,label\none day,caf\u00e9\ntwo days,caf\u00e9\nno day,cafe\u0301\n")
     assert {example.label for example in corpus.examples} == {"caf\u00e9"}
+
+
+def test_a_fence_is_no_row_but_stays_in_a_cell_and_in_plain_text(save):
+    table = save("a.csv", '```csv\ntext,label\n"run\n```\nls\n```\nnow",code\nhello there,talk\n```\n')
+    assert [(e.text, e.line) for e in stream(table, Reading())] == [("run\n```\nls\n```\nnow", 3), ("hello there", 8)]
+    assert [e.text for e in stream(save("a.txt", "```\nls\n```\n"), Reading())] == ["```", "ls", "```"]
+
+
+def test_a_dash_is_no_label_among_the_classes_of_inference_and_a_class_elsewhere(load):
+    def read_with(*labels):
+        corpus = load("a.jsonl", [{"text": f"text {n}", "label": label} for n, label in enumerate(labels)])
+        return [example.label for example in corpus.examples], " ".join(corpus.notes)
+
+    labels, notes = read_with("entailment", "-", "neutral")
+    assert labels == ["entailment", "neutral"] and "without a label, set aside: 1" in notes
+    assert read_with("+", "-") == (["+", "-"], "")
+    labels, notes = read_with("refund", "-")
+    assert labels == ["refund", "-"] and "read as a class" in notes
+
+
+def test_labels_that_are_as_many_as_the_words_get_a_note_that_names_the_other_task(load):
+    rows = [{"text": "so happy", "labels": ["joy", "love"]}, {"text": "no", "labels": ["anger"]}]
+    assert any("--task multilabel" in note for note in load("a.jsonl", rows).notes)
+    assert load("a.jsonl", rows, task="multilabel").examples[0].labels == ("joy", "love")

@@ -12,6 +12,7 @@ from finetune.data.cutting import json_text
 from finetune.data.cutting.pieces import EVERY_PART, owners, sentence_marks, sentence_starts
 from finetune.data.formats import conll, json_records, ontonotes, tables
 from finetune.data.formats.files import reader_of
+from finetune.data.formats.lines import is_fenced, read_plain, without_fence
 from finetune.data.rows import Context
 from finetune.data.text_files import exact_encoding, open_bytes
 
@@ -60,7 +61,8 @@ class RowFile:
     def _lines(self) -> list[str]:
         lines = io.TextIOWrapper(io.BytesIO(self._bytes), self._codec, newline="").readlines()
         lines[0] = lines[0].removeprefix(self._mark)
-        return lines
+        is_literal = self._reader in (None, read_plain)
+        return list(without_fence(lines)) if is_fenced(lines) and not is_literal else lines
 
     def _kept(self, starts: Sequence[int], parts: Sequence[int], length: int) -> Iterator[tuple[int, list[bool]]]:
         found = owners(starts, parts, length, self._headers)

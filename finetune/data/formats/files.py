@@ -44,8 +44,8 @@ def file_rows(source: str, context: Context) -> Iterator[Row]:
         else:
             is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
             file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
-            found = _find_format(file, context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
-            yield from (found.read if found else lines.read_plain)(file, context)
+            found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
+            yield from found.read(file.unfenced(), context) if found else lines.read_plain(file, context)
 
 
 def is_plain_text(source: str, context: Context) -> bool:
@@ -56,7 +56,7 @@ def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
     with open_bytes(source) as stream:
         if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
             return BINARY_FORMATS[magic]
-        found = _find_format(_text_file(stream, source, context, _HEAD_LINES), context, TEXT_FORMATS)
+        found = _find_format(_text_file(stream, source, context, _HEAD_LINES).unfenced(), context, TEXT_FORMATS)
         return found.read if found else lines.read_plain
 
 
