@@ -81,6 +81,12 @@ def test_a_code_that_ends_in_a_letter_does_not_hide_the_name_after_it(redacted, 
     assert redacted("a.log", f"to Zoë, by{code}Zoë", model=Gazetteer("to "))[0] == f"to [PER], by{code}[PER]"
 
 
+def test_a_name_goes_however_its_characters_are_spelled(redacted):
+    text = "to Zo&euml; &amp; to Anna&nbsp;Karl &foo; x\n\nZoë, Zoe\u0308, Zo&#xEB;, Zo&amp;euml;, Anna Karl&lt;"
+    copy, _ = redacted("a.txt", text, model=Gazetteer("to "))
+    assert copy == "to [PER] &amp; to [PER] &foo; x\n\n[PER], [PER], [PER], [PER], [PER]&lt;"
+
+
 def test_utf_16_without_its_mark_is_not_read_in_the_wrong_order(redacted):
     content = "Anna Karl".encode("utf-16-be")
     with pytest.raises(UserError, match="utf-16-be"):
@@ -126,6 +132,9 @@ def test_a_table_is_what_the_csv_module_writes_of_the_redacted_texts(redacted, t
         ("piped", "id,text\n1,Zoë left\n2,we met Zoë\n"),
         ("a.csv", "Name,Notes\nAnna Karl,we met Zoë\nAnna Karl,to Oslo\n"),
         ("a.csv", "Zoë,text,hello from Oslo\nZoë,call,we met\nAnna Karl,text,we met in Oslo\n"),
+        ("a.csv", "Zoë,text,hello from Oslo\nAnna Karl,call,we met\n"),
+        ("a.csv", "7,question,where is it\n8,praise,thanks to Zoë\n"),
+        ("a.csv", "text,please send it all back to us\ncall,we met Zoë\n"),
         ("a.csv", "id,text,n\n1,a b,1\n2,c d,2\n3,we met,3\nAnna Karl there,4\nSaved by Zoë\n"),
         ("a.csv", "id,text\n1,Zoë left\ntext,id\nto Oslo,2\n"),
         ("a.csv", "premise,hypothesis,body\nZoë left,to Oslo,by Anna Karl\n"),

@@ -2,11 +2,13 @@
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from finetune.data.records import Span
 from finetune.data.words import Bounds, split_words
+from finetune.workflows.redaction.escapes import in_spelling, without_html_escapes
 from finetune.workflows.redaction.finder import Found, without_codes
 
 SHORTEST_NAME = 3
@@ -20,11 +22,17 @@ class Names:
     def __init__(self, names: Iterable[tuple[str, str]]) -> None:
         self._by_opening: dict[str, dict[str, str]] = defaultdict(dict)
         for name, label in dict(names).items():
-            for spelling in _spellings(name.strip()):
+            for spelling in _spellings(without_html_escapes(name).text.strip()):
                 self._by_opening[spelling[: _atoms(spelling)[0][1]]][spelling] = label
 
-    def find(self, text: str) -> Iterator[Span]:
-        atoms = _atoms(without_codes(text)) if self._by_opening else []
+    def find(self, spelled: str) -> list[Span]:
+        if not self._by_opening:
+            return []
+        text, escapes = without_html_escapes(spelled)
+        return in_spelling(self._occurrences(text), escapes)
+
+    def _occurrences(self, text: str) -> Iterator[Span]:
+        atoms = _atoms(without_codes(text))
         ends = {end for _, end in atoms}
         for start, end in atoms:
             for name, label in self._by_opening.get(text[start:end], {}).items():
@@ -61,7 +69,8 @@ def _spellings(name: str) -> set[str]:
     words = name.split()
     is_full_name = len(words) > 1 and all(word[0].isupper() for word in words)
     fused = [joiner.join(words) for joiner in JOINERS if is_full_name]
-    return {name, " ".join(words), *fused, *map(str.lower, fused), *map(str.upper, fused)}
+    forms = {name, " ".join(words), *fused, *map(str.lower, fused), *map(str.upper, fused)}
+    return forms | {unicodedata.normalize(accents, form) for form in forms for accents in ("NFC", "NFD")}
 
 
 def _is_telling(name: str) -> bool:

@@ -14,6 +14,7 @@ from finetune.decoding.chain import Floats
 from finetune.errors import UserError
 from finetune.models.certainty import Marginals
 from finetune.models.model import Model
+from finetune.workflows.redaction.escapes import in_spelling, without_html_escapes
 
 NO_NAMES = "( and so it is ) , but it was not ; so : no ."
 HIGHEST_FLOOR = 0.7
@@ -33,7 +34,16 @@ class Finder:
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
-    def find(self, texts: Iterable[str]) -> Iterator[Found]:
+    def find(self, texts: Sequence[str]) -> list[Found]:
+        """A text with HTML escapes is read both as it is spelled and as it is meant."""
+        meant = {number: own for number, own in enumerate(map(without_html_escapes, texts)) if own.escapes}
+        found = list(self._read([*texts, *(own.text for own in meant.values())]))
+        for (number, own), more in zip(meant.items(), found[len(texts) :], strict=True):
+            hidden = joined(texts[number], [*found[number].hidden, *in_spelling(more.hidden, own.escapes)])
+            found[number] = Found(hidden, [*found[number].names, *in_spelling(more.names, own.escapes)])
+        return found[: len(texts)]
+
+    def _read(self, texts: Iterable[str]) -> Iterator[Found]:
         examples = (Example(without_codes(text)) for text in texts)
         return (self.in_answer(*answer) for answer in self._model.with_marginals(examples))
 

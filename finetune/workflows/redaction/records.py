@@ -3,11 +3,11 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 from finetune.data.records import Span
 from finetune.data.words import token_bounds
+from finetune.workflows.redaction.escapes import in_spelling
 
 
 class Value(NamedTuple):
@@ -48,13 +48,10 @@ def rewritten(record: Record, hidden: Sequence[Sequence[Span]]) -> str:
 
 def replaced(spelled: str, spans: Sequence[Span], escape: str | None = None) -> str:
     """The spans count the characters that `spelled` stands for."""
-    escapes = list(re.finditer(escape, spelled)) if escape else []
-    extras = [0, *accumulate(len(match[0]) - 1 for match in escapes)]
-    places = [match.start() - extra for match, extra in zip(escapes, extras, strict=False)]
+    escapes = [match.span() for match in re.finditer(escape, spelled)] if escape else []
     parts, position = [], 0
-    for span in spans:
-        start, end = (offset + extras[bisect_left(places, offset)] for offset in (span.start, span.end))
-        name = re.sub(r"[^\w.-]", "_", span.label)  # so that no format has to quote it
+    for start, end, label in in_spelling(spans, escapes):
+        name = re.sub(r"[^\w.-]", "_", label)  # so that no format has to quote it
         parts += [spelled[position:start], f"[{name}]"]
         position = end
     return "".join([*parts, spelled[position:]])

@@ -1,5 +1,6 @@
 """Grids of cells; and CSV and TSV, which the usual reader parses, and whose cells are then found in their lines."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +12,11 @@ from finetune.data.formats.grids import column_titles, find_header, known_names
 from finetune.data.formats.lines import TextFile
 from finetune.data.rows import Context, Row, unnamed
 from finetune.errors import UserError
+from finetune.messages import say
 from finetune.workflows.redaction.records import Cell, Record, Value
 from finetune.workflows.redaction.redactor import Redactor
 
-HEAD_ROWS, MOST_TITLE_ROWS = 200, 10
+HEAD_ROWS, MOST_TITLE_ROWS, MOST_TITLE_WORDS = 200, 10, 4
 
 
 def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is_alone: bool) -> Iterator[Record]:
@@ -23,6 +25,9 @@ def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is
     width = max((len(record.cells) for record in head), default=0)
     grid = [[cell.text for cell in record.cells] + [""] * (width - len(record.cells)) for record in head]
     position = _header(grid, [*redactor.columns, *redactor.kept, redactor.usual_column or "text"], context)
+    if position is not None and context.reading.header is None and _could_be_data(grid[position:], redactor):
+        say("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
+        position = None
     header = [] if position is None else grid[position]
     titles = column_titles(header) if header else unnamed(width)
     redactor.number(titles)
@@ -57,6 +62,23 @@ def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) 
             return position
     found = find_header(grid, context) if grid else None
     return found if found is not None and (context.reading.header or known_names(grid[found], context)) else None
+
+
+def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
+    """Whether the first row may hold a column's usual name by chance, as a row of the class "text" does."""
+    first, *below = grid
+    given = {names.plain_name(name) for name in (*redactor.columns, *redactor.kept) if not name.isdecimal()}
+    if not given.isdisjoint(map(names.plain_name, first)):
+        return False
+    cells = {index: cell.strip() for index, cell in enumerate(first) if cell.strip()}
+    others = [row for row in below if sorted(row) != sorted(first)]
+    if any(cell == row[index].strip() for index, cell in cells.items() for row in others):
+        return True
+    usual = {*names.TEXTS, *names.WORDS, *names.LABELS, "id"}
+    odd = [c for c in cells.values() if names.plain_name(c) not in usual and not re.fullmatch(r"[a-z_][a-z0-9_]*", c)]
+    if any(len(cell.split()) > MOST_TITLE_WORDS or re.fullmatch(r"[\W\d]*\d", cell) for cell in odd):
+        return True
+    return bool(odd) and any(found.names for found in redactor.finder.find(odd))
 
 
 def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
