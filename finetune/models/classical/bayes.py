@@ -14,7 +14,9 @@ USUAL = Choices("count", word_ngrams=2, character_ngrams=5, min_count=1)
 
 @fitting
 def fit(job: Job, task: TextTask) -> Fitted:
-    bag, matrix = learn_bag(job, task, USUAL)
+    # What is added to the counts of many rare features would drown a rare label's own.
+    sparing = USUAL._replace(character_ngrams=0, min_count=1 + len(job.train.examples) // 2000)
+    bag, matrix = learn_bag(job, task, USUAL if isinstance(task, Classification) else sparing)
     smoothing, targets = job.recipe.smoothing or 1.0, task.targets(job.train.examples)
     if isinstance(task, Classification):
         weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
