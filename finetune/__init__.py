@@ -1,5 +1,6 @@
 """Turn a labelled file into a text classifier or a tagger."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,17 @@ __all__ = ["UserError", "load", "train"]
 
 def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
+    from finetune.messages import say
     from finetune.recipe import load_recipe
     from finetune.workflows import train as workflow
+    from finetune.workflows.runs import Run
 
+    if not isinstance(recipe, str | os.PathLike | None):
+        raise UserError("The first argument is a recipe's name or path. Give data by keyword: train=DATA.")
     chosen = load_recipe(recipe, settings)
     trained = workflow.train(chosen, Path(recipe).stem if recipe else None)
+    if trained.folder:
+        say(f"Report: {Run(trained.folder).report}")
     workflow.publish(trained, chosen)
     return trained.model
 
@@ -27,4 +34,6 @@ def load(model: str | Path, **settings: Any) -> "Model":
     from finetune.models.loading import load_model
     from finetune.running import Running
 
+    if not isinstance(model, str | os.PathLike):
+        raise UserError("load takes a model's folder or hub id. What train gives is loaded already.")
     return load_model(model, Running.parse(settings))

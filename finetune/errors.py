@@ -1,11 +1,22 @@
 """The one error that users are meant to see."""
 
+import re
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+DISTRIBUTION = "finetune-encoders"
 
 
 class UserError(Exception):
     """A mistake that the user can fix. The message says what, where, and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of our stack."""
+        flag = re.search(r"(?<!\S)--([a-z][a-z-]+)", str(self))
+        note = [f"In Python, a flag is a keyword: {flag[0]} is {flag[1].replace('-', '_')}=..."] if flag else []
+        return [f"UserError: {self}", *note]
 
 
 @contextmanager
@@ -14,7 +25,15 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        # The libraries are named, since an index does not hold this project, and the user may not hold its source.
+        command = shlex.join([sys.executable, "-m", "pip", "install", *(_requirements(extra) or [str(error.name)])])
         raise UserError(
-            f"{purpose} needs {error.name}, of the extra finetune-encoders[{extra}]. "
-            f"Install it with: pip install 'PATH_TO_FINETUNE[{extra}]'"
+            f"{purpose} needs {error.name}, of the extra {DISTRIBUTION}[{extra}]. Install it with: {command}"
         ) from error
+
+
+def _requirements(extra: str) -> list[str]:
+    from importlib.metadata import distributions
+
+    lines = (line.partition(";") for found in distributions(name=DISTRIBUTION) for line in found.requires or ())
+    return sorted({name.strip() for name, _, marker in lines if re.search(f"""extra == ['"]{extra}['"]""", marker)})

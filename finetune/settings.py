@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import math
 import os
+import re
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -18,9 +19,11 @@ def setting(default: Any, about: str, *, least: float | None = None, most: float
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest known word, or nothing."""
-    matches = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {matches[0]}?" if matches else ""
+    """A sentence that suggests the closest known word, or the one that it abbreviates, as lr does; or nothing."""
+    bare = {name.lstrip("-"): name for name in known}  # any two flags are alike in their dashes
+    short = [name for name in bare if "".join(part[:1] for part in re.split("[-_]", name)) == word.lstrip("-")]
+    matches = short or difflib.get_close_matches(word.lstrip("-"), bare, n=1)
+    return f" Did you mean {bare[matches[0]]}?" if matches else ""
 
 
 def alternatives(field: dataclasses.Field[Any]) -> tuple[Any, ...]:

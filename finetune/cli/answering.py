@@ -10,6 +10,7 @@ from finetune.errors import UserError
 from finetune.workflows.outputs import lies_in
 
 MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
+_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
 
 
 def add_fallback(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,14 @@ def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], mod
         own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
         if any(lies_in(out, part) for part in own):
             raise UserError(f"{out} is in the model's folder. Give another {flag}.")
+
+
+def require_json_lines(out: Path | None) -> None:
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(
+            f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}; "
+            "`finetune data convert` turns that into CSV, TSV or CoNLL."
+        )
 
 
 def _is_input(out: Path, source: str) -> bool:

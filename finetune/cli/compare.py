@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from finetune.cli.answering import MODEL_HELP
 from finetune.cli.flags import add_settings, given_settings
 from finetune.reading import Reading
 from finetune.running import Running
@@ -10,7 +11,7 @@ from finetune.running import Running
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("models", metavar="MODEL", nargs="+", help="two or more runs, models' folders or hub ids, for one task")
+    add("models", metavar="MODEL", nargs="+", help=f"two or more for one task, each {MODEL_HELP}")
     add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
     add("--json", action="store_true", help="print the scores as JSON")
     add_settings(parser, Reading, Running)

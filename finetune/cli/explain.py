@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from finetune.cli.answering import MODEL_HELP
 from finetune.cli.flags import add_settings, given_settings
 from finetune.data.records import Example
 from finetune.errors import UserError
@@ -11,7 +12,7 @@ from finetune.running import Running
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a run, a model's folder or a hub id")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("--text", help="show the words that moved a classifier's answer for this text")
     add("--pair", help="the second text, for a model of pairs")
     add("--count", type=int, default=10, metavar="N", help="the length of each list (default: 10)")

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from finetune.errors import UserError
+from finetune.cli.slips import explained
+from finetune.errors import DISTRIBUTION, UserError
 from finetune.messages import printable, say
 from finetune.settings import nearest
 
@@ -57,14 +58,26 @@ def _dispatch(argv: list[str]) -> None:
     listing = "\n".join(f"  {name:11}{about}" for name, about in COMMANDS.items())
     top = Parser(prog="finetune", epilog=f"commands:\n{listing}", formatter_class=argparse.RawTextHelpFormatter)
     top.add_argument("command", help="one of the commands below; each has its own --help")
-    name = top.parse_args(argv[:1] or ["--help"]).command
+    top.add_argument("--version", action="store_true", help="show the version and exit")
+    if argv[:1] == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"finetune {version(DISTRIBUTION)}")
+        return
+    if argv[:1] in ([], ["help"]):
+        argv = [*argv[1:], "--help"]
+    name = top.parse_args(argv[:1]).command
     if name not in COMMANDS:
         raise UserError(f"There is no command named {name}.{nearest(name, COMMANDS)} See `finetune --help`.")
     command = importlib.import_module(f"finetune.cli.{name}")
     parser = Parser(prog=f"finetune {name}", description=COMMANDS[name], allow_abbrev=False)
     command.configure(parser)
     # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
-    command.run((parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:]))
+    arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
+    try:
+        command.run(arguments)
+    except UserError as error:
+        raise explained(error, argv, arguments) from None
 
 
 def _with_hyphens(word: str) -> str:

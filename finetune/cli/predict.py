@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart
+from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart, require_json_lines
 from finetune.cli.flags import add_settings, given_settings
 from finetune.errors import UserError
 from finetune.messages import printable
@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     source = _source(arguments)
     inputs = [source if isinstance(source, str) else None, *reading.get("labels", ())]
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
+    require_json_lines(arguments.out)
 
     from finetune.cli.colours import coloured
     from finetune.workflows.opening import load_cascade, load_named

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from finetune.cli.flags import add_settings, given_settings
 from finetune.data.records import Example, Prediction
+from finetune.errors import UserError
 from finetune.messages import printable
 from finetune.reading import Reading
 from finetune.recipe import Recipe, built_in, load_recipe
@@ -23,19 +24,20 @@ SHOWN = 3  # predictions
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", nargs="?", help=f"a YAML file, or one of: {', '.join(built_in())}")
+    parser.add_argument("stray", nargs="?", help=argparse.SUPPRESS)
     add_settings(parser, Recipe)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.stray is not None:
+        raise UserError(f"Only the recipe comes without a flag. For data, give --train {shlex.quote(arguments.stray)}.")
     recipe = load_recipe(arguments.recipe, given_settings(arguments, Recipe))
 
     from finetune.workflows.train import publish, train
 
     trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
     if trained.folder:
-        print(
-            "\n\n".join([*_scores(trained, recipe), _predictions(trained), _next_commands(trained, recipe)]), flush=True
-        )
+        print("\n\n".join([*_scores(trained, recipe), _predictions(trained), _next_steps(trained, recipe)]), flush=True)
     publish(trained, recipe)
 
 
@@ -43,7 +45,10 @@ def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
     from finetune.scoring.table import render
 
     if not trained.scores:
-        return ["There are no scores, since there was no dev or test data."]
+        return [
+            "There are no scores, since there was no dev or test data. Give --test FILE, or set some aside:\n"
+            "`finetune data split FILE --out parts`, and then `--train parts`."
+        ]
     *earlier, (part, report) = trained.scores.items()
     lines = [f"{name.capitalize()} {scores.headline[0]}: {100 * scores.headline[1]:.2f}" for name, scores in earlier]
     caveat = ["The sample is small and model-labelled: these scores are no benchmark."] if recipe.sample else []
@@ -83,7 +88,11 @@ def _short(text: str) -> str:
     return line if len(line) <= 110 else line[:107] + "..."
 
 
-def _next_commands(trained: "Trained", recipe: Recipe) -> str:
+def _next_steps(trained: "Trained", recipe: Recipe) -> str:
+    from finetune.workflows.runs import Run
+
+    assert trained.folder
+    test = recipe.test or (recipe.train if "test" in trained.parts else "YOUR_TEST_FILE")
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
     pair = ["--pair", "The second text"] if trained.parts["train"].examples[0].pair is not None else []
@@ -96,9 +105,9 @@ def _next_commands(trained: "Trained", recipe: Recipe) -> str:
     ]
     commands = [
         ["predict", str(trained.folder), "--text", "Your own text", *pair],
-        ["evaluate", str(trained.folder), str(recipe.test or "YOUR_TEST_FILE"), *reading],
+        ["evaluate", str(trained.folder), str(test), *reading],
         ["push", str(trained.folder), "YOUR_NAME/YOUR_MODEL"],
     ]
-    return printable(
-        "Next\n" + textwrap.indent("\n".join(f"{program} {shlex.join(words)}" for words in commands), "  ")
-    )
+    steps = [f"Open {Run(trained.folder).report} in a browser."] if trained.scores else []
+    steps += [f"{program} {shlex.join(words)}" for words in commands]
+    return printable("Next\n" + textwrap.indent("\n".join(steps), "  "))

@@ -1,5 +1,6 @@
 """What every format becomes, and what every model answers in."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -97,3 +98,19 @@ class Prediction:
     spans: tuple[PredictedSpan, ...] | None = None  # for pos, one for each word
     tokens: tuple[str, ...] | None = None
     tags: tuple[str, ...] | None = None  # one for each token; IOB2 for spans
+
+    def __repr__(self) -> str:
+        """Short enough for a notebook to show many."""
+        brief, shown = _Brief(), ("text", "label", "labels", "value", "score", "spans")
+        brief.maxstring = 70
+        parts = (f"{name}={brief.repr(value)}" for name in shown if (value := getattr(self, name)) is not None)
+        return f"Prediction({', '.join(parts)})"
+
+
+class _Brief(reprlib.Repr):
+    def repr_float(self, number: float, level: int) -> str:
+        return f"{number:.4g}"
+
+    def repr_PredictedSpan(self, span: PredictedSpan, level: int) -> str:
+        score = "" if span.score is None else f" {span.score:.2f}"
+        return f"<{self.repr_str(span.text, level)} {span.label}{score}>"

@@ -9,7 +9,7 @@ from finetune.data.records import Columns
 from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import ENCODER, KINDS
+from finetune.models.catalogue import CRF_FILE, ENCODER, KINDS
 from finetune.recipe import Precision
 from finetune.tasks.catalogue import TASKS
 from finetune.tasks.tagging import Ner, Pos
@@ -54,6 +54,7 @@ def read_facts(folder: Path) -> Facts | None:
         names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
         outputs = tuple(str(names[str(number)]) for number in range(len(names)))
         if not (folder / FACTS_FILE).is_file():
+            require_foreign(folder, config)
             task = _foreign_task(config, outputs)
             return Facts(task) if task else None
         facts = json.loads((folder / FACTS_FILE).read_bytes())
@@ -67,6 +68,17 @@ def read_facts(folder: Path) -> Facts | None:
         return Facts(task, facts["sizes"] and Sizes(**facts["sizes"]), facts["crf"], facts["precision"], columns, kind)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"config.json or {FACTS_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
+
+
+def require_foreign(folder: Path, config: dict[str, Any]) -> None:
+    """A folder without facts is a plain transformers model, or else one of ours that would be misread."""
+    is_plain = "model_type" in config
+    if (not is_plain and "id2label" in config) or "sentence_pooling" in config or (folder / CRF_FILE).is_file():
+        raise UserError(f"{folder} lacks {FACTS_FILE}, which says how to run it. Copy the model's whole folder again.")
+    if not is_plain:
+        raise UserError(
+            f"{folder} is not a model: its config.json has no model_type. Give a run's or a model's folder."
+        )
 
 
 def _foreign_task(config: dict[str, Any], outputs: tuple[str, ...]) -> Task[Any] | None:

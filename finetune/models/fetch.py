@@ -1,11 +1,13 @@
 """A model's name to a folder on this machine."""
 
+import difflib
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.errors import UserError
 from finetune.models.catalogue import SENTENCE_ENCODER, SIMPLER
+from finetune.models.facts import FACTS_FILE
 from finetune.recipe import Recipe
 from finetune.settings import nearest
 
@@ -27,8 +29,11 @@ def fetch(name: str | Path, *, pooling: bool = False) -> Fetched:
     if path.exists():
         # Training scores its model's folder before the run is finished.
         return Fetched(path if (path / "config.json").is_file() else model_folder(path))
-    if isinstance(name, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        raise UserError(f"There is no folder {name}.")
+    if name in SIMPLER:
+        raise UserError(f"{name} is a kind of model. Train one first: finetune train --model {name} --train FILE")
+    # A mistyped run must never be answered by a stranger's model.
+    if isinstance(name, Path) or not re.fullmatch(r"(?!runs/)\w[\w.-]*(/\w[\w.-]*)?", name):
+        raise UserError(f"There is no folder {name}.{nearest_model(path)}")
     folder = _download(name, pooling)
     return Fetched(model_folder(folder), name, folder.name)
 
@@ -45,13 +50,28 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
 
 def model_folder(path: Path) -> Path:
     """The model in a finished run's folder, or the folder itself."""
+    if path.is_file():
+        raise UserError(f"{path} is a file, and not a model. Give a run's folder or a hub id, and any data after it.")
     folder = path if (path / "config.json").is_file() else path / "model"
     run = folder.resolve().parent
     if folder.resolve().name == "model" and (run / "recipe.yaml").is_file() and not (run / "metrics.json").is_file():
         raise UserError(f"The run in {run} has not finished. Give its training command again to finish it.")
     if not (folder / "config.json").is_file():
-        raise UserError(f"{path} is not a model. Give a run's folder, or a folder with a config.json.")
+        inside = sorted(map(str, _models_in(path)))
+        example = f", such as {inside[-1]}" if inside else ""
+        raise UserError(f"{path} is not a model. Give a run's folder{example}, or a folder with a config.json.")
     return folder
+
+
+def nearest_model(path: Path) -> str:
+    """A sentence that suggests a model beside the missing one, or in runs/; or nothing."""
+    found = {model.name: model for folder in (Path("runs"), path.parent) for model in _models_in(folder)}
+    matches = difflib.get_close_matches(path.name, found, n=1)
+    return f" Did you mean {found[matches[0]]}?" if matches else ""
+
+
+def _models_in(folder: Path) -> list[Path]:
+    return [path.parent for name in (FACTS_FILE, "metrics.json") for path in folder.glob(f"*/{name}")]
 
 
 def _download(hub_id: str, pooling: bool) -> Path:
@@ -73,8 +93,9 @@ def _download(hub_id: str, pooling: bool) -> Path:
                     snapshot_download(hub_id, revision=folder.name, allow_patterns=POOLING_FILE, tqdm_class=LateBar)
                 return folder
     except Exception as error:  # the client's errors, and its HTTP library's, share no base class
+        cause = str(error).strip().partition("\n")[0].removeprefix("Got: ").rstrip(".")
         raise UserError(
-            f"{hub_id} is not a folder here, and the hub did not give it ({str(error).strip().splitlines()[0]}). "
-            "Check the name and the network; for a private model, run `hf auth login`."
+            f"{hub_id} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
+            f"for a private model, run `hf auth login`.{nearest_model(Path(hub_id))}"
         ) from error
     raise UserError(f"{hub_id} on the hub holds no weights for transformers.")

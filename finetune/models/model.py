@@ -1,5 +1,6 @@
 """What every model promises."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -33,6 +34,9 @@ class Model(ABC):
         """Of several labels, those that are chosen at another probability than a half."""
         return {}
 
+    def __repr__(self) -> str:
+        return f"<finetune model for {self.task}, {len(self.labels)} labels>"
+
     @abstractmethod
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """One prediction for each example, in order, in bounded memory."""
@@ -54,6 +58,8 @@ class Model(ABC):
 
     def predict(self, data: Any, **reading: Any) -> list[Prediction]:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
+        if isinstance(data, str) and re.fullmatch(r"\S{1,200}\.(csv|tsv|xlsx|jsonl?|parquet|conllu?|txt)", data):
+            say(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
         return list(self.stream(self.inputs([data] if isinstance(data, str) else data, **reading)))
 
     def inputs(self, data: Any, **reading: Any) -> Iterator[Example]:
@@ -93,9 +99,11 @@ def require_shared_labels(examples: Sequence[Example], known: Collection[str], w
     """A score of 0 that comes of other names for the labels would say nothing of the model."""
     found = {name for example in examples for name in example.label_names}
     if found and known and found.isdisjoint(known):
+        are_numbers = all(map(str.isdecimal, found))
+        naming = " Numbers can be named, from 0 upward, with --labels NAME,NAME." if are_numbers else ""
         raise UserError(
             f"No label in {examples[0].file} ({_some(found)}) is one of {whose} ({_some(known)}). "
-            "Labels are matched by name: rename them in the data, or name another --label-column."
+            f"Labels are matched by name: rename them in the data, or name another --label-column.{naming}"
         )
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from finetune.errors import UserError
 from finetune.models.catalogue import ENCODER, EXPORTED, KINDS, TEXTS, VOCABULARY_FILE, Kind
-from finetune.models.facts import FACTS_FILE, HEAD_FILE
-from finetune.models.fetch import model_folder
+from finetune.models.facts import FACTS_FILE, HEAD_FILE, require_foreign
+from finetune.models.fetch import model_folder, nearest_model
 from finetune.publishing.usage import with_repository
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
@@ -35,7 +35,7 @@ _TOKENIZER_PARTS = (
     "word_pronunciation.json",
 )
 _BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", "crf.safetensors")
-_ONNX_FILE = "model.onnx"
+_ONNX_FILE, _ONNX_DATA = "model.onnx", "model.onnx.data"  # the second holds weights past 2 GB
 _SHARD_INDEX = "model.safetensors.index.json"
 _ANY_WEIGHTS = (
     r"(model|pytorch_model|tf_model|flax_model|adapter_model)(-\d+-of-\d+)?"
@@ -62,13 +62,15 @@ class Upload:
             names |= {"README.md", VOCABULARY_FILE, HEAD_FILE}  # the card holds the earlier model's scores
             if not any(re.fullmatch(_ANY_WEIGHTS, name) for name in remote):
                 names.add(_ONNX_FILE)  # the earlier model itself, and no export that lies beside it
+        if _ONNX_FILE in names or _ONNX_FILE in self.files:
+            names.add(_ONNX_DATA)
         earlier = {name for name in remote if name in names or re.fullmatch(_ANY_WEIGHTS, name)}
         return sorted(earlier - self.files.keys())
 
 
 def gather(model: Path, repo: str) -> Upload:
     if not model.is_dir():
-        raise UserError(f"{model} is not a folder. Give a run's folder, such as runs/ner-1, or a model's.")
+        raise UserError(f"{model} is not a folder. Give a run's folder, or a model's.{nearest_model(model)}")
     folder = model_folder(model)
     names = _own_files(folder)
     files = {name: _shareable_config(folder / name) if name in _CONFIGS else folder / name for name in names}
@@ -86,7 +88,10 @@ def training_vocabulary(folder: Path) -> str | None:
 
 
 def _kind(folder: Path) -> Kind:
-    name = _read_json(folder / FACTS_FILE).get("kind", ENCODER) if (folder / FACTS_FILE).is_file() else ENCODER
+    if not (folder / FACTS_FILE).is_file():
+        require_foreign(folder, _read_json(folder / "config.json"))
+        return KINDS[ENCODER]
+    name = _read_json(folder / FACTS_FILE).get("kind", ENCODER)
     if name not in KINDS:
         raise UserError(f"{folder} holds a kind of model that this finetune does not know, {name}. Upgrade.")
     return KINDS[name]
@@ -99,6 +104,7 @@ def _own_files(folder: Path) -> list[str]:
         return [*_weights(folder), "config.json", FACTS_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
     names += _required(folder, _ONNX_FILE) if kind is KINDS[EXPORTED] else _weights(folder)
+    names += [_ONNX_DATA] if _ONNX_FILE in names and (folder / _ONNX_DATA).is_file() else []
     names += _required(folder, HEAD_FILE) if kind is KINDS["embeddings"] else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")

@@ -57,7 +57,7 @@ class Report:
     rmse: float | None = None
     calibration_error: float | None = None  # where the predictions carry scores
     interval: Interval | None = None  # of the headline
-    resampled: tuple[float, ...] = field(default=(), repr=False)  # the headline on each resample
+    resampled: tuple[float, ...] = ()  # the headline on each resample
     metrics: Mapping[str, Any] = field(default_factory=dict)  # the evaluate library's results, by the name asked for
     notes: tuple[str, ...] = ()
 
@@ -71,6 +71,12 @@ class Report:
         """The figure to choose a model by. Higher is better."""
         name = _HEADLINES[self.task]
         return name, self.figures[name]
+
+    def __repr__(self) -> str:
+        """The overall figures, with the notes that bear on them."""
+        figures = "".join(f", {name}={value:.4g}" for name, value in self.figures.items())
+        notes = f", notes={self.notes!r}" if self.notes else ""
+        return f"Report(task={self.task!r}, examples={self.examples}{figures}{notes})"
 
     def to_json(self) -> dict[str, Any]:
         result: dict[str, Any] = {"task": self.task, "examples": self.examples, **self.figures}

@@ -3,7 +3,7 @@
 import itertools
 import queue
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from finetune.data.origins import SOURCE
@@ -12,6 +12,7 @@ from finetune.data.schemes import tags_from_runs
 from finetune.data.words import runs_from_spans, token_bounds
 from finetune.models.cascade import Cascade
 from finetune.models.certainty import is_answered
+from finetune.models.decoded import DecodedModel
 from finetune.models.model import Model
 from finetune.workflows.outputs import json_lines
 
@@ -21,8 +22,10 @@ LONGEST_BURST = 16384
 
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
+    # Rules and prompts may answer without a score, and a review would take the input's own for theirs.
+    reserved = () if isinstance(model, DecodedModel) else ("score", "certainty")
     rows = (
-        as_row(example, prediction, top_k, origin if is_answered(prediction) else None)
+        as_row(example, prediction, top_k, origin if is_answered(prediction) else None, reserved)
         for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True)
     )
     output.writelines(json_lines(rows))
@@ -37,9 +40,13 @@ def with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Pr
 
 
 def as_row(
-    example: Example, prediction: Prediction, top_k: int | None = None, origin: dict[str, Any] | None = None
+    example: Example,
+    prediction: Prediction,
+    top_k: int | None = None,
+    origin: dict[str, Any] | None = None,
+    reserved: Container[str] = (),
 ) -> dict[str, Any]:
-    """`origin` holds the keys that say who answered."""
+    """`origin` holds the keys that say who answered. The input's columns take no `reserved` name."""
     extra = dict(example.extra or {})
     spans = prediction.spans and [span._asdict() | {"score": _rounded(span.score)} for span in prediction.spans]
     ours = {
@@ -57,7 +64,7 @@ def as_row(
     }
     row = {key: value for key, value in (ours | _gold(example)).items() if value is not None}
     for key, value in extra.items():
-        while key in row:  # a column of the input never gives way to one of ours
+        while key in row or key in reserved:  # a column of the input never gives way to one of ours
             key = f"input_{key}"
         row[key] = value
     return row

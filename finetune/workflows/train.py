@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from finetune.data.records import Corpus
 from finetune.errors import UserError
 from finetune.messages import is_main_process, launched_processes, say
-from finetune.models.catalogue import KINDS, function, kind_of, require_fitting
+from finetune.models.catalogue import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
 from finetune.models.facts import FACTS_FILE
 from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome
@@ -20,6 +20,7 @@ from finetune.publishing import hub
 from finetune.publishing.card import write_card
 from finetune.publishing.report.answers import evaluation_of
 from finetune.publishing.report.page import render_page
+from finetune.reading import TaskName
 from finetune.recipe import PARTS, Recipe
 from finetune.scoring.report import Report
 from finetune.workflows.cards import card_facts
@@ -47,7 +48,22 @@ class Trained(NamedTuple):
 
 def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
-    return train_on(read_parts(recipe), recipe, name)
+    parts = read_parts(recipe)
+    if recipe.model == Recipe.model:
+        _offer_quicker(parts["train"].task)
+    return train_on(parts, recipe, name)
+
+
+def _offer_quicker(task: TaskName) -> None:
+    """Before the default encoder is downloaded."""
+    from finetune.models.neural.hardware import best_device
+
+    if best_device().type == "cpu":
+        linear = "logistic" if task in TEXTS else "feature-crf"
+        say(
+            f"No GPU is in use, and {Recipe.model} is slow on a CPU. --model {SENTENCE_ENCODER} has an eighth of "
+            f"its arithmetic, and --model {linear} is quicker still."
+        )
 
 
 def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
@@ -63,10 +79,7 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
         assert model
         return Trained(model, parts, {}, {}, None)
     _require_outside(recipe, encoder)
-    trained = _run(recipe, name or parts["train"].task, encoder, parts)
-    assert trained.folder
-    say(f"Report: {Run(trained.folder).report}")
-    return trained
+    return _run(recipe, name or parts["train"].task, encoder, parts)
 
 
 def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:

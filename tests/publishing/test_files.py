@@ -44,13 +44,25 @@ def test_an_earlier_models_files_go_and_the_users_stay(hub, run):
 
 def test_a_model_without_a_card_removes_only_an_earlier_models_card(hub, run):
     push(run, REPO)
-    (run / "model" / "README.md").unlink()
-    (run / "model" / "finetune.json").unlink()
+    for name in ("README.md", "finetune.json", "crf.safetensors"):
+        (run / "model" / name).unlink()
     push(run, REPO)
     assert "README.md" not in hub.repositories[REPO].files
     hub.repositories[REPO].files["README.md"] = b"My own words"
     push(run, REPO)
     assert hub.repositories[REPO].files["README.md"] == b"My own words"
+
+
+def test_a_large_exports_weights_come_and_go_with_its_graph(hub, run):
+    folder = run / "model"
+    (folder / "finetune.json").write_text(json.dumps({"kind": "onnx"}))
+    (folder / "model.onnx").write_text("graph")
+    (folder / "model.onnx.data").write_text("weights")
+    push(run, REPO)
+    assert hub.repositories[REPO].files["model.onnx.data"] == b"weights"
+    (folder / "model.onnx.data").unlink()
+    push(run, REPO)
+    assert "model.onnx.data" not in hub.repositories[REPO].files
 
 
 def test_paths_and_tokens_leave_the_configs_and_labels_stay(hub, run):

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from finetune.cli.answering import require_json_lines
 from finetune.cli.flags import add_settings, given_settings
-from finetune.cli.label.shared import add_pool, require_free, require_json_lines
+from finetune.cli.label.shared import add_pool, require_free
 from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from finetune.cli.answering import require_json_lines
 from finetune.cli.flags import add_settings, given_settings
-from finetune.cli.label.shared import add_pool, require_free, require_json_lines
+from finetune.cli.label.shared import add_pool, require_free
 from finetune.data.names import NO_LABELS
 from finetune.errors import UserError
 from finetune.messages import say

@@ -2,9 +2,9 @@
 
 import argparse
 
-from finetune.cli.answering import MODEL_HELP
+from finetune.cli.answering import MODEL_HELP, require_json_lines
 from finetune.cli.flags import add_settings
-from finetune.cli.label.shared import add_out, model_and_reading, require_free, require_json_lines
+from finetune.cli.label.shared import add_out, model_and_reading, require_free
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running

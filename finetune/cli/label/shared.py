@@ -6,15 +6,12 @@ from typing import TYPE_CHECKING
 
 from finetune.cli.answering import require_apart
 from finetune.cli.flags import given_settings
-from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.running import Running
 from finetune.workflows.outputs import require_replaceable
 
 if TYPE_CHECKING:
     from finetune.models.model import Model
-
-_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
 
 
 def add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
@@ -46,8 +43,3 @@ def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str |
     require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
     if out:
         require_replaceable(out, arguments.overwrite)
-
-
-def require_json_lines(out: Path | None) -> None:
-    if out and out.suffix.lower() in _OTHER_FORMATS:
-        raise UserError(f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}.")

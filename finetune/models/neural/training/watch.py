@@ -1,5 +1,6 @@
 """What goes on beside the loop: the progress bar, trackers, checkpoints and Ctrl-C."""
 
+import itertools
 import signal
 import statistics
 import sys
@@ -14,6 +15,9 @@ from tqdm.auto import tqdm
 from finetune.messages import say
 from finetune.models.neural.training.loop import READ_EVERY, Progress
 
+PACE_SECONDS = 10  # of updates, from which the rest is forecast
+LONG_SECONDS = 120  # a shorter wait needs no word
+
 
 def watch(
     updates: Iterator[None], progress: Progress, steps: int, accelerator: Any, save: Callable[[], None], seconds: float
@@ -25,15 +29,16 @@ def watch(
         len(progress.losses),
         len(progress.dev_scores),
     )
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     bar = tqdm(
         total=steps,
         initial=first_step,
         unit="update",
-        mininterval=0.2 if sys.stderr.isatty() else 15,  # a log file needs few lines
+        mininterval=0.2 if is_watched else 15,  # a log file needs few lines
         disable=not accelerator.is_main_process,
     )
     with bar, _deferred_stop(alone=accelerator.num_processes == 1) as stop:
-        for _ in updates:
+        for _ in _with_forecast(updates, steps - first_step, bar.clear):
             bar.update()
             if len(progress.losses) > shown:
                 shown, loss = len(progress.losses), statistics.fmean(progress.losses[-READ_EVERY:])
@@ -50,6 +55,21 @@ def watch(
                 bar.close()
                 say(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
                 raise KeyboardInterrupt
+
+
+def _with_forecast(updates: Iterator[None], count: int, make_room: Callable[[], None]) -> Iterator[None]:
+    """The updates, with one word on how long they will take, as soon as their pace is known."""
+    yield from itertools.islice(updates, 1)  # it also pays for warming up
+    started = time.monotonic()
+    for done, _ in enumerate(updates, 1):
+        yield
+        if (elapsed := time.monotonic() - started) >= PACE_SECONDS:
+            if (left := elapsed / done * (count - 1 - done)) >= LONG_SECONDS:
+                make_room()
+                wait = f"{left / 60:.0f} minutes" if left < 7200 else f"{left / 3600:.1f} hours"
+                say(f"At this pace, the rest takes about {wait}. If you stop it, the same command goes on from there.")
+            break
+    yield from updates
 
 
 @contextmanager
