@@ -34,8 +34,9 @@ class Finder:
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
-    def find(self, texts: Sequence[str]) -> list[Found]:
+    def find(self, given: Iterable[str]) -> list[Found]:
         """A text with HTML escapes is read both as it is spelled and as it is meant."""
+        texts = list(given)
         meant = {number: own for number, own in enumerate(map(without_html_escapes, texts)) if own.escapes}
         found = list(self._read([*texts, *(own.text for own in meant.values())]))
         for (number, own), more in zip(meant.items(), found[len(texts) :], strict=True):
