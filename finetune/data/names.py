@@ -24,6 +24,12 @@ LABELS = (
     *("gold_label", "gold_labels", "gold_spans", "gold_tags", *SCALES),
 )
 
+# The words of other columns' names, which a tagger may take for people or places.
+OTHERS = (
+    *("id", "name", "first", "last", "user", "author", "agent", "customer", "company", "department", "product"),
+    *("email", "phone", "address", "city", "state", "region", "country", "date", "time", "timestamp", "url"),
+)
+
 
 def plain_name(name: str) -> str:
     """A column's name without the case, spacing and punctuation that people vary."""

@@ -145,6 +145,14 @@ def test_a_tables_quirks_stay(redacted, name, content):
     assert redacted(name, content)[0] == by_hand(content)
 
 
+def test_a_doubtful_first_row_is_named_as_the_cause_and_usual_titles_are_not_doubted(redacted, capsys, monkeypatch):
+    monkeypatch.setitem(NAMES, "City", "LOC")
+    assert redacted("a.csv", "Text,City\nZoë left,Oslo\n")[0] == "Text,City\n[PER] left,Oslo\n"
+    assert not capsys.readouterr().err
+    assert redacted("a.csv", "Text,Oslo\nZoë left,x\n")[0] == "Text,[LOC]\n[PER] left,x\n"
+    assert "--header" in capsys.readouterr().err
+
+
 def test_named_columns_are_redacted_and_the_others_are_listed(redacted):
     table = "id,subject,body,city\n1,Zoë,from Anna Karl,Oslo\n"
     copy, summary = redacted("a.csv", table, columns=["Subject", "3"])

@@ -74,11 +74,15 @@ def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
     others = [row for row in below if sorted(row) != sorted(first)]
     if any(cell == row[index].strip() for index, cell in cells.items() for row in others):
         return True
-    usual = {*names.TEXTS, *names.WORDS, *names.LABELS, "id"}
-    odd = [c for c in cells.values() if names.plain_name(c) not in usual and not re.fullmatch(r"[a-z_][a-z0-9_]*", c)]
+    odd = [cell for cell in cells.values() if not _is_plainly_a_title(cell)]
     if any(len(cell.split()) > MOST_TITLE_WORDS or re.fullmatch(r"[\W\d]*\d", cell) for cell in odd):
         return True
     return bool(odd) and any(found.names for found in redactor.finder.find(odd))
+
+
+def _is_plainly_a_title(cell: str) -> bool:
+    usual = {*names.TEXTS, *names.WORDS, *names.LABELS, *names.OTHERS}
+    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or usual.issuperset(names.plain_name(cell).split("_"))
 
 
 def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
