@@ -4,8 +4,8 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,6 +35,17 @@ def require_replaceable(out: Path, overwrite: bool) -> None:
         raise UserError(f"{out} is a folder. Name a file to write.")
     if path.is_file() and path.stat().st_size and not overwrite:
         raise UserError(f"{out} exists already. Write somewhere else, or give --overwrite.")
+
+
+def require_kept(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
+    """Records that only add to those of an earlier file may replace it unasked."""
+    with suppress(OSError, ValueError, AttributeError):
+        earlier, later = (
+            list(map(json.loads, lines)) for lines in (out.read_bytes().splitlines(), json_lines(records))
+        )
+        if all(old.items() <= new.items() for old, new in zip(earlier, later, strict=True)):
+            return
+    require_replaceable(out, overwrite=False)
 
 
 def write_records(records: Iterable[Mapping[str, Any]], out: Path | None) -> None:

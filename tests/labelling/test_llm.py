@@ -196,6 +196,17 @@ def test_the_cap_counts_retries_and_the_next_run_goes_on(serve, label):
     assert (len(server.texts), report["labelled"], report["cached"]) == (8, 6, 3)
 
 
+def test_the_same_command_goes_on_after_the_cap_but_replaces_no_correction(serve, label, command):
+    words = [word for word in words_for(serve().url, "abcd", "--cache", "cache") if word != "--overwrite"]
+    out = Path("out.jsonl")
+    for labelled in (2, 4):
+        assert command(*words, "--max-requests", "2")[0] == 0
+        assert out.read_text().count("llm:") == labelled
+    out.write_text(corrected := out.read_text().replace("llm:", "person ", 1))
+    status, _, errors = command(*words)
+    assert (status, "--overwrite" in errors, out.read_text()) == (2, True, corrected)
+
+
 def test_a_text_that_the_server_cannot_take_stops_no_other(serve, label):
     script = {"a": fault(400, "maximum context length is 9"), "c": fault(500, retry_after="0"), "d": fault(400)}
     _, report = label(serve(lambda text: script.get(text, YES)), "abcde", "--retries", "1")

@@ -2,12 +2,13 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
-from finetune.cli.answering import require_json_lines
+from finetune.cli.answering import require_apart, require_json_lines
 from finetune.cli.flags import add_settings, given_settings
-from finetune.cli.label.shared import add_pool, require_free
+from finetune.cli.label.shared import add_pool
 from finetune.data.records import Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
@@ -28,23 +29,29 @@ def run(arguments: argparse.Namespace) -> None:
     from finetune.models.prompted.prompt import read_prompt
     from finetune.models.written import read_written
     from finetune.workflows.machine_labels import read_pool
-    from finetune.workflows.outputs import write_records
+    from finetune.workflows.outputs import require_kept, require_replaceable, write_records
 
     settings = Prompting.parse(given_settings(arguments, Prompting))
     require_json_lines(arguments.out)
-    require_free(arguments.out, arguments, arguments.prompt, arguments.file)
+    require_apart(arguments.out, "--out", [arguments.prompt, arguments.file, *vars(arguments).get("labels", ())], [])
     if arguments.json and not arguments.out:
         raise UserError("--json prints the report, so the labels need a file. Give --out.")
     model = PromptedModel(read_prompt(read_written(arguments.prompt), settings.llm_model), settings)
+    if arguments.out:  # where there are answers already, it may be the file of a run that is being resumed
+        require_replaceable(arguments.out, arguments.overwrite or bool(model.journal.answers))
     pool = read_pool(arguments.file, model, given_settings(arguments, Reading), arguments.relabel)
 
     def label(examples: Sequence[Example]) -> Iterator[Prediction]:
         with closing(model.up_to_the_cap(examples)) as answers:
             yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
 
-    write_records(pool.labelled(label), arguments.out)
+    records: Iterable[dict[str, Any]] = pool.labelled(label)
+    if arguments.out and not arguments.overwrite and arguments.out.expanduser().is_file():
+        records = list(records)
+        require_kept(arguments.out.expanduser(), records)
+    write_records(records, arguments.out)
     say(model.account.summary(model.endpoint.requests))
     if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
-        say(f"The same command again{', with --overwrite,' if arguments.out else ''} asks only for what is missing.")
+        say("The same command again asks only for what is missing.")
     if arguments.json:
         print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))
