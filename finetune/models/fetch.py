@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,6 +75,17 @@ def _models_in(folder: Path) -> list[Path]:
     return [path.parent for name in (FACTS_FILE, "metrics.json") for path in folder.glob(f"*/{name}")]
 
 
+def hub_outage(repo: str) -> Exception | None:
+    """What keeps the hub from answering at all. Its client would wait for ever behind a firewall that drops calls."""
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(f"{constants.ENDPOINT}/api/models/{repo}", timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:  # the client's errors, and its HTTP library's, share no base class
+        return error
+    return None
+
+
 def _download(hub_id: str, pooling: bool) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
@@ -84,16 +96,17 @@ def _download(hub_id: str, pooling: bool) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options, delay=1)  # type: ignore[no-untyped-call]
 
+    outage = hub_outage(hub_id)
+    download: Any = partial(snapshot_download, hub_id, local_files_only=outage is not None, tqdm_class=LateBar)
     try:
         for weights in _WEIGHTS:
-            wanted = _SMALL_FILES + weights
-            folder = Path(snapshot_download(hub_id, allow_patterns=wanted, ignore_patterns="*/*", tqdm_class=LateBar))
+            folder = Path(download(allow_patterns=_SMALL_FILES + weights, ignore_patterns="*/*"))
             if any(folder.glob(weights[0])):
                 if pooling and (folder / "modules.json").is_file():
-                    snapshot_download(hub_id, revision=folder.name, allow_patterns=POOLING_FILE, tqdm_class=LateBar)
+                    download(revision=folder.name, allow_patterns=POOLING_FILE)
                 return folder
-    except Exception as error:  # the client's errors, and its HTTP library's, share no base class
-        cause = str(error).strip().partition("\n")[0].removeprefix("Got: ").rstrip(".")
+    except Exception as error:
+        cause = str(outage or error).strip().partition("\n")[0].removeprefix("Got: ").rstrip(".")
         raise UserError(
             f"{hub_id} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
             f"for a private model, run `hf auth login`.{nearest_model(Path(hub_id))}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from finetune.errors import UserError
 from finetune.messages import say
+from finetune.models.fetch import hub_outage
 from finetune.publishing.files import Upload, gather
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def check_access(repo: str, *, public: bool) -> None:
     from huggingface_hub.errors import HfHubHTTPError
 
     _check_id(repo)
-    with _client(f"Cannot push to {repo}.", "Then give the command again, or train without push_to.") as api:
+    with _client(repo, f"Cannot push to {repo}.", "Then give the command again, or train without push_to.") as api:
         try:
             _ask_for_access(api, repo, public)
         except HfHubHTTPError as error:
@@ -47,7 +48,7 @@ def push(model: Path, repo: str, *, public: bool = False) -> str:
     if upload.left_out:
         say(f"Not sent: {', '.join(upload.left_out)}")
     retry = f"The model on disk is unchanged. To try again:\n  {_command(model, repo, public)}"
-    with _client(f"The push to {repo} failed.", retry) as api:
+    with _client(repo, f"The push to {repo} failed.", retry) as api:
         revision = _open_repository(api, repo, public)
         stale = upload.stale(api.list_repo_files(repo, revision=revision))
         say(f"Pushing {len(upload.files)} files to the {'public' if public else 'private'} repository {repo}.")
@@ -131,7 +132,7 @@ class _WrongAudience(UserError):
 
 
 @contextmanager
-def _client(failure: str, retry: str) -> Iterator["HfApi"]:
+def _client(repo: str, failure: str, retry: str) -> Iterator["HfApi"]:
     """The hub's client. Whatever goes wrong while it is in use becomes one message, without the token."""
     from huggingface_hub import HfApi, get_token
 
@@ -139,6 +140,8 @@ def _client(failure: str, retry: str) -> Iterator["HfApi"]:
     if not token:
         raise UserError(f"{failure} You are not logged in to the hub. {_LOG_IN} {retry}")
     try:
+        if outage := hub_outage(repo):
+            raise outage
         yield HfApi(token=token)
     except _WrongAudience:
         raise

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import socket
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -77,6 +78,20 @@ def test_a_model_that_lost_its_facts_is_neither_run_nor_pushed(desk, command, en
     for words in (["predict", "run", "--text", "a"], ["push", "run", "tester/shop", "--dry-run"]):
         status, _, errors = command(*words)
         assert (status, "lacks finetune.json" in errors) == (2, True)
+
+
+def test_a_hub_that_never_answers_is_given_up_for_the_cache(desk, command, hub, monkeypatch):
+    from huggingface_hub import constants
+
+    assert command("push", "runs/shop-1", "tester/shop")[0] == 0
+    answer = command("predict", "tester/shop", "--text", "we won")[1]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+        assert command("predict", "tester/shop", "--text", "we won")[:2] == (0, answer)
+        for words in (["predict", "tester/other", "--text", "a"], ["push", "runs/shop-1", "tester/shop"]):
+            status, _, errors = command(*words)
+            assert (status, "timed out" in errors) == (2, True)
 
 
 def test_the_next_steps_name_the_report_and_the_test_data(desk, command):

@@ -17,7 +17,8 @@ def test_a_pushed_model_gives_the_same_results_by_its_id(toy_run, hub, command, 
     test = run.parent / "test.jsonl"
     assert command("push", run, "tester/toy")[0] == 0
     assert json.loads(command("evaluate", "tester/toy", test, "--json")[1]) == tiny.metrics_of(run)["test"]
-    assert command("predict", "tester/toy", test)[:2] == command("predict", run, test)[:2]
+    by_folder = command("predict", run, test)[1]
+    assert command("predict", "tester/toy", test)[:2] == (0, by_folder.replace('"model:run"', '"model:tester/toy"'))
 
 
 def test_push_to_sends_the_model_and_nothing_else(hub, command, words):
