@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 from finetune.data import sources
 from finetune.data.records import Corpus
-from finetune.models.catalogue import SIMPLER, function
+from finetune.kinds import SIMPLER, function
 from finetune.models.classical.feature_crf import parameters
 from finetune.models.classical.word_features import features_of
 from finetune.models.job import Job

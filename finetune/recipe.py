@@ -9,6 +9,7 @@ from typing import Any, Literal
 import yaml
 
 from finetune.errors import UserError
+from finetune.kinds import SIMPLER
 from finetune.messages import say
 from finetune.reading import Reading
 from finetune.settings import Settings, nearest, setting
@@ -16,10 +17,6 @@ from finetune.settings import Settings, nearest, setting
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 PARTS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
-SIMPLER_NAMES = (
-    *("majority", "random", "naive-bayes", "logistic", "hmm", "feature-crf"),
-    *("fasttext", "cnn", "bilstm", "embeddings"),
-)
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _BY_KIND = (
     *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
@@ -41,7 +38,7 @@ class Recipe(Inference, Reading):
     test: object = setting(None, "Data that is scored once, at the end.")
     sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
     model: str = setting(
-        "FacebookAI/roberta-base", f"An encoder (hub id, folder or earlier run), or one of: {', '.join(SIMPLER_NAMES)}."
+        "FacebookAI/roberta-base", f"An encoder (hub id, folder or earlier run), or one of: {', '.join(SIMPLER)}."
     )
     out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
@@ -128,7 +125,7 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
 def _suiting(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A recipe's settings, less those that were chosen for another kind of model than the given one."""
     old, new = stored.get("model"), given.get("model")
-    if not (old and new and old != new and (old in SIMPLER_NAMES or new in SIMPLER_NAMES)):
+    if not (old and new and old != new and (old in SIMPLER or new in SIMPLER)):
         return stored
     if (dropped := [key for key in _BY_KIND if key in stored and key not in given]) and not stored.get("sample"):
         say(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
@@ -168,7 +165,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
     for key in (*PARTS, "model", "sentence_encoder", "labels"):
-        is_name = key == "model" and values.get(key) in SIMPLER_NAMES
+        is_name = key == "model" and values.get(key) in SIMPLER
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
     return values

@@ -1,13 +1,11 @@
 """What the commands that run a model share: the cascade's flags, and where their output may go."""
 
 import argparse
-import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from finetune.errors import UserError
-from finetune.workflows.outputs import lies_in
+from finetune.workflows.outputs import is_input, lies_in
 
 MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
 _OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
@@ -29,7 +27,7 @@ def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], mod
     """An output replaces no input, and no part of a model or of the run that holds it."""
     if out is None:
         return
-    if any(_is_input(out.expanduser(), source) for source in inputs if source):
+    if any(is_input(out.expanduser(), source) for source in inputs if source):
         raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
     for path in (Path(model).expanduser() for model in models if model):
         run = path if (path / "model").is_dir() else path.parent
@@ -44,9 +42,3 @@ def require_json_lines(out: Path | None) -> None:
             f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}; "
             "`finetune data convert` turns that into CSV, TSV or CoNLL."
         )
-
-
-def _is_input(out: Path, source: str) -> bool:
-    if source == "-":
-        return out.exists() and os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno()))
-    return lies_in(out, source)

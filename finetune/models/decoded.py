@@ -46,9 +46,6 @@ class DecodedModel(Model):
         tuned = self.job.thresholds if isinstance(self.job, Multilabel) else None
         return dict(zip(self.labels, tuned, strict=True)) if tuned else {}
 
-    def __repr__(self) -> str:
-        return f"<finetune model for {self.task}, {len(self.labels)} labels>"
-
     def tune(self, dev: Sequence[Example]) -> None:
         for scored in self.scored_batches([dev] if dev else []):
             self.job = self.job.tuned(*scored)

@@ -21,8 +21,8 @@ from finetune.encoding.ragged import Ints, ranges
 from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.encoding.windows import Windows
 from finetune.errors import UserError, needing_extra
+from finetune.kinds import CRF_FILE, TOKENIZER_FILE
 from finetune.messages import say
-from finetune.models.catalogue import CRF_FILE, TOKENIZER_FILE
 from finetune.models.facts import Facts
 from finetune.models.windowed import WindowedModel
 from finetune.running import Running

@@ -9,7 +9,7 @@ from finetune.data.records import Columns
 from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import CRF_FILE, ENCODER, KINDS
+from finetune.kinds import CRF_FILE, ENCODER, KINDS
 from finetune.recipe import Precision
 from finetune.tasks.catalogue import TASKS
 from finetune.tasks.tagging import Ner, Pos
@@ -27,7 +27,7 @@ class Facts(NamedTuple):
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
     columns: Columns | None = None  # of the training data, where the user had to name one
-    kind: str = ENCODER  # a row of the catalogue
+    kind: str = ENCODER  # a row of KINDS
 
 
 def write_facts(folder: Path, facts: Facts) -> None:

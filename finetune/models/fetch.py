@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.errors import UserError
-from finetune.models.catalogue import SENTENCE_ENCODER, SIMPLER
+from finetune.kinds import SENTENCE_ENCODER, SIMPLER
 from finetune.models.facts import FACTS_FILE
 from finetune.recipe import Recipe
 from finetune.settings import nearest

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from finetune.data.records import Corpus, Example
 from finetune.encoding.windows import Sizes
-from finetune.models.catalogue import kind_of
+from finetune.kinds import kind_of
 from finetune.models.facts import Facts
 from finetune.models.model import Model
 from finetune.recipe import Precision, Recipe

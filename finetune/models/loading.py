@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from finetune.errors import UserError
-from finetune.models.catalogue import KINDS, function
+from finetune.kinds import KINDS, function
 from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.model import Model

@@ -3,8 +3,8 @@
 import dataclasses
 
 from finetune.errors import UserError
+from finetune.kinds import ENCODER, KINDS, SIMPLER, kind_of
 from finetune.messages import say
-from finetune.models.catalogue import ENCODER, KINDS, SIMPLER, kind_of
 from finetune.models.facts import read_facts
 from finetune.models.fetch import Fetched
 from finetune.reading import Reading

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from finetune.kinds import ENCODER, KINDS
 from finetune.messages import printable
-from finetune.models.catalogue import ENCODER, KINDS
 from finetune.publishing import usage
 from finetune.reading import TaskName
 from finetune.scoring.report import Report
@@ -45,7 +45,7 @@ class CardFacts:
     settings: Mapping[str, str | int | float | bool]  # free of paths
     scores: Mapping[str, Report]  # by part: "dev", "test"
     on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
-    kind: str = ENCODER  # a row of the catalogue
+    kind: str = ENCODER  # a row of KINDS
     has_vocabulary: bool = False  # one that was gathered from the training text
 
     @property

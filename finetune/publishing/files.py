@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune.errors import UserError
-from finetune.models.catalogue import ENCODER, EXPORTED, KINDS, TEXTS, VOCABULARY_FILE, Kind
+from finetune.kinds import ENCODER, EXPORTED, KINDS, TEXTS, VOCABULARY_FILE, Kind
 from finetune.models.facts import FACTS_FILE, HEAD_FILE, require_foreign
 from finetune.models.fetch import model_folder, nearest_model
 from finetune.publishing.usage import with_repository

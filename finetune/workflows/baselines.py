@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from finetune.data.records import Corpus
 from finetune.errors import UserError
+from finetune.kinds import SIMPLER, fitting
 from finetune.messages import launched_processes, say
-from finetune.models.catalogue import SIMPLER, fitting
 from finetune.models.loading import load_model
 from finetune.recipe import Recipe
 from finetune.scoring.comparison import Standing, rank

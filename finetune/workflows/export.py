@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from finetune.errors import UserError, needing_extra
+from finetune.kinds import ENCODER, EXPORTED
 from finetune.messages import say
-from finetune.models.catalogue import ENCODER, EXPORTED
 from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.loading import load_model

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.records import Corpus
-from finetune.models.catalogue import SIMPLER
+from finetune.kinds import SIMPLER
 from finetune.models.fetch import Fetched
 from finetune.recipe import PARTS, Recipe
 

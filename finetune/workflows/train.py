@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from finetune.data.records import Corpus
 from finetune.errors import UserError
+from finetune.kinds import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
 from finetune.messages import is_main_process, launched_processes, say
-from finetune.models.catalogue import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
 from finetune.models.facts import FACTS_FILE
 from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome

@@ -7,8 +7,8 @@ import pytest
 
 from finetune import UserError
 from finetune.cli.main import COMMANDS
-from finetune.models.catalogue import SIMPLER
-from finetune.recipe import SIMPLER_NAMES, Recipe, built_in, load_recipe
+from finetune.kinds import SIMPLER
+from finetune.recipe import Recipe, built_in, load_recipe
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,7 +62,7 @@ def test_another_kind_of_model_drops_what_suited_the_old(tmp_path, capsys):
     assert load_recipe(recipe, {"model": "other"}).learning_rate == 2e-5
 
 
-@pytest.mark.parametrize("name", sorted({*SIMPLER, *SIMPLER_NAMES}))
+@pytest.mark.parametrize("name", SIMPLER)
 def test_a_simpler_models_name_is_never_a_folder_beside_the_recipe(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / "mine.yaml").write_text(f"train: a\nmodel: {name}\n")

@@ -9,7 +9,7 @@ import pytest
 import finetune
 from finetune.data.schemes import runs_from_tags, tags_from_runs
 from finetune.errors import UserError
-from finetune.models.catalogue import ENCODER, KINDS, SIMPLER, TAGS, TEXTS
+from finetune.kinds import ENCODER, KINDS, SIMPLER, TAGS, TEXTS
 from finetune.publishing.hub import plan
 from tests import toys
 from tests.tiny import metrics_of

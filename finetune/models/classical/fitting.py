@@ -16,7 +16,7 @@ Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings th
 
 
 def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
-    """Make a row of the catalogue's `fit` from a function of the job and its task."""
+    """Make a kind's `fit` from a function of the job and its task."""
 
     @wraps(learn)
     def fit(job: Job) -> Outcome:

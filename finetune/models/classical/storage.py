@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from finetune.errors import UserError
-from finetune.models.catalogue import VOCABULARY_FILE, WEIGHTS_FILE
+from finetune.kinds import VOCABULARY_FILE, WEIGHTS_FILE
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -11,6 +11,8 @@ from finetune.encoding.windows import WordWindows
 
 def shape(word: str) -> str:
     """McDonald-3 gives XxXx-0."""
+    if word.isascii() and word.isalpha() and (word.islower() or word[1:].islower()):  # most words, at the least cost
+        return "x" if word.islower() else "Xx"
     kinds = (
         "X" if c.isupper() else "x" if c.islower() else "0" if c.isdigit() else "a" if c.isalpha() else c for c in word
     )

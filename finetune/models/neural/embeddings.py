@@ -12,8 +12,8 @@ from finetune.decoding.chain import Floats
 from finetune.encoding.ragged import bounds_of
 from finetune.encoding.windows import Sizes, text_windows
 from finetune.errors import UserError
+from finetune.kinds import SENTENCE_ENCODER
 from finetune.models.batches import batches
-from finetune.models.catalogue import SENTENCE_ENCODER
 from finetune.models.classical import storage
 from finetune.models.classical.fitting import Fitted, fitting
 from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of

@@ -12,7 +12,7 @@ from torch import nn
 
 from finetune.decoding.chain import Floats
 from finetune.errors import UserError
-from finetune.models.catalogue import CRF_FILE
+from finetune.kinds import CRF_FILE
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.pretrained import Transformer
 from finetune.tasks.task import Task

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import CRF_FILE, ENCODER
+from finetune.kinds import CRF_FILE, ENCODER
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from finetune.encoding.ragged import Ragged
 from finetune.errors import UserError
-from finetune.models.catalogue import CRF_FILE, EXPORTED, TOKENIZER_FILE
+from finetune.kinds import CRF_FILE, EXPORTED, TOKENIZER_FILE
 from finetune.models.exported import GRAPH_FILE, subwords_config
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.export.fusion import fuse_attention

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from finetune.encoding.vocabulary import FEATURES, START, Vocabulary
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.models.catalogue import TOKENIZER_FILE, WEIGHTS_FILE
+from finetune.kinds import TOKENIZER_FILE, WEIGHTS_FILE
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.hardware import Hardware

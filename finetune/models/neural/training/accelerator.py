@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from finetune.errors import UserError
+from finetune.errors import DISTRIBUTION, UserError
 from finetune.models.neural.hardware import DTYPES, Hardware, best_device
 from finetune.recipe import Precision
 
@@ -49,6 +49,7 @@ def check_trackers(names: Sequence[str]) -> None:
     installed = [str(tracker) for tracker in get_available_trackers()]
     for name in names:
         if name not in installed:
+            source = f"the extra {DISTRIBUTION}[tensorboard]" if name == "tensorboard" else "its package"
             raise UserError(
-                f"No tracker {name} is installed (here: {', '.join(installed) or 'none'}). Install its package."
+                f"No tracker {name} is installed (here: {', '.join(installed) or 'none'}). Install {source}."
             )
