@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shlex
 import shutil
@@ -67,7 +68,8 @@ def words_from_make(words, folder):
     (folder / "finetune").write_text("#!/bin/sh\nprintf '%s\\0' \"$@\"\n")
     (folder / "finetune").chmod(0o755)
     make = ["make", "--no-print-directory", "-f", ROOT / "Makefile", f"BIN={folder}", "INSTALLED=", *words]
-    return subprocess.run(make, capture_output=True, text=True, check=True).stdout.split("\0")[:-1]
+    alone = {"PATH": os.environ["PATH"]}  # a make that runs these tests would pass its own variables on
+    return subprocess.run(make, env=alone, capture_output=True, text=True, check=True).stdout.split("\0")[:-1]
 
 
 def on_a_tiny_encoder(words, encoder):

@@ -251,8 +251,15 @@ def test_gold_beside_no_answer_keeps_its_source(command):
     assert "gold: 2 of 2 examples are model-labelled" in "".join(command("score", "out.jsonl", "out.jsonl")[1:])
 
 
-@pytest.mark.parametrize("step", [["rules", "rules.yaml"], ["llm", "prompt.yaml"]])
+@pytest.mark.parametrize(
+    "step",
+    [
+        ["rules", "rules.yaml"],
+        ["llm", "prompt.yaml", "--endpoint", "http://127.0.0.1:9/v1", "--cache", "cache", "--max-requests", "0"],
+    ],
+)
 def test_a_reviewed_file_is_not_replaced_unasked(command, step):
+    write("prompt.yaml", "task: classification\nmodel: any\nlabels: [refund, delivery]\n")
     write("rules.yaml", SHOP)
     before = Path(write("reviewed.jsonl", [{"text": "my parcel", "label": "refund"}])).read_bytes()
     status, _, errors = command("label", *step, write("pool.txt", "my parcel\n"), "--out", "reviewed.jsonl")

@@ -17,7 +17,8 @@ def leaves(value):
 @pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_model_that_an_earlier_version_saved_answers_as_it_did(folder):
     then = json.loads((folder / "answers.json").read_bytes())
-    assert leaves(answers(folder, finetune.load(folder).task)) == pytest.approx(leaves(then), rel=1e-3, abs=1e-4)
+    near = [pytest.approx(leaf, rel=1e-3, abs=1e-4) if isinstance(leaf, float) else leaf for leaf in leaves(then)]
+    assert leaves(answers(folder, finetune.load(folder).task)) == near
 
 
 def test_every_kind_is_kept_in_todays_format():

@@ -6,6 +6,7 @@ from scipy import stats
 
 from finetune.scoring.bootstrap import RESAMPLES
 from finetune.scoring.comparison import rank
+from finetune.scoring.costs import Cost
 from finetune.scoring.scorers import SCORERS
 from finetune.scoring.table import render
 from tests.scoring.builders import score_answers, score_tagged
@@ -64,7 +65,7 @@ def test_a_paired_difference_is_scipys_and_shows_what_overlapping_intervals_hide
     reports = {
         name: scored("classification", "a" * 500, np.where(r, "a", "b"), interval=True) for name, r in right.items()
     }
-    best, other, worse = rank(reports)
+    best, other, worse = rank(reports, dict.fromkeys(reports, Cost()))
     assert [best.model, other.model, worse.model] == ["better", "other", "worse"]
     theirs = scipys((right["worse"], better), lambda x, y, axis: x.mean(axis) - y.mean(axis))
     assert worse.difference == pytest.approx((right["worse"].mean() - better.mean(), *theirs), abs=0.003)
