@@ -12,6 +12,7 @@ from finetune.data.schemes import tags_from_runs
 from finetune.data.words import runs_from_spans, token_bounds
 from finetune.models.cascade import Cascade
 from finetune.models.certainty import is_answered
+from finetune.models.decoded import DecodedModel
 from finetune.models.model import Model
 from finetune.workflows.outputs import json_lines
 
@@ -21,7 +22,8 @@ LONGEST_BURST = 16384
 
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
-    reserved = ("score", "certainty")  # a review would take the input's own for the model's
+    # A review would take the input's own for the model's. A trained classifier's answer always has its own score.
+    reserved = ("certainty",) if isinstance(model, DecodedModel) else ("score", "certainty")
     rows = (
         as_row(example, prediction, top_k, origin if is_answered(prediction) else None, reserved)
         for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True)

@@ -364,3 +364,13 @@ def test_an_empty_text_does_not_go_out_and_is_not_lost(desk):
 def test_a_sheet_that_is_read_as_data_does_not_pass_for_a_persons_work(desk):
     review = desk(TICKETS[:2]).send("todo.csv").edit({"label": "refund"})
     assert list(map(machine_source, sources.read(review.sent, Reading()).examples)) == [None, "model:unmerged"]
+
+
+def test_an_inputs_own_score_does_not_order_a_taggers_answers(command, tmp_path):
+    def row(text, own, found):
+        span = {"start": 0, "end": len(text), "label": "LOC", "text": text, "score": found}
+        return json.dumps({"text": text, "spans": [span], "label_source": "model:any", "score": own}) + "\n"
+
+    (tmp_path / "found.jsonl").write_text(row("Oslo", 0.1, 0.9) + row("Lima", 0.9, 0.3))
+    assert command("label", "review", tmp_path / "found.jsonl", "--count", 1, "--out", tmp_path / "todo.csv")[0] == 0
+    assert "Lima" in (tmp_path / "todo.csv").read_text(encoding="utf-8")

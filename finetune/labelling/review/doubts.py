@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from finetune.data.cells import as_list, as_number
+from finetune.data.origins import machine_source
 from finetune.data.records import Example, Prediction
 from finetune.labelling.items import CERTAINTY, Item, answered
 from finetune.models.model import Model
@@ -27,7 +28,13 @@ def _recorded(item: Item) -> float | None:
     if item.is_settled:
         return None
     spans = [span for span in as_list(item.cells.get("spans")) or () if isinstance(span, dict)]
-    for cells in ([item.cells.get(CERTAINTY)], [item.cells.get("score")], [span.get("score") for span in spans]):
+    # Beside a trained model's spans or labels, a `score` is the input's own column.
+    is_ours = item.example.label is not None or not (machine_source(item.example) or "").startswith("model:")
+    for cells in (
+        [item.cells.get(CERTAINTY)],
+        [item.cells.get("score")] * is_ours,
+        [span.get("score") for span in spans],
+    ):
         if scores := [score for score in map(as_number, cells) if score is not None and 0 <= score <= 1]:
             return min(scores)
     return None
