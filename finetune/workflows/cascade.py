@@ -56,9 +56,7 @@ def _threshold(certainties: Sequence[float], share: float) -> float:
     if count == len(certainties):
         return math.inf
     count = bisect_left(certainties, certainties[count])
+    if not count:
+        return 0
     floors = (math.floor(certainties[count] * 10**digits) / 10**digits for digits in range(17))
-    return (
-        next((below for below in floors if bisect_left(certainties, below) == count), certainties[count])
-        if count
-        else 0
-    )
+    return next((below for below in floors if bisect_left(certainties, below) == count), certainties[count])

@@ -3,7 +3,6 @@
 import gc
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from finetune.running import Running
 from finetune.scoring.comparison import Standing, rank
 from finetune.scoring.costs import Cost
 from finetune.scoring.report import Report
-from finetune.workflows.runs import Run
+from finetune.workflows.runs import training_history
 
 
 def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], running: Running) -> list[Standing]:
@@ -53,14 +52,7 @@ def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tupl
         return report, Cost(examples_per_second=speed)
     folder = fetch(name).folder
     size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
-    return report, Cost(_training_seconds(folder), speed, size)
-
-
-def _training_seconds(model_folder: Path) -> float | None:
-    run = Run(model_folder.parent)
-    with suppress(OSError, ValueError, KeyError, TypeError):  # a model outside a run has no record of it
-        return float(run.metrics["training"]["seconds"]) if run.folders.model == model_folder else None
-    return None
+    return report, Cost(training_history(folder).get("seconds"), speed, size)
 
 
 def _paired_examples(

@@ -89,6 +89,14 @@ class Run:
         (self.path / PARTIAL).replace(self.path / name)
 
 
+def training_history(model_folder: Path) -> dict[str, Any]:
+    """Empty unless the model lies in a finished run."""
+    run = Run(model_folder.parent)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return dict(run.metrics["training"]) if run.folders.model == model_folder else {}
+    return {}
+
+
 @contextmanager
 def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""

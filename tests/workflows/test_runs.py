@@ -97,26 +97,15 @@ def test_a_finished_run_is_replaced_only_when_asked(words, command, tmp_path):
     words = [*words, "--epochs", 1, "--out", tmp_path]
     assert command(*words)[0] == 0
     (tmp_path / "notes.txt").write_text("mine")
+    files = ["metrics.json", "model", "notes.txt", "recipe.yaml", "report.html"]
     assert "holds a finished run" in command(*words, "--no-crf")[2]
     assert "its own input" in command(*words, "--model", tmp_path, "--overwrite")[2]
     assert command(*words, "--overwrite", "--max-length", 9999)[0] == 2
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        "metrics.json",
-        "model",
-        "notes.txt",
-        "recipe.yaml",
-        "report.html",
-    ]
+    assert sorted(path.name for path in tmp_path.iterdir()) == files
     assert (tmp_path / "model" / "crf.safetensors").exists()
     assert command(*words, "--no-crf", "--overwrite")[0] == 0
     assert not (tmp_path / "model" / "crf.safetensors").exists()
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        "metrics.json",
-        "model",
-        "notes.txt",
-        "recipe.yaml",
-        "report.html",
-    ]
+    assert sorted(path.name for path in tmp_path.iterdir()) == files
 
 
 @pytest.mark.parametrize("detour", ["", "new/.."])
