@@ -14,6 +14,7 @@ SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 _BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
+_HARDWARE = ("precision", "device", "fast_paths", "disable_fast_path")
 _NEURAL = "neural.storage:load", "neural.training.fit:fit"
 
 
@@ -73,7 +74,7 @@ SIMPLER = {
         "neural.embeddings:load",
         "neural.embeddings:fit",
         TEXTS,
-        ("sentence_encoder", "regularisation", "class_weights", "max_length", "precision"),
+        ("sentence_encoder", "regularisation", "class_weights", "max_length", *_HARDWARE),
     ),
 }
 KINDS = SIMPLER | {ENCODER: Kind("An encoder", *_NEURAL), EXPORTED: Kind("An ONNX export", "exported:load")}

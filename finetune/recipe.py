@@ -15,6 +15,9 @@ from finetune.reading import Reading
 from finetune.settings import Settings, nearest, setting
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+FastPath = Literal[
+    "packing", "bf16_weights", "flash_attention", "cuda_graphs", "compile", "triton_crf", "strip_dropout", "onednn"
+]
 PARTS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
@@ -29,6 +32,9 @@ class Inference(Settings):
     """The settings of every command that runs a model."""
 
     precision: Precision = setting("auto", "Arithmetic. auto is the fastest that the hardware does well.")
+    device: str | None = setting(None, "Where a network runs: cpu, cuda, cuda:N or mps. Unset, the best that works.")
+    fast_paths: bool = setting(True, "Use the fast paths that pass their check against the plain path.")
+    disable_fast_path: tuple[FastPath, ...] = setting((), "A fast path to leave off. May be repeated.")
 
 
 @dataclass(frozen=True, kw_only=True)

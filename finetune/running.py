@@ -1,6 +1,7 @@
 """The settings of every command that runs a saved model."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from finetune.recipe import Inference
 from finetune.settings import Settings, setting
@@ -22,4 +23,7 @@ class Prompting(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Running(Prompting, Inference):
-    pass
+    @classmethod
+    def after(cls, recipe: Inference) -> Self:
+        """For the model that a recipe has trained: the same device and fast paths, and the precision that it saved."""
+        return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=recipe.disable_fast_path)

@@ -59,7 +59,8 @@ def _as_kind(kind: Any, value: Any) -> Any:
     if typing.get_origin(kind) is Literal and str(value).lower() in typing.get_args(kind):
         return str(value).lower()
     if typing.get_origin(kind) is tuple:
-        return tuple(map(str, [value] if isinstance(value, str) else value))
+        items = [value] if isinstance(value, str) else value
+        return tuple(_as_kind(typing.get_args(kind)[0], str(item)) for item in items)
     # YAML reads 2e-5 as text, so numbers go through their spelling.
     if kind in (int, float) and math.isfinite(number := kind(str(value))):
         return number
@@ -79,4 +80,6 @@ def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
 def _describe(kind: Any) -> str:
     if typing.get_origin(kind) is Literal:
         return "one of " + ", ".join(typing.get_args(kind))
+    if typing.get_origin(kind) is tuple and typing.get_args(kind)[0] is not str:
+        return _describe(typing.get_args(kind)[0])
     return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(kind, "a list")

@@ -8,10 +8,11 @@ from finetune.messages import say
 from finetune.models.facts import read_facts
 from finetune.models.fetch import Fetched
 from finetune.reading import Reading
-from finetune.recipe import PARTS, Recipe
+from finetune.recipe import PARTS, Inference, Recipe
 
 _OF_EVERY_MODEL = (*PARTS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
-_SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", "precision")
+_OF_NETWORKS = tuple(field.name for field in dataclasses.fields(Inference))
+_SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
 _OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing")
 
 

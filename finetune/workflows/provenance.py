@@ -13,7 +13,12 @@ from finetune.models.fetch import Fetched
 from finetune.recipe import PARTS, Recipe
 
 # These change nothing in the weights, so they may differ when a run is resumed.
-INCIDENTAL = ("out", "overwrite", "checkpoint_seconds", "trackers", "push_to", "public", "sample")
+INCIDENTAL = (
+    *("out", "overwrite", "checkpoint_seconds", "trackers", "push_to", "public", "sample"),
+    *("device", "fast_paths", "disable_fast_path"),
+)
+# These change only how the same updates are computed, which a run that moves to another machine must be free to do.
+RESUMABLE = (*INCIDENTAL, "precision", "accumulation", "gradient_checkpointing")
 _LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
 
 
@@ -22,7 +27,7 @@ def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]
 
 
 def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*INCIDENTAL, *PARTS)}
+    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*RESUMABLE, *PARTS)}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
     return settings | ({"model revision": encoder.revision or _digest(encoder.folder)} if encoder else {}) | hashes
 

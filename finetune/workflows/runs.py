@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from finetune.errors import UserError
 from finetune.models.job import Folders
 from finetune.recipe import PROVENANCE
+from finetune.workflows.provenance import RESUMABLE
 
 RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"
 Identity = Mapping[str, Any]  # all that decides a run's weights, by name
@@ -48,7 +49,8 @@ class Run:
     def identity(self) -> Identity | None:
         """None where the folder is not a run of ours."""
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-            return dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"])
+            identity = dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"])
+            return {key: value for key, value in identity.items() if key not in RESUMABLE}
         return None
 
     @property

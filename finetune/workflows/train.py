@@ -22,6 +22,7 @@ from finetune.publishing.report.answers import evaluation_of
 from finetune.publishing.report.page import render_page
 from finetune.reading import TaskName
 from finetune.recipe import PARTS, Recipe
+from finetune.running import Running
 from finetune.scoring.report import Report
 from finetune.workflows.cards import card_facts
 from finetune.workflows.outputs import lies_in
@@ -50,15 +51,15 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
     parts = read_parts(recipe)
     if recipe.model == Recipe.model:
-        _offer_quicker(parts["train"].task)
+        _offer_quicker(parts["train"].task, recipe.device)
     return train_on(parts, recipe, name)
 
 
-def _offer_quicker(task: TaskName) -> None:
+def _offer_quicker(task: TaskName, device: str | None) -> None:
     """Before the default encoder is downloaded."""
-    from finetune.models.neural.hardware import best_device
+    from finetune.models.neural.hardware import choose_device
 
-    if best_device().type == "cpu":
+    if choose_device(device).type == "cpu":
         linear = "logistic" if task in TEXTS else "feature-crf"
         say(
             f"No GPU is in use, and {Recipe.model} is slow on a CPU. --model {SENTENCE_ENCODER} has an eighth of "
@@ -105,7 +106,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        model = load_model(run.folders.model)
+        model = load_model(run.folders.model, Running.after(recipe))
         evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
         scores = {part: evaluation.report for part, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))

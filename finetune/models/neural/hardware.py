@@ -40,6 +40,10 @@ class Hardware(NamedTuple):
         )
 
 
+def choose_device(name: str | None) -> torch.device:
+    return torch.device(name) if name else best_device()
+
+
 def best_device() -> torch.device:
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1"):
         return torch.device("cpu")

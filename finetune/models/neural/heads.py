@@ -10,7 +10,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from finetune.decoding.chain import Floats
 from finetune.errors import UserError
 from finetune.kinds import CRF_FILE
 from finetune.models.neural.crf import CRF
@@ -55,12 +54,14 @@ def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
 
 
 @torch.no_grad()
-def fold(layer: nn.Linear, crf: CRF | None, factor: float, offset: Floats | float) -> None:
-    """Move a scale into the head's weights, so that plain transformers applies it too."""
+def fold(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task[Any]:
+    """Move the task's scale into the head's weights, so that plain transformers applies it too. Gives the rest."""
+    folded, (factor, offset) = task.folded(), task.affine
     layer.weight.mul_(factor)
-    layer.bias.mul_(factor).add_(torch.as_tensor(offset).to(layer.bias))
+    layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.affine[1]).to(layer.bias))
     for scores in crf.parameters() if crf else ():
         scores.mul_(factor)
+    return folded
 
 
 @torch.no_grad()

@@ -52,8 +52,7 @@ def fit(job: Job) -> Outcome:
         with trainee.training():
             history = _train(job, accelerator, trainee, model, plan)
 
-    task, (factor, offset) = model.job.folded(), model.job.affine
-    fold(trainee.head, network.crf, factor, offset - task.affine[1])
+    task = fold(trainee.head, network.crf, model.job)
     if not job.folders:
         return Outcome(chosen, history, trainee.for_prediction(task, model.sizes))
     trainee.save(job.folders.model, job.facts(task, model.sizes, crf=network.crf is not None))

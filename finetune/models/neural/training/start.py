@@ -34,7 +34,7 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     task = kind.learning(corpus.examples, earlier.task.labels if earlier and is_earlier_run else (), recipe)
     crf = has_crf(task, recipe)
 
-    torch.manual_seed(recipe.seed)
+    torch.default_generator.manual_seed(recipe.seed)
     transformer, missing = load_transformer(folder, task.by_token)
     relabel(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier:

@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from finetune.data.words import words_at, words_of
+from finetune.encoding.coverage import warn_of_unknown_text
 from finetune.encoding.packs import Lessons
 from finetune.encoding.subwords import Subwords
 from finetune.encoding.vocabulary import Vocabulary
 from finetune.encoding.windows import Sizes
-from finetune.messages import say
 from finetune.models.facts import Facts
 from finetune.models.job import Job
 from finetune.models.neural.base_network import BaseNetwork
@@ -86,7 +86,7 @@ class Pretrained(Trainee):
         self._tokenizer = load_tokenizer(job.encoder, transformer)
         self.subwords = subwords_of(self._tokenizer)
         self.lessons = self._lessons(job)
-        _warn_of_unknown_text(self.lessons, self.subwords.unknown)
+        warn_of_unknown_text(job.train.examples, self.subwords)
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -101,16 +101,6 @@ class Pretrained(Trainee):
 
     def save(self, folder: Path, facts: Facts) -> None:
         save_encoder_model(folder, self.network, self._tokenizer, facts)
-
-
-def _warn_of_unknown_text(lessons: Lessons, unknown: int) -> None:
-    ids = lessons.windows.ids
-    share = (ids.values == unknown).sum() / max(1, len(ids.values) - 2 * len(ids.lengths))
-    if share > 0.1:
-        say(
-            f"The encoder's tokenizer does not know {share:.0%} of this text, so it will learn little. "
-            "Give a --model for the text's language, or FacebookAI/xlm-roberta-base."
-        )
 
 
 class Small(Trainee):
@@ -128,7 +118,7 @@ class Small(Trainee):
         self.lessons = self._lessons(job)
         self.recipe = defaults.filling(recipe, len(self.lessons.tokens))
 
-        torch.manual_seed(recipe.seed)
+        torch.default_generator.manual_seed(recipe.seed)
         self.network = SmallNetwork(recipe.model, design, len(self.subwords.ids), task, crf, hardware)
         self.network.label_smoothing, self.head = recipe.label_smoothing, self.network.head
         counts = np.bincount(self.lessons.windows.ids.values.ravel(), minlength=len(self.subwords.ids))
