@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from finetune.data import sources
 from finetune.data.cutting.source import Source
 from finetune.data.dividing import Divider
@@ -82,6 +84,10 @@ def _require_free(out: Path, path: Path) -> None:
         raise UserError(f"{out} is the input, or lies in it. Give another --out.")
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a folder.")
+    _require_no_parts(out)
+
+
+def _require_no_parts(out: Path) -> None:
     present = [p for p in sorted(out.iterdir()) if not p.name.startswith(".")] if out.is_dir() else []
     if taken := [other.name for other in present if part_named(other.name)]:
         raise UserError(f"{out} holds {listing(taken)} already, which would be read as a part. Give another --out.")
@@ -114,7 +120,12 @@ def _write(source: Source, parts: Sequence[int], out: Path) -> dict[str, str]:
             (partial / (name if content is None else name.parent)).mkdir(parents=True, exist_ok=True)
             if content is not None:
                 (partial / name).write_bytes(content)
-        moved = [path.rename(out / path.name) for path in list(Path(partial).iterdir())]
+        with FileLock(out / ".lock"):  # parts of two splits would share rows
+            try:
+                _require_no_parts(out)
+                moved = [path.rename(out / path.name) for path in list(Path(partial).iterdir())]
+            finally:
+                (out / ".lock").unlink(missing_ok=True)
     return {path.name.partition(".")[0]: str(path) for path in moved}
 
 
