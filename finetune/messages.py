@@ -3,6 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import IO, Any
 
 _CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -25,3 +28,39 @@ def say(message: str) -> None:
     """Report progress on standard error, once however many processes run."""
     if is_main_process():
         print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def ignore_broken_pipes() -> Iterator[None]:
+    """Let the work go on when the reader of what is printed, such as `head`, has left. For a process of our own."""
+    out, errors = (_LossyStream(stream) if stream else None for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(errors):
+        yield
+
+
+@contextmanager
+def until_reader_leaves(stream: IO[Any]) -> Iterator[None]:
+    """End the block quietly at a broken pipe. Later writes are dropped, such as Python's own flush at exit."""
+    try:
+        yield
+    except BrokenPipeError:
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, stream.fileno())
+        os.close(null)
+
+
+class _LossyStream:
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with until_reader_leaves(self._stream):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with until_reader_leaves(self._stream):
+            self._stream.flush()

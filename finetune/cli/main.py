@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import io
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from typing import NoReturn
 
 from finetune.cli.slips import explained
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.messages import printable, say
+from finetune.messages import ignore_broken_pipes, printable, say
 from finetune.settings import nearest
 
 COMMANDS = {
@@ -40,11 +39,16 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may hold what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    with ignore_broken_pipes():
+        return _exit_status([_with_hyphens(word) for word in (sys.argv[1:] if argv is None else argv)])
+
+
+def _exit_status(argv: list[str]) -> int:
     try:
-        _dispatch([_with_hyphens(word) for word in (sys.argv[1:] if argv is None else argv)])
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has what it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            _dispatch(argv)
+        finally:
+            sys.stdout.flush()  # also after --help, which exits
     except (UserError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)  # from any process, since it may be the only one to fail
         return 2

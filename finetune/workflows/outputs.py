@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from finetune.errors import UserError
+from finetune.messages import until_reader_leaves
 
 
 def lies_in(path: str | Path, other: str | Path) -> bool:
@@ -61,18 +63,23 @@ def json_lines(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 @contextmanager
 def output_file(out: Path | None) -> Iterator[BinaryIO]:
-    """Standard output, or a file that takes the place of an older one only when it is complete."""
+    """Standard output, or a file that takes the place of an older one only when it is complete.
+
+    A pipe's reader that leaves, as `head` does, has what it wants: the block ends, and the command goes on after it.
+    """
     if out is None:
-        yield sys.stdout.buffer
+        with until_reader_leaves(sys.stdout):
+            yield sys.stdout.buffer
         return
     out = out.expanduser()
     if out.exists() and not out.is_file():  # a device or a pipe
-        with out.open("wb") as file:
+        with out.open("wb") as file, until_reader_leaves(file):
             yield file
+            file.flush()
         return
     out = out.resolve()  # a link stays a link
     out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.partial")
+    partial = out.with_name(f".{out.name[:50]}.{secrets.token_hex(8)}.partial")  # another command may write `out` too
     try:
         with partial.open("wb") as file:
             if out.exists():

@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import sys
 import threading
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
@@ -96,6 +97,8 @@ def bursts(examples: Iterable[Example]) -> Iterator[list[Example]]:
     arrived: queue.Queue[Example | Exception | None] = queue.Queue(LONGEST_BURST)
 
     def listen() -> None:
+        # Python aborts if, at exit, it closes a stream that a thread is still reading. A reference keeps it open.
+        _stdin = sys.stdin
         try:
             for example in examples:
                 arrived.put(example)
