@@ -16,7 +16,16 @@ from finetune.settings import Settings, nearest, setting
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 FastPath = Literal[
-    "packing", "bf16_weights", "flash_attention", "cuda_graphs", "compile", "triton_crf", "strip_dropout", "onednn"
+    "packing",
+    "bf16_weights",
+    "fused_adamw",
+    "strip_dropout",
+    "onednn",
+    "flash_attention",
+    "triton_crf",
+    "triton_viterbi",
+    "compile",
+    "cuda_graphs",
 ]
 PARTS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
