@@ -1,5 +1,6 @@
 """Which files make a model, and what of them may leave the machine."""
 
+import importlib.util
 import json
 import re
 from collections.abc import Collection
@@ -7,8 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from finetune.errors import UserError
-from finetune.kinds import ENCODER, EXPORTED, KINDS, TEXTS, VOCABULARY_FILE, Kind
+from finetune.kinds import CRF_FILE, ENCODER, EXPORTED, KINDS, TEXTS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
+from finetune.messages import say
 from finetune.models.facts import FACTS_FILE, HEAD_FILE, require_foreign
 from finetune.models.fetch import model_folder, nearest_model
 from finetune.publishing.usage import with_repository
@@ -68,11 +72,21 @@ class Upload:
         return sorted(earlier - self.files.keys())
 
 
+def is_saved_by_training(name: str) -> bool:
+    """Whether some kind of model is saved with a file of this name. Any other in a run's model/ is the user's."""
+    names = (*_BESIDE_WEIGHTS, VOCABULARY_FILE, HEAD_FILE, _SHARD_INDEX, "README.md", "chat_template.jinja")
+    return name in names or bool(re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", name))
+
+
 def gather(model: Path, repo: str) -> Upload:
     if not model.is_dir():
         raise UserError(f"{model} is not a folder. Give a run's folder, or a model's.{nearest_model(model)}")
     folder = model_folder(model)
     names = _own_files(folder)
+    for name in names:
+        _require_whole(folder / name)
+    if _ONNX_FILE in names:
+        _require_whole_graph(folder)
     files = {name: _shareable_config(folder / name) if name in _CONFIGS else folder / name for name in names}
     if (folder / "README.md").is_file():
         files["README.md"] = _shareable_card(folder / "README.md", repo)
@@ -108,7 +122,33 @@ def _own_files(folder: Path) -> list[str]:
     names += _required(folder, HEAD_FILE) if kind is KINDS["embeddings"] else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
+    if (folder / FACTS_FILE).is_file():
+        is_small = kind.vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
+        _required(folder, TOKENIZER_FILE if is_small or kind is KINDS[EXPORTED] else "tokenizer_config.json")
+        if _read_json(folder / FACTS_FILE).get("crf") and not is_small:
+            _required(folder, CRF_FILE)
     return names
+
+
+def _require_whole(path: Path) -> None:
+    if path.suffix == ".json":
+        _read_json(path)
+    elif path.suffix == ".safetensors":
+        try:
+            safe_open(path, "numpy")  # holds the header against the file's length, and reads no tensor
+        except SafetensorError as error:
+            raise UserError(f"{path} is cut short or damaged ({error}). Copy it again, then push again.") from None
+    elif not path.stat().st_size:
+        raise UserError(f"{path} is empty. Copy it again, then push again.")
+
+
+def _require_whole_graph(folder: Path) -> None:
+    from finetune.models.loading import load_model
+
+    if importlib.util.find_spec("onnxruntime"):
+        load_model(folder)
+    else:
+        say(f"{_ONNX_FILE} is not checked, since ONNX Runtime is not installed.")
 
 
 def _required(folder: Path, name: str) -> list[str]:

@@ -1,12 +1,14 @@
 import json
 import string
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 
 @pytest.fixture
 def run(tmp_path):
-    """A finished run. Pushing reads no tensor, so the weights are any bytes."""
+    """A finished run. Pushing reads no tensor, so the weights are any arrays."""
     files = {
         "recipe.yaml": "train: /data/customers.csv",
         "metrics.json": "{}",
@@ -14,14 +16,14 @@ def run(tmp_path):
         "model/tokenizer_config.json": json.dumps({"do_lower_case": False}),
         "model/tokenizer.json": "{}",
         "model/finetune.json": json.dumps({"format_version": 1}),
-        "model/model.safetensors": "weights",
-        "model/crf.safetensors": "transitions",
         "model/README.md": "# A tagger\n",
     }
     folder = tmp_path / "my run"
     (folder / "model").mkdir(parents=True)
     for name, content in files.items():
         (folder / name).write_text(content)
+    for name in ("model", "crf"):
+        save_file({name: np.ones(3)}, folder / "model" / f"{name}.safetensors")
     return folder
 
 

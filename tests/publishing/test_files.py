@@ -1,4 +1,8 @@
 import json
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +11,8 @@ from finetune.cli.main import main
 from finetune.errors import UserError
 from finetune.publishing.hub import plan, push
 
-REPO = "tester/model"
+REPO, DATA = "tester/model", "model.onnx.data"
+SAVED = Path(__file__).parents[1] / "saved"
 MODEL_FILES = {
     *("README.md", "config.json", "finetune.json", "tokenizer.json", "tokenizer_config.json"),
     *("model.safetensors", "crf.safetensors"),
@@ -53,16 +58,54 @@ def test_a_model_without_a_card_removes_only_an_earlier_models_card(hub, run):
     assert hub.repositories[REPO].files["README.md"] == b"My own words"
 
 
-def test_a_large_exports_weights_come_and_go_with_its_graph(hub, run):
-    folder = run / "model"
-    (folder / "finetune.json").write_text(json.dumps({"kind": "onnx"}))
-    (folder / "model.onnx").write_text("graph")
-    (folder / "model.onnx.data").write_text("weights")
-    push(run, REPO)
-    assert hub.repositories[REPO].files["model.onnx.data"] == b"weights"
-    (folder / "model.onnx.data").unlink()
-    push(run, REPO)
-    assert "model.onnx.data" not in hub.repositories[REPO].files
+def test_a_large_exports_weights_come_and_go_with_its_graph(hub, tmp_path):
+    import onnx
+
+    small = SAVED / "format-2" / "onnx" / "model"
+    large = shutil.copytree(small, tmp_path / "large")
+    onnx.save(onnx.load(small / "model.onnx"), large / "model.onnx", save_as_external_data=True, location=DATA)
+    push(large, REPO)
+    assert hub.repositories[REPO].files[DATA] == (large / DATA).read_bytes()
+    push(small, REPO)
+    assert DATA not in hub.repositories[REPO].files
+    os.truncate(large / DATA, (large / DATA).stat().st_size - 1)
+    with pytest.raises(UserError, match="cannot be loaded"):
+        plan(large, REPO)
+
+
+@pytest.mark.parametrize("model", sorted(SAVED.glob("*/*/model")), ids=lambda path: str(path.relative_to(SAVED).parent))
+def test_a_model_of_any_kind_is_refused_with_any_file_cut_short_or_missing(model, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    assert plan(folder, REPO).left_out == []
+    for path in list(folder.iterdir()):
+        whole = path.read_bytes()
+        for size in (0, len(whole) // 2, len(whole) - 2):
+            path.write_bytes(whole[:size])
+            with pytest.raises(UserError, match=path.name):
+                plan(folder, REPO)
+        if path.name != "finetune.json":  # without which an encoder may be someone else's
+            path.unlink()
+            with pytest.raises(UserError):
+                plan(folder, REPO)
+        path.write_bytes(whole)
+
+
+def test_a_shard_that_is_cut_short_is_refused_before_any_call(hub, tmp_path, save_checkpoint):
+    save_checkpoint(tmp_path, ["no", "yes"], max_shard_size="5KB")
+    shard = max(tmp_path.glob("*.safetensors"))
+    os.truncate(shard, shard.stat().st_size - 1)
+    with pytest.raises(UserError, match=f"{shard.name} is cut short"):
+        push(tmp_path, REPO)
+    assert hub.calls == []
+
+
+def test_a_dry_run_imports_no_torch():
+    script = f"""
+import sys
+from finetune.cli.main import main
+assert not any(main(["push", model, "{REPO}", "--dry-run"]) for model in sys.argv[1:]) and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, *SAVED.glob("*/*/model")], check=True)
 
 
 def test_paths_and_tokens_leave_the_configs_and_labels_stay(hub, run):

@@ -105,7 +105,7 @@ def fails_cleanly_and_its_command_recovers(hub, run, capsys, call, fault):
     hub.faults.clear()
     program, *arguments = shlex.split(printed.err.splitlines()[-1])
     assert (program, main(arguments)) == ("finetune", 0)
-    assert hub.repositories[REPO].files["model.safetensors"] == b"weights"
+    assert hub.repositories[REPO].files["model.safetensors"] == (run / "model" / "model.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -133,7 +133,7 @@ def test_a_connection_that_drops_once_is_retried(hub, run):
     hub.fail("lfs_put", "drop", times=1)
     push(run, REPO)
     assert hub.calls.count("lfs_put") == 3
-    assert hub.repositories[REPO].files["model.safetensors"] == b"weights"
+    assert hub.repositories[REPO].files["model.safetensors"] == (run / "model" / "model.safetensors").read_bytes()
 
 
 def test_the_command_in_its_own_process_prints_no_traceback(hub, run):
