@@ -12,7 +12,8 @@ import math
 import re
 import tempfile
 import threading
-from dataclasses import dataclass, field
+import uuid
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -52,10 +53,15 @@ class Repository:
     private: bool = True
     files: dict[str, bytes] = field(default_factory=dict)
     commits: int = 0
+    tags: dict[str, "Repository"] = field(default_factory=dict)  # earlier states, which are also found by their sha
+    origin: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
 
     @property
     def sha(self):
-        return hashlib.sha1(f"{id(self)} {self.commits}".encode()).hexdigest()
+        return hashlib.sha1(f"{self.origin} {self.commits}".encode()).hexdigest()
+
+    def tag(self, name):
+        self.tags[name] = replace(self, files=dict(self.files))
 
 
 class HubServer(ThreadingHTTPServer):
@@ -170,9 +176,10 @@ class _Handler(BaseHTTPRequestHandler):
         is_member = self.token in _TOKENS and repo.split("/")[0] in (USER, *ROLES)
         if not found or (found.private and not is_member):
             raise _Refusal(404 if self.token in _TOKENS else 401, "Repository not found", "RepoNotFound")
-        if revision not in (None, "main", found.sha):
-            raise _Refusal(404, "Only the latest revision is kept", "RevisionNotFound")
-        return found
+        for name, state in {"main": found, **found.tags}.items():
+            if revision in (None, name, state.sha):
+                return state
+        raise _Refusal(404, "Only the latest revision and the tagged ones are kept", "RevisionNotFound")
 
     def _writable(self, repo):
         self._require_write(repo)

@@ -10,33 +10,53 @@ from finetune.errors import UserError
 from finetune.kinds import SENTENCE_ENCODER, SIMPLER
 from finetune.models.facts import FACTS_FILE
 from finetune.recipe import Recipe
+from finetune.revisions import is_commit
 from finetune.settings import nearest
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
 # The first kind that is there.
 _WEIGHTS = (["model*.safetensors", "crf.safetensors", "head.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
 POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how an encoder pools
+_PART = r"\w[\w.-]*"
+_HUB_NAME = rf"(?P<repo>{_PART}(/{_PART})?)(/(?P<subfolder>{_PART}(/{_PART})*))?(@(?P<revision>[^@\s]+))?"
 
 
 class Fetched(NamedTuple):
     folder: Path
     hub_id: str | None = None
     revision: str | None = None
+    subfolder: str | None = None
+
+    @property
+    def hub_path(self) -> str | None:
+        return f"{self.hub_id}/{self.subfolder}" if self.subfolder else self.hub_id
 
 
 def fetch(name: str | Path, *, pooling: bool = False) -> Fetched:
-    """Find a run, a model's folder or a hub id."""
+    """Find a run, a model's folder or a model on the hub: OWNER/NAME[/SUBFOLDER][@REVISION]."""
     path = Path(name).expanduser()
     if path.exists():
         # Training scores its model's folder before the run is finished.
         return Fetched(path if (path / "config.json").is_file() else model_folder(path))
     if name in SIMPLER:
         raise UserError(f"{name} is a kind of model. Train one first: finetune train --model {name} --train FILE")
-    # A mistyped run must never be answered by a stranger's model.
-    if isinstance(name, Path) or not re.fullmatch(r"(?!runs/)\w[\w.-]*(/\w[\w.-]*)?", name):
+    if isinstance(name, Path) or name.startswith("runs/") or not (match := re.fullmatch(_HUB_NAME, name)):
         raise UserError(f"There is no folder {name}.{nearest_model(path)}")
-    folder = _download(name, pooling)
-    return Fetched(model_folder(folder), name, folder.name)
+    repo, subfolder, revision = match.group("repo", "subfolder", "revision")
+    _require_not_local(name, subfolder, revision)
+    snapshot = _download(name, repo, subfolder, revision, pooling)
+    return Fetched(model_folder(snapshot / (subfolder or "")), repo, snapshot.name, subfolder)
+
+
+def _require_not_local(name: str, subfolder: str | None, revision: str | None) -> None:
+    """A mistyped path must never be answered by a stranger's model. A name with a revision is no mistyped path."""
+    path = Path(name.partition("@")[0])
+    if revision and path.exists() and not is_commit(revision):
+        raise UserError(f"{path} is a folder here, which has no revisions. Leave out @{revision}.")
+    # A folder may well be named after an owner on the hub, so OWNER/NAME is a path only beside models of ours.
+    first = Path(path.parts[0])
+    if not revision and first.is_dir() and (subfolder or _models_in(first)):
+        raise UserError(f"There is no folder {name}.{nearest_model(path)} For a model on the hub, give {name}@main.")
 
 
 def fetch_encoder(recipe: Recipe) -> Fetched | None:
@@ -86,7 +106,8 @@ def hub_outage(repo: str) -> Exception | None:
     return None
 
 
-def _download(hub_id: str, pooling: bool) -> Path:
+def _download(name: str, repo: str, subfolder: str | None, revision: str | None, pooling: bool) -> Path:
+    """The repository's snapshot, which is named by its commit."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -96,19 +117,23 @@ def _download(hub_id: str, pooling: bool) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options, delay=1)  # type: ignore[no-untyped-call]
 
-    outage = hub_outage(hub_id)
-    download: Any = partial(snapshot_download, hub_id, local_files_only=outage is not None, tqdm_class=LateBar)
+    outage, prefix = hub_outage(repo), f"{subfolder}/" if subfolder else ""
+    download: Any = partial(
+        snapshot_download, repo, revision=revision, local_files_only=outage is not None, tqdm_class=LateBar
+    )
     try:
         for weights in _WEIGHTS:
-            folder = Path(download(allow_patterns=_SMALL_FILES + weights, ignore_patterns="*/*"))
-            if any(folder.glob(weights[0])):
-                if pooling and (folder / "modules.json").is_file():
-                    download(revision=folder.name, allow_patterns=POOLING_FILE)
-                return folder
+            patterns = [prefix + pattern for pattern in _SMALL_FILES + weights]
+            snapshot = Path(download(allow_patterns=patterns, ignore_patterns=f"{prefix}*/*"))
+            if any(snapshot.glob(prefix + weights[0])):
+                if pooling and (snapshot / prefix / "modules.json").is_file():
+                    download(revision=snapshot.name, allow_patterns=prefix + POOLING_FILE)
+                return snapshot
     except Exception as error:
         cause = str(outage or error).strip().partition("\n")[0].removeprefix("Got: ").rstrip(".")
+        newest = f" If that revision is gone, {name.partition('@')[0]} names the newest." if revision else ""
         raise UserError(
-            f"{hub_id} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
-            f"for a private model, run `hf auth login`.{nearest_model(Path(hub_id))}"
+            f"{name} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
+            f"for a private model, run `hf auth login`.{newest}{nearest_model(Path(name))}"
         ) from error
-    raise UserError(f"{hub_id} on the hub holds no weights for transformers.")
+    raise UserError(f"{name} on the hub holds no weights for transformers. Check the name, and any subfolder in it.")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.records import Corpus
-from finetune.kinds import SIMPLER
+from finetune.kinds import SENTENCE_ENCODER, SIMPLER
 from finetune.models.fetch import Fetched
 from finetune.recipe import PARTS, Recipe
+from finetune.revisions import REVISION
 
 # These change nothing in the weights, so they may differ when a run is resumed.
 INCIDENTAL = (
@@ -27,9 +28,16 @@ def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]
 
 
 def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in (*RESUMABLE, *PARTS)}
+    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in PARTS}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
-    return settings | ({"model revision": encoder.revision or _digest(encoder.folder)} if encoder else {}) | hashes
+    revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
+    return comparable(settings | revision | hashes)
+
+
+def comparable(identity: dict[str, Any]) -> dict[str, Any]:
+    """Without what may differ between a run and its resumption, such as whether the default encoder was named."""
+    default = ("sentence_encoder", SENTENCE_ENCODER)
+    return {key: value for key, value in identity.items() if key not in RESUMABLE and (key, value) != default}
 
 
 def _digest(folder: Path) -> str:
@@ -50,7 +58,9 @@ def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
         path = os.path.expanduser(source or "")  # noqa: PTH111
         settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
     if encoder and recipe.model not in SIMPLER:
-        settings["model"] = encoder.hub_id or str(encoder.folder.resolve())
+        settings["model"] = encoder.hub_path or str(encoder.folder.resolve())
+    elif encoder and encoder.hub_path and recipe.sentence_encoder:
+        settings["sentence_encoder"] = encoder.hub_path  # its revision is in the provenance
     return {
         key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
     }
