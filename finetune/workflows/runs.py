@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,17 @@ from filelock import FileLock, Timeout
 
 from finetune.errors import UserError
 from finetune.models.job import Folders
+from finetune.publishing.files import is_saved_by_training
 from finetune.recipe import PROVENANCE
-from finetune.workflows.provenance import RESUMABLE
+from finetune.workflows.provenance import comparable
 
 RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"
 Identity = Mapping[str, Any]  # all that decides a run's weights, by name
+# What checkpoints and trackers write. safetensors leaves a .tmp file when it is killed.
+_OWN = {
+    "checkpoint": ("state.safetensors", "partial", ".tmp*"),
+    "logs": ("finetune/events.out.tfevents.*", f"finetune/{'[0-9]' * 10}.[0-9]*", ".aim"),  # the second is a Unix time
+}
 
 
 class Run:
@@ -27,7 +33,7 @@ class Run:
         self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
         self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
         self.report = path / "report.html"  # quotes the user's text, so it lies outside the model's folder
-        self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # all that a run writes
+        self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # where a run writes
         self._replaced = path / ".replaced"
 
     @property
@@ -43,14 +49,13 @@ class Run:
     @property
     def has_work(self) -> bool:
         """Whether anything here is worth resuming."""
-        return self.folders.checkpoint.exists() or self.folders.model.exists() or any(self.seeds.glob("*"))
+        return bool(self._own(self.folders.checkpoint, self.folders.model, self.seeds))
 
     @property
     def identity(self) -> Identity | None:
         """None where the folder is not a run of ours."""
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-            identity = dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"])
-            return {key: value for key, value in identity.items() if key not in RESUMABLE}
+            return comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
         return None
 
     @property
@@ -62,33 +67,73 @@ class Run:
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
         self._write(METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-        for folder in (self.folders.checkpoint, self.seeds, self._replaced):
-            shutil.rmtree(folder, ignore_errors=True)
+        self._remove(self.folders.checkpoint, self.seeds)
+        self._remove_replaced()
 
     def set_aside(self) -> None:
         """Make room for a new run. The old one is deleted only when that has finished; the user's own files stay."""
-        if self._replaced.exists():  # by a run that did not finish, and is itself being replaced
-            self._remove()
-            return
-        self._replaced.mkdir()
-        for path in filter(Path.exists, self.contents):
-            path.rename(self._replaced / path.name)
+        if self.is_finished:
+            self._remove_replaced()
+        if (self._replaced / RECIPE).exists():  # by a run that did not finish, and is itself being replaced
+            self._remove(*self.contents)
+        else:
+            _move(self._own(*self.contents), self.path, self._replaced)
+            _prune(*self.folders, self.seeds)
 
     def undo(self) -> None:
         """Leave the folder as it was before this run."""
-        self._remove()
-        if self._replaced.exists():
-            for path in self._replaced.iterdir():
-                path.rename(self.path / path.name)
-            self._replaced.rmdir()
+        self._remove(*self.contents)
+        self._put_back()
 
-    def _remove(self) -> None:
-        for path in self.contents:
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    def _remove_replaced(self) -> None:
+        replaced = Run(self._replaced)
+        replaced._remove(*replaced.contents)
+        self._put_back()  # earlier versions set the user's files aside too
+
+    def _put_back(self) -> None:
+        files = [path for path in self._replaced.rglob("*") if path.is_symlink() or not path.is_dir()]
+        # metrics.json marks the run finished, so it comes last.
+        _move(sorted(files, key=lambda path: path == self._replaced / METRICS), self._replaced, self.path)
+        _prune(*sorted(self._replaced.rglob("*"), reverse=True), self._replaced)
+
+    def _own(self, *contents: Path) -> list[Path]:
+        """What a run has written in these of its contents, as opposed to what the user has put there."""
+        found = []
+        for path in contents:
+            if path.is_symlink() or path.is_file():
+                found.append(path)
+            elif path == self.folders.model:
+                found += [file for file in path.glob("*") if is_saved_by_training(file.name)]
+            elif path == self.seeds:
+                found += [run for run in path.glob("*") if run.name.isdecimal() and run.is_dir()]
+            else:
+                found += [file for pattern in _OWN.get(path.name, ()) for file in path.glob(pattern)]
+        return found
+
+    def _remove(self, *contents: Path) -> None:
+        for path in self._own(*contents):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        _prune(*contents)
 
     def _write(self, name: str, text: str) -> None:
         (self.path / PARTIAL).write_text(text, encoding="utf-8")
         (self.path / PARTIAL).replace(self.path / name)
+
+
+def _move(paths: Iterable[Path], source: Path, target: Path) -> None:
+    """Each goes to the same place under `target` that it has under `source`, unless that is taken."""
+    for path in paths:
+        if not (moved := target / path.relative_to(source)).exists():
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(moved)
+
+
+def _prune(*folders: Path) -> None:
+    """Remove those that are empty, or that hold only the trackers' empty folder."""
+    for folder in folders:
+        for path in (folder / "finetune", folder):
+            with suppress(OSError):
+                path.rmdir()
 
 
 def training_history(model_folder: Path) -> dict[str, Any]:
