@@ -1,0 +1,1 @@
+{task: classification, model: tiny, labels: {good: A win., bad: A loss.}, guidelines: Be fair.}

@@ -1,0 +1,1 @@
+{task: multilabel, model: tiny, labels: [good, bad], examples: [{text: Won, labels: [good]}]}
