@@ -1,9 +1,11 @@
 """Real encoders, tiny and random, each with a tokenizer of its own kind that is trained on the spot."""
 
+import io
 import json
 import string
 from pathlib import Path
 
+import sentencepiece
 import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
@@ -115,6 +117,26 @@ def save_encoder(folder, family, auto=transformers.AutoModel, **changes):
     torch.manual_seed(0)
     auto.from_config(config_of(family, tokenizer, **changes)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_sentencepiece_encoder(folder):
+    """As DeBERTa-v3 is published: with a sentencepiece model, and no tokenizer.json."""
+    model, words = io.BytesIO(), _words()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(" ".join(words[start : start + 20]) for start in range(0, len(words), 20)),
+        model_writer=model,
+        vocab_size=600,
+        character_coverage=1.0,
+        num_threads=1,
+        minloglevel=2,
+        **{"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3},
+        **{"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"},
+    )
+    save_encoder(folder, "deberta-v2", vocab_size=620)
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    (folder / "spm.model").write_bytes(model.getvalue())
     return folder
 
 
