@@ -27,6 +27,8 @@ FastPath = Literal[
     "compile",
     "cuda_graphs",
 ]
+AUTO = "auto"  # the model that is chosen by the text, from these two
+ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 PARTS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
@@ -53,7 +55,13 @@ class Recipe(Inference, Reading):
     test: object = setting(None, "Data that is scored once, at the end.")
     sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
     model: str = setting(
-        "FacebookAI/roberta-base", f"An encoder (hub id, folder or earlier run), or one of: {', '.join(SIMPLER)}."
+        AUTO,
+        "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; "
+        f"or one of: {', '.join(SIMPLER)}.",
+    )
+    drop_labels: bool | None = setting(
+        None,
+        "Remove an earlier run's labels that the training data lacks; false keeps them. Unset, such data is refused.",
     )
     out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
@@ -180,7 +188,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
     for key in (*PARTS, "model", "sentence_encoder", "labels"):
-        is_name = key == "model" and values.get(key) in SIMPLER
+        is_name = key == "model" and values.get(key) in (*SIMPLER, AUTO)
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
     return values

@@ -58,16 +58,16 @@ class Subwords:
         self.needs_space = both != first + second
 
     def of_texts(self, texts: Sequence[str]) -> Ragged:
-        return Ragged.of(self._rows(texts))
+        return Ragged.of(self.rows(texts))
 
     def of_words(self, words: Sequence[str], most: int) -> Ragged:
         """At least one subword for every word and at most `most`. Each distinct word is tokenized once."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-        rows = self._rows([" " + word for word in numbers] if self.needs_space else list(numbers))
+        rows = self.rows([" " + word for word in numbers] if self.needs_space else list(numbers))
         chosen: Ints = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
         return Ragged.of([row[:most] or [self.unknown] for row in rows]).take(chosen)
 
-    def _rows(self, texts: Sequence[str]) -> list[list[int]]:
+    def rows(self, texts: Sequence[str]) -> list[list[int]]:
         # JSON can carry half of a surrogate pair, which no tokenizer takes.
         surrogate = re.compile("[\ud800-\udfff]")
         rows = self._encode([text if text.isascii() else surrogate.sub("\ufffd", composed(text)) for text in texts])

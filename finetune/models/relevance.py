@@ -13,7 +13,7 @@ from finetune.recipe import PARTS, Inference, Recipe
 _OF_EVERY_MODEL = (*PARTS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
 _OF_NETWORKS = tuple(field.name for field in dataclasses.fields(Inference))
 _SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
-_OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing")
+_OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 
 
 def unused_settings(model: str) -> list[str]:

@@ -10,6 +10,7 @@ from finetune.data.records import Corpus
 from finetune.errors import UserError
 from finetune.kinds import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
 from finetune.messages import is_main_process, launched_processes, say
+from finetune.models.default_encoder import default_encoder
 from finetune.models.facts import FACTS_FILE
 from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome
@@ -21,7 +22,7 @@ from finetune.publishing.card import write_card
 from finetune.publishing.report.answers import evaluation_of
 from finetune.publishing.report.page import render_page
 from finetune.reading import TaskName
-from finetune.recipe import PARTS, Recipe
+from finetune.recipe import AUTO, ENGLISH_ENCODER, PARTS, Recipe
 from finetune.running import Running
 from finetune.scoring.report import Report
 from finetune.workflows.cards import card_facts
@@ -30,6 +31,8 @@ from finetune.workflows.parts import read_parts
 from finetune.workflows.processes import fit_in_processes
 from finetune.workflows.provenance import provenance, recorded
 from finetune.workflows.runs import Run, claim
+
+_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class Spread(NamedTuple):
@@ -50,19 +53,21 @@ class Trained(NamedTuple):
 def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
     parts = read_parts(recipe)
-    if recipe.model == Recipe.model:
-        _offer_quicker(parts["train"].task, recipe.device)
+    if recipe.model == AUTO:
+        recipe = _resolved(recipe, parts)
+        _offer_quicker(parts["train"].task, recipe)
     return train_on(parts, recipe, name)
 
 
-def _offer_quicker(task: TaskName, device: str | None) -> None:
+def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
     """Before the default encoder is downloaded."""
     from finetune.models.neural.hardware import choose_device
 
-    if choose_device(device).type == "cpu":
+    if choose_device(recipe.device).type == "cpu":
         linear = "logistic" if task in TEXTS else "feature-crf"
+        small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
         say(
-            f"No GPU is in use, and {Recipe.model} is slow on a CPU. --model {SENTENCE_ENCODER} has an eighth of "
+            f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
             f"its arithmetic, and --model {linear} is quicker still."
         )
 
@@ -73,7 +78,8 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
     if recipe.push_to and is_main_process():
         hub.check_access(recipe.push_to, public=recipe.public)
-    recipe, encoder = _resolved(recipe, parts), fetch_encoder(recipe)
+    recipe = _resolved(recipe, parts)
+    encoder = fetch_encoder(recipe)
     check_settings(recipe, encoder)
     if not is_main_process():
         model = _fit(_job(recipe, encoder, parts, None)).model
@@ -90,7 +96,8 @@ def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
 
 
 def _resolved(recipe: Recipe, parts: dict[str, Corpus]) -> Recipe:
-    return dataclasses.replace(recipe, task=parts["train"].task, processes=_processes(recipe))
+    model = default_encoder(parts["train"].examples) if recipe.model == AUTO else recipe.model
+    return dataclasses.replace(recipe, model=model, task=parts["train"].task, processes=_processes(recipe))
 
 
 def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Corpus]) -> Trained:
