@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.data.records import Columns
-from finetune.data.schemes import OUTSIDE, has_prefix
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
 from finetune.kinds import CRF_FILE, ENCODER, KINDS
-from finetune.recipe import Precision
+from finetune.models.foreign import foreign_task
+from finetune.recipe import PROVENANCE, Precision
 from finetune.tasks.catalogue import TASKS
-from finetune.tasks.tagging import Ner, Pos
 from finetune.tasks.task import Task
-from finetune.tasks.texts import Classification, Multilabel, Regression
 
 FORMAT_VERSION = 2
 FACTS_FILE = "finetune.json"
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
+MARK = "saved_by"  # the key in an encoder's config.json which shows that there should be facts beside it
 
 
 class Facts(NamedTuple):
@@ -48,14 +47,14 @@ def write_facts(folder: Path, facts: Facts) -> None:
 
 
 def read_facts(folder: Path) -> Facts | None:
-    """Our own facts, or what config.json shows of someone else's model. None for an encoder with no head."""
+    """Our own facts, or what config.json shows of someone else's model. None for an encoder with no head of use."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
         names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
         outputs = tuple(str(names[str(number)]) for number in range(len(names)))
         if not (folder / FACTS_FILE).is_file():
             require_foreign(folder, config)
-            task = _foreign_task(config, outputs)
+            task = foreign_task(folder, config, outputs)
             return Facts(task) if task else None
         facts = json.loads((folder / FACTS_FILE).read_bytes())
         if facts["format_version"] > FORMAT_VERSION:
@@ -73,20 +72,31 @@ def read_facts(folder: Path) -> Facts | None:
 def require_foreign(folder: Path, config: dict[str, Any]) -> None:
     """A folder without facts is a plain transformers model, or else one of ours that would be misread."""
     is_plain = "model_type" in config
-    if (not is_plain and "id2label" in config) or "sentence_pooling" in config or (folder / CRF_FILE).is_file():
-        raise UserError(f"{folder} lacks {FACTS_FILE}, which says how to run it. Copy the model's whole folder again.")
+    if (not is_plain and "id2label" in config) or _was_ours(folder, config):
+        further = (
+            " If you have trained it further in transformers, save it to a new folder, and delete any "
+            f'"{MARK}" from the config.json there: it is then read as anyone\'s checkpoint.'
+        )
+        raise UserError(
+            f"{folder} lacks {FACTS_FILE}, which says how to run it. Copy the model's whole folder again."
+            + further * (is_plain and "sentence_pooling" not in config)
+        )
     if not is_plain:
         raise UserError(
             f"{folder} is not a model: its config.json has no model_type. Give a run's or a model's folder."
         )
 
 
-def _foreign_task(config: dict[str, Any], outputs: tuple[str, ...]) -> Task[Any] | None:
-    architecture = (config.get("architectures") or [""])[0]
-    if architecture.endswith("ForTokenClassification"):
-        return Ner(outputs) if OUTSIDE in outputs or any(map(has_prefix, outputs)) else Pos(outputs)
-    if not architecture.endswith("ForSequenceClassification"):
-        return None
-    if config.get("problem_type") == Multilabel.problem_type:
-        return Multilabel(outputs)
-    return Regression(outputs) if len(outputs) == 1 else Classification(outputs)
+def _was_ours(folder: Path, config: dict[str, Any]) -> bool:
+    """Encoders that were saved before there was a mark are known by their card, or by their run's recipe."""
+    card, recipe = folder / "README.md", folder.resolve().parent / "recipe.yaml"
+    return (
+        not config.keys().isdisjoint((MARK, "sentence_pooling"))
+        or (folder / CRF_FILE).is_file()
+        or _has_line(card, "- finetune-encoders")
+        or (folder.resolve().name == "model" and _has_line(recipe, f"{PROVENANCE}:"))
+    )
+
+
+def _has_line(path: Path, line: str) -> bool:
+    return path.is_file() and line.encode() in path.read_bytes().splitlines()

@@ -13,6 +13,7 @@ from finetune.models.rules.file import read_rules
 from finetune.models.rules.model import RulesModel
 from finetune.models.written import read_written
 from finetune.running import Running
+from finetune.tasks.texts import Regression
 
 
 def load_model(name: str | Path, running: Running | None = None) -> Model:
@@ -23,10 +24,13 @@ def load_model(name: str | Path, running: Running | None = None) -> Model:
     facts = read_facts(folder)
     if facts is None:
         raise UserError(
-            f"{name} has no head for classes or tags. Train it first: finetune train --model {name} --train FILE"
+            f"{name} has no head for classes, tags, or one number or probability; a head for several numbers cannot be "
+            f"run. Train it first: finetune train --model {name} --train FILE"
         )
     model: Model = function(KINDS[facts.kind].load)(folder, facts, running or Running())
     model.columns = facts.columns
+    if isinstance(facts.task, Regression) and facts.task.sigmoid:
+        model.probability_of = facts.task.outputs[0]
     return model
 
 

@@ -10,15 +10,18 @@ from finetune.data.records import Columns, Example, Prediction
 from finetune.errors import UserError
 from finetune.messages import say
 from finetune.models.certainty import Marginals, certainty
+from finetune.models.probability import read_for_probability
 from finetune.reading import Reading, TaskName
 from finetune.scoring.metrics import check_metrics
 from finetune.scoring.report import Report
 from finetune.scoring.scorers import score
+from finetune.tasks.texts import NO_YES
 
 
 class Model(ABC):
     columns: Columns | None = None  # that it was trained on; a file that has them is read from them
     source: str | None = None  # the label_source of its answers, where that is not model:NAME
+    probability_of: str | None = None  # the name of its one output, where its value is a probability
 
     @property
     @abstractmethod
@@ -73,6 +76,8 @@ class Model(ABC):
 
     def labelled(self, data: Any, **reading: Any) -> list[Example]:
         """The examples that `evaluate` scores."""
+        if self.probability_of and reading.get("task") != self.task:
+            return read_for_probability(data, Reading.parse(reading), self.probability_of)
         settings = self.reading(**reading)
         like = None if settings.names_a_column else self.columns
         corpus = sources.read(data, settings, "test", known_labels=self.labels, like=like)
@@ -85,7 +90,13 @@ class Model(ABC):
         return self.scored(examples, list(self.stream(examples)), metrics)
 
     def scored(self, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[str]) -> Report:
-        return score(self.task, examples, predictions, known_labels=self.labels, metrics=metrics, interval=True)
+        task = self.scored_as(examples)
+        labels = self.labels if task == self.task else NO_YES
+        return score(task, examples, predictions, known_labels=labels, metrics=metrics, interval=True)
+
+    def scored_as(self, examples: Sequence[Example]) -> TaskName:
+        """Against two classes, a probability is scored as a classifier."""
+        return "classification" if self.probability_of and examples and examples[0].label else self.task
 
     def reading(self, **settings: Any) -> Reading:
         """The settings for reading this model's input."""

@@ -153,6 +153,9 @@ class Ner(Tagging):
         is_outside = np.array([label is None for label in self._run_labels], np.float32)
         return 1 / self.temperature, -self.leaning / self.temperature * is_outside
 
+    def scaled(self) -> Self:
+        return replace(super().scaled(), leaning=self.leaning / self.temperature)
+
     def folded(self) -> Self:
         return replace(super().folded(), leaning=0.0)
 

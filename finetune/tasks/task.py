@@ -66,9 +66,13 @@ class Task(ABC, Generic[W]):
         """The factor and the offset that turn the head's output into what `answer` reads."""
         return 1 / self.temperature, 0.0
 
-    def folded(self) -> Self:
-        """The same task for a head that has `affine` in its weights."""
+    def scaled(self) -> Self:
+        """The same task for a head that has the factor of `affine` in its weights."""
         return replace(self, temperature=1.0)
+
+    def folded(self) -> Self:
+        """The same task for a head that has the offset in its bias as well."""
+        return self.scaled()
 
     def tuned(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
         """The task with its answers fitted to dev data: by default, with scores that mean what they say."""

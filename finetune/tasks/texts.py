@@ -19,6 +19,7 @@ from finetune.recipe import Recipe
 from finetune.tasks.task import Scores, Task, label_names
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
+NO_YES = ("0", "1")  # the classes of a model whose one output is a probability
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,7 @@ class Regression(TextTask):
 
     spread: float = 1.0
     mean: float = 0.0
+    sigmoid: bool = False  # someone else's model, whose one output is the logit of a probability
 
     @classmethod
     def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
@@ -177,6 +179,9 @@ class Regression(TextTask):
     def affine(self) -> tuple[float, float]:
         return self.spread, self.mean
 
+    def scaled(self) -> Self:
+        return replace(self, spread=1.0)
+
     def folded(self) -> Self:
         # Beside a mean this large, a bias in fp32 would round the answers' differences away.
         return replace(self, spread=1.0, mean=self.mean if abs(self.mean) > 1e4 * self.spread else 0.0)
@@ -186,7 +191,7 @@ class Regression(TextTask):
         return ((values - self.mean) / self.spread).astype(np.float32)
 
     def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
-        return [
-            Prediction(example.text, value=value)
-            for example, value in zip(examples, logits[:, 0].tolist(), strict=True)
-        ]
+        if self.sigmoid and examples and examples[0].label:  # it is being scored as a classifier
+            return Classification(NO_YES)._answer(examples, np.hstack([np.zeros_like(logits), logits]))
+        values = (_sigmoid(logits) if self.sigmoid else logits)[:, 0].tolist()
+        return [Prediction(example.text, value=value) for example, value in zip(examples, values, strict=True)]

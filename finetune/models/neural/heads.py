@@ -12,6 +12,8 @@ from torch import nn
 
 from finetune.errors import UserError
 from finetune.kinds import CRF_FILE
+from finetune.models.facts import MARK
+from finetune.models.foreign import ACTIVATION_KEYS
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.pretrained import Transformer
 from finetune.tasks.task import Task
@@ -28,14 +30,20 @@ def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None
     layer, config = last_layer(transformer), transformer.config
     new, old = _matches(task.outputs, earlier.outputs if earlier else ())
     weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
-    bias = torch.zeros(len(task.outputs))
     # Before training, only regression has a scale: that of the user's numbers.
     factor, offset = task.affine[0], float(np.max(task.affine[1]) - (np.max(earlier.affine[1]) if earlier else 0))
-    weight[new], bias[new] = layer.weight.detach()[old] / factor, (layer.bias.detach()[old] - offset) / factor
-    layer.weight, layer.bias, layer.out_features = nn.Parameter(weight), nn.Parameter(bias), len(task.outputs)
+    weight[new] = layer.weight.detach()[old] / factor
+    layer.weight, layer.out_features = nn.Parameter(weight), len(task.outputs)
+    if layer.bias is not None:  # plain transformers would drop one that we added
+        bias = torch.zeros(len(task.outputs))
+        bias[new] = (layer.bias.detach()[old] - offset) / factor
+        layer.bias = nn.Parameter(bias)
     config.id2label = dict(enumerate(task.outputs))
     config.label2id = {name: number for number, name in enumerate(task.outputs)}
     config.problem_type = task.problem_type
+    setattr(config, MARK, "finetune")
+    for key in ACTIVATION_KEYS:  # of the old head
+        vars(config).pop(key, None)
     transformer.num_labels = len(task.outputs)
 
 
@@ -56,9 +64,10 @@ def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
 @torch.no_grad()
 def fold(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task[Any]:
     """Move the task's scale into the head's weights, so that plain transformers applies it too. Gives the rest."""
-    folded, (factor, offset) = task.folded(), task.affine
+    folded, (factor, offset) = task.scaled() if layer.bias is None else task.folded(), task.affine
     layer.weight.mul_(factor)
-    layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.affine[1]).to(layer.bias))
+    if layer.bias is not None:
+        layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.affine[1]).to(layer.bias))
     for scores in crf.parameters() if crf else ():
         scores.mul_(factor)
     return folded

@@ -1,5 +1,7 @@
 """Loading and saving through transformers, which is imported late, since small networks do without it."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,8 +13,11 @@ from tokenizers import Tokenizer, pre_tokenizers
 
 from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.errors import UserError
+from finetune.kinds import TOKENIZER_FILE
 
 Transformer = Any  # a PreTrainedModel, whose attributes differ by family
+# Buffers, and tables that a checkpoint holds although its own configuration turns them off, as DeBERTa-v3's do.
+_IDLE = r"pooler\.|_ids$|inv_freq$|\.(attn|attention)\.(masked_)?bias$|\._weight$|(position|token_type)_embeddings\."
 
 
 @contextmanager
@@ -56,13 +61,48 @@ def load_transformer(folder: Path, by_token: bool) -> tuple[Transformer, set[str
             trust_remote_code=False,
             output_loading_info=True,
             return_dict=True,
+            output_attentions=False,
+            output_hidden_states=False,
             chunk_size_feed_forward=0,
         )
+    with _loading("tokenizer", folder):
+        _embed_added_tokens(transformer, folder)
+    vars(transformer.config).pop("torchscript", None)  # by which older versions of transformers answer in tuples
     missing = set(report["missing_keys"])
     lost = sorted(name for name in missing if in_body(transformer, name) and ".pooler." not in name)
     if lost:
         raise UserError(f"The weights in {folder} lack {lost[0]}, so they do not fit its config.json.")
+    if unused := sorted(name for name in report["unexpected_keys"] if _is_needed(transformer, name)):
+        raise UserError(
+            f"The encoder in {folder} has weights that this version of transformers would leave out, such as "
+            f"{unused[0]}, so its answers would be wrong. Check its config.json, or give another model."
+        )
     return transformer, missing
+
+
+def _is_needed(transformer: Transformer, name: str) -> bool:
+    """Whether a weight of the file lies within a part of the encoder, as a pretraining head does not."""
+    part = name.removeprefix(transformer.base_model_prefix + ".").partition(".")[0]
+    return part in dict(transformer.base_model.named_children()) and not re.search(_IDLE, name)
+
+
+def _embed_added_tokens(transformer: Transformer, folder: Path) -> None:
+    """Tokens that were added to the tokenizer alone get the mean embedding, which is the same at every load."""
+    rows = getattr(transformer.config, "vocab_size", 0)
+    added = {number for number in _added_ids(folder) if number >= rows}
+    if rows and added and added == set(range(rows, rows + len(added))):  # after a gap, it is another model's tokenizer
+        with torch.random.fork_rng(devices=[]):
+            table = transformer.resize_token_embeddings(rows + len(added), mean_resizing=False).weight.data
+        table[rows:] = table[:rows].mean(0)
+
+
+def _added_ids(folder: Path) -> set[int]:
+    """From the files, since a large tokenizer takes seconds to load."""
+    paths = (folder / name for name in (TOKENIZER_FILE, "tokenizer_config.json", "added_tokens.json"))
+    whole, config, added = (path.read_text(encoding="utf-8") if path.is_file() else "{}" for path in paths)
+    start = re.search(r'"added_tokens":\s*', whole)  # the vocabulary after it is slow to parse
+    ids = [token["id"] for token in json.JSONDecoder().raw_decode(whole, start.end())[0]] if start else []
+    return {*ids, *map(int, json.loads(config).get("added_tokens_decoder", ())), *json.loads(added).values()}
 
 
 def in_body(transformer: Transformer, name: str) -> bool:
@@ -99,8 +139,12 @@ def load_tokenizer(folder: Path, transformer: Transformer | None = None) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{folder} holds no tokenizer. Copy the tokenizer's files there.")
     rows = getattr(transformer and transformer.config, "vocab_size", None)
-    if rows and tokenizer.vocab_size > rows:
-        raise UserError(f"The tokenizer in {folder} has {tokenizer.vocab_size:,} entries, but its model only {rows:,}.")
+    words = [number + 1 for number, token in tokenizer.added_tokens_decoder.items() if not token.special]
+    if rows and (entries := max([tokenizer.vocab_size, *words])) > rows:
+        raise UserError(
+            f"The tokenizer in {folder} has {entries:,} entries, but its model only {rows:,}. "
+            "Copy the model's own tokenizer there."
+        )
     return tokenizer
 
 
