@@ -1,13 +1,16 @@
 """The network that a run starts from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from finetune.data.records import Corpus
+from finetune.data.rows import listing
 from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
+from finetune.messages import say
 from finetune.models.facts import read_facts
 from finetune.models.neural.dropout import prepare_dropout
 from finetune.models.neural.hardware import Hardware
@@ -17,7 +20,7 @@ from finetune.models.neural.pretrained import Transformer, load_transformer, lon
 from finetune.models.neural.training.trainable import freeze
 from finetune.recipe import Recipe
 from finetune.tasks.catalogue import TASKS
-from finetune.tasks.task import Task
+from finetune.tasks.task import Task, label_names
 
 
 class Start(NamedTuple):
@@ -31,7 +34,8 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     kind, earlier = TASKS[corpus.task], read_facts(folder)
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
     is_earlier_run = earlier is not None and earlier.sizes is not None
-    task = kind.learning(corpus.examples, earlier.task.labels if earlier and is_earlier_run else (), recipe)
+    known = _kept_labels(folder, earlier.task.labels, corpus, recipe) if earlier and is_earlier_run else ()
+    task = kind.learning(corpus.examples, known, recipe)
     crf = has_crf(task, recipe)
 
     torch.default_generator.manual_seed(recipe.seed)
@@ -55,6 +59,22 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
         )
     window = recipe.max_length or min(task.usual_window, limit)
     return Start(network, task, Sizes(window, window))
+
+
+def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Recipe) -> list[str]:
+    """Of an earlier run. Every update teaches that a label which the data lacks is wrong, however rare it was."""
+    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, labels)
+    lacking = [name for name in names if name not in taught]
+    if lacking and recipe.drop_labels is None:
+        raise UserError(
+            f"The model in {folder} has labels that no training example has, and training would make it forget them: "
+            f"{listing(lacking, most=20)}. Add rows of the old data that have them to --train (dev and test rows are "
+            "not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets them fade."
+        )
+    if lacking:
+        fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
+        say(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, most=20)}.")
+    return [name for name in names if name in taught or not recipe.drop_labels]
 
 
 def has_crf(task: Task[Any], recipe: Recipe) -> bool:
