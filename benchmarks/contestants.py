@@ -26,8 +26,9 @@ def now():
 def half_precision():
     """The peers get the arithmetic that finetune would choose."""
     from finetune.models.neural.hardware import Hardware
+    from finetune.recipe import Inference
 
-    return Hardware.choose()
+    return Hardware.choose(Inference())
 
 
 def train_finetune(model, data, batch_size, epochs):

@@ -10,15 +10,16 @@ from benchmarks.contestants import seconds_of
 from finetune.data.schemes import tag_set
 from finetune.decoding.chain import constraints
 from finetune.models.neural.crf import CRF
-from finetune.models.neural.graphs import Graphs
+from finetune.models.neural.fast.graphs import Graphs
 from finetune.models.neural.hardware import Hardware
+from finetune.recipe import Inference
 
 
 def crf_seconds(types, batch_size):
     """The mean over 20 batches of sentences."""
-    device, tags = Hardware.choose().device, tag_set(map(str, range(types)), "bio")
+    device, tags = Hardware.choose(Inference()).device, tag_set(map(str, range(types)), "bio")
     crf = CRF(constraints(tags, "bio")).to(device)
-    graphs = Graphs(device) if crf.is_capturable(device) else None
+    graphs = Graphs(device) if device.type == "cuda" else None
 
     def time_batch(seed):
         lengths = [len(row["tokens"]) for row in workload.texts("sentences", batch_size, seed)]
@@ -27,7 +28,8 @@ def crf_seconds(types, batch_size):
         gold = torch.zeros(sum(lengths), dtype=torch.int64, device=device)
 
         def step():
-            return torch.autograd.grad(crf(emissions, gold, bounds), [emissions, *crf.parameters()])[0]
+            loss = crf(emissions, gold, bounds, kernels=device.type == "cuda")
+            return torch.autograd.grad(loss, [emissions, *crf.parameters()])[0]
 
         return statistics.median(seconds_of(graphs.run, seed, step) if graphs else seconds_of(step) for _ in range(7))
 

@@ -53,11 +53,12 @@ def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     from finetune.models.neural.embeddings import Pooling, SentenceVectors
     from finetune.models.neural.hardware import Hardware
     from finetune.models.neural.pretrained import load_transformer, longest_input
+    from finetune.recipe import Inference
 
     folder = fetch_encoder(Recipe(model="embeddings")).folder
     transformer, _ = load_transformer(folder, by_token=True)
     pooling = Pooling.of(folder, longest_input(transformer), None)
-    vectors = SentenceVectors(folder, transformer, pooling, Hardware.choose("auto"))(texts)
+    vectors = SentenceVectors(folder, transformer, pooling, Hardware.choose(Inference()))(texts)
     if cache:
         np.save(cache, vectors)
     return vectors

@@ -16,6 +16,7 @@ from benchmarks import workload
 from benchmarks.crf_share import crf_seconds
 from benchmarks.page import processor, write_section
 from finetune.models.neural.hardware import Hardware
+from finetune.recipe import Inference
 
 SENTENCE_BATCH = 32
 
@@ -106,7 +107,7 @@ def machine(hardware):
 
 
 def main():
-    hardware = Hardware.choose()
+    hardware = Hardware.choose(Inference())
     every = races(hardware.device.type == "cuda")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[*every, "stream"], action="append", help="run just these, and write nothing")

@@ -37,3 +37,13 @@ def _requirements(extra: str) -> list[str]:
 
     lines = (line.partition(";") for found in distributions(name=DISTRIBUTION) for line in found.requires or ())
     return sorted({name.strip() for name, _, marker in lines if re.search(f"""extra == ['"]{extra}['"]""", marker)})
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA has an error of its own for it. MPS and the CPU say it in words."""
+    words = re.search("out of memory|allocate memory|invalid buffer size", str(error), re.IGNORECASE)
+    return bool(words) or type(error).__name__ in ("OutOfMemoryError", "MemoryError")

@@ -7,11 +7,19 @@ from hypothesis import settings
 
 # Tiny models gain nothing from threads, and the tests run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
-# Exact repeats hold only on a CPU. The tests of CUDA name their device.
+# Exact repeats hold only on a CPU, so that is the default. A test that takes `device` runs on every one present.
 os.environ["ACCELERATE_USE_CPU"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        from finetune.models.neural.hardware import device_fault, gpus
+
+        present = dict.fromkeys(gpu.type for gpu in gpus() if not device_fault(gpu))
+        metafunc.parametrize("device", ["cpu", *present], scope="session")
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +46,7 @@ def toy_run(encoder, tmp_path_factory):
     from tests import toys
 
     @functools.cache
-    def run(kind, family="bert", **settings):
+    def cached(kind, family, **settings):
         folder = tmp_path_factory.mktemp(kind)
         sizes = {"train": 160, "dev": 30, "test": 40}
         parts = {
@@ -54,7 +62,7 @@ def toy_run(encoder, tmp_path_factory):
         finetune.train(model=encoder(family), out=folder / "run", **(usual | parts | settings))
         return folder / "run"
 
-    return run
+    return lambda kind, family="bert", device="cpu", **settings: cached(kind, family, device=device, **settings)
 
 
 @pytest.fixture

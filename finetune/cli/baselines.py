@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
-    add_settings(parser, Recipe, only=(*SHARED, "out", "overwrite"))
+    add_settings(parser, Recipe, only=(*SHARED, "out", "overwrite", "device", "fast_paths", "disable_fast_path"))
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -26,6 +26,7 @@ COMMANDS = {
     "push": "Upload a model to the hub.",
     "data": "Check, convert or split labelled data, or measure raters' agreement.",
     "label": "Choose what to label, label by rules or a language model, and review.",
+    "doctor": "Try this machine's devices and fast paths, and say what it will use.",
 }
 
 
@@ -78,6 +79,12 @@ def _dispatch(argv: list[str]) -> None:
     command.configure(parser)
     # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
+    if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
+        from finetune.models.neural.fast.memory import keep_few_kernels, keep_freed_memory
+
+        keep_freed_memory()
+        if name not in ("train", "baselines", "doctor"):
+            keep_few_kernels()
     try:
         command.run(arguments)
     except UserError as error:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.encoding.ragged import Ints, bounds_of, ranges
+from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
 from finetune.encoding.windows import Windows
 
 IGNORED = -100  # a target that adds nothing to the loss
@@ -71,6 +71,11 @@ class Lessons:
         return np.diff(self.windows.ids.bounds[self.items])
 
     @property
+    def window_lengths(self) -> Ragged:
+        """(items, windows)"""
+        return Ragged(self.windows.ids.lengths, self.items)
+
+    @property
     def terms(self) -> Ints:
         """(items,) how many terms each item adds to the loss."""
         return self.windows.picks.lengths if self.by_token else np.ones(len(self.items) - 1, np.int64)
@@ -86,13 +91,21 @@ class Lessons:
         return replace(pack, owners=np.repeat(np.arange(len(items)), counts), targets=targets)
 
 
-def within_budget(tokens: Ints, budget: int) -> list[Ints]:
-    """The indices of `tokens`, in order, in runs that hold at most `budget` tokens or else one item."""
-    bounds, runs, start = bounds_of(tokens), [], 0
-    while start < len(tokens):
-        end = max(start + 1, int(bounds.searchsorted(bounds[start] + budget, "right")) - 1)
-        runs.append(np.arange(start, end))
-        start = end
+def within_budget(windows: Ragged, budget: int, is_packed: bool) -> list[Ints]:
+    """The indices of the items, in order, in runs that take at most `budget` tokens or else one item.
+
+    `windows` has the lengths of each item's windows. With padding, every window takes as much as the run's longest.
+    """
+    rows, tokens = windows.bounds, bounds_of(windows.values)[windows.bounds]
+    longest = np.maximum.reduceat(windows.values, rows[:-1]) if len(windows.values) else windows.values
+    runs, start = [], 0
+    while start < len(longest):
+        end = int(tokens.searchsorted(tokens[start] + budget, "right")) - 1
+        if not is_packed:
+            padded = (rows[start + 1 : end + 1] - rows[start]) * np.maximum.accumulate(longest[start:end])
+            end = start + int(padded.searchsorted(budget, "right"))
+        runs.append(np.arange(start, max(end, start + 1)))
+        start = max(end, start + 1)
     return runs
 
 

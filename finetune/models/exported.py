@@ -20,7 +20,7 @@ from finetune.encoding.packs import Pack
 from finetune.encoding.ragged import Ints, ranges
 from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.encoding.windows import Windows
-from finetune.errors import UserError, needing_extra
+from finetune.errors import UserError, first_line, needing_extra
 from finetune.kinds import CRF_FILE, TOKENIZER_FILE
 from finetune.messages import say
 from finetune.models.facts import Facts
@@ -41,6 +41,8 @@ def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
         subwords, weights = _subwords(tokenizer, **config["subwords"]), config["weights"]
     if running.precision not in ("auto", weights):
         say(f"{folder} was exported in {weights}, so it does not run in {running.precision}.")
+    if running.device not in (None, "cpu"):
+        say(f"{folder} is an export, so it runs on the CPU and not on {running.device}.")
     chain = _chain(folder / CRF_FILE, facts.task) if facts.crf else None
     backend = OnnxBackend(_session(folder / GRAPH_FILE), len(facts.task.outputs), chain, _thread_count())
     assert facts.sizes is not None
@@ -76,7 +78,7 @@ class OnnxBackend:
             logits: NDArray[np.float32] = self.session.run(None, inputs)[0]
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
-                f"The export fails on {len(pack.ids) // len(rows)} subwords ({_first_line(error)}). "
+                f"The export fails on {len(pack.ids) // len(rows)} subwords ({first_line(error)}). "
                 "Use the model that it was made from."
             ) from error
         return logits.reshape(len(pack.ids), -1)[pack.picks] if logits.ndim == 3 else logits
@@ -131,8 +133,4 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # each file format raises its own
-        raise UserError(f"{path} cannot be loaded ({_first_line(error)}). Copy it again, or export again.") from error
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
+        raise UserError(f"{path} cannot be loaded ({first_line(error)}). Copy it again, or export again.") from error

@@ -12,6 +12,7 @@ from finetune.kinds import SIMPLER, fitting
 from finetune.messages import launched_processes, say
 from finetune.models.loading import load_model
 from finetune.recipe import Recipe
+from finetune.running import Running
 from finetune.scoring.comparison import Standing, rank
 from finetune.scoring.costs import Cost
 from finetune.scoring.report import Report
@@ -40,7 +41,7 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
     costs: dict[str, Cost] = {}
     for name, folder in runs.items():
-        model = load_model(folder)
+        model = load_model(folder, Running.after(recipe))
         for part in scored:
             reports[part][name], costs[name] = measure(model, folder, parts[part].examples)
     cheapest = _cheapest(rank(reports["dev"], costs), len(parts["train"].examples)) if "dev" in parts else None

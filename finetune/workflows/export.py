@@ -1,5 +1,6 @@
 """Exporting a model: write it, check it against its source, and only then put it in place."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -34,7 +35,9 @@ It was made by `finetune export`, which checked it against its source. The sourc
 """
 
 
-def export(name: str, out: Path, *, int8: bool, data: str | None, reading: Mapping[str, Any]) -> list[str]:
+def export(
+    name: str, out: Path, running: Running, *, int8: bool, data: str | None, reading: Mapping[str, Any]
+) -> list[str]:
     """The lines that say what was checked."""
     out = Path(os.path.normpath(out.expanduser()))  # named through a missing folder, a full one would look absent
     _require_free(out, data)
@@ -48,7 +51,7 @@ def export(name: str, out: Path, *, int8: bool, data: str | None, reading: Mappi
     with needing_extra("onnx", "finetune export"):
         from finetune.models.neural.export.folder import write_export
 
-    source = _windowed(name, Running(precision="fp32"))
+    source = _windowed(name, dataclasses.replace(running, precision="fp32"))
     assert facts is not None
     examples = given_texts(source, data, reading) if data else dev_texts(source, folder)
     origin = data or "the run's dev data"

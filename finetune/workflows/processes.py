@@ -14,18 +14,22 @@ from pathlib import Path
 from finetune.errors import UserError
 from finetune.messages import is_main_process
 from finetune.models.job import Job, Outcome
+from finetune.models.neural.fast.memory import keep_freed_memory
 
 
 def fit_in_processes(job: Job) -> Outcome:
     import torch
 
-    from finetune.models.neural.hardware import best_device
+    from finetune.models.neural.hardware import choose_device
 
-    count, device, gpus = job.recipe.processes, best_device().type, torch.cuda.device_count()
+    count, device, gpus = job.recipe.processes, choose_device(job.recipe.device).type, torch.cuda.device_count()
     if device == "cuda" and gpus < count:
         raise UserError(f"{count} processes were asked for, but this machine has {gpus} GPU{'s' * (gpus > 1)}.")
     if device not in ("cuda", "cpu"):
         raise UserError("Several processes need CUDA GPUs or the CPU. Leave processes unset.")
+    if ":" in (job.recipe.device or ""):
+        raise UserError(f"Each process takes a GPU of its own. Give --device {device}, and set CUDA_VISIBLE_DEVICES.")
+    job = dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, device=device))
     # A safe path keeps a script of the user's that is named finetune.py from being imported in our place.
     changes = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONSAFEPATH": "1"}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
@@ -59,6 +63,8 @@ def _work(folder: Path) -> None:
     from finetune.models.neural.training.fit import fit
 
     job: Job = pickle.loads((folder / "job").read_bytes())
+    if job.recipe.fast_paths:
+        keep_freed_memory()
     try:
         outcome = fit(job if is_main_process() else dataclasses.replace(job, folders=None))
         if is_main_process():

@@ -35,7 +35,7 @@ every_case = pytest.mark.parametrize(("name", "toy"), CASES)
 
 
 @pytest.fixture(scope="module")
-def train(encoder, tmp_path_factory):
+def train(encoder, tmp_path_factory, device):
     def run(name, toy, **changes):
         settings = {"model": name, "task": task_of(toy), "train": toys.rows(toy, 160, 1), "dev": toys.rows(toy, 30, 2)}
         if name == "embeddings":
@@ -44,6 +44,8 @@ def train(encoder, tmp_path_factory):
             settings |= {"model": encoder(), "epochs": 1, "precision": "fp32"}
         elif KINDS[name].settings is None:
             settings |= {"epochs": 6, "precision": "fp32"}
+        if not KINDS[name].is_classical:
+            settings |= {"device": device}
         out = tmp_path_factory.mktemp(name) / "run"
         finetune.train(out=out, test=toys.rows(toy, 40, 3), **settings | changes)
         return out
@@ -52,13 +54,13 @@ def train(encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trained(train, toy_run):
+def trained(train, toy_run, device):
     """A run's folder and its model. The encoder's runs are those that other tests use too."""
 
     @functools.cache
     def run(name, toy):
-        folder = toy_run(toy) if name == ENCODER else train(name, toy)
-        return folder, finetune.load(folder, precision="fp32")
+        folder = toy_run(toy, device=device) if name == ENCODER else train(name, toy)
+        return folder, finetune.load(folder, precision="fp32", device=device)
 
     return run
 
@@ -78,6 +80,14 @@ def numbers(prediction):
     return [prediction.value or 0, *(prediction.probabilities or {}).values(), *scores]
 
 
+def assert_alike(found, expected, device):
+    """A GPU adds in no fixed order, so only a CPU repeats exactly."""
+    assert found == expected or device != "cpu"
+    for one, other in zip(found, expected, strict=True):
+        assert answer(one) == answer(other)
+        assert numbers(one) == pytest.approx(numbers(other), rel=1e-3, abs=1e-4)
+
+
 @pytest.mark.parametrize(("name", "toy"), [case for case in CASES if case[0] not in GUESSERS])
 def test_it_learns_a_toy_set(trained, name, toy):
     # A frozen encoder of random weights keeps only so much of a text.
@@ -86,15 +96,15 @@ def test_it_learns_a_toy_set(trained, name, toy):
 
 
 @every_case
-def test_its_folder_is_all_that_it_needs_and_holds_no_pickle(trained, tmp_path, name, toy):
+def test_its_folder_is_all_that_it_needs_and_holds_no_pickle(trained, tmp_path, name, toy, device):
     run, model = trained(name, toy)
     upload = plan(run, "tester/model")
     assert not upload.left_out
     assert {path.suffix for path in (run / "model").iterdir()} <= {".json", ".safetensors", ".md"}
     assert len({path.stat().st_mode for path in (run / "model").iterdir()}) == 1  # all follow the umask
-    copy = finetune.load(shutil.copytree(run / "model", tmp_path / "copy"), precision="fp32")
+    copy = finetune.load(shutil.copytree(run / "model", tmp_path / "copy"), precision="fp32", device=device)
     assert (copy.task, copy.labels) == (task_of(toy), model.labels)
-    assert copy.predict(inputs(toy)) == model.predict(inputs(toy))
+    assert_alike(copy.predict(inputs(toy)), model.predict(inputs(toy)), device)
     assert metrics_of(run)["training"]["seconds"] >= 0
     assert ("from transformers" in (run / "model" / "README.md").read_text(encoding="utf-8")) == (name == ENCODER)
 
@@ -125,7 +135,9 @@ def test_it_reads_an_accent_alike_as_part_of_its_letter_and_as_a_mark(train, nam
 
 
 @pytest.mark.parametrize("name", TRAINABLE)
-def test_it_repeats_under_a_seed(train, trained, name):
+def test_it_repeats_under_a_seed(train, trained, name, device):
+    if device != "cpu":
+        pytest.skip("only a CPU repeats exactly")
     for toy in {"classification", "ner"}.intersection(KINDS[name].tasks):
         first = train(name, toy) if name == ENCODER else trained(name, toy)[0]
         again = train(name, toy)

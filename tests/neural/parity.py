@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from finetune.data import sources
+from finetune.models.neural.fast.checks import check_network, tiny_pack
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.pretrained import load_tokenizer, subwords_of
 from finetune.models.neural.training.start import starting_point
-from finetune.recipe import Recipe
+from finetune.recipe import Inference, Recipe
 from tests import toys
 
 CPU = torch.device("cpu")
-DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 class Setup(NamedTuple):
@@ -31,18 +31,22 @@ class Setup(NamedTuple):
         return self.network.inputs(self.lessons.pack(items), 1 / int(self.lessons.terms[items].sum()))
 
 
-def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", **settings):
+def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", checked=True, **settings):
     recipe = Recipe(
         **{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "label_smoothing": 0.0, "crf": False}
         | settings
     )
     corpus = sources.read(rows or toys.rows(kind, count), recipe)
-    network, task, sizes = starting_point(folder, corpus, recipe, Hardware(torch.device(device), precision))
+    hardware = Hardware.choose(Inference(device=device, precision=precision))
+    network, task, sizes = starting_point(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)
     lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)
     stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()
     stock.load_state_dict(network.transformer.state_dict())
     stock.set_attn_implementation("eager")
+    if checked:
+        check_network(network.to(hardware.device), tiny_pack(task, subwords_of(tokenizer), sizes))
+        assert not hardware.fast_paths.failures
     return Setup(network.train().to(device), lessons, tokenizer, stock, task)
 
 

@@ -14,14 +14,15 @@ from finetune.data.schemes import tag_set
 from finetune.decoding.chain import constraints
 from finetune.decoding.decoder import decode
 from finetune.decoding.viterbi import viterbi
-from finetune.models.neural.crf import decoder_for
+from finetune.models.neural.fast.paths import FastPaths
+from finetune.models.neural.fast.triton_crf import decode_on
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 from tests.neural.test_crf import enumerated_loss, make_crf
 
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)
 
-from finetune.models.neural import crf_cuda, crf_kernels
+from finetune.models.neural.fast import crf_cuda, crf_kernels
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu")
@@ -47,7 +48,7 @@ def padded(emissions, gold, lengths, filler):
 
 
 def through_crf(crf, emissions, tags, bounds):
-    loss = crf(emissions.requires_grad_(), tags, bounds)
+    loss = crf(emissions.requires_grad_(), tags, bounds, kernels=emissions.is_cuda)
     return [loss.detach(), *torch.autograd.grad(loss, [emissions, *crf.parameters()])]
 
 
@@ -134,7 +135,6 @@ def test_a_graph_replays_the_loss_on_other_batches(labels, scheme):
         return padded(*sample(labels, scheme, lengths)[1:], lengths, 400 - sum(lengths))
 
     crf, on_gpu = sample(labels, scheme, [1])[0], sample(labels, scheme, [1])[0].to(DEVICE)
-    assert on_gpu.is_capturable(DEVICE)
     inputs = [part.to(DEVICE) for part in batch([5, 9, 1])]
     through_crf(on_gpu, *inputs)
     graph = torch.cuda.CUDAGraph()
@@ -152,7 +152,9 @@ def test_a_graph_replays_the_loss_on_other_batches(labels, scheme):
 def test_the_gpus_decoder_answers_as_numpys():
     lengths = np.random.default_rng(0).integers(0, 40, 500)
     crf, emissions, _ = sample(18, "bio", lengths)
-    path, posterior = decoder_for(DEVICE)(emissions, lengths, crf.chain())
+    fast_paths = FastPaths(DEVICE)
+    path, posterior = decode_on(DEVICE, fast_paths, emissions, lengths, crf.chain())
+    assert "triton_viterbi" in fast_paths
     expected_path, expected = decode(emissions, lengths, crf.chain())
     assert posterior.log_likelihood(path) == pytest.approx(expected.log_likelihood(expected_path), rel=1e-6)
     np.testing.assert_allclose(posterior.marginals, expected.marginals, atol=1e-4)

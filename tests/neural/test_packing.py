@@ -5,17 +5,18 @@ import torch
 from finetune.data.records import Example
 from finetune.encoding.windows import Sizes
 from finetune.models.fetch import fetch
-from finetune.models.neural import families
-from finetune.models.neural.attention import Shelves
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.dropout import drop
-from finetune.models.neural.graphs import Shape
+from finetune.models.neural.fast import families
+from finetune.models.neural.fast.attention import Shelves
+from finetune.models.neural.fast.dropout import check_dropout, drop
+from finetune.models.neural.fast.graphs import Shape
+from finetune.models.neural.fast.paths import FastPaths
 from finetune.models.neural.pretrained import load_transformer, longest_input
 from finetune.models.neural.storage import for_prediction
 from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.trainable import treatments
 from tests import tiny
-from tests.neural.parity import DEVICES, distance, gradient, set_up, stock_loss
+from tests.neural.parity import CPU, distance, gradient, set_up, stock_loss
 
 REAL = [
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -46,7 +47,6 @@ def test_every_packed_family_is_tested_here():
     assert sorted(families.PACKED) == sorted(tiny.PACKED)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["ner", "classification", "pairs"])
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_loss_and_gradient_are_those_of_padded_transformers(lively, family, kind, device):
@@ -60,7 +60,6 @@ def test_the_other_losses_are_those_of_transformers(lively, kind):
     assert_agrees(set_up(lively["bert"], kind), 1e-4)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["ner", "pairs"])
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
@@ -116,7 +115,9 @@ def test_filling_a_pack_to_a_fixed_shape_changes_nothing(lively, family, kind, c
     shape = Shape.around(pack)
     filled = pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)
     assert np.diff(filled.bounds).max() <= shape.longest
-    loss = setup.network.loss(Batch.of(filled, float(batch.weight)), Shelves.of(filled.bounds, torch.device("cpu")))
+    loss = setup.network.loss(
+        Batch.of(filled, float(batch.weight)), Shelves.of(filled.bounds, shape.longest, CPU, layout.fast_paths)
+    )
     expected = setup.network.loss(batch, layout)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     assert distance(gradient(loss, setup.network), gradient(expected, setup.network)) < 1e-5
@@ -138,19 +139,23 @@ def test_the_length_limit_comes_from_the_model(encoder, family, unusable):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
     torch.manual_seed(0)
-    masks = torch.stack([drop(torch.ones(200, dtype=dtype), 0.1) for _ in range(4000)]).float()
+    fast_paths = FastPaths(CPU)
+    check_dropout(torch.nn.Identity(), dtype, fast_paths)
+    assert "strip_dropout" in fast_paths
+    masks = torch.stack([drop(torch.ones(200, dtype=dtype), 0.1, fast_paths) for _ in range(4000)]).float()
     assert masks.mean().item() == pytest.approx(1, abs=0.01)
     assert ((masks == 0).float().mean(0) - 0.1).abs().max() < 0.025
     assert (torch.corrcoef(masks.T) - torch.eye(200)).abs().max() < 0.09
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_prediction_gives_the_logits_of_transformers(lively, family, device, precision, tolerance):
-    setup = set_up(lively[family], "ner", count=90, device=device, precision=precision)
+    setup = set_up(lively[family], "ner", count=90, device=device, precision=precision, checked=False)
     windows = setup.lessons.windows
     model = for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64))
+    assert setup.network.is_packed == (family in tiny.PACKED)
+    assert not setup.network.hardware.fast_paths.failures
     rows = [np.array([row]) for row in range(len(windows.ids.lengths))]
     alone = [
         setup.stock(torch.from_numpy(windows.ids.take(row).values)[None]).logits[0, windows.picks.take(row).values]
@@ -169,7 +174,7 @@ def test_long_windows_pack_exactly(tmp_path, longest):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("kind", ["ner", "classification"])
 def test_a_replayed_prediction_gives_the_logits_of_the_cpu(lively, kind):
-    setups = [set_up(lively["bert"], kind), set_up(lively["bert"], kind, device="cuda", precision="bf16")]
+    setups = [set_up(lively["bert"], kind, checked=False, **on) for on in ({}, {"device": "cuda", "precision": "bf16"})]
     models = [for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64)) for setup in setups]
     for text in ["the won of", "in Oslo", "Anna Maria Karl was in New York", "at"]:
         windows = models[0].job.windows([Example(text)], models[0].subwords, models[0].sizes)

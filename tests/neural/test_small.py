@@ -18,13 +18,14 @@ from finetune.encoding import vocabulary
 from finetune.encoding.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.errors import UserError
 from finetune.models.job import Job
+from finetune.models.neural.fast.paths import FastPaths
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.small.bodies import BiLSTM, Filters, Texts
 from finetune.models.neural.small.defaults import DEFAULTS
 from finetune.models.neural.training.trainees import Small
 from finetune.recipe import Recipe
 from tests import toys
-from tests.neural.parity import CPU, DEVICES, distance, gradient
+from tests.neural.parity import CPU, distance, gradient
 
 LENGTHS = [5, 1, 19, 2, 8, 1, 3]
 
@@ -42,7 +43,6 @@ def stock_filters(body, words):
     return torch.cat(found, dim=1).relu()
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.1)])
 @pytest.mark.parametrize("lengths", [LENGTHS, [2], [64]])
 @pytest.mark.parametrize(("kind", "stock"), [(BiLSTM, stock_lstm), (Filters, stock_filters)])
@@ -60,7 +60,9 @@ def test_a_pack_gives_what_stock_layers_give_each_text_alone(kind, stock, length
 @pytest.mark.parametrize(("model", "kind"), [("fasttext", "pairs"), ("cnn", "multilabel"), ("bilstm", "ner")])
 def test_an_update_may_be_divided_between_passes_or_processes(model, kind):
     recipe = Recipe(model=model, task="classification" if kind == "pairs" else kind, dropout=0.0, max_length=8)
-    trainee = Small(Job(recipe, None, sources.read(toys.rows(kind, 9), recipe), [], None), Hardware(CPU, "fp32"))
+    trainee = Small(
+        Job(recipe, None, sources.read(toys.rows(kind, 9), recipe), [], None), Hardware(CPU, "fp32", FastPaths(CPU))
+    )
     network, items = trainee.network, np.arange(len(trainee.lessons.tokens))
     whole, *parts = (
         gradient(network.loss(*network.inputs(trainee.lessons.pack(share))), network)

@@ -6,9 +6,9 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from finetune.errors import UserError
-from finetune.models.neural.attention import Flash
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.graphs import Shape
+from finetune.models.neural.fast.attention import Flash
+from finetune.models.neural.fast.graphs import Shape
 from finetune.models.neural.pretrained import layers_of
 from finetune.models.neural.training.accelerator import accelerated
 from finetune.models.neural.training.optimiser import Optimiser
@@ -27,13 +27,13 @@ ALL = np.arange(7)
 
 @pytest.fixture
 def accelerator():
-    with accelerated("fp32", [], None) as (accelerator, _):
+    with accelerated(Recipe(precision="fp32"), None) as (accelerator, _):
         yield accelerator
 
 
-def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN):
+def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN, fused=True):
     groups = treatments(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
-    optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False))
+    optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False), fused)
     return Stepper(setup.network, optimiser, setup.lessons, plan, accelerator, Recipe(accumulation=passes))
 
 
@@ -42,12 +42,13 @@ def weights_of(model):
     return torch.cat([p.detach().flatten().cpu() for name, p in model.named_parameters() if "key.bias" not in name])
 
 
+@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("scaled", [False, True])
-def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, scaled):
+def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, scaled, fused):
     setup = set_up(encoder(), "ner")
     before = weights_of(setup.stock)
     with only_seen_rows(setup.network, setup.lessons.windows.ids.values):
-        stepper = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled))
+        stepper = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled), fused=fused)
         losses = [stepper(step, ALL).item() for step in range(6)]
         stepper.optimiser.release()
 
@@ -108,11 +109,12 @@ def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
         stepper(0, ALL)
 
 
+@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("scaled", [False, True])
-def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled):
+def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled, fused):
     setup = set_up(encoder(), "ner")
     scaler = torch.amp.GradScaler("cpu", enabled=scaled)
-    stepper = stepper_of(setup, accelerator, scaler=scaler)
+    stepper = stepper_of(setup, accelerator, scaler=scaler, fused=fused)
     before = stepper.optimiser.master.clone()
     hook = setup.network.transformer.classifier.weight.register_hook(lambda gradient: gradient * torch.inf)
     assert stepper(0, ALL).isnan()
@@ -169,14 +171,16 @@ def test_a_recorded_update_follows_the_schedule(encoder, accelerator):
 @pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize("family", tiny.PACKED)
 def test_graphs_give_the_losses_of_plain_calls_and_never_wait(encoder, accelerator, family, kind, crf, passes):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU takes the portable path")
     losses = []
     for replays in (False, True):
         stepper = stepper_of(
             set_up(encoder(family), kind, crf=crf, device="cuda", precision="bf16"), accelerator, passes
         )
-        if stepper._graphs is None:
-            pytest.skip("this GPU takes the portable path")
-        stepper._graphs = stepper._graphs if replays else None
+        assert "cuda_graphs" in stepper.network.hardware.fast_paths
+        if not replays:
+            stepper.network.hardware.fast_paths.turn_off("cuda_graphs", "this test compares them")
         found = [stepper(step, ALL) for step in range(3)]
         torch.cuda.set_sync_debug_mode("error")
         try:

@@ -31,20 +31,23 @@ from tests import tiny, toys
     ],
     ids=str,
 )
-def test_a_run_learns_and_evaluate_repeats_its_score(toy_run, kind, family, settings):
-    run = toy_run(kind, family, **settings)
-    report = finetune.load(run).evaluate(run.parent / "test.jsonl")
+def test_a_run_learns_and_evaluate_repeats_its_score(toy_run, kind, family, settings, device):
+    run = toy_run(kind, family, device, **settings)
+    report, metrics = finetune.load(run, device=device).evaluate(run.parent / "test.jsonl"), tiny.metrics_of(run)
+    assert metrics["training"]["device"] == device
     assert report.headline[1] > 0.9
-    assert report.to_json() == tiny.metrics_of(run)["test"]
+    assert report.headline[1] == pytest.approx(metrics["test"][report.headline[0]], abs=1e-3)
+    assert report.to_json() == metrics["test"] or device != "cpu"
     assert sorted(path.name for path in run.iterdir()) == ["metrics.json", "model", "recipe.yaml", "report.html"]
 
 
 @pytest.fixture
-def train(encoder, tmp_path):
+def train(encoder, tmp_path, device):
     """A short run, by default on toy entities."""
 
     def train(out="run", **settings):
         usual = {"model": encoder(), "train": toys.rows("ner", 24), "epochs": 1, "learning_rate": 3e-3}
+        usual |= {"device": device}
         finetune.train(out=tmp_path / out, **(usual | settings))
         return tmp_path / out
 
@@ -56,9 +59,8 @@ def weights_of(run):
 
 
 def test_a_seed_decides_the_weights(train):
-    first, again, other = (
-        (train(f"run-{n}", seed=seed) / "model/model.safetensors").read_bytes() for n, seed in enumerate([1, 1, 2])
-    )
+    runs = (train(f"run-{n}", seed=seed, device="cpu") for n, seed in enumerate([1, 1, 2]))
+    first, again, other = ((run / "model/model.safetensors").read_bytes() for run in runs)
     assert first == again != other
 
 
@@ -206,8 +208,10 @@ def test_regression_keeps_small_differences_beside_a_large_mean(train):
     assert finetune.load(train(train=rows, task="regression", epochs=20)).evaluate(rows).rmse < 1
 
 
-def test_training_leaves_the_callers_random_numbers_and_grad_mode_alone(train):
-    before = torch.get_rng_state()
+def test_training_leaves_the_callers_random_numbers_and_grad_mode_alone(train, device, recwarn):
+    generators = [torch] if device == "cpu" else [torch, torch.get_device_module(device)]
+    before = [generator.get_rng_state() for generator in generators]
     with torch.no_grad():
         train()
-    assert torch.equal(torch.get_rng_state(), before)
+    torch.testing.assert_close([generator.get_rng_state() for generator in generators], before)
+    assert not [warning for warning in recwarn if "capturable" in str(warning.message)]

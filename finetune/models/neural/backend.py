@@ -2,20 +2,24 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from finetune.decoding.chain import Chain, Floats, Integers
+from finetune.decoding.posterior import Posterior
 from finetune.encoding.packs import Pack, within_budget
-from finetune.encoding.ragged import ranges
+from finetune.encoding.ragged import Ints, Ragged, ranges
 from finetune.encoding.windows import Windows
-from finetune.errors import UserError
+from finetune.errors import UserError, is_out_of_memory
 from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.crf import decoder_for
-from finetune.models.neural.graphs import Graphs
+from finetune.models.neural.fast.graphs import Graphs, replay_probe
+from finetune.models.neural.fast.paths import ONE_LAYER
+from finetune.models.neural.fast.triton_crf import decode_on
 from finetune.tasks.task import Scores
 
 PACK_TOKENS = {"cpu": 1024, "cuda": 16384}  # a CPU is fastest while a pack stays in its cache
@@ -24,20 +28,17 @@ REPLAYED_TOKENS = 256  # a pack this small is all launches
 
 class TorchBackend:
     def __init__(self, network: BaseNetwork[Any], *, replays: bool = False) -> None:
-        self._network, self._decode = network, decoder_for(network.hardware.device)
+        self._network, self.hardware = network, network.hardware
+        self.budget = PACK_TOKENS.get(self.hardware.device.type, 4096) * network.pack_factor
+        self._graphs = Graphs(self.hardware.device) if replays else None
         self._replaying = threading.Lock()
-        self._graphs = (
-            Graphs(network.hardware.device) if replays and network.has_flash and network.has_bf16_body else None
-        )
 
-    @torch.inference_mode()
     def __call__(self, windows: Windows) -> Callable[[], Scores]:
         # Windows of one length need no mask, and those of like lengths little padding. The longest come first, so
         # that later packs reuse their memory.
         order = np.argsort(-windows.ids.lengths, kind="stable")
-        budget = PACK_TOKENS.get(self._network.hardware.device.type, 4096) * self._network.pack_factor
-        runs = within_budget(windows.ids.lengths[order], budget)
-        parts = [self._logits(Pack.of(windows, order[run])) for run in runs]
+        with self.hardware.in_use(), torch.inference_mode():
+            parts = self._within_memory(windows, order)
 
         def wait() -> Scores:
             logits = np.empty((len(windows.picks.values), self._network.output_count), np.float32)
@@ -47,17 +48,43 @@ class TorchBackend:
                 )
             if not np.isfinite(logits).all():
                 raise UserError(
-                    "The model's scores are not finite. Try precision fp32, or train at a lower learning_rate."
+                    "The model's scores are not finite. Try --precision fp32 or --no-fast-paths, "
+                    "or train at a lower learning_rate."
                 )
             return Scores(logits, self._network.crf.chain() if self._network.crf else None, self._decode)
 
         return wait
 
+    def _decode(self, emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+        with self.hardware.in_use():
+            return decode_on(self.hardware.device, self.hardware.fast_paths, emissions, lengths, chain)
+
+    def _within_memory(self, windows: Windows, order: Ints) -> list[Tensor]:
+        """The logits of each pack. The budget is halved for as long as memory runs out."""
+        lengths = Ragged(windows.ids.lengths[order], np.arange(len(order) + 1))
+
+        def logits() -> list[Tensor]:
+            runs = within_budget(lengths, self.budget, self._network.is_packed)
+            return [self._logits(Pack.of(windows, order[run])) for run in runs]
+
+        while True:
+            try:
+                return self.hardware.fast_paths.retrying(logits)
+            except Exception as error:
+                if not is_out_of_memory(error) or self.budget <= lengths.values[0]:
+                    raise
+            self.budget //= 2
+            self._graphs = None
+
     def _logits(self, pack: Pack) -> Tensor:
         """(picks, outputs)"""
+        device, fast_paths, by_token = self.hardware.device, self.hardware.fast_paths, self._network.by_token
         if self._graphs and len(pack.ids) < REPLAYED_TOKENS:
             with self._replaying:  # a graph has one place for its input, and a server may call from many threads
-                return self._graphs.on_pack("logits", self._picked, pack, self._network.by_token)[: len(pack.picks)]
+                probe = partial(replay_probe, self._picked, pack, by_token, device, fast_paths)
+                fast_paths.check("cuda_graphs", lambda: [probe()[: len(pack.picks)]], [ONE_LAYER])
+                if "cuda_graphs" in fast_paths:
+                    return self._graphs.on_pack("logits", self._picked, pack, by_token)[: len(pack.picks)]
         return self._picked(*self._network.inputs(pack))[: len(pack.picks)]
 
     def _picked(self, batch: Batch, layout: object) -> Tensor:

@@ -10,7 +10,6 @@ from finetune.encoding.packs import IGNORED, Pack
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.crf import CRF
 from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.memory import keep_freed_memory
 from finetune.tasks.task import Task
 
 CRF_WEIGHT = 0.25
@@ -21,8 +20,6 @@ Layout = TypeVar("Layout")  # how a network keeps the windows of a pack apart
 
 class BaseNetwork(nn.Module, ABC, Generic[Layout]):
     class_weights: Tensor | None  # (outputs,)
-    is_packed = True
-    has_flash = has_bf16_body = False  # with both, a CUDA graph can hold a pass
     pack_factor = 1  # how many times an encoder's tokens a pass takes
 
     def __init__(self, task: Task[Any], crf: bool, hardware: Hardware) -> None:
@@ -32,8 +29,17 @@ class BaseNetwork(nn.Module, ABC, Generic[Layout]):
         self.crf = CRF(task.allowed) if crf and task.allowed else None
         self.label_smoothing = 0.0
         self.register_buffer("class_weights", None, persistent=False)
-        if hardware.device.type == "cpu":
-            keep_freed_memory()
+
+    @property
+    def is_packed(self) -> bool:
+        return True
+
+    def layers(self) -> nn.ModuleList:
+        """Of an encoder of a family that we know, from the bottom up."""
+        return nn.ModuleList()
+
+    def bf16_parameters(self) -> set[nn.Parameter]:
+        return set()
 
     @abstractmethod
     def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Layout]:
@@ -58,7 +64,8 @@ class BaseNetwork(nn.Module, ABC, Generic[Layout]):
             return loss
         # The CRF's loss alone would leave the model useless to a plain argmax, which is what `pipeline` does.
         emissions, tags = logits.index_select(0, batch.picks), batch.targets[batch.picks]
-        chained: Tensor = self.crf(emissions, tags, batch.pick_bounds, CRF_SHARPNESS)
+        kernels = "triton_crf" in self.hardware.fast_paths
+        chained: Tensor = self.crf(emissions, tags, batch.pick_bounds, CRF_SHARPNESS, kernels)
         return (loss + CRF_WEIGHT * chained) / 2
 
     def _text_loss(self, logits: Tensor, batch: Batch) -> Tensor:

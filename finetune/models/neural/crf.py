@@ -8,14 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.decoder import Decoder, decode
+from finetune.decoding.chain import Chain
 from finetune.decoding.packing import edges
 from finetune.decoding.posterior import Posterior
-from finetune.models.neural.hardware import has_triton
 
-_MOST_KERNEL_TAGS = 512  # a kernel gives each tag a thread
-_FEWEST_KERNEL_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
 # From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
 _Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
 
@@ -35,15 +31,17 @@ class CRF(nn.Module):
         for name, scores in vars(allowed).items():
             self.register_buffer(f"allowed_{name}", torch.tensor(scores, dtype=torch.float32), persistent=False)
 
-    def forward(self, emissions: Tensor, tags: Tensor, bounds: Tensor, sharpness: float = 1.0) -> Tensor:
+    def forward(
+        self, emissions: Tensor, tags: Tensor, bounds: Tensor, sharpness: float = 1.0, kernels: bool = False
+    ) -> Tensor:
         """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
 
         Sequence i is rows bounds[i]:bounds[i + 1], and may be empty. Rows past the last bound are filler.
         Tags that the constraints forbid have no finite loss. Every score is multiplied by `sharpness`.
         """
         compute: _Compute = _portable_loss
-        if self.is_capturable(emissions.device):
-            from finetune.models.neural.crf_cuda import loss_and_gradients as compute
+        if kernels:
+            from finetune.models.neural.fast.crf_cuda import loss_and_gradients as compute
         scores = (sharpness * part for part in (emissions, *self._scores()))
         loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
         return loss
@@ -52,33 +50,8 @@ class CRF(nn.Module):
         """The learned scores plus the constraints, for decoding."""
         return Chain(*(scores.numpy(force=True) for scores in self._scores()))
 
-    def is_capturable(self, device: torch.device) -> bool:
-        """Whether the loss stays on the device, so that a CUDA graph can hold it."""
-        return _has_kernels(device, len(self.start))
-
     def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.start + self.allowed_start, self.transitions + self.allowed_transitions, self.end + self.allowed_end
-
-
-def decoder_for(device: torch.device) -> Decoder:
-    """`decode`, or a stand-in that hands large inputs to the GPU."""
-    if device.type != "cuda":
-        return decode
-    stream = torch.cuda.Stream(device)  # its own, so that it does not wait for the encoder's next batches
-
-    def decode_anywhere(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
-        if emissions.size < _FEWEST_KERNEL_SCORES or chain.is_zero or not _has_kernels(device, len(chain.start)):
-            return decode(emissions, lengths, chain)
-        from finetune.models.neural import crf_cuda
-
-        with torch.cuda.stream(stream):
-            return crf_cuda.decode(emissions, lengths, chain, device)
-
-    return decode_anywhere
-
-
-def _has_kernels(device: torch.device, tags: int) -> bool:
-    return tags <= _MOST_KERNEL_TAGS and has_triton(device)
 
 
 class _Loss(torch.autograd.Function):

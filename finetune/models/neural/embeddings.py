@@ -108,7 +108,7 @@ class SentenceVectors(Features):
 @fitting
 def fit(job: Job, task: TextTask) -> Fitted:
     assert job.encoder
-    hardware = Hardware.choose(job.recipe.precision)
+    hardware = Hardware.choose(job.recipe)
     transformer, _ = load_transformer(job.encoder, by_token=True)
     pooling = Pooling.of(job.encoder, longest_input(transformer), job.recipe.max_length)
     vectors, examples = SentenceVectors(job.encoder, transformer, pooling, hardware), job.train.examples
@@ -118,7 +118,7 @@ def fit(job: Job, task: TextTask) -> Fitted:
 
 
 def load(folder: Path, facts: Facts, running: Running) -> LinearModel:
-    hardware = Hardware.choose(facts.precision if running.precision == "auto" else running.precision)
+    hardware = Hardware.choose(running, facts.precision)
     transformer, _ = load_transformer(folder, by_token=True)
     with storage.opened(folder, HEAD_FILE) as saved:
         vectors = SentenceVectors(folder, transformer, Pooling(**saved.config["sentence_pooling"]), hardware)

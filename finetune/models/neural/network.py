@@ -8,53 +8,69 @@ import torch
 from torch import Tensor, nn
 
 from finetune.encoding.packs import Pack
-from finetune.models.neural.attention import Flash, Shelves, use_packed_attention
 from finetune.models.neural.base_network import BaseNetwork, mean_by
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.families import PACKED
+from finetune.models.neural.fast.attention import NAME, Flash, Shelves, register_attention
+from finetune.models.neural.fast.families import PACKED
+from finetune.models.neural.fast.precision import mix_precision
 from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.precision import mix_precision
-from finetune.models.neural.pretrained import Transformer, first_position
+from finetune.models.neural.pretrained import Transformer, first_position, layers_of, longest_input
 from finetune.tasks.task import Task
 
 NARROWEST = 8  # Funnel pools its rows, and fails on shorter ones
 CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
+SHAPE_STEPS = {"mps": (64, 32)}  # of tokens and of a row's width: MPS keeps a graph for each shape of each operation
 
 
 class Network(BaseNetwork[Flash | Shelves]):
     def __init__(self, transformer: Transformer, task: Task[Any], crf: bool, hardware: Hardware) -> None:
         super().__init__(task, crf, hardware)
         self.transformer = transformer
-        config = transformer.config
-        self.is_packed = config.model_type in PACKED and not getattr(config, "is_decoder", False)
-        self.has_flash = (
-            self.is_packed and hardware.has_flash and config.hidden_size // config.num_attention_heads % 8 == 0
-        )
-        self.has_bf16_body = self.is_packed and hardware.precision == "bf16"
-        self._first_position = first_position(transformer)
-        on_cpu = hardware.device.type == "cpu"
-        self._bf16_modules = mix_precision(transformer, on_cpu) if self.has_bf16_body else set()
-        if self.is_packed:
-            use_packed_attention(transformer)
-        elif transformer._supports_sdpa and hardware.device.type != "mps":
-            transformer.set_attn_implementation("sdpa")
+        config, device_type = transformer.config, hardware.device.type
+        self.is_known = config.model_type in PACKED and not getattr(config, "is_decoder", False)
+        self._first_position, self._longest = first_position(transformer), longest_input(transformer)
+        self._padded_attention = "sdpa" if transformer._supports_sdpa and device_type != "mps" else "eager"
+        self._bf16_modules: set[nn.Module] = set()
+        if self.is_known:
+            register_attention()
+        if self.is_known and hardware.precision == "bf16":
+            self._bf16_modules = mix_precision(transformer, device_type == "cpu", hardware.fast_paths)
+
+    @property
+    def is_packed(self) -> bool:
+        return "packing" in self.hardware.fast_paths
+
+    @property
+    def _has_bf16_weights(self) -> bool:
+        return "bf16_weights" in self.hardware.fast_paths
+
+    def layers(self) -> nn.ModuleList:
+        return layers_of(self.transformer) if self.is_known else nn.ModuleList()
 
     def bf16_parameters(self) -> set[nn.Parameter]:
-        return {parameter for module in self._bf16_modules for parameter in module.parameters(recurse=False)}
+        modules = self._bf16_modules if self._has_bf16_weights else ()
+        return {parameter for module in modules for parameter in module.parameters(recurse=False)}
 
     def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Flash | Shelves]:
-        device = self.hardware.device
-        if self.is_packed and self.training and device.type == "cpu":
-            pack = pack.rounded(CPU_TOKEN_STEP, self.by_token)
+        device, fast_paths = self.hardware.device, self.hardware.fast_paths
+        is_cpu_training = self.is_packed and torch.is_grad_enabled() and device.type == "cpu"
+        token_step, width_step = SHAPE_STEPS.get(device.type, (CPU_TOKEN_STEP if is_cpu_training else 1, 1))
+        pack = pack.rounded(token_step if self.is_packed else min(token_step, self._longest), self.by_token)
         batch, longest = Batch.of(pack, weight).to(device), int(np.diff(pack.bounds).max())
-        if self.has_flash:
+        width = longest + -longest % width_step
+        if "flash_attention" in fast_paths:
             return batch, Flash(batch.bounds, longest)
-        return batch, Shelves.of(pack.bounds, device) if self.is_packed else Shelves(longest)
+        if self.is_packed:
+            return batch, Shelves.of(pack.bounds, width, device, fast_paths)
+        return batch, Shelves(min(width, self._longest), fast_paths)
 
     def forward(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
-        device, precision = self.hardware
-        casts = precision != "fp32" and not self.has_bf16_body
-        with torch.autocast(device.type, self.hardware.dtype) if casts else torch.autocast("cpu", enabled=False):
+        hardware = self.hardware
+        attention = NAME if self.is_packed else self._padded_attention
+        if self.transformer.config._attn_implementation != attention:
+            self.transformer.set_attn_implementation(attention)
+        casts = hardware.precision != "fp32" and not (self.is_packed and self._has_bf16_weights)
+        with torch.autocast(hardware.device.type, hardware.dtype) if casts else torch.autocast("cpu", enabled=False):
             logits: Tensor = self._packed(batch, layout) if self.is_packed else self._padded(batch, layout.longest)
         return logits.float()
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
@@ -11,11 +12,11 @@ from finetune.errors import UserError
 from finetune.kinds import CRF_FILE, ENCODER
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
+from finetune.models.neural.fast.checks import check_network, tiny_pack
+from finetune.models.neural.fast.onednn import check_prepacking
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import load_crf
-from finetune.models.neural.memory import keep_few_kernels
 from finetune.models.neural.network import Network
-from finetune.models.neural.onednn import prepack
 from finetune.models.neural.pretrained import (
     load_tokenizer,
     load_transformer,
@@ -33,7 +34,7 @@ FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were tra
 
 
 def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
-    hardware = Hardware.choose(facts.precision if running.precision == "auto" else running.precision)
+    hardware = Hardware.choose(running, facts.precision)
     if facts.kind != ENCODER:
         return load_small_model(folder, facts, hardware)
     transformer, missing = load_transformer(folder, facts.task.by_token)
@@ -47,13 +48,16 @@ def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
 
 
 def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:
-    for parameter in network.bf16_parameters():
-        parameter.data = parameter.data.bfloat16()
-    network.requires_grad_(False).eval().to(network.hardware.device)
-    if network.is_packed and network.hardware.device.type == "cpu":
-        keep_few_kernels()
-        prepack(network.transformer.base_model)
-    return WindowedModel(task, subwords_of(tokenizer), sizes, TorchBackend(network, replays=True))
+    hardware, subwords = network.hardware, subwords_of(tokenizer)
+    with hardware.in_use(), torch.no_grad():
+        network.requires_grad_(False).eval().to(hardware.device)
+        check_network(network, tiny_pack(task, subwords, sizes))
+        for parameter in network.bf16_parameters():
+            parameter.data = parameter.data.bfloat16()
+        # Autocast would hand a prepacked weight an input of another type.
+        if network.is_packed and (hardware.precision == "fp32" or "bf16_weights" in hardware.fast_paths):
+            check_prepacking(network.transformer.base_model, hardware.fast_paths)
+    return WindowedModel(task, subwords, sizes, TorchBackend(network, replays=True))
 
 
 def save_encoder_model(folder: Path, network: Network, tokenizer: Any, facts: Facts) -> None:

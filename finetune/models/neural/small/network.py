@@ -1,5 +1,7 @@
 """A table of vectors, a small body and a linear head."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +12,7 @@ from finetune.encoding.packs import Pack
 from finetune.encoding.vocabulary import START, UNKNOWN
 from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.dropout import drop
+from finetune.models.neural.fast.dropout import drop
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.small.bodies import BODIES, Texts
 from finetune.tasks.task import Task
@@ -45,11 +47,12 @@ class SmallNetwork(BaseNetwork[Texts]):
 
     def forward(self, batch: Batch, layout: Texts) -> Tensor:
         rate = self.design.dropout if self.training else 0.0
-        words = drop(self._embedded(batch.ids, rate), rate)
+        dropout = partial(drop, rate=rate, fast_paths=self.hardware.fast_paths)
+        words = dropout(self._embedded(batch.ids, rate))
         hidden = self.body(words.to(self.hardware.dtype), layout).float()  # (tokens, size)
         if not self.by_token:
             hidden = self.body.pool(hidden, layout)  # (texts, size)
-        logits: Tensor = self.head(_compared(hidden[0::2], hidden[1::2], rate) if self._pairs else drop(hidden, rate))
+        logits: Tensor = self.head(_compared(hidden[0::2], hidden[1::2], dropout) if self._pairs else dropout(hidden))
         return logits
 
     def _embedded(self, ids: Tensor, rate: float) -> Tensor:
@@ -60,7 +63,7 @@ class SmallNetwork(BaseNetwork[Texts]):
         return functional.embedding_bag(ids, self.embeddings, mode="sum", padding_idx=UNKNOWN)
 
 
-def _compared(first: Tensor, second: Tensor, rate: float) -> Tensor:
+def _compared(first: Tensor, second: Tensor, dropout: Callable[[Tensor], Tensor]) -> Tensor:
     """(pairs, 4 * size + 1). The cosine shows shared words from the first update on."""
     both = torch.cat([first, second, (first - second).abs(), first * second], dim=1)
-    return torch.cat([drop(both, rate), COSINE_SCALE * functional.cosine_similarity(first, second)[:, None]], dim=1)
+    return torch.cat([dropout(both), COSINE_SCALE * functional.cosine_similarity(first, second)[:, None]], dim=1)

@@ -13,6 +13,7 @@ from finetune.errors import UserError
 from finetune.kinds import TOKENIZER_FILE, WEIGHTS_FILE
 from finetune.models.facts import Facts, write_facts
 from finetune.models.neural.backend import TorchBackend
+from finetune.models.neural.fast.checks import check_network, tiny_pack
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.small.network import Design, SmallNetwork
 from finetune.models.windowed import WindowedModel
@@ -42,6 +43,8 @@ def load_small_model(folder: Path, facts: Facts, hardware: Hardware) -> Windowed
 
 def small_for_prediction(network: SmallNetwork, task: Task[Any], vocabulary: Vocabulary, sizes: Sizes) -> WindowedModel:
     network.requires_grad_(False).eval().to(network.hardware.device)
+    with network.hardware.in_use(), torch.no_grad():
+        check_network(network, tiny_pack(task, vocabulary, sizes))
     return WindowedModel(task, vocabulary, sizes, TorchBackend(network))
 
 

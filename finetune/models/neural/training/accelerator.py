@@ -7,39 +7,54 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.models.neural.hardware import DTYPES, Hardware, best_device
-from finetune.recipe import Precision
+from finetune.messages import say
+from finetune.models.neural.fast.paths import seeded
+from finetune.models.neural.hardware import DTYPES, Hardware, gpus
+from finetune.recipe import Recipe
 
 
 @contextmanager
-def accelerated(precision: Precision, trackers: Sequence[str], logs: Path | None) -> Iterator[tuple[Any, Hardware]]:
+def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardware]]:
     """An Accelerator for one run. Its state is shared by the process, so it is cleared for the next run."""
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState, PartialState
 
-    # Under a launcher, CPU processes work together only when they are told that they are on the CPU.
-    on_cpu = best_device().type == "cpu"
-    shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > torch.cuda.device_count() > 0
-    state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
-    if state.num_processes > 1:
-        atexit.register(state.destroy_process_group)
     launched: Any = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    asked = launched if precision == "auto" and launched in DTYPES else precision
-    hardware = Hardware.choose(asked, state.device)
+    hardware = Hardware.choose(recipe, launched if launched in DTYPES else "auto")
+    # Under a launcher, CPU processes work together only when they are told that they are on the CPU.
+    on_cpu = hardware.device.type == "cpu"
+    shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > len(gpus())
+    state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
+    is_alone = state.num_processes == 1
+    if not is_alone:
+        atexit.register(state.destroy_process_group)
     AcceleratorState._reset_state()
-    mixed = "no" if hardware.precision == "fp32" else hardware.precision
-    accelerator = Accelerator(
-        cpu=on_cpu, mixed_precision=mixed, log_with=list(trackers) if trackers and logs else None, project_dir=logs
-    )
+    trackers = list(recipe.trackers) if recipe.trackers and logs else None
+    # The precision is the network's to apply, since its check may still change it.
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", log_with=trackers, project_dir=logs)
     try:
-        yield accelerator, hardware
+        with hardware.in_use(), seeded(hardware.device):  # the caller's own random numbers are not ours to draw
+            yield accelerator, hardware
     finally:
         for tracker in accelerator.trackers:
             tracker.finish()
-        AcceleratorState._reset_state()
+        AcceleratorState._reset_state(reset_partial_state=is_alone)
+
+
+def agree(hardware: Hardware) -> None:
+    """Processes sum their gradients as one flat buffer, so all must keep the same weights in the same precision."""
+    from accelerate.utils import gather_object
+
+    fast_paths = hardware.fast_paths
+    precisions, in_bf16 = zip(*gather_object([(hardware.precision, "bf16_weights" in fast_paths)]), strict=True)
+    if len(set(precisions)) > 1:
+        say("The processes have no half precision in common, so fp32 is used.")
+        hardware.precision = "fp32"
+        if "flash_attention" in fast_paths:
+            fast_paths.turn_off("flash_attention", "it needs half precision")
+    if "bf16_weights" in fast_paths and not all(in_bf16):
+        fast_paths.turn_off("bf16_weights", "another process cannot use it")
 
 
 def check_trackers(names: Sequence[str]) -> None:

@@ -1,8 +1,11 @@
 """Training a network, as each process does it."""
 
 import math
+import shutil
 import time
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,56 +13,93 @@ from accelerate.utils import gather_object
 
 from finetune.data.records import Example
 from finetune.encoding.packs import Lessons
-from finetune.errors import UserError
+from finetune.encoding.windows import Sizes
+from finetune.errors import UserError, first_line
 from finetune.messages import say
 from finetune.models.job import Job, Outcome
 from finetune.models.model import Model
 from finetune.models.neural.backend import TorchBackend
 from finetune.models.neural.base_network import BaseNetwork
+from finetune.models.neural.fast.checks import check_network, tiny_pack
+from finetune.models.neural.fast.paths import EXACT
+from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import fold
-from finetune.models.neural.training import checkpoints, loop
-from finetune.models.neural.training.accelerator import accelerated, check_trackers
-from finetune.models.neural.training.optimiser import Optimiser
+from finetune.models.neural.training import loop
+from finetune.models.neural.training.accelerator import accelerated, agree, check_trackers
+from finetune.models.neural.training.checkpoints import STATE_FILE, Checkpoint
+from finetune.models.neural.training.optimiser import Optimiser, optimiser_probe
 from finetune.models.neural.training.plan import Plan, make_plan
 from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainees import Pretrained, Small, Trainee
 from finetune.models.neural.training.watch import watch
 from finetune.models.windowed import WindowedModel
 from finetune.scoring.scorers import score
+from finetune.tasks.task import Task
 
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
 
 
 @torch.enable_grad()
-@torch.random.fork_rng(devices=[])  # the caller's own random numbers are not ours to seed
 def fit(job: Job) -> Outcome:
     """Train, and save the model if this process has a folder."""
-    recipe = job.recipe
-    check_trackers(recipe.trackers)
-    with accelerated(recipe.precision, recipe.trackers, job.folders and job.folders.logs) as (accelerator, hardware):
-        trainee = Pretrained(job, hardware) if job.encoder else Small(job, hardware)
+    check_trackers(job.recipe.trackers)
+    with accelerated(job.recipe, job.folders and job.folders.logs) as (accelerator, hardware), ExitStack() as unsaved:
+        trainee = prepared(job, hardware)
         network, task, sizes, lessons = trainee.network, trainee.task, trainee.sizes, trainee.lessons
-        if recipe.class_weights:
-            network.class_weights = torch.tensor(task.class_weights(lessons.targets), dtype=torch.float32)
         model = WindowedModel(task, trainee.subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
-        plan = _plan(job, trainee, accelerator.num_processes)
+        plan = plan_of(job, trainee, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
         chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
         chosen |= {} if trainee.recipe.dropout is None else {"dropout": trainee.recipe.dropout}
         say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
-        _say_how(network, lessons, plan, accelerator.num_processes)
         accelerator.init_trackers("finetune", chosen)
         with trainee.training():
-            history = _train(job, accelerator, trainee, model, plan)
+            history = _train(job, accelerator, trainee, model, plan, unsaved)
+        task = fold(trainee.head, network.crf, model.job)
+        if job.folders:
+            _save(job, trainee, task, model.sizes, job.folders.model)
+        unsaved.pop_all()
+    return Outcome(chosen, history, None if job.folders else trainee.for_prediction(task, model.sizes))
 
-    task = fold(trainee.head, network.crf, model.job)
-    if not job.folders:
-        return Outcome(chosen, history, trainee.for_prediction(task, model.sizes))
-    trainee.save(job.folders.model, job.facts(task, model.sizes, crf=network.crf is not None))
-    return Outcome(chosen, history, None)
+
+def prepared(job: Job, hardware: Hardware) -> Trainee:
+    """The network on its device, with its saving, its precision and its fast paths tried."""
+    trainee = Pretrained(job, hardware) if job.encoder else Small(job, hardware)
+    network, task = trainee.network, trainee.task
+    if job.recipe.class_weights:
+        network.class_weights = torch.tensor(task.class_weights(trainee.lessons.targets), dtype=torch.float32)
+    if job.folders and not (job.folders.checkpoint / STATE_FILE).exists():
+        try:
+            job.folders.checkpoint.mkdir(exist_ok=True)
+            _save(job, trainee, task, trainee.sizes, job.folders.checkpoint / "trial")
+        finally:
+            shutil.rmtree(job.folders.checkpoint, ignore_errors=True)
+    check_network(network.to(hardware.device), tiny_pack(task, trainee.subwords, trainee.sizes))
+    hardware.fast_paths.check("fused_adamw", lambda: [optimiser_probe(hardware.device, hardware.fast_paths)], [EXACT])
+    agree(hardware)
+    return trainee
 
 
-def _plan(job: Job, trainee: Trainee, processes: int) -> Plan:
+def _save(job: Job, trainee: Trainee, task: Task[Any], sizes: Sizes, folder: Path) -> None:
+    facts = job.facts(task, sizes, crf=trainee.network.crf is not None)
+    try:
+        trainee.save(folder, facts)
+    except Exception as error:  # each file format raises its own
+        raise UserError(
+            f"The model cannot be saved in {folder} ({first_line(error)}). Mend that, and give the same command again."
+        ) from error
+
+
+def stepper_of(trainee: Trainee, plan: Plan, accelerator: Any) -> Stepper:
+    recipe, hardware = trainee.recipe, trainee.network.hardware
+    network = trainee.network.to(hardware.device)
+    scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+    groups = trainee.treatments(plan.learning_rate)
+    optimiser = Optimiser(groups, recipe.max_grad_norm, scaler, "fused_adamw" in hardware.fast_paths)
+    return Stepper(network, optimiser, trainee.lessons, plan, accelerator, recipe)
+
+
+def plan_of(job: Job, trainee: Trainee, processes: int) -> Plan:
     lessons = trainee.lessons
     dev_share = sum(len(example.text) for example in job.dev) / max(1, sum(len(e.text) for e in job.train.examples))
     plan = make_plan(trainee.recipe, lessons.tokens, type(trainee.task), dev_share, trainee.size, processes)
@@ -71,24 +111,26 @@ def _plan(job: Job, trainee: Trainee, processes: int) -> Plan:
 def _say_how(network: BaseNetwork[Any], lessons: Lessons, plan: Plan, processes: int) -> None:
     batches, device = "packed" if network.is_packed else "padded", network.hardware.device.type
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
+    say(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")
     say(f"Training for {plan.steps:,} updates on {batches} batches, on {where}.")
     if processes > 1 and lessons.tokens.mean() * min(plan.batch_size, plan.items) / processes < BUSY_TOKENS:
         say(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
 
 
-def _train(job: Job, accelerator: Any, trainee: Trainee, model: WindowedModel, plan: Plan) -> dict[str, Any]:
-    recipe, folder = job.recipe, job.folders and job.folders.checkpoint
-    network = trainee.network.to(accelerator.device)
-    groups = trainee.treatments(plan.learning_rate)
-    optimiser = Optimiser(groups, recipe.max_grad_norm, accelerator.scaler or torch.amp.GradScaler(enabled=False))
-    started = time.perf_counter()  # only now, since a process's first optimiser imports torch's compiler
-    progress = checkpoints.restore(folder, optimiser, accelerator)
+def _train(
+    job: Job, accelerator: Any, trainee: Trainee, model: WindowedModel, plan: Plan, unsaved: ExitStack
+) -> dict[str, Any]:
+    """After the last update, it leaves a checkpoint on `unsaved`, to be written if the model is not."""
+    stepper, started = stepper_of(trainee, plan, accelerator), time.perf_counter()
+    network, optimiser, hardware = stepper.network, stepper.optimiser, stepper.network.hardware
+    checkpoint = Checkpoint(job.folders and job.folders.checkpoint, network, optimiser)
+    progress = checkpoint.restore(accelerator)
+    _say_how(network, trainee.lessons, plan, accelerator.num_processes)
     if progress.step:
         say(f"Resuming from update {progress.step:,}.")
-    stepper = Stepper(network, optimiser, trainee.lessons, plan, accelerator, recipe)
     updates = loop.train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
-    save = partial(checkpoints.save, folder, optimiser, progress) if folder else lambda: None
-    watch(updates, progress, plan.steps, accelerator, save, recipe.checkpoint_seconds)
+    watch(updates, progress, plan.steps, accelerator, partial(checkpoint.save, progress), job.recipe.checkpoint_seconds)
+    unsaved.callback(checkpoint.save, progress)
     if job.dev:
         network.eval()
         model.tune(job.dev)
@@ -99,12 +141,18 @@ def _train(job: Job, accelerator: Any, trainee: Trainee, model: WindowedModel, p
     best = progress.best.step if progress.best else progress.step
     if best < progress.step:
         say(f"Kept the weights of update {best:,}, which scored best on dev.")
+    if skipped := sum(not math.isfinite(loss) for loss in progress.losses):
+        say(f"Updates that were skipped, since their loss or gradient was not finite: {skipped:,}.")
     return {
-        "device": accelerator.device.type,
+        "device": hardware.device.type,
+        "precision": hardware.precision,
+        "fast_paths": list(hardware.fast_paths),
+        "failed_fast_paths": list(hardware.fast_paths.failures),
         "processes": accelerator.num_processes,
         "packed": network.is_packed,
         "seconds": round(time.perf_counter() - started, 1),
         "updates": progress.step,
+        "skipped_updates": skipped,
         "best_update": best,
         "dev_scores": [dev._asdict() for dev in progress.dev_scores],
         "losses": [float(f"{loss:.6g}") if math.isfinite(loss) else None for loss in progress.losses],

@@ -12,6 +12,8 @@ from finetune.errors import UserError
 from finetune.models.neural.training.step import Stepper
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
+MOST_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
+SCALER_START = 16  # skipped updates, in which a loss scale can fall from its first value to 1
 
 
 class DevScore(NamedTuple):
@@ -45,6 +47,8 @@ class Progress:
 def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Progress) -> Iterator[None]:
     """Go on from `progress`, yielding after each update. Ends with the best weights in place."""
     plan, optimiser = stepper.plan, stepper.optimiser
+    skipped: list[int] = []  # since this start, which may have mended their cause
+    counted, allowance = progress.step, SCALER_START if optimiser.scaler.is_enabled() else 0
     stepper.network.train()
     for items in plan.batches(progress.step):
         if _has_stalled(progress.dev_scores, plan.patience, plan.warmup_steps):
@@ -55,6 +59,9 @@ def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Pro
         if is_dev_due or progress.step % READ_EVERY == 0:
             progress.read_losses()
             _check_finite(progress.losses, plan.learning_rate, is_last)
+            skipped += [step for step in range(counted, progress.step) if not math.isfinite(progress.losses[step])]
+            counted = progress.step
+            _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
         if score_dev and is_dev_due and math.isfinite(progress.losses[-1]):
             stepper.network.eval()
             progress.dev_scores.append(DevScore(progress.step, score_dev()))
@@ -85,3 +92,13 @@ def _check_finite(losses: list[float], rate: float, is_last: bool) -> None:
         else:
             cause = "It never was, so the encoder's weights are damaged or overflow: try precision fp32."
         raise UserError(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
+
+
+def _check_skipped(skipped: list[int], step: int, window: int) -> None:
+    """A model that lost many of its updates is worse, and nothing else would show it."""
+    recent = sum(number >= step - window for number in skipped)
+    if recent > max(1, MOST_SKIPPED * window):
+        raise UserError(
+            f"{recent} of the last {min(step, window)} updates were skipped, since their loss or gradient was "
+            "not finite. Give --precision fp32 or --no-fast-paths to go on, or a lower learning_rate."
+        )

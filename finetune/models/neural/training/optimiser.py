@@ -1,4 +1,4 @@
-"""Fused AdamW over one flat fp32 master copy of the weights."""
+"""AdamW over one flat fp32 master copy of the weights."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -6,6 +6,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
+from finetune.models.neural.fast.graphs import Graphs
+from finetune.models.neural.fast.paths import FastPaths
 from finetune.models.neural.training.trainable import Treatment
 
 ALIGNMENT = 64  # elements; kernels are fastest on aligned addresses
@@ -15,8 +17,13 @@ class Optimiser:
     """Takes over the parameters' memory: they become views of the master, or of its bf16 copy."""
 
     def __init__(
-        self, groups: Mapping[Treatment, Sequence[nn.Parameter]], max_norm: float, scaler: torch.amp.GradScaler
+        self,
+        groups: Mapping[Treatment, Sequence[nn.Parameter]],
+        max_norm: float,
+        scaler: torch.amp.GradScaler,
+        fused: bool = False,
     ) -> None:
+        self.is_fused = fused
         self.parameters = [parameter for group in groups.values() for parameter in group]
         self.scaler, self._max_norm = scaler, max_norm or torch.inf
         self._starts = [0, *accumulate(-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters)]
@@ -25,8 +32,8 @@ class Optimiser:
 
         self.master = torch.zeros(self._starts[-1], device=device)
         self._bf16 = torch.empty(self._starts[self._bf16_count], dtype=torch.bfloat16, device=device)
-        masters = self._views(self.master)
-        working = self._views(self._bf16)[: self._bf16_count] + masters[self._bf16_count :]
+        masters = self.views(self.master)
+        working = self.views(self._bf16)[: self._bf16_count] + masters[self._bf16_count :]
         for parameter, master, view in zip(self.parameters, masters, working, strict=True):
             master.copy_(parameter.detach())
             parameter.data = view
@@ -35,7 +42,7 @@ class Optimiser:
         # The loss rides behind the gradient, so that processes sum both at once.
         self.totals = torch.zeros(len(self.master) + 1, device=device)
         self._gradient, self._loss = self.totals[:-1], self.totals[-1]
-        self._slots = self._views(self._gradient)
+        self._slots = self.views(self._gradient)
         self.moments = torch.zeros(2, len(self.master), device=device)
         self.steps = torch.zeros(len(groups), device=device)
         self._peaks = torch.tensor([treatment.rate for treatment in groups], device=device)
@@ -56,11 +63,11 @@ class Optimiser:
                 "exp_avg": self.moments[0, part],
                 "exp_avg_sq": self.moments[1, part],
             }
-        adamw = torch.optim.AdamW(settings, fused=True, capturable=self.master.is_cuda)
+        adamw = torch.optim.AdamW(settings, fused=self.is_fused, foreach=False)
         adamw.state.update(states)
         return adamw
 
-    def _views(self, flat: Tensor) -> list[Tensor]:
+    def views(self, flat: Tensor) -> list[Tensor]:
         """Each parameter's place in a flat buffer, as far as the buffer goes."""
         places = zip(self._starts, self.parameters, strict=False)
         return [flat[start : start + p.numel()].view(p.shape) for start, p in places if start < len(flat)]
@@ -83,13 +90,15 @@ class Optimiser:
         self.scaler.unscale_(self._adamw)
         norm = self._gradient.dot(self._gradient).sqrt()
         excess, is_broken = (norm / self._max_norm).clamp(min=1), ~(norm + self._loss).isfinite()
-        if self.master.device.type != "mps":  # the fused kernel divides and skips as it goes
+        for group in self._adamw.param_groups:  # torch refuses a capture without this, and warns of it outside one
+            group["capturable"] = self.master.is_cuda and torch.cuda.is_current_stream_capturing()
+        if self.is_fused and not self.master.is_mps:  # the kernel divides and skips as it goes
             vars(self._adamw).update(grad_scale=excess, found_inf=is_broken.float())
             self.scaler.step(self._adamw)
-            self.scaler.update()
         elif not is_broken:
             self._gradient.div_(excess)
             self._adamw.step()
+        self.scaler.update()
         self.refresh()
         return self._loss.masked_fill(is_broken, torch.nan)
 
@@ -99,7 +108,23 @@ class Optimiser:
 
     def release(self) -> None:
         """Give the parameters their fp32 weights back, each in memory of its own. No update can follow."""
-        for state in (self.moments, self.totals):  # freed first, or the copies would be the run's peak
-            state.untyped_storage().resize_(0)
-        for parameter, master in zip(self.parameters, self._views(self.master), strict=True):
+        # Freed first, or the copies would be the run's peak.
+        self._adamw.zero_grad()
+        self._adamw.state.clear()
+        self.moments = self.totals = self._gradient = self._loss = self._bf16 = self.master.new_empty(0)
+        self._slots = []
+        for parameter, master in zip(self.parameters, self.views(self.master), strict=True):
             parameter.data = master.clone()
+
+
+def optimiser_probe(device: torch.device, fast_paths: FastPaths) -> Tensor:
+    """How a few made-up weights move in updates that are clipped, change their rate, and once overflow."""
+    first, second = (nn.Parameter(part.to(device) / 10) for part in torch.randn(2, 100))
+    groups = {Treatment(True, 0.1, 0.1): [first], Treatment(True, 0.2, 0.0): [second]}
+    optimiser = Optimiser(groups, 1.0, torch.amp.GradScaler(enabled=False), "fused_adamw" in fast_paths)
+    before, graphs = optimiser.master.clone(), Graphs(device)
+    for factor, size in [(0.5, 1.0), (1.0, 30.0), (1.0, torch.nan), (0.25, 0.01)]:
+        optimiser.accumulate(size * (first - second).square().sum(), first=True)
+        optimiser.set_rate(factor)
+        graphs.run("update", optimiser.update) if "cuda_graphs" in fast_paths else optimiser.update()
+    return optimiser.master - before

@@ -32,7 +32,7 @@ class SeenRows(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         slots = self.slots[ids]
         if self.training:
-            return nn.functional.embedding(slots, self.weight)
+            return nn.functional.embedding(slots.clamp(min=0), self.weight)  # only padding is unseen, and it is masked
         return torch.where(slots[..., None] < 0, self.table[ids], self.weight[slots])
 
 
@@ -40,7 +40,7 @@ class SeenRows(nn.Module):
 def only_seen_rows(network: Network, ids: Ints) -> Iterator[None]:
     """Train through SeenRows, and then write its rows back into the whole table."""
     # Encoders that we do not know may use their table in ways of their own.
-    embedding = network.transformer.get_input_embeddings() if network.is_packed else None
+    embedding = network.transformer.get_input_embeddings() if network.is_known else None
     if embedding is None or not embedding.weight.requires_grad:
         yield
         return

@@ -1,6 +1,5 @@
 """One update, in one shape on every device: accumulate in fp32, sum across processes, step."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -10,19 +9,19 @@ from torch import Tensor
 
 from finetune.encoding.packs import Lessons, within_budget
 from finetune.encoding.ragged import Ints
-from finetune.errors import UserError
+from finetune.errors import UserError, is_out_of_memory
 from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.graphs import Graphs
-from finetune.models.neural.hardware import has_triton
-from finetune.models.neural.pretrained import layers_of
-from finetune.models.neural.training.optimiser import Optimiser
+from finetune.models.neural.fast.checks import HALF, network_probe
+from finetune.models.neural.fast.compiling import COMPILED_FROM, CompiledLayers
+from finetune.models.neural.fast.graphs import Graphs, replay_probe
+from finetune.models.neural.fast.paths import EXACT, ONE_LAYER, seed_generators
+from finetune.models.neural.training.optimiser import Optimiser, optimiser_probe
 from finetune.models.neural.training.plan import Plan
 from finetune.recipe import Recipe
 
-# Off CUDA, running out of memory cannot be caught. A fixed budget also keeps a resumed run exact.
+# Off CUDA, running out of memory can seldom be caught. A fixed budget also keeps a resumed run exact.
 PORTABLE_TOKENS = 2048
-COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and saves about a millisecond on each
 
 
 class Stepper:
@@ -37,15 +36,15 @@ class Stepper:
     ) -> None:
         self.network, self.optimiser, self.plan = network, optimiser, plan
         self._lessons, self._tokens, self._terms = lessons, lessons.tokens, lessons.terms
+        self._window_lengths = lessons.window_lengths
         self._accelerator, self._passes = accelerator, recipe.accumulation
-        device = network.hardware.device
+        self._device, self._fast_paths = network.hardware.device, network.hardware.fast_paths
         # The tokens in a pass.
-        self.budget = int(self._tokens.sum()) if device.type == "cuda" else PORTABLE_TOKENS * network.pack_factor
+        self.budget = 2**40 if self._device.type == "cuda" else PORTABLE_TOKENS * network.pack_factor
+        self._graphs, self._compiled = Graphs(self._device), CompiledLayers(network.layers(), self._fast_paths)
         # Recomputation keeps a generator's state on the host, which a replay would miss.
-        self._graphs = Graphs(device) if _is_capturable(network) and not recipe.gradient_checkpointing else None
-        if self._graphs and plan.steps >= COMPILED_FROM and has_triton(device):
-            for layer in layers_of(network.transformer):
-                layer.compile(dynamic=True)
+        if not recipe.gradient_checkpointing:
+            self._check_fast_paths()
 
     def __call__(self, step: int, items: Ints) -> Tensor:
         """Gives the update's mean loss, on the device."""
@@ -54,49 +53,82 @@ class Stepper:
         weight = 1 / int(self._terms[items].sum())
         by_size = items[np.argsort(-self._tokens[items], kind="stable")]
         share = by_size[accelerator.process_index :: accelerator.num_processes]
-        while not self._accumulated(step, share, weight):
+        while not self._fast_paths.retrying(partial(self._accumulated, step, share, weight)):
             self._make_room(share)
         if accelerator.num_processes > 1:
-            optimiser.totals.copy_(accelerator.reduce(optimiser.totals, "sum"))
+            torch.distributed.all_reduce(optimiser.totals)  # in place, where Accelerate would copy the whole gradient
         optimiser.set_rate(self.plan.rate_factor(step))
-        return self._graphs.run("update", optimiser.update) if self._graphs else optimiser.update()
+        return self._fast_paths.retrying(self._update, ["cuda_graphs"])
 
     def _accumulated(self, step: int, share: Ints, weight: float) -> bool:
         """False where memory ran out. The first pass replaces the totals, so trying again is safe."""
-        self._seed_dropout(step)
+        # Dropout is seeded from the step, so that a checkpoint needs no generator's state.
+        entropy = [self.plan.seed, step, self._accelerator.process_index]
+        seed_generators(self._device, int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         if not len(share):
             self.optimiser.totals.zero_()
             self.optimiser.scaler.scale(self.optimiser.totals[-1])  # a scaler starts up at its first loss
         parts = [part for part in np.array_split(share, self._passes) if len(part)]
-        passes = [part[run] for part in parts for run in within_budget(self._tokens[part], self.budget)]
+        passes = [
+            part[run]
+            for part in parts
+            for run in within_budget(self._window_lengths.take(part), self.budget, self.network.is_packed)
+        ]
         try:
             for number, items in enumerate(passes):
                 pack, learn = self._lessons.pack(items), partial(self._learn, first=number == 0)
-                if self._graphs:
+                if self._replays:
                     self._graphs.on_pack(number == 0, learn, pack, self._lessons.by_token, weight)
                 else:
                     learn(*self.network.inputs(pack, weight))
-        except torch.OutOfMemoryError:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             return False
         return True
 
     def _learn(self, batch: Batch, layout: object, *, first: bool) -> Tensor:
-        return self.optimiser.accumulate(self.network.loss(batch, layout), first=first)
+        with self._compiled.in_use():
+            return self.optimiser.accumulate(self.network.loss(batch, layout), first=first)
 
-    def _seed_dropout(self, step: int) -> None:
-        """From the step, so that a checkpoint needs no generator's state."""
-        entropy = [self.plan.seed, step, self._accelerator.process_index]
-        seed, device = int(np.random.SeedSequence(entropy).generate_state(1)[0]), self.network.hardware.device
-        (torch.default_generator if device.type == "cpu" else torch.get_device_module(device)).manual_seed(seed)
+    def _update(self) -> Tensor:
+        return self._graphs.run("update", self.optimiser.update) if self._replays else self.optimiser.update()
 
     def _make_room(self, share: Ints) -> None:
-        if self.budget < self._tokens[share].max():
+        windows = self._window_lengths.take(share).values
+        tokens = int(windows.sum() if self.network.is_packed else len(windows) * windows.max())
+        if self._replays:  # a new shape runs beside all the memory that the graphs hold
+            self._fast_paths.turn_off("cuda_graphs", "memory ran out")
+        elif self.budget < self._tokens[share].max():
             raise UserError("One example does not fit in memory. Lower max_length, or set gradient_checkpointing.")
-        self.budget = math.floor(0.6 * min(self.budget, int(self._tokens[share].sum())))
-        self._graphs = self._graphs and Graphs(self.network.hardware.device)
+        else:
+            self.budget = int(0.6 * min(self.budget, tokens))
+        self._graphs = Graphs(self._device)
         torch.cuda.empty_cache()
 
+    @property
+    def _is_capturable(self) -> bool:
+        return self.optimiser.is_fused and (self.network.crf is None or "triton_crf" in self._fast_paths)
 
-def _is_capturable(network: BaseNetwork[Any]) -> bool:
-    crf_fits = network.crf is None or network.crf.is_capturable(network.hardware.device)
-    return network.has_flash and network.has_bf16_body and crf_fits
+    @property
+    def _replays(self) -> bool:
+        return "cuda_graphs" in self._fast_paths and self._is_capturable
+
+    def _check_fast_paths(self) -> None:
+        network, fast_paths = self.network, self._fast_paths
+        pack = self._lessons.pack(np.argsort(self._tokens)[len(self._tokens) // 2 :][:2])
+
+        def replayed() -> list[Tensor]:
+            loss = replay_probe(partial(self._learn, first=True), pack, network.by_token, self._device, fast_paths)
+            return [loss.clone(), self.optimiser.totals[::17].clone(), optimiser_probe(self._device, fast_paths)]
+
+        def compiled() -> list[Tensor]:
+            with self._compiled.in_use():
+                return network_probe(network, pack)
+
+        if self._is_capturable:
+            network.eval()
+            fast_paths.check("cuda_graphs", replayed, [ONE_LAYER, ONE_LAYER, EXACT])
+        network.train()
+        if self.plan.steps >= COMPILED_FROM:
+            fast_paths.check("compile", compiled, HALF)

@@ -128,7 +128,7 @@ class Small(Trainee):
         return small_treatments(self.network, rate, self.recipe.weight_decay)
 
     def for_prediction(self, task: Task[Any], sizes: Sizes) -> WindowedModel:
-        self.network.hardware = self.network.hardware._replace(precision="fp32")
+        self.network.hardware.precision = "fp32"
         return small_for_prediction(self.network, task, self.subwords, sizes)
 
     def save(self, folder: Path, facts: Facts) -> None:

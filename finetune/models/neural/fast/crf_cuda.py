@@ -1,5 +1,7 @@
 """The CRF's loss and decoding on a GPU. The loss has static shapes and never waits for the host."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 import triton
@@ -9,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from finetune.decoding.chain import Chain, Floats, Integers
 from finetune.decoding.posterior import Posterior
 from finetune.encoding.packs import IGNORED
-from finetune.models.neural import crf_kernels as kernels
+from finetune.models.neural.fast import crf_kernels as kernels
 
 _LARGEST_EMISSION = 1e30  # leaves float32 the room to add a few
 
@@ -44,15 +46,17 @@ def loss_and_gradients(
 
 def decode(emissions: Floats, lengths: Integers, chain: Chain, device: torch.device) -> tuple[Integers, Posterior]:
     """A stand-in for `finetune.decoding.decoder.decode`."""
-    scores, start, transitions, end = (
-        torch.tensor(np.ascontiguousarray(part), dtype=torch.float32, device=device)
-        for part in (emissions, chain.start, chain.transitions, chain.end)
-    )
-    scores.clamp_(-_LARGEST_EMISSION, _LARGEST_EMISSION)
-    bounds = torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32, device=device)
-    path = _best_paths(scores, bounds, start, transitions, end)
-    messages = _messages(scores, bounds, start, transitions, end)
-    return path.numpy(force=True), Posterior(emissions, lengths, chain, messages.numpy(force=True))
+    # On a stream of its own, it does not wait for the encoder's next batches.
+    with torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext():
+        scores, start, transitions, end = (
+            torch.tensor(np.ascontiguousarray(part), dtype=torch.float32, device=device)
+            for part in (emissions, chain.start, chain.transitions, chain.end)
+        )
+        scores.clamp_(-_LARGEST_EMISSION, _LARGEST_EMISSION)
+        bounds = torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32, device=device)
+        path = _best_paths(scores, bounds, start, transitions, end)
+        messages = _messages(scores, bounds, start, transitions, end)
+        return path.numpy(force=True), Posterior(emissions, lengths, chain, messages.numpy(force=True))
 
 
 def _best_paths(emissions: Tensor, bounds: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Attention over a pack, in which each sequence sees only itself."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch.nn import functional
 
 from finetune.encoding.packs import first_fit
 from finetune.encoding.ragged import Ints, ranges
-from finetune.models.neural.dropout import drop
+from finetune.models.neural.fast.dropout import drop
+from finetune.models.neural.fast.paths import FastPaths
 
 NAME = "finetune_packed"
 _LONGEST_PLAIN = 512  # past this, the table of scores takes too much memory
@@ -38,22 +40,23 @@ class Shelves(NamedTuple):
     """The portable way: attention alone sees rows, each as wide as the longest window and shared by several."""
 
     longest: int  # the width of a row
+    fast_paths: FastPaths
     tokens: Tensor | None = None  # (rows * width,) the token in each slot; None where the pack is such rows already
     slots: Tensor | None = None  # (tokens,) the slot of each token
     mask: Tensor | None = None  # (rows, 1, width, width) which slots see which
 
     @classmethod
-    def of(cls, bounds: Ints, device: torch.device) -> "Shelves":
+    def of(cls, bounds: Ints, width: int, device: torch.device, fast_paths: FastPaths) -> "Shelves":
         lengths = np.diff(bounds)
-        width = int(lengths.max())
         if lengths.min() == width:
-            return cls(width)
+            return cls(width, fast_paths)
         slots = ranges(first_fit(lengths, width), lengths)
         size = -(-(int(slots.max()) + 1) // width) * width
         tokens, owners = np.zeros(size, np.int64), np.full(size, -1)
         tokens[slots], owners[slots] = np.arange(len(slots)), np.repeat(np.arange(len(lengths)), lengths)
         rows = torch.from_numpy(owners).to(device).view(-1, 1, width, 1)
-        return cls(width, torch.from_numpy(tokens).to(device), torch.from_numpy(slots).to(device), rows == rows.mT)
+        to_slots, to_tokens = torch.from_numpy(tokens).to(device), torch.from_numpy(slots).to(device)
+        return cls(width, fast_paths, to_slots, to_tokens, rows == rows.mT)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float, reach: int | None) -> Tensor:
         q, k, v = (_reordered(part, self.tokens, self.slots) for part in (q, k, v))
@@ -61,23 +64,27 @@ class Shelves(NamedTuple):
         q, k, v = (part.unflatten(0, (-1, self.longest)).transpose(1, 2) for part in (q, k, v))
         mask = self.mask
         if reach is not None and reach < self.longest - 1:
-            near = torch.ones(self.longest, self.longest, dtype=torch.bool, device=q.device).triu(-reach).tril(reach)
+            near = _band(self.longest, reach, q.device)
             mask = near if mask is None else mask & near
         if (dropout and not q.is_cuda) or (q.is_cpu and self.longest <= _LONGEST_PLAIN):
-            attended = _plain_attention(q, k, v, mask, scale, dropout)
+            attended = drop(_attention_weights(q, k, mask, scale).to(v.dtype), dropout, self.fast_paths) @ v
         else:
             attended = functional.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
         return _reordered(attended.transpose(1, 2).flatten(0, 1), self.slots, self.tokens)
 
 
-def _plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, dropout: float) -> Tensor:
+def _band(size: int, reach: int, device: torch.device) -> Tensor:
+    return torch.ones(size, size, dtype=torch.bool, device=device).triu(-reach).tril(reach)
+
+
+def _attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """On a CPU, two batched products take half the time of torch's fused kernel. On MPS, that has no dropout."""
     scores = (q * scale) @ k.contiguous().mT  # (rows, heads, width, width)
     if q.shape[2] <= _LONGEST_IN_FP32:
         scores = scores.float()
     if mask is not None:
         scores = scores + torch.where(mask, 0, -torch.inf).to(scores.dtype)
-    return drop(scores.softmax(-1).to(v.dtype), dropout) @ v
+    return scores.softmax(-1)
 
 
 def _reordered(rows: Tensor, order: Tensor | None, back: Tensor | None) -> Tensor:
@@ -97,11 +104,10 @@ class _Reorder(torch.autograd.Function):
         return gradient.index_select(0, ctx.back), None, None
 
 
-def use_packed_attention(transformer: Any) -> None:
+def register_attention() -> None:
     from transformers import AttentionInterface
 
     AttentionInterface.register(NAME, _attention)
-    transformer.set_attn_implementation(NAME)
 
 
 def _attention(
@@ -111,3 +117,27 @@ def _attention(
     reach = module.config.sliding_window if options.get("sliding_window") else None
     q, k, v = (part.squeeze(0).transpose(0, 1) for part in (q, k, v))  # (tokens, heads, d)
     return layout.attend(q, k, v, options["scaling"], options.get("dropout", 0.0), reach).unsqueeze(0), None
+
+
+def attention_probe(config: Any, device: torch.device, dtype: torch.dtype, fast_paths: FastPaths) -> list[Tensor]:
+    """Attention's output on random input, and its gradient, by the fastest way that is on."""
+    bounds, width = np.array([0, 40, 64, 75, 75]), 64  # with an empty window, as a filled pack has
+    size = config.hidden_size // config.num_attention_heads
+    inputs = torch.randn(3, bounds[-1], config.num_attention_heads, size).to(device, dtype).requires_grad_()
+    (q, k, v), scale, outputs = inputs, size**-0.5, []  # (tokens, heads, d)
+    for reach in (None, 5) if getattr(config, "sliding_window", None) else (None,):
+        if "flash_attention" in fast_paths:
+            flash = Flash(torch.tensor(bounds, dtype=torch.int32, device=device), width)
+            outputs.append(flash.attend(q, k, v, scale, 0.0, reach))
+        elif "packing" in fast_paths:
+            outputs.append(Shelves.of(bounds, width, device, fast_paths).attend(q, k, v, scale, 0.0, reach))
+        else:
+            for start, end in pairwise(np.unique(bounds).tolist()):
+                alone = inputs[:, None, start:end].transpose(2, 3)  # (3, 1, heads, tokens, d)
+                mask = _band(end - start, reach, device) if reach else None
+                attended = functional.scaled_dot_product_attention(alone[0], alone[1], alone[2], mask, scale=scale)
+                outputs.append(attended[0].transpose(0, 1))
+    output = torch.cat(outputs)
+    if not output.requires_grad:
+        return [output, output.new_zeros(1)]
+    return [output, *torch.autograd.grad(output, inputs, torch.randn(output.shape).to(output))]

@@ -1,4 +1,4 @@
-"""How a process that computes on the CPU holds its memory."""
+"""How a process that computes on the CPU holds its memory. These last for the process, so only ours sets them."""
 
 import ctypes
 import os

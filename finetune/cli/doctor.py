@@ -1,0 +1,38 @@
+"""finetune doctor"""
+
+import argparse
+import getpass
+import io
+import re
+from contextlib import redirect_stderr, suppress
+
+from finetune.cli.flags import add_settings, given_settings
+from finetune.errors import UserError, first_line
+from finetune.messages import printable
+from finetune.recipe import Inference
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, Inference)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = Inference.parse(given_settings(arguments, Inference))
+    try:
+        with redirect_stderr(io.StringIO()):  # progress and warnings name folders
+            from finetune.workflows.doctor import diagnose
+
+            for line in diagnose(settings):
+                print(printable(anonymous(line)), flush=True)
+    except Exception as error:  # whatever it is, a traceback would show the user's paths
+        cause = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise UserError(f"Training would not work here. {cause}{anonymous(first_line(error))}") from None
+
+
+def anonymous(text: str) -> str:
+    """Libraries' errors quote paths and addresses, and those hold names and tokens."""
+    text = re.sub(r"""(['"])[^'"]*[/\\][^'"]*\1|[^\s('"]*[/\\][^\s)'"]*""", "PATH", text)
+    text = re.sub(r"\b(hf_|sk-)[\w-]{16,}", "TOKEN", text)
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        text = re.sub(rf"\b{re.escape(getpass.getuser())}\b", "USER", text)
+    return text
