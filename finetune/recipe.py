@@ -12,6 +12,7 @@ from finetune.errors import UserError
 from finetune.kinds import SIMPLER
 from finetune.messages import say
 from finetune.reading import Reading
+from finetune.revisions import pin_revision
 from finetune.settings import Settings, nearest, setting
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -181,7 +182,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(f"The recipe is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
-    values.pop(PROVENANCE, None)
+    values = pin_revision(values, values.pop(PROVENANCE, None))
     try:
         Recipe.parse(values)
     except UserError as error:

@@ -95,6 +95,8 @@ def _staged(out: Path) -> Iterator[Path]:
     was_there, staging = out.exists(), out / ".partial"
     staging.mkdir(parents=True)
     try:
+        if any(path != staging for path in out.iterdir()):
+            raise UserError(f"Another command has written to {out} meanwhile. Give a new or empty folder.")
         yield staging
         for path in sorted(staging.iterdir(), key=lambda path: path.name == "config.json"):  # which marks a model
             path.rename(out / path.name)

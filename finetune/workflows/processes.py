@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from finetune.errors import UserError
-from finetune.messages import is_main_process
+from finetune.messages import ignore_broken_pipes, is_main_process
 from finetune.models.job import Job, Outcome
 from finetune.models.neural.fast.memory import keep_freed_memory
 
@@ -32,6 +32,7 @@ def fit_in_processes(job: Job) -> Outcome:
     job = dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, device=device))
     # A safe path keeps a script of the user's that is named finetune.py from being imported in our place.
     changes = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONSAFEPATH": "1"}
+    changes["PYTHONUNBUFFERED"] = "1"  # a warning left in the buffer of a broken pipe would fail the launcher's exit
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
         (folder / "job").write_bytes(pickle.dumps(job))
@@ -84,4 +85,5 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    with ignore_broken_pipes():
+        _work(Path(sys.argv[1]))

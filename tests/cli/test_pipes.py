@@ -118,3 +118,9 @@ def test_of_two_splits_into_one_folder_one_is_refused(tmp_path):
     assert sorted(process.wait() for process in processes) == [0, 2]
     rows = [row for path in (tmp_path / "parts").iterdir() for row in path.read_text().splitlines()]
     assert sorted(rows) == sorted(data.read_text().splitlines())
+
+
+def test_two_training_processes_outlive_their_reader(encoder, data, tmp_path):
+    words = ["--model", encoder(), "--train", data, "--epochs", 1, "--out", tmp_path / "run"]
+    assert unread("train", *words, "--processes", 2) == 0
+    assert (tmp_path / "run" / "metrics.json").is_file()

@@ -8,6 +8,7 @@ import yaml
 
 import finetune
 from finetune import UserError
+from finetune.kinds import SENTENCE_ENCODER
 from finetune.models.fetch import POOLING_FILE, fetch
 from finetune.revisions import pin_revision
 from tests import toys
@@ -101,3 +102,24 @@ def test_a_run_records_the_revision_apart_from_the_name(hub, encoder, tmp_path, 
 )
 def test_a_revision_is_not_put_on_another_model(recorded, edited):
     assert pin_revision(edited, {"identity": {"model revision": "f" * 40} | recorded}) == edited
+
+
+@pytest.mark.parametrize(
+    ("repo", "settings"),
+    [
+        ("tester/base", {"model": "tester/base", "epochs": 1}),
+        ("tester/base", {"model": "embeddings", "sentence_encoder": "tester/base"}),
+        (SENTENCE_ENCODER, {"model": "embeddings"}),
+    ],
+)
+def test_a_runs_recipe_trains_on_the_recorded_revision(hub, encoder, tmp_path, repo, settings):
+    hub.repositories[repo] = repository = Repository(private=False, files=files_of(encoder()))
+    first, again, newest = (tmp_path / name for name in ("first", "again", "newest"))
+    finetune.train(train=toys.write(tmp_path / "data.jsonl", toys.rows("classification", 20)), out=first, **settings)
+    move_on(repository, files_of(encoder("roberta")))
+    finetune.train(first / "recipe.yaml", out=again)
+    assert recipe_of(again)["provenance"]["identity"]["model revision"] == repository.tags["v1"].sha
+    assert files_of(again / "model")["model.safetensors"] == files_of(first / "model")["model.safetensors"]
+    key = "sentence_encoder" if settings["model"] == "embeddings" else "model"
+    finetune.train(first / "recipe.yaml", out=newest, max_length=16, **{key: repo})
+    assert recipe_of(newest)["provenance"]["identity"]["model revision"] == repository.sha
