@@ -1,9 +1,10 @@
 """The settings of every command that runs a saved model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from finetune.recipe import Inference
+from finetune.recipe import FastPath, Inference
 from finetune.settings import Settings, setting
 
 
@@ -24,6 +25,7 @@ class Prompting(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Running(Prompting, Inference):
     @classmethod
-    def after(cls, recipe: Inference) -> Self:
+    def after(cls, recipe: Inference, failed: Iterable[FastPath] = ()) -> Self:
         """For the model that a recipe has trained: the same device and fast paths, and the precision that it saved."""
-        return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=recipe.disable_fast_path)
+        disabled = (*recipe.disable_fast_path, *failed)
+        return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=disabled)

@@ -13,7 +13,7 @@ from finetune.recipe import Recipe
 from finetune.revisions import is_commit
 from finetune.settings import nearest
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "README.md"]
 # The first kind that is there.
 _WEIGHTS = (["model*.safetensors", "crf.safetensors", "head.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
 POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how an encoder pools

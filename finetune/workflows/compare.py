@@ -58,10 +58,13 @@ def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tupl
 def _paired_examples(
     model: Model, name: str, data: str, reading: Mapping[str, Any], earlier: Mapping[str, Report]
 ) -> list[Example]:
+    # What a probability is scored as depends on the data. Any other task is known before a misreading can fail.
+    examples = model.labelled(data, **reading) if model.probability_of else []
+    task = model.scored_as(examples)
     for other, report in earlier.items():
-        if report.task != model.task:
-            raise UserError(f"The task of {other} is {report.task}, but that of {name} is {model.task}. Give one task.")
-    examples = model.labelled(data, **reading)
+        if report.task != task:
+            raise UserError(f"The task of {other} is {report.task}, but that of {name} is {task}. Give one task.")
+    examples = examples or model.labelled(data, **reading)
     for other, report in earlier.items():
         if report.examples != len(examples):
             raise UserError(

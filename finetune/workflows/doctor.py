@@ -29,7 +29,7 @@ from finetune.models.windowed import WindowedModel
 from finetune.recipe import FastPath, Inference, Recipe
 from finetune.running import Running
 from finetune.scoring.grid import grid
-from finetune.workflows.provenance import _LIBRARIES as LIBRARIES
+from finetune.workflows.provenance import LIBRARIES
 from finetune.workflows.train import train
 
 _TAGS = {"anna": "B-PER", "boris": "B-PER", "oslo": "B-LOC", "lima": "B-LOC"}

@@ -20,11 +20,11 @@ INCIDENTAL = (
 )
 # These change only how the same updates are computed, which a run that moves to another machine must be free to do.
 RESUMABLE = (*INCIDENTAL, "precision", "accumulation", "gradient_checkpointing")
-_LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
+LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in _LIBRARIES}}
+    return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in LIBRARIES}}
 
 
 def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:

@@ -113,7 +113,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        model = load_model(run.folders.model, Running.after(recipe))
+        model = load_model(run.folders.model, Running.after(recipe, outcome.history.get("failed_fast_paths", ())))
         evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
         scores = {part: evaluation.report for part, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))

@@ -1,6 +1,7 @@
 """Our network beside stock transformers on a padded fp32 batch, sharing nothing but the weights."""
 
 import copy
+import dataclasses
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from finetune.models.neural.fast.checks import check_network, tiny_pack
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.pretrained import load_tokenizer, subwords_of
 from finetune.models.neural.training.start import starting_point
-from finetune.recipe import Inference, Recipe
+from finetune.recipe import Recipe
 from tests import toys
 
 CPU = torch.device("cpu")
@@ -37,7 +38,7 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
         | settings
     )
     corpus = sources.read(rows or toys.rows(kind, count), recipe)
-    hardware = Hardware.choose(Inference(device=device, precision=precision))
+    hardware = Hardware.choose(dataclasses.replace(recipe, device=device, precision=precision))
     network, task, sizes = starting_point(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)
     lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)

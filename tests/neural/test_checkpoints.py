@@ -93,7 +93,7 @@ def test_what_would_fail_at_saving_fails_before_training(train, tmp_path, monkey
 
     monkeypatch.setattr(transformers.BertConfig, "save_pretrained", refuse)
     on_losses(monkeypatch, lambda *_: pytest.fail("it trained"))
-    with pytest.raises(UserError, match=r"cannot be saved .* this configuration"):
+    with pytest.raises(UserError, match=r"cannot be saved .this configuration"):
         train()
     assert not (tmp_path / "run").exists()
 

@@ -197,7 +197,7 @@ def test_graphs_are_given_up_before_the_batch_is_divided(train, monkeypatch):
     expected = train("by hand", disable_fast_path="cuda_graphs", crf=False)[0]
 
     def beside_the_pool(q, *given, **keywords):
-        if len(q) % 128 == 0 and given[6] > 0:  # a filled pack, in training
+        if len(given[2]) > 16 and given[6] > 0:  # a filled pack, in training
             raise torch.OutOfMemoryError
         return simulated.flash_attention(q, *given, **keywords)
 

@@ -53,7 +53,7 @@ def test_a_card_that_was_asked_for_is_not_replaced(unusable_card, toy_run):
         "compare RUN RUN/model --data DATA",
         "explain RUN --text a",
         "export RUN NEW",
-        "label select DATA --model RUN -n 2",
+        "label select DATA --model RUN --count 2",
         "label review DATA --model RUN --out NEW.xlsx",
         "doctor",
     ],
@@ -99,7 +99,7 @@ def embedded_sizes(monkeypatch, most=np.inf, error=torch.OutOfMemoryError):
 def test_one_long_text_does_not_widen_a_thousand_short_ones(toy_run, monkeypatch):
     model = finetune.load(toy_run("classification", "deberta-v2"))
     sizes = embedded_sizes(monkeypatch)
-    model.predict(["won"] * 1000 + ["the won " * 60])
+    model.predict(["the won of in at on"] * 1000 + ["the won " * 60])
     assert max(sizes) <= model.backend.budget
 
 

@@ -129,13 +129,15 @@ def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled, fused
 @pytest.mark.parametrize("kind", ["ner", "pairs", "multilabel", "regression"])
 @pytest.mark.parametrize("family", tiny.PACKED)
 def test_the_cuda_step_needs_no_value_on_the_host(encoder, family, kind):
-    assert_runs_without_values(set_up(encoder(family), kind, precision="bf16", dropout=0.1))
+    assert_runs_without_values(
+        set_up(encoder(family), kind, precision="bf16", dropout=0.1, disable_fast_path=["strip_dropout"])
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
 def test_a_layer_with_flash_attention_compiles_as_one_graph(encoder, family):
-    setup = set_up(encoder(family), "ner", precision="bf16", dropout=0.1)
+    setup = set_up(encoder(family), "ner", precision="bf16", dropout=0.1, disable_fast_path=["strip_dropout"])
     for layer in layers_of(setup.network.transformer):
         layer.compile(dynamic=True, fullgraph=True, backend="aot_eager")
     assert_runs_without_values(setup)

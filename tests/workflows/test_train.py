@@ -128,7 +128,7 @@ def test_transitions_are_learned_at_a_rate_of_their_own(train):
 def test_an_earlier_run_keeps_its_labels_and_gains_new_ones(train, toy_run):
     earlier = toy_run("ner")
     rows = [{"tokens": ["in", "May", "Anna"], "tags": ["O", "B-DATE", "B-PER"]}] * 4
-    run = train(model=earlier, train=rows, learning_rate=0)
+    run = train(model=earlier, train=rows, learning_rate=0, drop_labels=False)
     old, new = (json.loads((folder / "model/config.json").read_text()) for folder in (earlier, run))
     assert set(new["label2id"]) == {*old["label2id"], "B-DATE", "I-DATE"}
     assert {name: int(number) for number, name in new["id2label"].items()} == new["label2id"]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from finetune.decoding.chain import Floats
+from finetune.encoding.coverage import warn_of_unknown_text
 from finetune.encoding.ragged import bounds_of
 from finetune.encoding.windows import Sizes, text_windows
 from finetune.errors import UserError
@@ -20,7 +22,7 @@ from finetune.models.classical.linear import Features, LinearModel, by_example, 
 from finetune.models.classical.logistic import fit_head
 from finetune.models.facts import HEAD_FILE, Facts
 from finetune.models.fetch import POOLING_FILE
-from finetune.models.job import Job
+from finetune.models.job import Job, Outcome
 from finetune.models.neural.base_network import mean_by
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.hardware import Hardware
@@ -80,6 +82,7 @@ class SentenceVectors(Features):
         network = (_MeanNetwork if pooling.mode == "mean" else Network)(transformer, columns, False, hardware)
         tokenizer = load_tokenizer(folder, transformer)
         self._encoder = for_prediction(network, columns, tokenizer, Sizes(pooling.window, pooling.window))
+        self.subwords = self._encoder.subwords
 
     @property
     def names(self) -> list[str]:
@@ -105,13 +108,18 @@ class SentenceVectors(Features):
         storage.write_arrays(folder / HEAD_FILE, head)
 
 
-@fitting
-def fit(job: Job, task: TextTask) -> Fitted:
-    assert job.encoder
+def fit(job: Job) -> Outcome:
     hardware = Hardware.choose(job.recipe)
+    outcome = fitting(partial(_fit, hardware))(job)
+    return outcome._replace(history=outcome.history | hardware.summary())
+
+
+def _fit(hardware: Hardware, job: Job, task: TextTask) -> Fitted:
+    assert job.encoder
     transformer, _ = load_transformer(job.encoder, by_token=True)
     pooling = Pooling.of(job.encoder, longest_input(transformer), job.recipe.max_length)
     vectors, examples = SentenceVectors(job.encoder, transformer, pooling, hardware), job.train.examples
+    warn_of_unknown_text(examples, vectors.subwords)
     model, strength = fit_head(LinearModel, job, task, vectors, by_example(vectors(texts_of(examples)), len(examples)))
     chosen = {"sentence_encoder": job.recipe.sentence_encoder or SENTENCE_ENCODER, "max_length": pooling.window}
     return model, chosen | {"precision": hardware.precision, "regularisation": strength}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -40,6 +40,11 @@ class Hardware:
     @property
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
+
+    def summary(self) -> dict[str, Any]:
+        """For metrics.json."""
+        paths = {"fast_paths": list(self.fast_paths), "failed_fast_paths": list(self.fast_paths.failures)}
+        return {"device": self.device.type, "precision": self.precision, **paths}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,21 @@ from finetune.models.neural.training.loop import DevScore, Progress
 from finetune.models.neural.training.optimiser import Optimiser
 
 STATE_FILE = "state.safetensors"
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """An empty folder on the run's own disk. What a killed run left there is removed."""
+    scratch = folder / "partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.unlink(missing_ok=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            folder.rmdir()
 
 
 class Checkpoint:
@@ -36,18 +53,14 @@ class Checkpoint:
         progress.read_losses()
         scaler = self._optimiser.scaler.state_dict()
         facts = {"losses": progress.losses, "dev_scores": progress.dev_scores, "scaler": scaler}
-        scratch = self._folder / "partial"
         try:
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir(parents=True)
-            save_file(self.tensors(progress.best_weights), scratch / STATE_FILE, {"facts": json.dumps(facts)})
-            with (scratch / STATE_FILE).open("rb+") as file:
-                os.fsync(file.fileno())
-            (scratch / STATE_FILE).replace(self._folder / STATE_FILE)
+            with scratch_in(self._folder) as scratch:
+                save_file(self.tensors(progress.best_weights), scratch / STATE_FILE, {"facts": json.dumps(facts)})
+                with (scratch / STATE_FILE).open("rb+") as file:
+                    os.fsync(file.fileno())
+                (scratch / STATE_FILE).replace(self._folder / STATE_FILE)
         except (OSError, SafetensorError) as error:
             say(f"Could not write a checkpoint ({error}). The last one is whole.")
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
     def restore(self, accelerator: Any) -> Progress:
         """Bring every process to the main one's state: that of its checkpoint, or else its first weights."""

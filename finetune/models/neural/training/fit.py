@@ -1,7 +1,6 @@
 """Training a network, as each process does it."""
 
 import math
-import shutil
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -26,7 +25,7 @@ from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import fold
 from finetune.models.neural.training import loop
 from finetune.models.neural.training.accelerator import accelerated, agree, check_trackers
-from finetune.models.neural.training.checkpoints import STATE_FILE, Checkpoint
+from finetune.models.neural.training.checkpoints import STATE_FILE, Checkpoint, scratch_in
 from finetune.models.neural.training.optimiser import Optimiser, optimiser_probe
 from finetune.models.neural.training.plan import Plan, make_plan
 from finetune.models.neural.training.step import Stepper
@@ -69,11 +68,8 @@ def prepared(job: Job, hardware: Hardware) -> Trainee:
     if job.recipe.class_weights:
         network.class_weights = torch.tensor(task.class_weights(trainee.lessons.targets), dtype=torch.float32)
     if job.folders and not (job.folders.checkpoint / STATE_FILE).exists():
-        try:
-            job.folders.checkpoint.mkdir(exist_ok=True)
-            _save(job, trainee, task, trainee.sizes, job.folders.checkpoint / "trial")
-        finally:
-            shutil.rmtree(job.folders.checkpoint, ignore_errors=True)
+        with scratch_in(job.folders.checkpoint) as scratch:
+            _save(job, trainee, task, trainee.sizes, scratch)
     check_network(network.to(hardware.device), tiny_pack(task, trainee.subwords, trainee.sizes))
     hardware.fast_paths.check("fused_adamw", lambda: [optimiser_probe(hardware.device, hardware.fast_paths)], [EXACT])
     agree(hardware)
@@ -86,7 +82,7 @@ def _save(job: Job, trainee: Trainee, task: Task[Any], sizes: Sizes, folder: Pat
         trainee.save(folder, facts)
     except Exception as error:  # each file format raises its own
         raise UserError(
-            f"The model cannot be saved in {folder} ({first_line(error)}). Mend that, and give the same command again."
+            f"The model cannot be saved ({first_line(error)}). Mend that, and give the same command again."
         ) from error
 
 
@@ -144,10 +140,7 @@ def _train(
     if skipped := sum(not math.isfinite(loss) for loss in progress.losses):
         say(f"Updates that were skipped, since their loss or gradient was not finite: {skipped:,}.")
     return {
-        "device": hardware.device.type,
-        "precision": hardware.precision,
-        "fast_paths": list(hardware.fast_paths),
-        "failed_fast_paths": list(hardware.fast_paths.failures),
+        **hardware.summary(),
         "processes": accelerator.num_processes,
         "packed": network.is_packed,
         "seconds": round(time.perf_counter() - started, 1),
