@@ -54,7 +54,7 @@ def fit_head(
         nearest = min(solved, key=lambda other: abs(np.log(other / strength)), default=None)
         start = solved[nearest] if nearest else np.zeros((matrix.shape[1] + 1, len(task.outputs)), np.float32)
         solved[strength] = problem.solve(strength, start)
-        return kind(task, features, *problem.head(solved[strength]))
+        return kind(task, features, *problem.weights_and_bias(solved[strength]))
 
     dev = _answerable(job.dev, task)
     if not dev:
@@ -64,7 +64,8 @@ def fit_head(
 
     def attempt(strength: float) -> tuple[float, LinearModel]:
         model = model_at(strength)
-        return dev_loss(model.scores_of(dev_matrix).logits).value, model
+        loss, _ = dev_loss(model.scores_of(dev_matrix).logits)
+        return loss, model
 
     given = job.recipe.regularisation
     strength, model = (given, model_at(given)) if given else best_strength(attempt, STRENGTHS, way.start)
