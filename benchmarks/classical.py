@@ -27,7 +27,7 @@ from finetune.models.job import Job
 from finetune.recipe import Recipe
 from finetune.tasks.tagging import Pos
 
-STRENGTH = 0.03
+L2 = 0.03
 
 
 def ours(corpus: Corpus, model: str, **settings: Any) -> Callable[[], Any]:
@@ -47,7 +47,7 @@ def crfsuite(corpus: Corpus) -> None:
     features = list(features_of(corpus.examples, windows))
     for example, (start, end) in zip(corpus.examples, pairwise(windows.picks.bounds), strict=True):
         trainer.append(features[start:end], example.tags)
-    trainer.set_params(parameters(STRENGTH))
+    trainer.set_params(parameters(L2))
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(str(Path(folder, "crf")))
 
@@ -63,18 +63,18 @@ def main() -> None:
     parser.add_argument("classification")
     parser.add_argument("pos")
     texts, tagged = (sources.read(path, Recipe(task=task), "train") for task, path in vars(parser.parse_args()).items())
-    logistic = ours(texts, "logistic", regularisation=STRENGTH, min_count=2)
+    logistic = ours(texts, "logistic", regularisation=L2, min_count=2)
     tfidf = {"sublinear_tf": True, "min_df": 2, "dtype": np.float32}
     contests = {
         "naive-bayes": (ours(texts, "naive-bayes"), scikit_learn(texts, CountVectorizer, MultinomialNB())),
         **{
             f"logistic, against {solver}": (
                 logistic,
-                scikit_learn(texts, TfidfVectorizer, LogisticRegression(C=1 / STRENGTH, solver=solver), **tfidf),
+                scikit_learn(texts, TfidfVectorizer, LogisticRegression(C=1 / L2, solver=solver), **tfidf),
             )
             for solver in ("lbfgs", "newton-cg")
         },
-        "feature-crf": (ours(tagged, "feature-crf", regularisation=STRENGTH), lambda: crfsuite(tagged)),
+        "feature-crf": (ours(tagged, "feature-crf", regularisation=L2), lambda: crfsuite(tagged)),
     }
     print("| Model | finetune | The library | Ratio |\n|---|---|---|---|")
     for name, fits in contests.items():

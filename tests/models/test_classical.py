@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -16,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 import finetune
 from finetune.models.classical import feature_crf
-from finetune.models.classical.fitting import best_strength
+from finetune.models.classical.fitting import best_l2
 from finetune.models.classical.word_features import features_of
 from tests import toys
 
@@ -61,6 +63,23 @@ def test_naive_bayes_gives_scikit_learns_probabilities(train, task, features, sm
     assert probabilities(model, new) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["naive-bayes", "logistic"])
+def test_a_label_may_be_on_every_example(train, name):
+    rows = [row | {"labels": ["always", *row["labels"]]} for row in toys.rows("multilabel", 40)]
+    model = train(name, rows, task="multilabel")
+    assert np.isfinite(model.bias).all()
+    assert all("always" in prediction.labels for prediction in model.predict(texts(rows)))
+
+
+@pytest.mark.parametrize("name", ["naive-bayes", "logistic"])
+def test_prediction_imports_no_optimiser(train, tmp_path, name):
+    train(name, toys.rows("classification", 20))
+    script = "import sys, finetune; finetune.load(sys.argv[1]).predict('won'); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script, tmp_path / "run"], text=True).split()
+    assert {"sklearn", "scipy.optimize"}.isdisjoint(imported)
+
+
 @pytest.mark.parametrize(
     ("task", "features", "balanced"),
     [("classification", "tfidf", False), ("classification", "count", True), ("multilabel", "tfidf", False)],
@@ -84,7 +103,7 @@ def test_logistic_on_numbers_is_ridge_regression(train):
 
 @pytest.mark.parametrize("best", [0.01, 0.1, 1, 100])
 def test_the_search_walks_either_way_to_the_least_loss(best):
-    assert best_strength(lambda s: (abs(math.log(s / best)), s), [0.01, 0.1, 1, 10, 100], 1) == (best, best)
+    assert best_l2(lambda s: (abs(math.log(s / best)), s), [0.01, 0.1, 1, 10, 100], 1) == (best, best)
 
 
 @pytest.mark.parametrize("name", ["naive-bayes", "logistic"])

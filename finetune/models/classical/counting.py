@@ -17,14 +17,14 @@ Matrix = Any  # a csr_array, or for dense vectors an ndarray
 class Vocabulary:
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self._ids = {name: index for index, name in enumerate(self.names)}
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def numbers(self, names: Iterable[str]) -> Ints:
+    def ids(self, names: Iterable[str]) -> Ints:
         """-1 for a name that is unknown."""
-        return np.array([self._numbers.get(name, -1) for name in names], np.int64)
+        return np.array([self._ids.get(name, -1) for name in names], np.int64)
 
 
 class Counts(NamedTuple):
@@ -33,27 +33,27 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, rows: Iterable[Iterable[str]]) -> "Counts":
-        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        ids: defaultdict[str, int] = defaultdict(count().__next__)
         columns, bounds = array("i"), array("i", [0])
         for row in rows:
-            columns.extend(map(numbers.__getitem__, row))
+            columns.extend(map(ids.__getitem__, row))
             bounds.append(len(columns))
-        matrix = csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(bounds) - 1, len(numbers)))
+        matrix = csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(bounds) - 1, len(ids)))
         matrix.sum_duplicates()
-        return cls(matrix, list(numbers))
+        return cls(matrix, list(ids))
 
     @property
-    def rows_with(self) -> Ints:
+    def document_frequencies(self) -> Ints:
         """(names,) how many rows have each name."""
         return np.bincount(self.matrix.indices, minlength=len(self.names))
 
     def within(self, vocabulary: Vocabulary) -> Matrix:
         """(rows, vocabulary). Other names are dropped."""
-        numbers = vocabulary.numbers(self.names)
-        known = np.flatnonzero(numbers >= 0)
+        ids = vocabulary.ids(self.names)
+        known = np.flatnonzero(ids >= 0)
         kept = self.matrix[:, known]
         moved = csr_array(
-            (kept.data, numbers[known].astype(np.int32)[kept.indices], kept.indptr), (kept.shape[0], len(vocabulary))
+            (kept.data, ids[known].astype(np.int32)[kept.indices], kept.indptr), (kept.shape[0], len(vocabulary))
         )
         moved.sort_indices()  # so that a row's sum is rounded alike in any batch
         return moved

@@ -14,7 +14,7 @@ from finetune.decoding.chain import Chain, Floats
 from finetune.encoding.ragged import Ints
 from finetune.encoding.windows import WordWindows
 from finetune.models.classical.counting import Counts, Matrix, Vocabulary
-from finetune.models.classical.fitting import Fitted, best_strength, fitting
+from finetune.models.classical.fitting import Fitted, best_l2, fitting
 from finetune.models.classical.tagger import ChainTagger
 from finetune.models.classical.word_features import features_of
 from finetune.models.facts import Facts
@@ -23,10 +23,10 @@ from finetune.running import Running
 from finetune.scoring.scorers import score
 from finetune.tasks.tagging import Tagging
 
-STRENGTHS = [0.02, 0.2, 2.0]
-USUAL_STRENGTH = 0.2
-SPARSITY = 0.05  # the L1 penalty, which drops most features
-ITERATIONS = 60
+L2_GRID = [0.02, 0.2, 2.0]
+DEFAULT_L2 = 0.2
+L1 = 0.05  # drops most features
+MAX_ITERATIONS = 60
 UNSEEN = -50.0  # the score of a tag that training lacks
 
 
@@ -45,22 +45,23 @@ def fit(job: Job, task: Tagging) -> Fitted:
     counts, tags = Counts.of(features_of(job.train.examples, windows)), task.targets(job.train.examples, windows)
     trainer = loaded_trainer(counts.matrix, tags, windows.picks.bounds)
 
-    def model_at(strength: float) -> FeatureCrf:
+    def model_at(l2: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
-            trainer.set_params(parameters(strength))
+            trainer.set_params(parameters(l2))
             trainer.train(str(Path(folder, "crf")))
             return as_arrays(Path(folder, "crf"), counts.names, task)
 
-    def attempt(strength: float) -> tuple[float, FeatureCrf]:
-        model = model_at(strength)
+    def attempt(l2: float) -> tuple[float, FeatureCrf]:
+        model = model_at(l2)
         return -score(task.name, job.dev, list(model.stream(job.dev))).headline[1], model
 
     if job.dev and not job.recipe.regularisation:
-        strength, model = best_strength(attempt, STRENGTHS, USUAL_STRENGTH)
+        l2, model = best_l2(attempt, L2_GRID, DEFAULT_L2)
     else:
-        model = model_at(strength := job.recipe.regularisation or USUAL_STRENGTH)
+        l2 = job.recipe.regularisation or DEFAULT_L2
+        model = model_at(l2)
     model.tune(job.dev)
-    return model, {"regularisation": strength}
+    return model, {"regularisation": l2}
 
 
 def loaded_trainer(features: Matrix, tags: Ints, bounds: Ints) -> Any:
@@ -76,8 +77,8 @@ def loaded_trainer(features: Matrix, tags: Ints, bounds: Ints) -> Any:
     return trainer
 
 
-def parameters(strength: float) -> dict[str, Any]:
-    return {"c1": SPARSITY, "c2": strength / 2, "max_iterations": ITERATIONS, "feature.possible_transitions": True}
+def parameters(l2: float) -> dict[str, Any]:
+    return {"c1": L1, "c2": l2 / 2, "max_iterations": MAX_ITERATIONS, "feature.possible_transitions": True}
 
 
 def as_arrays(path: Path, features: list[str], task: Tagging) -> FeatureCrf:

@@ -35,17 +35,17 @@ def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
     return fit
 
 
-def best_strength(attempt: Callable[[float], tuple[float, T]], ladder: list[float], start: float) -> tuple[float, T]:
-    """Walk along the ladder from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
-    first = best = ladder.index(start)
-    least, fitted = attempt(start)
+def best_l2(attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
+    """Walk along the grid from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
+    first = best = grid.index(start)
+    best_loss, fitted = attempt(start)
     for step in (-1, 1):
-        while 0 <= best + step < len(ladder):
-            loss, candidate = attempt(ladder[best + step])
-            if not loss < least:
+        while 0 <= best + step < len(grid):
+            loss, candidate = attempt(grid[best + step])
+            if not loss < best_loss:
                 break
-            best, least, fitted = best + step, loss, candidate
+            best, best_loss, fitted = best + step, loss, candidate
         if best != first:
             break
-    say(f"Regularisation {ladder[best]:g} did best on dev.")
-    return ladder[best], fitted
+    say(f"Regularisation {grid[best]:g} did best on dev.")
+    return grid[best], fitted

@@ -23,10 +23,10 @@ from finetune.running import Running
 from finetune.tasks.tagging import Tagging
 
 RARE = 10  # words that are no more frequent than this stand in for unknown ones
-LINK_SMOOTHING = 0.1
+TAG_SMOOTHING = 0.1
 ANY = "any"
 # For each of a word's descriptions, how many words the guess from the vaguer ones counts as.
-DOUBTS = (5.0, 5.0, 5.0, 5.0, 5.0, 0.5, 0.5)
+BACKOFF_COUNTS = (5.0, 5.0, 5.0, 5.0, 5.0, 0.5, 0.5)
 
 
 def _descriptions(word: str) -> list[str]:
@@ -44,13 +44,13 @@ class Hmm(ChainTagger):
         """P(tag | word) / P(tag), which is P(word | tag) but for a factor that all tags share."""
         words = spelled(examples, windows)
         distinct = Vocabulary(dict.fromkeys(words))
-        rows = self.vocabulary.numbers(name for word in distinct.names for name in _descriptions(word))
-        totals = self.table[self.vocabulary.numbers([ANY])[0]].astype(np.float64) + LINK_SMOOTHING
-        shares = prior = totals / totals.sum()
-        for row, doubt in zip(rows.reshape(-1, len(DOUBTS)).T, DOUBTS, strict=True):
+        rows = self.vocabulary.ids(name for word in distinct.names for name in _descriptions(word))
+        totals = self.table[self.vocabulary.ids([ANY])[0]].astype(np.float64) + TAG_SMOOTHING
+        probabilities = prior = totals / totals.sum()
+        for row, backoff in zip(rows.reshape(-1, len(BACKOFF_COUNTS)).T, BACKOFF_COUNTS, strict=True):
             counts = self.table[row] * (row >= 0)[:, None]  # (distinct words, tags)
-            shares = (counts + doubt * shares) / (counts.sum(axis=1, keepdims=True) + doubt)
-        emissions: Floats = np.log(shares / prior)[distinct.numbers(words)]
+            probabilities = (counts + backoff * probabilities) / (counts.sum(axis=1, keepdims=True) + backoff)
+        emissions: Floats = np.log(probabilities / prior)[distinct.ids(words)]
         return emissions
 
 
@@ -60,22 +60,22 @@ def fit(job: Job, task: Tagging) -> Fitted:
     words, tags = spelled(job.train.examples, windows), task.targets(job.train.examples, windows)
     described = {word: [ANY, *_descriptions(word)[0 if n <= RARE else -2 :]] for word, n in Counter(words).items()}
     vocabulary, table = counts_by_tag([described[word] for word in words], tags, len(task.outputs))
-    model = Hmm(task, vocabulary, table, _links(tags, windows.picks.lengths, len(task.outputs)))
+    model = Hmm(task, vocabulary, table, _transitions(tags, windows.picks.lengths, len(task.outputs)))
     model.tune(job.dev)
     return model, {}
 
 
-def _links(tags: Ints, lengths: Ints, size: int) -> Chain:
+def _transitions(tags: Ints, lengths: Ints, size: int) -> Chain:
     """Log probabilities. The edge of a text is one more state."""
     firsts, lasts = edges(lengths)
     before = np.roll(tags, 1)
     before[firsts] = size
-    counts = np.full((size + 1, size + 1), LINK_SMOOTHING)
+    counts = np.full((size + 1, size + 1), TAG_SMOOTHING)
     counts[size, size] = 0  # no text is empty
     np.add.at(counts, (before, tags), 1)
     np.add.at(counts[:, size], tags[lasts], 1)
-    shares = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
-    return Chain(np.log(shares[size, :size]), np.log(shares[:size, :size]), np.log(shares[:size, size]))
+    probs = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
+    return Chain(np.log(probs[size, :size]), np.log(probs[:size, :size]), np.log(probs[:size, size]))
 
 
 def load(folder: Path, facts: Facts, running: Running) -> Hmm:

@@ -61,11 +61,11 @@ class LinearModel(WholeModel):
     @classmethod
     def from_head(cls, task: Task[Any], features: Features, head: Arrays) -> Self:
         model = cls(task, features, head["weights"], shaped(head["bias"], len(task.outputs)))
-        shaped(model.weights, len(model.columns_named), len(task.outputs))
+        shaped(model.weights, len(model.feature_names), len(task.outputs))
         return model
 
     @property
-    def columns_named(self) -> list[str]:
+    def feature_names(self) -> list[str]:
         assert isinstance(self.job, TextTask)
         return _pair_names(self.features.names) if self.job.pairs else self.features.names
 

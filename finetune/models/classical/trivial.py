@@ -24,7 +24,7 @@ from finetune.tasks.task import Scores, Task
 from finetune.tasks.texts import Classification, Multilabel, Regression
 
 ANY = "any"
-FAINT = 1e-3  # enough to break a tie, and too little to show in a probability
+EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability
 
 
 @dataclass(repr=False, eq=False)
@@ -43,8 +43,8 @@ class FrequentTag(ChainTagger):
     """Its table counts the tags of each word. An unknown word, and a tie, go by the counts of all words."""
 
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
-        rows = self.vocabulary.numbers(f"word={word}" for word in spelled(examples, windows))
-        totals = self.table[self.vocabulary.numbers([ANY])[0]] + FAINT
+        rows = self.vocabulary.ids(f"word={word}" for word in spelled(examples, windows))
+        totals = self.table[self.vocabulary.ids([ANY])[0]] + EPSILON
         emissions: Floats = np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
         return emissions
 
@@ -61,7 +61,7 @@ def fit_majority(job: Job, task: Task[Any]) -> Fitted:
         return Constant(task, np.log(np.bincount(task.targets(examples)))), {}
     if isinstance(task, Multilabel):
         positives = task.targets(examples).sum(axis=0)
-        return Constant(task, np.log(positives / (len(examples) - positives + FAINT))), {}
+        return Constant(task, np.log(positives / (len(examples) - positives + EPSILON))), {}
     return Constant(task, np.zeros(1)), {}  # the standard score of the mean
 
 
@@ -81,7 +81,7 @@ class Random(WholeModel):
     def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
         rows = zip(examples, windows.picks.lengths.tolist(), strict=True)
         noise = np.concatenate([self._noise(example, count) for example, count in rows])
-        return Scores(noise if isinstance(self.job, Regression) else noise * np.float32(FAINT))
+        return Scores(noise if isinstance(self.job, Regression) else noise * np.float32(EPSILON))
 
     def _noise(self, example: Example, rows: int) -> Any:
         digest = hashlib.sha256(ascii((self.seed, example.text, example.pair)).encode()).digest()
