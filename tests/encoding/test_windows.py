@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from finetune.data.words import split_words
 from finetune.encoding.packs import Pack, within_budget
+from finetune.encoding.ragged import Ragged
 from finetune.encoding.windows import Sizes, text_windows, word_windows
 from finetune.models.neural.pretrained import subwords_of
 from tests import tiny
@@ -106,6 +107,6 @@ def test_token_types_are_the_tokenizers(tokenizer, subwords):
 
 @given(st.lists(st.integers(1, 30), max_size=30), st.integers(1, 50))
 def test_a_budget_loses_no_item(tokens, budget):
-    runs = within_budget(np.array(tokens, np.int64), budget)
+    runs = within_budget(Ragged.of([[length] for length in tokens]), budget, is_packed=True)
     assert [index for run in runs for index in run] == list(range(len(tokens)))
     assert all(len(run) == 1 or sum(tokens[index] for index in run) <= budget for run in runs)

@@ -13,6 +13,7 @@ import finetune
 from finetune.errors import UserError
 from finetune.publishing.hub import plan, push
 from tests import toys
+from tests.saved.save import HERE as SAVED
 from tests.tiny import metrics_of
 
 REPO = "tester/model"
@@ -111,10 +112,8 @@ def test_a_vocabulary_is_sorted_so_that_it_spells_no_text(tmp_path, name):
 
 
 def test_an_export_is_pushed_and_later_replaced(hub, run, tmp_path):
-    files = {"config.json": "{}", "finetune.json": '{"kind": "onnx"}', "tokenizer.json": "{}", "model.onnx": "graph"}
-    (tmp_path / "export").mkdir()
-    for name, content in files.items():
-        (tmp_path / "export" / name).write_text(content)
+    files = {"config.json", "finetune.json", "tokenizer.json", "model.onnx", "crf.safetensors"}
+    shutil.copytree(SAVED / "format-2" / "onnx", tmp_path / "export")
     push(run, REPO)
     push(tmp_path / "export", REPO)
     assert hub.repositories[REPO].files.keys() == {*files, ".gitattributes"}

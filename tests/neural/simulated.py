@@ -4,6 +4,8 @@ import contextlib
 from types import SimpleNamespace
 
 import torch
+import torch._dynamo  # these two read at import what is replaced here
+import torch.utils.flop_counter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -11,6 +13,7 @@ from finetune.models.neural.fast import paths
 
 
 def flash_attention(q, k, v, bounds, _, longest, __, dropout, *___, scale, window_size_left, window_size_right):
+    assert q.dtype != torch.float32, "FlashAttention only support fp16 and bf16 data type"
     places = torch.arange(len(q))
     windows = torch.bucketize(places, bounds[1:], right=True)
     mask = windows[:, None] == windows
@@ -48,6 +51,13 @@ class Graph(TorchDispatchMode):
                         old.copy_(new)
 
 
+class Stream:
+    def __init__(self, *_):
+        pass
+
+    wait_stream = synchronize = __init__
+
+
 @contextlib.contextmanager
 def recording(graph, *_, **__):
     with torch.random.fork_rng(devices=[]), graph:
@@ -63,13 +73,12 @@ def offer(monkeypatch, *names):
 def imitate_cuda(monkeypatch):
     offer(monkeypatch, "flash_attention", "cuda_graphs")
     monkeypatch.setitem(paths.DEVICE_TYPES, "strip_dropout", "none")  # it draws on the host
-    stream = SimpleNamespace(wait_stream=lambda _: None, synchronize=lambda: None)
     generator = SimpleNamespace(graphsafe_set_state=lambda _: None, clone_state=lambda: None)
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_attention)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     stand_ins = {
-        "Stream": lambda _: stream,
-        "current_stream": lambda: stream,
+        "Stream": Stream,
+        "current_stream": Stream,
         "stream": contextlib.nullcontext,
         "current_device": lambda: 0,
         "default_generators": [generator],

@@ -11,8 +11,12 @@ import torch
 
 import finetune
 from finetune import UserError
+from finetune.data import sources
+from finetune.models.job import Job
 from finetune.models.neural.fast import triton_crf
 from finetune.models.neural.training import step
+from finetune.models.neural.training.fit import fit
+from finetune.recipe import Recipe
 from tests import tiny, toys
 from tests.neural import simulated
 
@@ -62,8 +66,9 @@ def compile_with(monkeypatch, change):
     monkeypatch.setattr(torch, "compile", lambda forward, **_: lambda *a, **k: change(forward(*a, **k)))
 
 
-def is_bf16_layer(values, weight, *_):
-    return weight.dtype == torch.bfloat16
+def is_real(q, dropout):
+    """Whether attention is called by an update, and not by a check."""
+    return dropout > 0 and q.shape[1] == 2
 
 
 SPOILERS = {
@@ -166,8 +171,8 @@ def test_really_compiled_layers_pass_with_dropout_and_dev_compiles_nothing(train
 
     real = torch.compile
     monkeypatch.setattr(torch, "compile", lambda forward, dynamic, **_: real(forward, dynamic=dynamic, backend=backend))
-    history = train("run", "modernbert", crf=False, dropout=0.1, disable_fast_path="cuda_graphs")[1]
-    assert "compile" in history["fast_paths"]
+    _, history, said = train("run", "modernbert", crf=False, dropout=0.1, disable_fast_path="cuda_graphs")
+    assert "compile" in history["fast_paths"], said
     assert modes
     assert all(modes)
 
@@ -178,11 +183,52 @@ def test_a_path_that_passes_and_raises_on_real_input_is_turned_off_then(train, m
         simulated.imitate_cuda(monkeypatch)
     expected = train("by hand", disable_fast_path=name, crf=False)[0]
     if name == "packing":
-        spoil(monkeypatch, torch.Tensor, "softmax", "raised", lambda scores, _: len(scores) > 2)
+        spoil(monkeypatch, torch.Tensor, "softmax", "raised", lambda scores, _: 2 < len(scores) < 8)
     else:
-        spoil(monkeypatch, torch.ops.aten, "_flash_attention_forward", "raised", lambda *given, **_: given[7] > 0)
+        spoil(
+            monkeypatch,
+            torch.ops.aten,
+            "_flash_attention_forward",
+            "raised",
+            lambda q, *given, **_: is_real(q, given[6]),
+        )
     found, history, _ = train("broken", crf=False)
     assert (found, history["failed_fast_paths"]) == (expected, [name])
+
+
+@every_fault
+def test_flash_attention_is_checked_with_dropout_too(train, monkeypatch, fault):
+    simulated.imitate_cuda(monkeypatch)
+    spoil(monkeypatch, torch.ops.aten, "_flash_attention_forward", fault, lambda *given, **_: given[7] > 0)
+    _, history, said = train("run", crf=False)
+    assert history["failed_fast_paths"] == ["flash_attention"]
+    assert said.index("is off") < said.index("Training for")
+
+
+def test_a_compiled_layer_with_a_wrong_backward_pass_is_turned_off(train, monkeypatch):
+    simulated.imitate_cuda(monkeypatch)
+    compile_with(monkeypatch, lambda output: output + 0.03 * (output - output.detach()))
+    assert train("run", crf=False)[1]["failed_fast_paths"] == ["compile"]
+
+
+def test_a_process_with_no_folder_predicts_with_the_paths_that_it_checked(encoder, monkeypatch):
+    simulated.imitate_cuda(monkeypatch)
+    recipe = Recipe(task="ner", epochs=1, precision="bf16", disable_fast_path=("bf16_weights",))
+    model = fit(Job(recipe, encoder(), sources.read(toys.rows("ner", 8), recipe), [], None)).model
+    assert len(model.predict(TEXTS)) == len(TEXTS)
+    assert "flash_attention" in model.backend.hardware.fast_paths
+
+
+def test_a_path_that_fails_in_another_process_is_named_and_recorded(encoder, tmp_path):
+    spoiler = "import os, torch\nif os.environ.get('RANK') == '1':\n    del torch._fused_adamw_\n"
+    (tmp_path / "sitecustomize.py").write_text(spoiler)
+    data = toys.write(tmp_path / "train.jsonl", toys.rows("ner", 8))
+    words = ["train", "--model", encoder(), "--train", data, "--epochs", "1", "--processes", "2", "--out", "run"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-m", "finetune", *words], **options)
+    assert done.stderr.count("fused_adamw is off, since in another process it raised") == 1, done.stderr
+    assert tiny.metrics_of(tmp_path / "run")["training"]["failed_fast_paths"] == ["fused_adamw"]
 
 
 def test_an_error_of_the_plain_path_blames_no_fast_one(train, monkeypatch, capsys):

@@ -9,9 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from finetune.models.facts import Facts, write_facts
 from finetune.publishing.card import CardFacts, write_card
 from finetune.publishing.hub import push
 from finetune.scoring.report import LabelScore, Report
+from finetune.tasks.tagging import Ner
 
 PER_LABEL = {"city": LabelScore(0.5, 0.25, 1 / 3, 1200), "only in the test file": LabelScore(0, 0, 0, 1)}
 REPORT = Report("ner", 40, precision=0.5, recall=0.25, f1=1 / 3, per_label=PER_LABEL, notes=("/data/test.conll",))
@@ -135,6 +137,7 @@ def test_the_word_example_keeps_neighbours_with_one_tag_apart(plain_usage, task,
 
 def test_a_push_names_the_repository_and_keeps_the_users_edits(hub, tmp_path, save_checkpoint, capsys):
     save_checkpoint(tmp_path, ["B-city"], tags_words=True)
+    write_facts(tmp_path, Facts(Ner(("B-city",))))
     edited = card_in(tmp_path) + '\nMy own words, where\nmodel = "."\n'
     (tmp_path / "README.md").write_text(edited, encoding="utf-8")
     push(tmp_path, "tester/cities")

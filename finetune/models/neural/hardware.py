@@ -17,6 +17,7 @@ from finetune.models.neural.fast.paths import FAST_PATHS, FastPaths
 from finetune.recipe import Inference, Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_MIN_CAPABILITY = {"flash_attention": (8, 0), "triton_crf": (7, 5), "triton_viterbi": (7, 5)}
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Hardware:
     precision: Precision
     fast_paths: FastPaths
     is_precision_set: bool = True  # by the user, and so never replaced
+    is_checked: bool = False
 
     @classmethod
     def choose(cls, settings: Inference, unset: Precision = "auto") -> Self:
@@ -34,6 +36,9 @@ class Hardware:
         if precision == "fp16" and device.type != "cuda":
             raise UserError("fp16 needs a CUDA GPU. Leave precision at auto, or use bf16.")
         allowed = [name for name in FAST_PATHS if settings.fast_paths and name not in settings.disable_fast_path]
+        if device.type == "cuda" and not torch.version.hip:  # a healthy old card should hear of no failure
+            capability = torch.cuda.get_device_capability(device)
+            allowed = [name for name in allowed if capability >= _MIN_CAPABILITY.get(name, (0, 0))]
         chosen = _fastest_precision(device) if precision == "auto" else precision
         return cls(device, chosen, FastPaths(device, allowed), is_precision_set=precision != "auto")
 

@@ -120,24 +120,37 @@ def _attention(
 
 
 def attention_probe(config: Any, device: torch.device, dtype: torch.dtype, fast_paths: FastPaths) -> list[Tensor]:
-    """Attention's output on random input, and its gradient, by the fastest way that is on."""
-    bounds, width = np.array([0, 40, 64, 75, 75]), 64  # with an empty window, as a filled pack has
+    """Attention's output on random input, its gradient, and its dropout, by the fastest way that is on."""
+    bounds = np.array([0, 40, 64, 75, 75])  # with an empty window, as a filled pack has
     size = config.hidden_size // config.num_attention_heads
     inputs = torch.randn(3, bounds[-1], config.num_attention_heads, size).to(device, dtype).requires_grad_()
     (q, k, v), scale, outputs = inputs, size**-0.5, []  # (tokens, heads, d)
     for reach in (None, 5) if getattr(config, "sliding_window", None) else (None,):
-        if "flash_attention" in fast_paths:
-            flash = Flash(torch.tensor(bounds, dtype=torch.int32, device=device), width)
-            outputs.append(flash.attend(q, k, v, scale, 0.0, reach))
-        elif "packing" in fast_paths:
-            outputs.append(Shelves.of(bounds, width, device, fast_paths).attend(q, k, v, scale, 0.0, reach))
-        else:
-            for start, end in pairwise(np.unique(bounds).tolist()):
-                alone = inputs[:, None, start:end].transpose(2, 3)  # (3, 1, heads, tokens, d)
-                mask = _band(end - start, reach, device) if reach else None
-                attended = functional.scaled_dot_product_attention(alone[0], alone[1], alone[2], mask, scale=scale)
-                outputs.append(attended[0].transpose(0, 1))
+        if "packing" in fast_paths:
+            outputs.append(_layout(bounds, device, fast_paths).attend(q, k, v, scale, 0.0, reach))
+            continue
+        for start, end in pairwise(np.unique(bounds).tolist()):
+            alone = inputs[:, None, start:end].transpose(2, 3)  # (3, 1, heads, tokens, d)
+            mask = _band(end - start, reach, device) if reach else None
+            attended = functional.scaled_dot_product_attention(alone[0], alone[1], alone[2], mask, scale=scale)
+            outputs.append(attended[0].transpose(0, 1))
     output = torch.cat(outputs)
     if not output.requires_grad:
-        return [output, output.new_zeros(1)]
-    return [output, *torch.autograd.grad(output, inputs, torch.randn(output.shape).to(output))]
+        return [output, torch.zeros(1), torch.ones(2)]
+    [gradient] = torch.autograd.grad(output, inputs, torch.randn(output.shape).to(output))
+    return [output, gradient, _dropout_probe(size, output, fast_paths) if "packing" in fast_paths else torch.ones(2)]
+
+
+def _dropout_probe(size: int, like: Tensor, fast_paths: FastPaths) -> Tensor:
+    """Two numbers that should be 1: the mean over values of 1, and how far the backward pass has the same mask."""
+    (q, k), v = torch.randn(2, 512, 8, size).to(like), like.new_ones(512, 8, size, requires_grad=True)
+    output = _layout(np.arange(0, 513, 64), like.device, fast_paths).attend(q, k, v, size**-0.5, 0.1, None).float()
+    deviation = (output - output.mean()).detach().to(like.dtype).float()
+    [gradient] = torch.autograd.grad(output, v, deviation)
+    return torch.stack([output.mean(), gradient.float().sum() / (output * deviation).sum()]).cpu()
+
+
+def _layout(bounds: Ints, device: torch.device, fast_paths: FastPaths) -> Flash | Shelves:
+    if "flash_attention" in fast_paths:
+        return Flash(torch.tensor(bounds, dtype=torch.int32, device=device), 64)
+    return Shelves.of(bounds, 64, device, fast_paths)

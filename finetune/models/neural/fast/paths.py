@@ -34,7 +34,9 @@ NEEDS: dict[FastPath, tuple[FastPath, ...]] = {
 _PERMANENT = ("bf16_weights", "fused_adamw")  # the weights and the optimiser are laid out for these
 
 # Relative errors. Rounding in half precision is about 0.005 after one layer, and grows with each further one.
-EXACT, ONE_LAYER, HALF_LOGITS, HALF_GRADIENT = 0.005, 0.015, 0.25, 0.5
+EXACT = 0.005
+ONE_LAYER, ONE_LAYER_GRADIENT = 0.015, 0.025
+HALF_LOGITS, HALF_GRADIENT = 0.25, 0.5
 
 
 class FastPaths:

@@ -96,7 +96,7 @@ class BiLSTM(Body):
         state = inputs.new_zeros(2, inputs.shape[1], self.lstm.hidden_size)
         # cuDNN copies the weights into one block, and warns of it.
         with warnings.catch_warnings(action="ignore") if inputs.is_cuda else nullcontext():
-            return torch.lstm(inputs, (state, state), weights, True, 1, 0.0, self.training, True, False)[0]
+            return torch.lstm(inputs, (state, state), weights, True, 1, 0.0, torch.is_grad_enabled(), True, False)[0]
 
 
 BODIES: dict[str, type[Body]] = {"fasttext": Average, "cnn": Filters, "bilstm": BiLSTM}

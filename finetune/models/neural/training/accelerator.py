@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import gather_object
+
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.messages import say
-from finetune.models.neural.fast.paths import seeded
+from finetune.messages import launched_processes, say
+from finetune.models.neural.fast.paths import FastPaths, seeded
 from finetune.models.neural.hardware import DTYPES, Hardware, gpus
 from finetune.recipe import Recipe
 
@@ -27,6 +29,8 @@ def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardwa
     shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > len(gpus())
     state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
     is_alone = state.num_processes == 1
+    if is_alone and (launched_processes() or 1) > 1:
+        raise UserError("Several processes need CUDA GPUs or the CPU. Use no launcher, or give --device cpu.")
     if not is_alone:
         atexit.register(state.destroy_process_group)
     AcceleratorState._reset_state()
@@ -42,11 +46,17 @@ def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardwa
         AcceleratorState._reset_state(reset_partial_state=is_alone)
 
 
+def share_failures(fast_paths: FastPaths) -> None:
+    """Only the main process speaks, so it must hear of a path that has failed in another."""
+    for name, reason in gather_object(list(fast_paths.failures.items())):
+        if name not in fast_paths.failures:
+            fast_paths.turn_off(name, f"in another process {reason}")
+
+
 def agree(hardware: Hardware) -> None:
     """Processes sum their gradients as one flat buffer, so all must keep the same weights in the same precision."""
-    from accelerate.utils import gather_object
-
     fast_paths = hardware.fast_paths
+    share_failures(fast_paths)
     precisions, in_bf16 = zip(*gather_object([(hardware.precision, "bf16_weights" in fast_paths)]), strict=True)
     if len(set(precisions)) > 1:
         say("The processes have no half precision in common, so fp32 is used.")

@@ -24,7 +24,7 @@ from finetune.models.neural.fast.paths import EXACT
 from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import fold
 from finetune.models.neural.training import loop
-from finetune.models.neural.training.accelerator import accelerated, agree, check_trackers
+from finetune.models.neural.training.accelerator import accelerated, agree, check_trackers, share_failures
 from finetune.models.neural.training.checkpoints import STATE_FILE, Checkpoint, scratch_in
 from finetune.models.neural.training.optimiser import Optimiser, optimiser_probe
 from finetune.models.neural.training.plan import Plan, make_plan
@@ -131,6 +131,7 @@ def _train(
         network.eval()
         model.tune(job.dev)
     optimiser.release()
+    share_failures(hardware.fast_paths)
 
     if progress.step < plan.steps:
         say(f"Stopped early, after {plan.patience} dev scores with no gain.")

@@ -61,7 +61,8 @@ def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Pro
             _check_finite(progress.losses, plan.learning_rate, is_last)
             skipped += [step for step in range(counted, progress.step) if not math.isfinite(progress.losses[step])]
             counted = progress.step
-            _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
+            if is_last or any(map(math.isfinite, progress.losses[-3:])):  # an unbroken row has a clearer cause
+                _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
         if score_dev and is_dev_due and math.isfinite(progress.losses[-1]):
             stepper.network.eval()
             progress.dev_scores.append(DevScore(progress.step, score_dev()))
@@ -90,7 +91,7 @@ def _check_finite(losses: list[float], rate: float, is_last: bool) -> None:
         if any(map(math.isfinite, losses)):
             cause = f"The weights have diverged: set a learning_rate below {rate:g}, or precision fp32."
         else:
-            cause = "It never was, so the encoder's weights are damaged or overflow: try precision fp32."
+            cause = "It never was, so the weights are damaged or overflow: try precision fp32, or --no-fast-paths."
         raise UserError(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
 
 

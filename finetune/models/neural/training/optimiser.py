@@ -1,10 +1,11 @@
 """AdamW over one flat fp32 master copy of the weights."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from finetune.models.neural.fast.graphs import Graphs
 from finetune.models.neural.fast.paths import FastPaths
@@ -47,25 +48,10 @@ class Optimiser:
         self.steps = torch.zeros(len(groups), device=device)
         self._peaks = torch.tensor([treatment.rate for treatment in groups], device=device)
         self._rates = self._peaks.clone()
-        self._adamw = self._over_groups(groups)
-
-    def _over_groups(self, groups: Mapping[Treatment, Sequence[nn.Parameter]]) -> torch.optim.AdamW:
-        """One slice of the master for each group, with all state made in advance so that a graph can hold it."""
         edges = [self._starts[index] for index in (0, *accumulate(map(len, groups.values())))]
-        settings, states = [], {}
-        for number, treatment in enumerate(groups):
-            part = slice(edges[number], edges[number + 1])
-            weights = self.master[part]
-            weights.grad = self._gradient[part]
-            settings.append({"params": [weights], "lr": self._rates[number], "weight_decay": treatment.decay})
-            states[weights] = {
-                "step": self.steps[number],
-                "exp_avg": self.moments[0, part],
-                "exp_avg_sq": self.moments[1, part],
-            }
-        adamw = torch.optim.AdamW(settings, fused=self.is_fused, foreach=False)
-        adamw.state.update(states)
-        return adamw
+        self._groups = [(slice(*ends), group.decay) for group, ends in zip(groups, pairwise(edges), strict=True)]
+        self.master.grad = self._gradient
+        self.param_groups = [{"params": [self.master]}]  # where a GradScaler looks for the gradient
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """Each parameter's place in a flat buffer, as far as the buffer goes."""
@@ -87,20 +73,40 @@ class Optimiser:
 
     def update(self) -> Tensor:
         """Clip and step, without waiting for the device. Gives the loss, or NaN where the update had to be skipped."""
-        self.scaler.unscale_(self._adamw)
+        self.scaler.unscale_(self)  # type: ignore[arg-type]
         norm = self._gradient.dot(self._gradient).sqrt()
         excess, is_broken = (norm / self._max_norm).clamp(min=1), ~(norm + self._loss).isfinite()
-        for group in self._adamw.param_groups:  # torch refuses a capture without this, and warns of it outside one
-            group["capturable"] = self.master.is_cuda and torch.cuda.is_current_stream_capturing()
         if self.is_fused and not self.master.is_mps:  # the kernel divides and skips as it goes
-            vars(self._adamw).update(grad_scale=excess, found_inf=is_broken.float())
-            self.scaler.step(self._adamw)
+            self._adamw(grad_scale=excess, found_inf=is_broken.float())
         elif not is_broken:
             self._gradient.div_(excess)
-            self._adamw.step()
+            self._adamw()
         self.scaler.update()
         self.refresh()
         return self._loss.masked_fill(is_broken, torch.nan)
+
+    def _adamw(self, grad_scale: Tensor | None = None, found_inf: Tensor | None = None) -> None:
+        """The function, since the class starts CUDA even for a run on the CPU, and warns around graphs."""
+        for number, (part, weight_decay) in enumerate(self._groups):
+            adamw(
+                params=[self.master[part]],
+                grads=[self._gradient[part]],
+                exp_avgs=[self.moments[0, part]],
+                exp_avg_sqs=[self.moments[1, part]],
+                max_exp_avg_sqs=[],
+                state_steps=[self.steps[number]],
+                foreach=False,
+                fused=self.is_fused,
+                grad_scale=grad_scale,
+                found_inf=found_inf,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self._rates[number],
+                weight_decay=weight_decay,
+                eps=1e-8,
+                maximize=False,
+            )
 
     def refresh(self) -> None:
         """Make the working weights follow the master."""
@@ -109,8 +115,7 @@ class Optimiser:
     def release(self) -> None:
         """Give the parameters their fp32 weights back, each in memory of its own. No update can follow."""
         # Freed first, or the copies would be the run's peak.
-        self._adamw.zero_grad()
-        self._adamw.state.clear()
+        self.master.grad = None
         self.moments = self.totals = self._gradient = self._loss = self._bf16 = self.master.new_empty(0)
         self._slots = []
         for parameter, master in zip(self.parameters, self.views(self.master), strict=True):
