@@ -18,14 +18,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline, make_union
 
-from finetune.data import sources
-from finetune.data.records import Corpus
-from finetune.kinds import SIMPLER, function
-from finetune.models.classical.feature_crf import parameters
-from finetune.models.classical.word_features import features_of
+from finetune.baselines.features import features_of
+from finetune.baselines.taggers import parameters
+from finetune.config import Recipe
+from finetune.data import load as sources
+from finetune.data.types import Corpus
 from finetune.models.job import Job
-from finetune.recipe import Recipe
-from finetune.tasks.tagging import Pos
+from finetune.registry import SIMPLER, function
+from finetune.tasks.token_classification import Pos
 
 L2 = 0.03
 

@@ -25,15 +25,15 @@ def now():
 
 def half_precision():
     """The peers get the arithmetic that finetune would choose."""
-    from finetune.models.neural.hardware import Hardware
-    from finetune.recipe import Inference
+    from finetune.config import Inference
+    from finetune.models.device import Hardware
 
     return Hardware.choose(Inference())
 
 
 def train_finetune(model, data, batch_size, epochs):
     import finetune
-    from finetune.models.neural.training.step import Stepper
+    from finetune.training.step import Stepper
 
     marks, update = [], Stepper.__call__
 

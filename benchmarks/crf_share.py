@@ -7,12 +7,12 @@ import torch
 
 from benchmarks import workload
 from benchmarks.contestants import seconds_of
-from finetune.data.schemes import tag_set
+from finetune.config import Inference
+from finetune.crf.loss import CRF
+from finetune.data.tag_schemes import tag_set
 from finetune.decoding.chain import constraints
-from finetune.models.neural.crf import CRF
-from finetune.models.neural.fast.graphs import Graphs
-from finetune.models.neural.hardware import Hardware
-from finetune.recipe import Inference
+from finetune.fast.cuda_graphs import Graphs
+from finetune.models.device import Hardware
 
 
 def crf_seconds(types, batch_size):

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 import finetune
-from finetune.data import sources
-from finetune.data.records import PredictedSpan, Prediction
+from finetune.data import load as sources
+from finetune.data.types import PredictedSpan, Prediction
 from finetune.reading import Reading
 from finetune.scoring.scorers import score
 

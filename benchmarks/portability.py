@@ -7,8 +7,8 @@ from pathlib import Path
 import transformers
 
 import finetune
-from finetune.data import sources
-from finetune.data.records import Example, PredictedSpan, Prediction, Span
+from finetune.data import load as sources
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.scoring.scorers import score
 
 SENTENCES_IN_A_DOCUMENT = 100

@@ -12,12 +12,12 @@ from collections import Counter
 
 import finetune
 from finetune.cli.redact import THRESHOLD
-from finetune.data.records import Example
-from finetune.models.model import Model
+from finetune.data.types import Example
+from finetune.models.base import Model
+from finetune.redaction.detect import Redactor
+from finetune.redaction.records import rewritten
 from finetune.workflows.redaction.finder import Finder
 from finetune.workflows.redaction.plain import plain_records
-from finetune.workflows.redaction.records import rewritten
-from finetune.workflows.redaction.redactor import Redactor
 
 
 class Remembered(Model):

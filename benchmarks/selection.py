@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data import sources
-from finetune.data.records import Corpus, Example
+from finetune.baselines import taggers as feature_crf
+from finetune.config import Recipe
+from finetune.data import load as sources
+from finetune.data.types import Corpus, Example
 from finetune.labelling.select.picking import pick
-from finetune.models.classical import feature_crf
+from finetune.models.base import Model
 from finetune.models.classical.linear import LinearModel
 from finetune.models.classical.logistic import fit_head
 from finetune.models.job import Job
-from finetune.models.model import Model
 from finetune.reading import Reading
-from finetune.recipe import Recipe
 from finetune.scoring.scorers import score
-from finetune.tasks.texts import Classification
+from finetune.tasks.sequence_classification import Classification
 
 SIZES = (300, 550, 800, 1050, 1300, 1650, 2000)
 SEEDS = (0, 1, 2)
@@ -49,11 +49,11 @@ def read(path: Path) -> list[Example]:
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     if cache and cache.exists():
         return np.load(cache)
+    from finetune.baselines.sentence_embeddings import Pooling, SentenceVectors
+    from finetune.config import Inference
+    from finetune.models.device import Hardware
     from finetune.models.fetch import fetch_encoder
-    from finetune.models.neural.embeddings import Pooling, SentenceVectors
-    from finetune.models.neural.hardware import Hardware
-    from finetune.models.neural.pretrained import load_transformer, longest_input
-    from finetune.recipe import Inference
+    from finetune.models.pretrained import load_transformer, longest_input
 
     folder = fetch_encoder(Recipe(model="embeddings")).folder
     transformer, _ = load_transformer(folder, by_token=True)

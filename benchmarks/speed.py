@@ -15,8 +15,8 @@ import transformers
 from benchmarks import workload
 from benchmarks.crf_share import crf_seconds
 from benchmarks.page import processor, write_section
-from finetune.models.neural.hardware import Hardware
-from finetune.recipe import Inference
+from finetune.config import Inference
+from finetune.models.device import Hardware
 
 SENTENCE_BATCH = 32
 

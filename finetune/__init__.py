@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Any
 from finetune.errors import UserError
 
 if TYPE_CHECKING:
-    from finetune.models.model import Model
+    from finetune.models.base import Model
 
 __all__ = ["UserError", "load", "train"]
 
 
 def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
-    from finetune.messages import say
-    from finetune.recipe import load_recipe
-    from finetune.workflows import train as workflow
+    from finetune.config import load_recipe
+    from finetune.console import say
     from finetune.workflows.runs import Run
+    from finetune.workflows.train import publish, train
 
     if not isinstance(recipe, str | os.PathLike | None):
         raise UserError("The first argument is a recipe's name or path. Give data by keyword: train=DATA.")
     chosen = load_recipe(recipe, settings)
-    trained = workflow.train(chosen, Path(recipe).stem if recipe else None)
+    trained = train(chosen, Path(recipe).stem if recipe else None)
     if trained.folder:
         say(f"Report: {Run(trained.folder).report}")
-    workflow.publish(trained, chosen)
+    publish(trained, chosen)
     return trained.model
 
 

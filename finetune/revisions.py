@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from finetune.kinds import SENTENCE_ENCODER
+from finetune.registry import SENTENCE_ENCODER
 
 REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from finetune.recipe import FastPath, Inference
+from finetune.config import FastPath, Inference
 from finetune.settings import Settings, setting
 
 

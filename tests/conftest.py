@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        from finetune.models.neural.hardware import device_fault, gpus
+        from finetune.models.device import device_fault, gpus
 
         present = dict.fromkeys(gpu.type for gpu in gpus() if not device_fault(gpu))
         metafunc.parametrize("device", ["cpu", *present], scope="session")

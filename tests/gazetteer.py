@@ -2,8 +2,8 @@
 
 import re
 
-from finetune.data.records import PredictedSpan, Prediction
-from finetune.models.model import Model
+from finetune.data.types import PredictedSpan, Prediction
+from finetune.models.base import Model
 
 NAMES = {"Anna Karl": "PER", "Zoë": "PER", 'Bo "B" Li': "PER", "张伟": "PER", "Oslo": "LOC", "5551234": "PHONE"}
 

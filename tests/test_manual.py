@@ -15,7 +15,7 @@ import openpyxl
 import pytest
 
 import finetune
-from finetune.kinds import SIMPLER
+from finetune.registry import SIMPLER
 from tests.chat_server import ChatServer
 from tests.hub_server import USER
 

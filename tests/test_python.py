@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import finetune
-from finetune.data.records import PredictedSpan, Prediction
-from finetune.scoring.report import LabelScore, Report
+from finetune.data.types import PredictedSpan, Prediction
+from finetune.metrics.report import LabelScore, Report
 
 ROOT = Path(__file__).parents[1]
 

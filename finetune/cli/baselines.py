@@ -6,9 +6,9 @@ import json
 from typing import TYPE_CHECKING
 
 from finetune.cli.flags import add_settings, given_settings
-from finetune.messages import printable
+from finetune.config import PARTS, Recipe, built_in, load_recipe
+from finetune.console import printable
 from finetune.reading import Reading
-from finetune.recipe import PARTS, Recipe, built_in, load_recipe
 
 if TYPE_CHECKING:
     from finetune.workflows.baselines import Ladder
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     whole = load_recipe(arguments.recipe, given)
     recipe = Recipe(**{name: getattr(whole, name) for name in {*SHARED, *given}})
 
-    from finetune.scoring.table import render_standings
+    from finetune.metrics.score import render_standings
     from finetune.workflows.baselines import baselines
 
     ladder = baselines(recipe, arguments.encoders, arguments.skip)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from finetune.data.records import Prediction
-from finetune.messages import printable
+from finetune.console import printable
+from finetune.data.types import Prediction
 
 _COLOURS = (36, 33, 35, 32, 34, 31, 96, 93, 95, 92, 94, 91)
 

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     running = Running.parse(given_settings(arguments, Running))
 
-    from finetune.scoring.table import render_standings
+    from finetune.metrics.score import render_standings
     from finetune.workflows.compare import compare
 
     standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), running)

@@ -7,9 +7,9 @@ import typing
 from pathlib import Path
 
 from finetune.cli.flags import add_settings, given_settings
+from finetune.console import printable
 from finetune.data.parts import PARTS
-from finetune.data.schemes import Scheme
-from finetune.messages import printable
+from finetune.data.tag_schemes import Scheme
 from finetune.reading import Reading
 
 if typing.TYPE_CHECKING:
@@ -20,7 +20,7 @@ _MOST_LABELS = 30
 
 def configure(parser: argparse.ArgumentParser) -> None:
     from finetune.data.splitting import Splitting
-    from finetune.data.writers import WRITERS
+    from finetune.data.write import WRITERS
 
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
@@ -77,7 +77,7 @@ def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
 def _split(arguments: argparse.Namespace, reading: Reading) -> None:
     from finetune.cli.data_tables import split_lines
     from finetune.data.splitting import Splitting
-    from finetune.workflows.split import split
+    from finetune.workflows.data import split
 
     result = split(arguments.source, arguments.out, reading, Splitting.parse(given_settings(arguments, Splitting)))
     print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(split_lines(result)))

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
+from finetune.metrics.score import figure_text, figure_title
 from finetune.scoring.grid import grid
-from finetune.scoring.table import figure_text, figure_title
 from finetune.workflows.agreement import Agreement
-from finetune.workflows.split import Split
+from finetune.workflows.data import Split
 
 _MOST_LABELS, _MOST_PAIRS, _MOST_DISPUTES = 30, 30, 10
 

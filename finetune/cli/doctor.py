@@ -7,9 +7,9 @@ import re
 from contextlib import redirect_stderr, suppress
 
 from finetune.cli.flags import add_settings, given_settings
+from finetune.config import Inference
+from finetune.console import printable
 from finetune.errors import UserError, first_line
-from finetune.messages import printable
-from finetune.recipe import Inference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

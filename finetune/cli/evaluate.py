@@ -28,10 +28,10 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.data, *arguments.metric, *reading.get("labels", ())]
     require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
 
+    from finetune.metrics.hf_evaluate import check_metrics
+    from finetune.metrics.score import render, render_steps
     from finetune.publishing.report.answers import evaluation_of
-    from finetune.scoring.metrics import check_metrics
-    from finetune.scoring.table import render, render_steps
-    from finetune.workflows.cascade import evaluate_cascade
+    from finetune.workflows.evaluate import evaluate_cascade
     from finetune.workflows.opening import load_cascade, load_named
     from finetune.workflows.report import write_report
 

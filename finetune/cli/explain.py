@@ -5,7 +5,7 @@ import json
 
 from finetune.cli.answering import MODEL_HELP
 from finetune.cli.flags import add_settings, given_settings
-from finetune.data.records import Example
+from finetune.data.types import Example
 from finetune.errors import UserError
 from finetune.running import Running
 
@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.pair is not None and arguments.text is None:
         raise UserError("--pair is the second text. Give the first with --text.")
 
+    from finetune.metrics.score import render_weights
     from finetune.models.loading import load_model
-    from finetune.scoring.table import render_weights
     from finetune.workflows.explain import explain_answer, explain_model
 
     model = load_model(arguments.model, running)

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from finetune.cli.flags import add_settings, given_settings
-from finetune.messages import printable
+from finetune.config import Inference
+from finetune.console import printable
 from finetune.reading import Reading
-from finetune.recipe import Inference
 from finetune.running import Running
 
 

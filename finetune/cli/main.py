@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from finetune.cli.slips import explained
+from finetune.console import ignore_broken_pipes, printable, say
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.messages import ignore_broken_pipes, printable, say
 from finetune.settings import nearest
 
 COMMANDS = {

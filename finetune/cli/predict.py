@@ -7,8 +7,8 @@ from pathlib import Path
 
 from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart, require_json_lines
 from finetune.cli.flags import add_settings, given_settings
+from finetune.console import printable
 from finetune.errors import UserError
-from finetune.messages import printable
 from finetune.reading import Reading
 from finetune.running import Running
 from finetune.workflows.outputs import output_file

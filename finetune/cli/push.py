@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from finetune.messages import printable, say
+from finetune.console import printable, say
 from finetune.publishing import hub
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from finetune.cli.answering import MODEL_HELP, require_apart
 from finetune.cli.flags import add_settings, given_settings
+from finetune.console import say
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.reading import Reading
 from finetune.running import Running
 
@@ -47,10 +47,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
     require_apart(arguments.out, "--out", [arguments.file], [arguments.model])
 
+    from finetune.redaction.detect import Redactor
     from finetune.workflows.opening import load_named
     from finetune.workflows.redact import redact
     from finetune.workflows.redaction.finder import Finder
-    from finetune.workflows.redaction.redactor import Redactor
 
     model = load_named(arguments.model, running, arguments.out)
     types = [name for given in arguments.type for name in ([given] if given in model.labels else given.split(","))]

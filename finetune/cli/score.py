@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from finetune.scoring.table import render
+    from finetune.metrics.score import render
     from finetune.workflows.score import score_files
 
     reading = Reading.parse(given_settings(arguments, Reading))

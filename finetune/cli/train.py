@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetune.cli.flags import add_settings, given_settings
-from finetune.data.records import Example, Prediction
+from finetune.config import Recipe, built_in, load_recipe
+from finetune.console import printable
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.messages import printable
 from finetune.reading import Reading
-from finetune.recipe import Recipe, built_in, load_recipe
 
 if TYPE_CHECKING:
     from finetune.workflows.train import Trained
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
-    from finetune.scoring.table import render
+    from finetune.metrics.score import render
 
     if not trained.scores:
         return [

@@ -8,14 +8,14 @@ from finetune.data.cells import as_flag, as_list, as_number, as_string, as_strin
 from finetune.data.columns import Shape
 from finetune.data.inference import cell_values, find_separator
 from finetune.data.labels import folded
-from finetune.data.layout import Layout
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS
 from finetune.data.origins import with_own_source
-from finetune.data.records import Example
 from finetune.data.rows import Context, Row, excerpt
-from finetune.data.schemes import runs_from_tags
+from finetune.data.schema import Layout
 from finetune.data.spans import read_spans
+from finetune.data.tag_schemes import runs_from_tags
 from finetune.data.tags import SchemeWatch
+from finetune.data.types import Example
 from finetune.data.words import spans_from_runs, token_bounds
 from finetune.errors import UserError
 from finetune.reading import TaskName

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from finetune.data.cells import as_list, as_number, as_strings, is_blank
 from finetune.data.columns import Shape
-from finetune.data.layout import Layout
 from finetune.data.names import CLASSES, plain_name
 from finetune.data.rows import Context, Row, excerpt
-from finetune.data.schemes import OUTSIDE
+from finetune.data.schema import Layout
+from finetune.data.tag_schemes import OUTSIDE
 from finetune.data.tags import are_entity_tags, has_typed_tag
 from finetune.errors import UserError
 from finetune.reading import TaskName

@@ -9,11 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 from finetune.data.cells import as_list, as_string
+from finetune.data.io import display_name, read_text
 from finetune.data.limits import MAX_LABEL_CHARACTERS, MAX_LABELS
 from finetune.data.origins import origin_note
-from finetune.data.records import Example
 from finetune.data.rows import Notes, excerpt, listing
-from finetune.data.text_files import display_name, read_text
+from finetune.data.types import Example
 from finetune.errors import UserError
 from finetune.reading import Reading, TaskName
 

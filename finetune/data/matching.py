@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from finetune.data.cells import is_blank
 from finetune.data.labels import folded
-from finetune.data.records import Example
 from finetune.data.rows import Notes, excerpt
+from finetune.data.types import Example
 from finetune.errors import UserError
 
 Item = dict[str, Example]  # by rater

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from finetune.data.records import Example, PredictedSpan
+from finetune.data.types import Example, PredictedSpan
 
 SOURCE = "label_source"  # the column: rules:NAME, llm:MODEL, model:NAME or person
 PERSON = "person"

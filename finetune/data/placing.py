@@ -8,8 +8,8 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.data.duplicates import Indices
-from finetune.data.records import Example
+from finetune.data.dedup import Indices
+from finetune.data.types import Example
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from finetune.data.records import Columns
+from finetune.data.types import Columns
 from finetune.errors import UserError
 from finetune.reading import Reading
 

@@ -5,8 +5,8 @@ from itertools import accumulate
 from typing import Any
 
 from finetune.data.cells import as_list, as_string, is_blank
-from finetune.data.records import Span
 from finetune.data.rows import Notes, Row, excerpt
+from finetune.data.types import Span
 from finetune.data.words import split_words
 from finetune.errors import UserError
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from finetune.data.origins import machine_source
-from finetune.data.records import Example
+from finetune.data.types import Example
 
 SMALLEST_DEV = 100  # answers; with fewer, chance decides which weights look best
 

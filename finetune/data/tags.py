@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from finetune.data.rows import Notes, Row
-from finetune.data.schemes import OUTSIDE, Run, has_prefix, parse_tag
+from finetune.data.tag_schemes import OUTSIDE, Run, has_prefix, parse_tag
 
 
 def are_entity_tags(counts: Counter[str]) -> bool:

@@ -7,8 +7,8 @@ from functools import cache
 
 import regex
 
-from finetune.data.records import Example, Span
-from finetune.data.schemes import Run, Scheme, tags_from_runs
+from finetune.data.tag_schemes import Run, Scheme, tags_from_runs
+from finetune.data.types import Example, Span
 
 Bounds = tuple[int, int]  # a word's start and end in its text
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.data.schemes import parse_tag
+from finetune.data.tag_schemes import parse_tag
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]

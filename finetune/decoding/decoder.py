@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from finetune.crf.forward_backward import Posterior
+from finetune.crf.viterbi import viterbi
 from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.posterior import Posterior
-from finetune.decoding.viterbi import viterbi
 
 Decoder = Callable[[Floats, Integers, Chain], tuple[Integers, Posterior]]
 

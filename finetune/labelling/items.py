@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from finetune.data import sources
+from finetune.console import say
 from finetune.data.cells import as_list, as_string, is_blank
 from finetune.data.examples import ExampleMaker
 from finetune.data.inference import infer_task
 from finetune.data.labels import label_names
-from finetune.data.layout import find_layout
+from finetune.data.load import read_rows
 from finetune.data.names import LABELS, NO_LABELS, plain_name
 from finetune.data.origins import PERSON, SOURCE, machine_source
-from finetune.data.records import Columns, Example, Prediction, Span
 from finetune.data.rows import Context, Row
+from finetune.data.schema import find_layout
+from finetune.data.types import Columns, Example, Prediction, Span
 from finetune.data.words import tags_from_spans, token_bounds
-from finetune.data.writers import as_record
-from finetune.messages import say
+from finetune.data.write import as_record
 from finetune.reading import Reading, TaskName
 
 ID, CERTAINTY = "id", "certainty"
@@ -67,7 +67,7 @@ def logged(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
 def read_items(source: object, reading: Reading, like: Columns | None = None) -> tuple[list[Item], TaskName | None]:
     """Every row, and the task where the settings or the labels tell it."""
     context = Context(reading, needs_labels=False, trained_on=None if reading.names_a_column else like)
-    rows, names = sources.read_rows(source, None, context), label_names(reading)
+    rows, names = read_rows(source, None, context), label_names(reading)
     layout = find_layout(rows, context, names)
     task = reading.task or (infer_task(rows, layout, context) if layout.labels else None)
     maker = ExampleMaker(rows, layout, task or "classification", context, names)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from finetune.console import say
 from finetune.data.origins import origin_note
-from finetune.data.records import Example, Prediction, Span
-from finetune.messages import say
+from finetune.data.types import Example, Prediction, Span
 from finetune.models.rules.matching import Vote
 from finetune.models.rules.model import RulesModel
 from finetune.models.rules.voting import decide

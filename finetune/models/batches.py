@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from finetune.data.records import Example
+from finetune.data.types import Example
 
 T = TypeVar("T")
 

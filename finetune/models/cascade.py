@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
+from finetune.models.base import Model
 from finetune.models.batches import batches
 from finetune.models.certainty import is_answered
-from finetune.models.model import Model
 from finetune.reading import TaskName
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from finetune.data.records import Prediction
+from finetune.data.types import Prediction
 from finetune.data.words import Bounds
 from finetune.decoding.chain import Floats
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.data.records import Example, Prediction
+from finetune.crf.forward_backward import Posterior
+from finetune.data.types import Example, Prediction
 from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.posterior import Posterior
 from finetune.encoding.ragged import bounds_of
+from finetune.models.base import Model
 from finetune.models.batches import example_batches
 from finetune.models.certainty import Marginals
-from finetune.models.model import Model
 from finetune.reading import TaskName
-from finetune.tasks.task import Scores, Task
-from finetune.tasks.texts import Multilabel
+from finetune.tasks.base import Scores, Task
+from finetune.tasks.sequence_classification import Multilabel
 
 
 class Scored(NamedTuple):

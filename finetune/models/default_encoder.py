@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from finetune.data.records import Example
-from finetune.encoding.coverage import MOST_FRAGMENTATION, fragmentation, plain_words, sample_texts, subwords_per_byte
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from finetune.console import say
+from finetune.data.types import Example
 from finetune.encoding.subwords import Encode, plain_encoder
-from finetune.kinds import TOKENIZER_FILE
-from finetune.messages import say
 from finetune.models.fetch import hub_outage
-from finetune.recipe import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from finetune.registry import TOKENIZER_FILE
+from finetune.tokenization.tokenizer import (
+    MOST_FRAGMENTATION,
+    fragmentation,
+    plain_words,
+    sample_texts,
+    subwords_per_byte,
+)
 
 LEAST_SAVING = 1.1  # What both tokenizers shred alike, such as chemical names, is no other language.
 

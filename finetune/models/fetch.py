@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from finetune.config import Recipe
 from finetune.errors import UserError
-from finetune.kinds import SENTENCE_ENCODER, SIMPLER
-from finetune.models.facts import FACTS_FILE
-from finetune.recipe import Recipe
+from finetune.models.metadata import FACTS_FILE
+from finetune.registry import SENTENCE_ENCODER, SIMPLER
 from finetune.revisions import is_commit
 from finetune.settings import nearest
 

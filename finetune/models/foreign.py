@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from finetune.data.schemes import OUTSIDE, has_prefix
-from finetune.tasks.tagging import Ner, Pos
-from finetune.tasks.task import Task
-from finetune.tasks.texts import Classification, Multilabel, Regression
+from finetune.data.tag_schemes import OUTSIDE, has_prefix
+from finetune.tasks.base import Task
+from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
+from finetune.tasks.token_classification import Ner, Pos
 
 # Where sentence-transformers has kept a cross-encoder's activation, from the newest place to the oldest.
 _SETTINGS_FILE = "config_sentence_transformers.json"

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.data.records import Corpus, Example
-from finetune.encoding.windows import Sizes
-from finetune.kinds import kind_of
-from finetune.models.facts import Facts
-from finetune.models.model import Model
-from finetune.recipe import Precision, Recipe
-from finetune.tasks.task import Task
+from finetune.config import Precision, Recipe
+from finetune.data.types import Corpus, Example
+from finetune.models.base import Model
+from finetune.models.metadata import Facts
+from finetune.registry import kind_of
+from finetune.tasks.base import Task
+from finetune.tokenization.alignment import Sizes
 
 
 class Folders(NamedTuple):

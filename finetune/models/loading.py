@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from finetune.errors import UserError
-from finetune.kinds import KINDS, function
-from finetune.models.facts import read_facts
+from finetune.labelling.llm.model import PromptedModel
+from finetune.labelling.llm.prompt import read_prompt
+from finetune.labelling.yaml_file import read_written
+from finetune.models.base import Model
 from finetune.models.fetch import fetch
-from finetune.models.model import Model
-from finetune.models.prompted.model import PromptedModel
-from finetune.models.prompted.prompt import read_prompt
+from finetune.models.metadata import read_facts
 from finetune.models.rules.file import read_rules
 from finetune.models.rules.model import RulesModel
-from finetune.models.written import read_written
+from finetune.registry import KINDS, function
 from finetune.running import Running
-from finetune.tasks.texts import Regression
+from finetune.tasks.sequence_classification import Regression
 
 
 def load_model(name: str | Path, running: Running | None = None) -> Model:

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from finetune.data import sources
+from finetune.console import say
 from finetune.data.cells import as_number
 from finetune.data.labels import folded
-from finetune.data.records import Example
+from finetune.data.load import read
+from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.reading import Reading
-from finetune.tasks.texts import NO_YES
+from finetune.tasks.sequence_classification import NO_YES
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
 
 
 def read_for_probability(data: object, reading: Reading, output: str) -> list[Example]:
     """Two classes, as 0 and 1; or else numbers on a scale."""
-    corpus = sources.read(data, reading, "test")
+    corpus = read(data, reading, "test")
     examples, names = corpus.examples, {folded(example.label or "") for example in corpus.examples}
     own = {folded(output)} - _NO  # an output called toxic is the probability of toxic
     if names <= _NO | _YES or (names & own and len(names) <= 2):

@@ -2,13 +2,13 @@
 
 import dataclasses
 
+from finetune.config import PARTS, Inference, Recipe
+from finetune.console import say
 from finetune.errors import UserError
-from finetune.kinds import ENCODER, KINDS, SIMPLER, kind_of
-from finetune.messages import say
-from finetune.models.facts import read_facts
 from finetune.models.fetch import Fetched
+from finetune.models.metadata import read_facts
 from finetune.reading import Reading
-from finetune.recipe import PARTS, Inference, Recipe
+from finetune.registry import ENCODER, KINDS, SIMPLER, kind_of
 
 _OF_EVERY_MODEL = (*PARTS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
 _OF_NETWORKS = tuple(field.name for field in dataclasses.fields(Inference))

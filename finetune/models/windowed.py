@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from finetune.data.records import Example
+from finetune.data.types import Example
 from finetune.encoding.subwords import Subwords
-from finetune.encoding.windows import Sizes, Windows
 from finetune.models.decoded import DecodedModel, Scored
-from finetune.tasks.task import Scores
+from finetune.tasks.base import Scores
+from finetune.tokenization.alignment import Sizes, Windows
 
 # Starts the work and returns a way to wait for it, so that a GPU can run while the host tokenizes and decodes.
 Backend = Callable[[Windows], Callable[[], Scores]]

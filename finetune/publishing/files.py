@@ -10,12 +10,12 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from finetune.console import say
 from finetune.errors import UserError
-from finetune.kinds import CRF_FILE, ENCODER, EXPORTED, KINDS, TEXTS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
-from finetune.messages import say
-from finetune.models.facts import FACTS_FILE, HEAD_FILE, require_foreign
 from finetune.models.fetch import model_folder, nearest_model
+from finetune.models.metadata import FACTS_FILE, HEAD_FILE, require_foreign
 from finetune.publishing.usage import with_repository
+from finetune.registry import CRF_FILE, ENCODER, EXPORTED, KINDS, TEXTS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (

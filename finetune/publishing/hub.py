@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from finetune.console import say
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.models.fetch import hub_outage
 from finetune.publishing.files import Upload, gather
 

@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
+from finetune.metrics.classification import class_answers, tag_answers
+from finetune.metrics.spans import span_tag_answers
 from finetune.reading import TaskName
-from finetune.scoring.labels import class_answers, tag_answers
-from finetune.scoring.spans import span_tag_answers
 from finetune.scoring.values import value_answers
 
 Kappa = float | None  # None where both raters always gave the same one answer, which chance explains fully

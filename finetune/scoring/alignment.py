@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from finetune.data.cells import as_number
-from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.rows import excerpt
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import runs_from_spans, spans_from_runs, token_bounds
 from finetune.errors import UserError
 

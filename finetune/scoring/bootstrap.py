@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from finetune.scoring.report import Interval
+from finetune.metrics.report import Interval
 
 RESAMPLES = 1_000
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from finetune.data.records import Example, Prediction, Span
+from finetune.data.types import Example, Prediction, Span
 
 Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from finetune.metrics.report import LabelScore, Report
 from finetune.reading import TaskName
-from finetune.scoring.report import LabelScore, Report
 
 Count = TypeVar("Count", float, NDArray[np.float64])
 Scores = tuple[LabelScore, Mapping[str, LabelScore]]  # over all labels (micro), and for each

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from finetune.messages import printable
+from finetune.console import printable
 
 
 def grid(header: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> list[str]:

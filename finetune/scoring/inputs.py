@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from finetune.data.records import Example, Prediction
-from finetune.scoring.labels import Answer, class_answers, tag_answers
-from finetune.scoring.spans import span_tag_answers
+from finetune.data.types import Example, Prediction
+from finetune.metrics.classification import Answer, class_answers, tag_answers
+from finetune.metrics.spans import span_tag_answers
 from finetune.scoring.values import value_answers
 
 

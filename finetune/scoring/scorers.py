@@ -6,10 +6,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from finetune.data.origins import origin_note
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
+from finetune.metrics import spans
+from finetune.metrics.classification import (
+    class_tally,
+    label_set_tally,
+    score_classes,
+    score_label_sets,
+    score_tags,
+    tag_tally,
+)
+from finetune.metrics.hf_evaluate import compute_metric
+from finetune.metrics.report import Report
 from finetune.reading import TaskName
-from finetune.scoring import inputs, labels, spans, values
+from finetune.scoring import inputs, values
 from finetune.scoring.bootstrap import Tally, percentile_interval, resample
 from finetune.scoring.calibration import (
     Outcome,
@@ -19,8 +30,6 @@ from finetune.scoring.calibration import (
     span_outcomes,
     tag_outcomes,
 )
-from finetune.scoring.metrics import compute_metric
-from finetune.scoring.report import Report
 
 _MOST_LISTED = 20
 
@@ -34,11 +43,11 @@ class Scorer(NamedTuple):
 
 
 SCORERS: dict[TaskName, Scorer] = {
-    "classification": Scorer("label", labels.score_classes, inputs.class_forms, labels.class_tally, class_outcomes),
-    "multilabel": Scorer("labels", labels.score_label_sets, inputs.label_set_forms, labels.label_set_tally),
+    "classification": Scorer("label", score_classes, inputs.class_forms, class_tally, class_outcomes),
+    "multilabel": Scorer("labels", score_label_sets, inputs.label_set_forms, label_set_tally),
     "regression": Scorer("value", values.score_values, inputs.value_forms, values.value_tally),
     "ner": Scorer("spans", spans.score_spans, inputs.span_forms, spans.span_tally, span_outcomes),
-    "pos": Scorer("tags", labels.score_tags, inputs.tag_forms, labels.tag_tally, tag_outcomes),
+    "pos": Scorer("tags", score_tags, inputs.tag_forms, tag_tally, tag_outcomes),
 }
 
 

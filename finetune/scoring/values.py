@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
+from finetune.metrics.report import LEARNED_NOTHING, Report
 from finetune.scoring.bootstrap import Tally
-from finetune.scoring.report import LEARNED_NOTHING, Report
 
 Values = NDArray[np.float64]  # (examples,)
 

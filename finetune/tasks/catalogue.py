@@ -3,9 +3,9 @@
 from typing import Any
 
 from finetune.reading import TaskName
-from finetune.tasks.tagging import Ner, Pos
-from finetune.tasks.task import Task
-from finetune.tasks.texts import Classification, Multilabel, Regression
+from finetune.tasks.base import Task
+from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
+from finetune.tasks.token_classification import Ner, Pos
 
 TASKS: dict[TaskName, type[Task[Any]]] = {
     task.name: task for task in (Classification, Multilabel, Regression, Ner, Pos)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from finetune.console import say
 from finetune.data.matching import Item, item_id, matched_items
-from finetune.data.raters import read_ratings
-from finetune.data.records import Example
 from finetune.data.rows import Notes
-from finetune.messages import say
+from finetune.data.types import Example
+from finetune.labelling.raters import read_ratings
 from finetune.reading import Reading, TaskName
 from finetune.scoring.agreement import KAPPAS, Kappa, mean_kappa
 from finetune.scoring.alignment import align

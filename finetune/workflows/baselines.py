@@ -6,16 +6,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.data.records import Corpus
+from finetune.config import Recipe
+from finetune.console import launched_processes, say
+from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.kinds import SIMPLER, fitting
-from finetune.messages import launched_processes, say
+from finetune.metrics.comparison import Standing, rank
+from finetune.metrics.report import Report
 from finetune.models.loading import load_model
-from finetune.recipe import Recipe
+from finetune.registry import SIMPLER, fitting
 from finetune.running import Running
-from finetune.scoring.comparison import Standing, rank
 from finetune.scoring.costs import Cost
-from finetune.scoring.report import Report
 from finetune.settings import nearest
 from finetune.workflows.compare import measure
 from finetune.workflows.parts import read_parts

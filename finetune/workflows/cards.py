@@ -3,15 +3,15 @@
 import dataclasses
 from pathlib import Path
 
-from finetune.data.records import Corpus
-from finetune.models.facts import read_facts
+from finetune.config import PARTS, Recipe
+from finetune.data.types import Corpus
+from finetune.metrics.report import Report
 from finetune.models.fetch import Fetched
+from finetune.models.metadata import read_facts
 from finetune.models.relevance import unused_settings
-from finetune.publishing.card import CardFacts
 from finetune.publishing.files import training_vocabulary
+from finetune.publishing.model_card import CardFacts
 from finetune.reading import Reading
-from finetune.recipe import PARTS, Recipe
-from finetune.scoring.report import Report
 from finetune.workflows.provenance import INCIDENTAL
 
 

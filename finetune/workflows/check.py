@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.data import sources
-from finetune.data.checks import findings_by_part
-from finetune.data.formats.folders import data_sets
+from finetune.data import load as sources
+from finetune.data.formats.detect import data_sets
 from finetune.data.labels import count_labels
+from finetune.data.load import has_split, read, source_name
 from finetune.data.parts import PARTS, Part, part_named
-from finetune.data.records import Corpus
 from finetune.data.rows import Choice
+from finetune.data.types import Corpus
+from finetune.data.validate import findings_by_part
 from finetune.reading import Reading, TaskName
 
 
@@ -41,8 +42,8 @@ def check(given: Sequence[str], reading: Reading) -> Iterator[Summary]:
     for source in given:
         found = list(map(str, data_sets(Path(source), reading))) if Path(source).is_dir() else [source]
         for one in found:
-            name = sources.source_name(one)
-            if parts := [part for part in PARTS if sources.has_split(one, reading, part)]:
+            name = source_name(one)
+            if parts := [part for part in PARTS if has_split(one, reading, part)]:
                 yield from _compare([Member(f"{name} ({part})", one, part) for part in parts], reading)
             elif len(found) > 1:
                 yield from _compare([Member(name, one, None)], reading)
@@ -60,9 +61,7 @@ def _compare(members: list[Member], reading: Reading) -> Iterator[Summary]:
         like = train if part else None
         try:
             settings = replace(reading, task=like.task) if like else reading
-            corpora[name] = sources.read(
-                source, settings, part, known_labels=known, like=like.columns if like else None
-            )
+            corpora[name] = read(source, settings, part, known_labels=known, like=like.columns if like else None)
         except sources.Unlabelled as error:
             if not corpora:
                 raise

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from finetune.data.records import Example
-from finetune.data.text_files import STANDARD_INPUT
+from finetune.console import say
+from finetune.data.io import STANDARD_INPUT
+from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.messages import say
+from finetune.labelling.llm.model import PromptedModel
+from finetune.metrics.comparison import Standing, rank
+from finetune.metrics.report import Report
+from finetune.models.base import Model
 from finetune.models.fetch import fetch
 from finetune.models.loading import load_model
-from finetune.models.model import Model
-from finetune.models.prompted.model import PromptedModel
 from finetune.running import Running
-from finetune.scoring.comparison import Standing, rank
 from finetune.scoring.costs import Cost
-from finetune.scoring.report import Report
 from finetune.workflows.runs import training_history
 
 

@@ -4,14 +4,15 @@ import gzip
 from contextlib import nullcontext
 from pathlib import Path
 
-from finetune.data import sources
+from finetune.console import say
+from finetune.data import load as sources
+from finetune.data.load import read, stream
 from finetune.data.parts import Part
-from finetune.data.records import Corpus
 from finetune.data.rows import Notes
-from finetune.data.schemes import Scheme
-from finetune.data.writers import WRITERS
+from finetune.data.tag_schemes import Scheme
+from finetune.data.types import Corpus
+from finetune.data.write import WRITERS
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.reading import Reading
 from finetune.workflows.outputs import is_input, output_file, require_replaceable
 
@@ -50,9 +51,9 @@ def _format_of(out: Path) -> str:
 
 def _everything(source: str, reading: Reading, part: Part | None) -> Corpus:
     try:
-        return sources.read(source, reading, part, keep_unlabelled=True)
+        return read(source, reading, part, keep_unlabelled=True)
     except sources.Unlabelled:
         if source == "-":  # it cannot be read a second time
             raise
-        examples = list(sources.stream(source, reading, part))
+        examples = list(stream(source, reading, part))
         return Corpus(examples, reading.task or "classification", ("Found no labels, so only the texts are written.",))

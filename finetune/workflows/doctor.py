@@ -15,20 +15,20 @@ import numpy as np
 import torch
 import transformers
 
-from finetune.data import sources
+from finetune.config import FastPath, Inference, Recipe
+from finetune.data.load import read
 from finetune.errors import UserError
+from finetune.fast.paths import DEVICE_TYPES, FAST_PATHS, seeded
+from finetune.models.device import Hardware, device_fault, gpus
 from finetune.models.job import Job
 from finetune.models.loading import load_model
-from finetune.models.neural.backend import TorchBackend
+from finetune.models.network import TorchBackend
 from finetune.models.neural.fast.compiling import COMPILED_FROM
-from finetune.models.neural.fast.paths import DEVICE_TYPES, FAST_PATHS, seeded
-from finetune.models.neural.hardware import Hardware, device_fault, gpus
 from finetune.models.neural.training.accelerator import accelerated
-from finetune.models.neural.training.fit import plan_of, prepared, stepper_of
 from finetune.models.windowed import WindowedModel
-from finetune.recipe import FastPath, Inference, Recipe
 from finetune.running import Running
 from finetune.scoring.grid import grid
+from finetune.training.trainer import plan_of, prepared, stepper_of
 from finetune.workflows.provenance import LIBRARIES
 from finetune.workflows.train import train
 
@@ -91,7 +91,7 @@ def _verdict(name: FastPath, recipe: Recipe, training: Timed, prediction: Timed)
 
 
 def _update_seconds(recipe: Recipe) -> Timed:
-    job = Job(recipe, Path(recipe.model), sources.read(_rows(16), recipe), [], None)
+    job = Job(recipe, Path(recipe.model), read(_rows(16), recipe), [], None)
     with accelerated(recipe, None) as (accelerator, hardware):
         trainee = prepared(job, hardware)
         with trainee.training():

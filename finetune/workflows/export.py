@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from finetune.console import say
 from finetune.errors import UserError, needing_extra
-from finetune.kinds import ENCODER, EXPORTED
-from finetune.messages import say
-from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.loading import load_model
+from finetune.models.metadata import read_facts
 from finetune.models.windowed import WindowedModel
+from finetune.onnx.verify import FP32, INT8, compare
+from finetune.registry import ENCODER, EXPORTED
 from finetune.running import Running
-from finetune.workflows.exporting.check import FP32, INT8, compare
 from finetune.workflows.exporting.texts import built_in_texts, dev_texts, given_texts
 from finetune.workflows.outputs import lies_in
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from finetune.console import say
 from finetune.data.origins import SOURCE
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, ID, Item, logged, read_items
-from finetune.messages import say
+from finetune.models.base import Model
 from finetune.models.certainty import is_answered
-from finetune.models.model import Model
 from finetune.workflows.predict import as_row
 
 Labeller = Callable[[Sequence[Example]], Iterable[Prediction]]

@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection
 from pathlib import Path
 
+from finetune.console import say
 from finetune.errors import UserError
-from finetune.messages import say
+from finetune.models.base import Model
 from finetune.models.cascade import Cascade
-from finetune.models.facts import read_facts
 from finetune.models.fetch import fetch
 from finetune.models.loading import load_model
-from finetune.models.model import Model
+from finetune.models.metadata import read_facts
 from finetune.models.rules.model import RulesModel
 from finetune.reading import TaskName
 from finetune.running import Running

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from finetune.console import until_reader_leaves
 from finetune.errors import UserError
-from finetune.messages import until_reader_leaves
 
 
 def lies_in(path: str | Path, other: str | Path) -> bool:

@@ -2,29 +2,30 @@
 
 import dataclasses
 
-from finetune.data import sources
-from finetune.data.checks import findings
+from finetune.config import Recipe
+from finetune.console import say
+from finetune.data import load as sources
+from finetune.data.load import has_split, read
 from finetune.data.origins import machine_source, origin_note
-from finetune.data.records import Corpus
 from finetune.data.splits import split_off_dev
+from finetune.data.types import Corpus
+from finetune.data.validate import findings
 from finetune.errors import UserError
-from finetune.messages import say
-from finetune.models.model import require_shared_labels
-from finetune.recipe import Recipe
+from finetune.models.base import require_shared_labels
 
 
 def read_parts(recipe: Recipe) -> dict[str, Corpus]:
     """The parts that there are, checked against each other, so that no mistake waits until after training."""
-    train = sources.read(recipe.train, recipe, "train")
+    train = read(recipe.train, recipe, "train")
     parts, reading = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
     for name in ("dev", "test"):
         source = getattr(recipe, name)
         if source is not None:
-            parts[name] = sources.read(source, reading, name, known_labels=labels, like=train.columns)
-        elif sources.has_split(recipe.train, reading, name):
+            parts[name] = read(source, reading, name, known_labels=labels, like=train.columns)
+        elif has_split(recipe.train, reading, name):
             try:
-                parts[name] = sources.read(recipe.train, reading, name, known_labels=labels, like=train.columns)
+                parts[name] = read(recipe.train, reading, name, known_labels=labels, like=train.columns)
             except sources.Unlabelled:  # as the test part of a benchmark often is
                 say(f"The {name} part has no labels, so it is not used.")
 

@@ -8,13 +8,13 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from finetune.data.origins import SOURCE
-from finetune.data.records import Example, Prediction
-from finetune.data.schemes import tags_from_runs
+from finetune.data.tag_schemes import tags_from_runs
+from finetune.data.types import Example, Prediction
 from finetune.data.words import runs_from_spans, token_bounds
+from finetune.models.base import Model
 from finetune.models.cascade import Cascade
 from finetune.models.certainty import is_answered
 from finetune.models.decoded import DecodedModel
-from finetune.models.model import Model
 from finetune.workflows.outputs import json_lines
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers

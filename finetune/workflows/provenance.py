@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from finetune.data.records import Corpus
-from finetune.kinds import SENTENCE_ENCODER, SIMPLER
+from finetune.config import PARTS, Recipe
+from finetune.data.types import Corpus
 from finetune.models.fetch import Fetched
-from finetune.recipe import PARTS, Recipe
+from finetune.registry import SENTENCE_ENCODER, SIMPLER
 from finetune.revisions import REVISION
 
 # These change nothing in the weights, so they may differ when a run is resumed.

@@ -12,16 +12,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from finetune.data.formats import conll, delimited, json_records
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats import conll, delimited
+from finetune.data.formats.jsonl import SUFFIXES, matches
+from finetune.data.formats.text import TextFile
+from finetune.data.io import STANDARD_INPUT, display_name, exact_encoding
 from finetune.data.rows import Context
-from finetune.data.text_files import STANDARD_INPUT, display_name, exact_encoding
 from finetune.errors import UserError
 from finetune.reading import Reading
+from finetune.redaction.detect import Redactor
+from finetune.redaction.formats import delimited_records, named
+from finetune.redaction.records import Record, rewritten
 from finetune.workflows.outputs import output_file
-from finetune.workflows.redaction import json_files, plain, tables, workbooks
-from finetune.workflows.redaction.records import Record, rewritten
-from finetune.workflows.redaction.redactor import Redactor
+from finetune.workflows.redaction import json_files, plain, workbooks
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
 # These spell text in ways that a tagger does not read, or hold it a word to a line.
@@ -93,13 +95,13 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Cont
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
         raise _refusal(name)
-    if file.suffix in json_records.SUFFIXES or json_records.matches(file, context):
+    if file.suffix in SUFFIXES or matches(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
         return json_files.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
     if file.suffix != ".csv" and not redactor.columns and conll.matches(file, context):
         raise _refusal(name)
     if redactor.columns or file.suffix == ".csv" or (file.suffix not in _PROSE and delimited.matches(file, context)):
-        return tables.named(tables.delimited_records(file, context), redactor, context, is_alone=True)
+        return named(delimited_records(file, context), redactor, context, is_alone=True)
     return plain.plain_records(chain(head, pieces))
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from finetune.data.sources import source_name
-from finetune.messages import say
+from finetune.console import say
+from finetune.data.load import source_name
 from finetune.models.fetch import fetch
 from finetune.publishing.report.answers import Evaluation
 from finetune.publishing.report.page import render_page

@@ -4,23 +4,25 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.data import sources
-from finetune.data.duplicates import whole_text
+from finetune.console import say
+from finetune.data.dedup import whole_text
 from finetune.data.labels import count_labels, label_names
+from finetune.data.load import read_rows
 from finetune.data.rows import Context, listing
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
-from finetune.labelling.review import sheet, studio, workbook
+from finetune.labelling.review import workbook
 from finetune.labelling.review.answers import FORMS, Speller
 from finetune.labelling.review.doubts import Doubt, doubts
-from finetune.labelling.review.merging import Merge, merge
+from finetune.labelling.review.label_studio import are_tasks, labelling_config, read_tasks, write_tasks
+from finetune.labelling.review.merge import Merge, merge
 from finetune.labelling.review.returns import Returned
-from finetune.messages import say
-from finetune.models.model import Model
+from finetune.labelling.review.spreadsheet import CHECKED, fits, read_sheet, write_csv
+from finetune.models.base import Model
 from finetune.reading import Reading, TaskName
 from finetune.workflows.outputs import output_file, write_records
 
-WRITERS = {".xlsx": workbook.write_workbook, ".csv": sheet.write_csv, ".json": studio.write_tasks}
+WRITERS = {".xlsx": workbook.write_workbook, ".csv": write_csv, ".json": write_tasks}
 _MOST_ROWS = 1_048_575  # under a spreadsheet's header
 
 
@@ -57,10 +59,10 @@ def send(source: str, out: Path, reading: Reading, model: Model | None, wanted: 
     say(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
     if config:
         with output_file(config) as file:
-            file.write(studio.labelling_config(task, labels, any(item.example.pair is not None for item in items)))
+            file.write(labelling_config(task, labels, any(item.example.pair is not None for item in items)))
         say(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
     else:
-        say(f"{FORMS[task].advice} Put an x under {sheet.CHECKED} in each row that you have read.")
+        say(f"{FORMS[task].advice} Put an x under {CHECKED} in each row that you have read.")
 
 
 def _read(source: str, reading: Reading, model: Model | None) -> tuple[list[Item], TaskName | None]:
@@ -89,7 +91,7 @@ def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doub
     fitting: list[Doubt] = []
     unfit: list[Doubt] = []
     for doubt in ranked:
-        (fitting if sheet.fits(doubt, task) else unfit).append(doubt)
+        (fitting if fits(doubt, task) else unfit).append(doubt)
         if len(fitting) == count:
             break
     if unfit:
@@ -113,7 +115,7 @@ def take_back(
         )
     if not any(reply.answer for reply in returned.replies):
         raise UserError(
-            f"Nothing in {corrections.source} has been reviewed. In a sheet, put an x under {sheet.CHECKED} in the rows"
+            f"Nothing in {corrections.source} has been reviewed. In a sheet, put an x under {CHECKED} in the rows"
             " that were read, or give --all-checked if all were. In Label Studio, submit the tasks and export as JSON."
         )
     spell = Speller(_labels(items, reading, model), dict.fromkeys(returned.labels))
@@ -126,14 +128,14 @@ def take_back(
 
 def _returned(corrections: Corrections, context: Context) -> Returned:
     try:
-        rows = sources.read_rows(corrections.source, None, context)
+        rows = read_rows(corrections.source, None, context)
     except UserError as error:
         raise UserError(str(error).replace("--encoding", "--merge-encoding")) from None
-    if studio.are_tasks(rows):
-        return studio.read_tasks(rows, context.notes)
+    if are_tasks(rows):
+        return read_tasks(rows, context.notes)
     is_workbook = corrections.source.lower().endswith((".xlsx", ".xlsm"))
     labels = workbook.offered_labels(corrections.source) if is_workbook else []
-    return sheet.read_sheet(rows, labels, corrections.all_checked)
+    return read_sheet(rows, labels, corrections.all_checked)
 
 
 def _summary(merged: Merge, returned: Returned, spell: Speller, settled_only: bool) -> Iterable[str]:

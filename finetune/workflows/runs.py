@@ -12,10 +12,10 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from finetune.config import PROVENANCE
 from finetune.errors import UserError
 from finetune.models.job import Folders
 from finetune.publishing.files import is_saved_by_training
-from finetune.recipe import PROVENANCE
 from finetune.workflows.provenance import comparable
 
 RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"

@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 
-from finetune.data import sources
+from finetune.console import say
 from finetune.data.cells import as_number
 from finetune.data.columns import Shape
 from finetune.data.examples import ExampleMaker
 from finetune.data.inference import infer_task
 from finetune.data.labels import count_labels, label_names, settle_labels
-from finetune.data.layout import Layout, find_layout
+from finetune.data.load import read_rows
 from finetune.data.names import is_unnamed, plain_name
-from finetune.data.records import Example
 from finetune.data.rows import Context, Row, listing
+from finetune.data.schema import Layout, find_layout
+from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.messages import say
+from finetune.metrics.hf_evaluate import check_metrics
+from finetune.metrics.report import Report
 from finetune.reading import Reading, TaskName
 from finetune.scoring.alignment import align, with_scores
-from finetune.scoring.metrics import check_metrics
-from finetune.scoring.report import Report
 from finetune.scoring.scorers import SCORERS, score
 
 ColumnName = int | str | None
@@ -93,7 +93,7 @@ def score_files(
 def _open(source: str, reading: Reading) -> Side:
     """Rows, not examples: the columns' names say which holds what, and a pipe can be read only once."""
     context = Context(reading)
-    return Side(sources.read_rows(source, "test", context), context)
+    return Side(read_rows(source, "test", context), context)
 
 
 def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:

@@ -6,29 +6,29 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.data.records import Corpus
+from finetune.config import AUTO, ENGLISH_ENCODER, PARTS, Recipe
+from finetune.console import is_main_process, launched_processes, say
+from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.kinds import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
-from finetune.messages import is_main_process, launched_processes, say
+from finetune.metrics.report import Report
+from finetune.models.base import Model
 from finetune.models.default_encoder import default_encoder
-from finetune.models.facts import FACTS_FILE
 from finetune.models.fetch import Fetched, fetch_encoder
 from finetune.models.job import Folders, Job, Outcome
 from finetune.models.loading import load_model
-from finetune.models.model import Model
+from finetune.models.metadata import FACTS_FILE
 from finetune.models.relevance import check_settings
 from finetune.publishing import hub
-from finetune.publishing.card import write_card
+from finetune.publishing.model_card import write_card
 from finetune.publishing.report.answers import evaluation_of
 from finetune.publishing.report.page import render_page
 from finetune.reading import TaskName
-from finetune.recipe import AUTO, ENGLISH_ENCODER, PARTS, Recipe
+from finetune.registry import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
 from finetune.running import Running
-from finetune.scoring.report import Report
+from finetune.training.distributed import fit_in_processes
 from finetune.workflows.cards import card_facts
 from finetune.workflows.outputs import lies_in
 from finetune.workflows.parts import read_parts
-from finetune.workflows.processes import fit_in_processes
 from finetune.workflows.provenance import provenance, recorded
 from finetune.workflows.runs import Run, claim
 
@@ -61,7 +61,7 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
 
 def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
     """Before the default encoder is downloaded."""
-    from finetune.models.neural.hardware import choose_device
+    from finetune.models.device import choose_device
 
     if choose_device(recipe.device).type == "cpu":
         linear = "logistic" if task in TEXTS else "feature-crf"

@@ -7,12 +7,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from finetune.data import sources
+from finetune.config import PARTS, built_in, load_recipe
+from finetune.data import load as sources
 from finetune.data.formats.hub import is_hub_id
 from finetune.data.formats.url_sets import url_set
 from finetune.errors import UserError
 from finetune.reading import Reading
-from finetune.recipe import PARTS, built_in, load_recipe
 from finetune.workflows.parts import read_parts
 from finetune.workflows.provenance import fingerprint
 

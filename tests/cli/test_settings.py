@@ -7,8 +7,8 @@ import pytest
 
 from finetune import UserError
 from finetune.cli.main import COMMANDS
-from finetune.kinds import SIMPLER
-from finetune.recipe import Recipe, built_in, load_recipe
+from finetune.config import Recipe, built_in, load_recipe
+from finetune.registry import SIMPLER
 
 ROOT = Path(__file__).parents[2]
 

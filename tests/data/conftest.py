@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.data import sources
+from finetune.data import load as sources
 from finetune.reading import Reading
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from finetune.data.sources import read
+from finetune.data.load import read
 from finetune.reading import Reading
 from tests.data.views import contents
 

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 
-from finetune.data.duplicates import Duplicates, distinct
+from finetune.data.dedup import Duplicates, distinct
 
 
 def sentences(count, length, seed=0):

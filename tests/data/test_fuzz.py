@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from finetune.data.checks import findings
 from finetune.data.limits import MAX_EXAMPLE_CHARACTERS, MAX_JSON_DEPTH, MAX_LABELS, MAX_LINE_CHARACTERS
-from finetune.data.sources import read, stream
+from finetune.data.load import read, stream
+from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.reading import Reading
 

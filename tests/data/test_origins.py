@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from finetune.data import sources
+from finetune.data import load as sources
 from finetune.data.origins import machine_source
-from finetune.data.records import Example
 from finetune.data.splits import split_off_dev
+from finetune.data.types import Example
 from finetune.reading import Reading
 from tests.data.views import classes, entities, noted
 

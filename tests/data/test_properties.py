@@ -6,12 +6,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from finetune.data.records import Corpus, Example, Span
+from finetune.data.load import read
 from finetune.data.rows import Notes
-from finetune.data.schemes import Run, runs_from_tags, tag_set, tags_from_runs
-from finetune.data.sources import read
+from finetune.data.tag_schemes import Run, runs_from_tags, tag_set, tags_from_runs
+from finetune.data.types import Corpus, Example, Span
 from finetune.data.words import runs_from_spans, sentence_starts, spans_from_runs, split_words, token_bounds
-from finetune.data.writers import WRITERS
+from finetune.data.write import WRITERS
 from finetune.reading import Reading
 from tests.data.views import contents
 

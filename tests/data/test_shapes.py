@@ -6,9 +6,9 @@ import json
 
 import pytest
 
-from finetune.data.checks import findings
-from finetune.data.sources import read, stream
-from finetune.data.text_files import display_name
+from finetune.data.io import display_name
+from finetune.data.load import read, stream
+from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.reading import Reading
 from finetune.workflows.check import check

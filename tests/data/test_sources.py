@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from finetune.data.records import Example, Span
-from finetune.data.sources import Unlabelled, has_split, read, stream
+from finetune.data.load import Unlabelled, has_split, read, stream
+from finetune.data.types import Example, Span
 from finetune.errors import UserError
 from finetune.reading import Reading
 from tests.data.views import classes, contents, entities, noted

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.data.sources import read
+from finetune.data.load import read
 from finetune.errors import UserError
 from finetune.reading import Reading
 from tests.data.views import classes, entities, noted

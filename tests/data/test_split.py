@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from finetune.data import sources
+from finetune.data import load as sources
 from finetune.data.parts import PARTS
 from finetune.reading import Reading
 from tests.data.views import contents

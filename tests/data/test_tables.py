@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from finetune.data.sources import Unlabelled, read, stream
+from finetune.data.load import Unlabelled, read, stream
 from finetune.errors import UserError
 from finetune.reading import Reading
 from tests.data.views import classes, noted

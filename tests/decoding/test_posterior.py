@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from finetune.crf.forward_backward import Posterior
+from finetune.crf.viterbi import viterbi
 from finetune.decoding.chain import constraints, continuations
-from finetune.decoding.posterior import Posterior
-from finetune.decoding.viterbi import viterbi
 from tests.decoding.enumeration import TAGS, path_scores, problems, random_chain
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from finetune.data.schemes import tag_set
+from finetune.crf.viterbi import viterbi
+from finetune.data.tag_schemes import tag_set
 from finetune.decoding.chain import constraints
-from finetune.decoding.viterbi import viterbi
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 
 

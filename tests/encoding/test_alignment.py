@@ -5,11 +5,11 @@ from itertools import pairwise
 import pytest
 import transformers
 
-from finetune.data.records import Example, Span
-from finetune.encoding.windows import Sizes
-from finetune.models.neural.pretrained import subwords_of
-from finetune.recipe import Recipe
+from finetune.config import Recipe
+from finetune.data.types import Example, Span
+from finetune.models.pretrained import subwords_of
 from finetune.tasks.catalogue import TASKS
+from finetune.tokenization.alignment import Sizes
 from tests import tiny
 
 

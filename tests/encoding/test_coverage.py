@@ -7,14 +7,14 @@ import yaml
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import finetune
-from finetune.data import sources
-from finetune.data.records import Example
-from finetune.encoding.coverage import warn_of_unknown_text
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from finetune.data import load as sources
+from finetune.data.types import Example
 from finetune.encoding.subwords import Subwords, Template, plain_encoder
 from finetune.models.default_encoder import default_encoder
-from finetune.models.neural.pretrained import load_tokenizer, subwords_of
+from finetune.models.pretrained import load_tokenizer, subwords_of
 from finetune.reading import Reading
-from finetune.recipe import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from finetune.tokenization.tokenizer import warn_of_unknown_text
 from tests import tiny, toys
 from tests.hub_server import Repository
 

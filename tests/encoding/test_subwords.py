@@ -1,6 +1,6 @@
 import pytest
 
-from finetune.models.neural.pretrained import load_tokenizer, subwords_of
+from finetune.models.pretrained import load_tokenizer, subwords_of
 from tests import tiny
 
 TINY = ["bert", "roberta", "xlm-roberta", "modernbert"]

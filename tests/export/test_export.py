@@ -11,8 +11,8 @@ import pytest
 
 import finetune
 from finetune.cli.main import main
-from finetune.data.records import Example
-from finetune.workflows.exporting.check import INT8, compare
+from finetune.data.types import Example
+from finetune.onnx.verify import INT8, compare
 from finetune.workflows.exporting.probes import probes
 from tests import tiny, toys
 
@@ -154,7 +154,7 @@ def test_changed_answers_and_a_lower_score_fail_the_check(export, toy_run):
 
 
 def test_no_pair_of_weights_can_saturate_16_bits():
-    from finetune.models.neural.export.int8 import rounded_columns
+    from finetune.onnx.quantize import rounded_columns
 
     weights = np.random.default_rng(0).normal(size=(65, 500)).astype(np.float32)
     weights[:, 0], weights[:, 1] = 0, 0.3

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import finetune
+from finetune.labelling.llm.client import retry_after
 from finetune.models.prompted.answers import Fault, locate
-from finetune.models.prompted.endpoint import retry_after
 from finetune.models.prompted.server import named_server
 from finetune.running import Prompting
 from tests.chat_server import ChatServer, Sent, completion, fault

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from finetune.data import sources
+from finetune.data import load as sources
 from finetune.data.origins import machine_source
-from finetune.data.records import Span
+from finetune.data.types import Span
 from finetune.labelling.review.markup import essence, mark, unmark
 from finetune.reading import Reading
 from tests import toys

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import finetune
-from finetune.models.phrases import Phrases, Words
+from finetune.labelling.phrases import Phrases, Words
 from finetune.models.rules import matching
 
 ROOT = Path(__file__).parents[2]

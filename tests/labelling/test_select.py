@@ -10,8 +10,8 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 import finetune
+from finetune.labelling.active_learning import representatives, word_vectors
 from finetune.labelling.select import choice
-from finetune.labelling.select.diversity import representatives, word_vectors
 from tests import toys
 
 

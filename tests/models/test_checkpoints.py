@@ -15,8 +15,8 @@ from transformers import AutoModelForTokenClassification as ForWords
 import finetune
 from finetune import UserError
 from finetune.models.neural.heads import fold
-from finetune.models.neural.pretrained import load_tokenizer, subwords_of
-from finetune.tasks.tagging import Ner
+from finetune.models.pretrained import load_tokenizer, subwords_of
+from finetune.tasks.token_classification import Ner
 from tests import tiny, toys
 
 TEXTS = ["the won of", "in lost at", "Anna said in New York"]

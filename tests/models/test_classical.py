@@ -17,9 +17,9 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 import finetune
-from finetune.models.classical import feature_crf
+from finetune.baselines import taggers as feature_crf
+from finetune.baselines.features import features_of
 from finetune.models.classical.fitting import best_l2
-from finetune.models.classical.word_features import features_of
 from tests import toys
 
 WORDS = {"token_pattern": r"\S+", "ngram_range": (1, 2)}

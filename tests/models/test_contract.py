@@ -7,10 +7,10 @@ import unicodedata
 import pytest
 
 import finetune
-from finetune.data.schemes import runs_from_tags, tags_from_runs
+from finetune.data.tag_schemes import runs_from_tags, tags_from_runs
 from finetune.errors import UserError
-from finetune.kinds import ENCODER, KINDS, SIMPLER, TAGS, TEXTS
 from finetune.publishing.hub import plan
+from finetune.registry import ENCODER, KINDS, SIMPLER, TAGS, TEXTS
 from tests import toys
 from tests.tiny import metrics_of
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from finetune.data import sources
-from finetune.models.neural.fast.checks import check_network, tiny_pack
-from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.pretrained import load_tokenizer, subwords_of
+from finetune.config import Recipe
+from finetune.data import load as sources
+from finetune.fast.checks import check_network, tiny_pack
+from finetune.models.device import Hardware
 from finetune.models.neural.training.start import starting_point
-from finetune.recipe import Recipe
+from finetune.models.pretrained import load_tokenizer, subwords_of
 from tests import toys
 
 CPU = torch.device("cpu")

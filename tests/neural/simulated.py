@@ -9,7 +9,7 @@ import torch.utils.flop_counter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from finetune.models.neural.fast import paths
+from finetune.fast import paths
 
 
 def flash_attention(q, k, v, bounds, _, longest, __, dropout, *___, scale, window_size_left, window_size_right):

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from finetune.crf.loss import CRF
 from finetune.decoding.chain import constraints
-from finetune.models.neural.crf import CRF
 from tests.decoding.enumeration import TAGS, problems
 
 

@@ -10,19 +10,20 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from finetune.data.schemes import tag_set
+from finetune.crf.viterbi import viterbi
+from finetune.data.tag_schemes import tag_set
 from finetune.decoding.chain import constraints
 from finetune.decoding.decoder import decode
-from finetune.decoding.viterbi import viterbi
-from finetune.models.neural.fast.paths import FastPaths
-from finetune.models.neural.fast.triton_crf import decode_on
+from finetune.fast.paths import FastPaths
+from finetune.fast.triton_crf import decode_on
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 from tests.neural.test_crf import enumerated_loss, make_crf
 
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)
 
-from finetune.models.neural.fast import crf_cuda, crf_kernels
+from finetune.fast import triton_kernels as crf_kernels
+from finetune.models.neural.fast import crf_cuda
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu")

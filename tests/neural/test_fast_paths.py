@@ -11,12 +11,12 @@ import torch
 
 import finetune
 from finetune import UserError
-from finetune.data import sources
+from finetune.config import Recipe
+from finetune.data import load as sources
+from finetune.fast import triton_crf
 from finetune.models.job import Job
-from finetune.models.neural.fast import triton_crf
-from finetune.models.neural.training import step
-from finetune.models.neural.training.fit import fit
-from finetune.recipe import Recipe
+from finetune.training import step
+from finetune.training.trainer import fit
 from tests import tiny, toys
 from tests.neural import simulated
 

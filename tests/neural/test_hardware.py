@@ -11,10 +11,11 @@ import torch
 
 import finetune
 from finetune import UserError
-from finetune.encoding.packs import within_budget
+from finetune.config import Inference
 from finetune.encoding.ragged import Ragged
-from finetune.models.neural import hardware, network
-from finetune.recipe import Inference
+from finetune.models import device as hardware
+from finetune.models import encoder as network
+from finetune.tokenization.packing import within_budget
 from tests import tiny, toys
 from tests.neural.parity import distance, gradient, set_up
 

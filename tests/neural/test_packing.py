@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from finetune.data.records import Example
-from finetune.encoding.windows import Sizes
+from finetune.data.types import Example
+from finetune.fast.cpu import check_dropout, drop
+from finetune.fast.cuda_graphs import Shape
+from finetune.fast.packed import Shelves
+from finetune.fast.paths import FastPaths
 from finetune.models.fetch import fetch
 from finetune.models.neural.batch import Batch
 from finetune.models.neural.fast import families
-from finetune.models.neural.fast.attention import Shelves
-from finetune.models.neural.fast.dropout import check_dropout, drop
-from finetune.models.neural.fast.graphs import Shape
-from finetune.models.neural.fast.paths import FastPaths
-from finetune.models.neural.pretrained import load_transformer, longest_input
 from finetune.models.neural.storage import for_prediction
-from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.trainable import treatments
+from finetune.models.pretrained import load_transformer, longest_input
+from finetune.tokenization.alignment import Sizes
+from finetune.training.optimization import Optimiser
 from tests import tiny
 from tests.neural.parity import CPU, distance, gradient, set_up, stock_loss
 

@@ -12,18 +12,18 @@ from tokenizers import Tokenizer
 from torch.nn import functional
 
 import finetune
-from finetune.data import sources
+from finetune.baselines import vocabulary
+from finetune.baselines.small_networks import BiLSTM, Filters, Texts
+from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
+from finetune.config import Recipe
+from finetune.data import load as sources
 from finetune.data.words import words_of
-from finetune.encoding import vocabulary
-from finetune.encoding.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.errors import UserError
+from finetune.fast.paths import FastPaths
+from finetune.models.device import Hardware
 from finetune.models.job import Job
-from finetune.models.neural.fast.paths import FastPaths
-from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.small.bodies import BiLSTM, Filters, Texts
 from finetune.models.neural.small.defaults import DEFAULTS
-from finetune.models.neural.training.trainees import Small
-from finetune.recipe import Recipe
+from finetune.training.setup import Small
 from tests import toys
 from tests.neural.parity import CPU, distance, gradient
 

@@ -5,19 +5,19 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from finetune.config import Recipe
 from finetune.errors import UserError
+from finetune.fast.cuda_graphs import Shape
+from finetune.fast.packed import Flash
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.fast.attention import Flash
-from finetune.models.neural.fast.graphs import Shape
-from finetune.models.neural.pretrained import layers_of
 from finetune.models.neural.training.accelerator import accelerated
-from finetune.models.neural.training.optimiser import Optimiser
 from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
 from finetune.models.neural.training.seen_rows import only_seen_rows
-from finetune.models.neural.training.step import Stepper
 from finetune.models.neural.training.trainable import treatments
-from finetune.recipe import Recipe
-from finetune.tasks.tagging import Ner
+from finetune.models.pretrained import layers_of
+from finetune.tasks.token_classification import Ner
+from finetune.training.optimization import Optimiser
+from finetune.training.step import Stepper
 from tests import tiny
 from tests.neural.parity import distance, set_up, stock_loss
 

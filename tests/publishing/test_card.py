@@ -9,11 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from finetune.models.facts import Facts, write_facts
-from finetune.publishing.card import CardFacts, write_card
+from finetune.metrics.report import LabelScore, Report
+from finetune.models.metadata import Facts, write_facts
 from finetune.publishing.hub import push
-from finetune.scoring.report import LabelScore, Report
-from finetune.tasks.tagging import Ner
+from finetune.publishing.model_card import CardFacts, write_card
+from finetune.tasks.token_classification import Ner
 
 PER_LABEL = {"city": LabelScore(0.5, 0.25, 1 / 3, 1200), "only in the test file": LabelScore(0, 0, 0, 1)}
 REPORT = Report("ner", 40, precision=0.5, recall=0.25, f1=1 / 3, per_label=PER_LABEL, notes=("/data/test.conll",))

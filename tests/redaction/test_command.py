@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import finetune
-from finetune.data.records import Example, PredictedSpan, Prediction
+from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import split_words
 from finetune.models.certainty import Marginals
 from finetune.workflows.redaction.finder import Finder

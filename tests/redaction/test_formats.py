@@ -14,10 +14,10 @@ from openpyxl.comments import Comment
 
 from finetune.errors import UserError
 from finetune.reading import Reading
+from finetune.redaction.detect import Redactor
 from finetune.workflows.redact import redact
 from finetune.workflows.redaction import plain
 from finetune.workflows.redaction.finder import Finder
-from finetune.workflows.redaction.redactor import Redactor
 from tests.gazetteer import NAMES, Gazetteer
 
 TEXTS = st.lists(st.sampled_from([*NAMES, "we", "met", '"', ",", "\\", "\n", "😀", "'", "é"]), min_size=2).map(

@@ -2,7 +2,7 @@
 
 import random
 
-from finetune.data.records import Example, PredictedSpan, Prediction, Span
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.publishing.report.answers import Answer, Evaluation
 from finetune.publishing.report.page import render_page
 from finetune.scoring.scorers import score

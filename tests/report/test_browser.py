@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
 from tests.report.pages import HOSTILE, classed, every_kind, page, tagged
 
 pytestmark = pytest.mark.slow

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
+from finetune.publishing.report.errors import MOST_SHOWN, find_mistakes, to_show
 from finetune.publishing.report.excerpts import excerpt
 from finetune.publishing.report.matrix import confusions, matrices
-from finetune.publishing.report.mistakes import MOST_SHOWN, find_mistakes, to_show
 from finetune.publishing.report.page import render_page
 from tests.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
 

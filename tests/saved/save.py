@@ -11,9 +11,9 @@ from pathlib import Path
 
 import finetune
 from finetune.cli.main import main as command
-from finetune.kinds import KINDS
-from finetune.models.facts import FORMAT_VERSION
+from finetune.models.metadata import FORMAT_VERSION
 from finetune.models.neural.small.defaults import DEFAULTS
+from finetune.registry import KINDS
 from tests import tiny, toys
 
 HERE = Path(__file__).parent

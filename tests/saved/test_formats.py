@@ -3,8 +3,8 @@ import json
 import pytest
 
 import finetune
-from finetune.kinds import KINDS
-from finetune.models.facts import FORMAT_VERSION
+from finetune.models.metadata import FORMAT_VERSION
+from finetune.registry import KINDS
 from tests.saved.save import HERE, answers
 
 

@@ -1,7 +1,7 @@
 """Gold and predictions from their shortest spelling."""
 
-from finetune.data.records import Example, PredictedSpan, Prediction
-from finetune.data.schemes import runs_from_tags
+from finetune.data.tag_schemes import runs_from_tags
+from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import spans_from_runs, token_bounds
 from finetune.scoring.scorers import SCORERS, score
 

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from finetune.models.model import Model
-from finetune.scoring.comparison import rank
+from finetune.metrics.comparison import rank
+from finetune.metrics.score import render_standings
+from finetune.models.base import Model
 from finetune.scoring.costs import Cost
-from finetune.scoring.table import render_standings
 from tests import toys
 from tests.scoring.builders import score_answers
 

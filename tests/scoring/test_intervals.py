@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from finetune.metrics.comparison import rank
+from finetune.metrics.score import render
 from finetune.scoring.bootstrap import RESAMPLES
-from finetune.scoring.comparison import rank
 from finetune.scoring.costs import Cost
 from finetune.scoring.scorers import SCORERS
-from finetune.scoring.table import render
 from tests.scoring.builders import score_answers, score_tagged
 
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 from sklearn import metrics as sklearn
 
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.scoring.metrics import check_metrics
+from finetune.metrics.hf_evaluate import check_metrics
 from finetune.scoring.scorers import score
 from tests.scoring.builders import score_answers, score_tagged
 

@@ -1,4 +1,4 @@
-from finetune.scoring.table import render
+from finetune.metrics.score import render
 from tests.scoring.builders import score_answers
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from finetune.data.records import Example, PredictedSpan, Prediction, Span
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.metrics.score import render
 from finetune.scoring.scorers import score
-from finetune.scoring.table import render
 from tests.scoring.builders import score_answers, score_tagged
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.kinds import fitting
+from finetune.registry import fitting
 from tests import toys
 
 NEURAL = [word for name in ("fasttext", "cnn", "bilstm", "embeddings") for word in ("--skip", name)]

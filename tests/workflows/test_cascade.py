@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import finetune
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
+from finetune.models.base import Model
 from finetune.models.batches import MOST_ITEMS
 from finetune.models.cascade import Cascade
 from finetune.models.certainty import certainty
-from finetune.models.model import Model
-from finetune.workflows.cascade import evaluate_cascade
+from finetune.workflows.evaluate import evaluate_cascade
 from tests import toys
 from tests.chat_server import ChatServer
 

@@ -8,8 +8,8 @@ import yaml
 
 import finetune
 from finetune import UserError
-from finetune.kinds import SENTENCE_ENCODER
 from finetune.models.fetch import POOLING_FILE, fetch
+from finetune.registry import SENTENCE_ENCODER
 from finetune.revisions import pin_revision
 from tests import toys
 from tests.hub_server import Repository

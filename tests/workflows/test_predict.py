@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import finetune
 from finetune import UserError
-from finetune.data.schemes import runs_from_tags, tags_from_runs
+from finetune.data.tag_schemes import runs_from_tags, tags_from_runs
 from tests import tiny, toys
 
 

@@ -7,8 +7,8 @@ import transformers
 from seqeval.metrics import f1_score
 
 import finetune
-from finetune.data import sources
-from finetune.data.schemes import tags_from_runs
+from finetune.data import load as sources
+from finetune.data.tag_schemes import tags_from_runs
 from finetune.data.words import runs_from_spans, token_bounds
 from finetune.reading import Reading
 from tests import tiny, toys

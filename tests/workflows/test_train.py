@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 import finetune
 from finetune import UserError
-from finetune.data.records import Example
 from finetune.data.splits import split_off_dev
+from finetune.data.types import Example
 from tests import tiny, toys
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from finetune.cli.answering import require_apart, require_json_lines
 from finetune.cli.flags import add_settings, given_settings
 from finetune.cli.label.shared import add_pool
-from finetune.data.records import Example, Prediction
+from finetune.console import say
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.reading import Reading
 from finetune.running import Prompting
 
@@ -25,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from finetune.models.prompted.model import PromptedModel
-    from finetune.models.prompted.prompt import read_prompt
-    from finetune.models.written import read_written
+    from finetune.labelling.llm.model import PromptedModel
+    from finetune.labelling.llm.prompt import read_prompt
+    from finetune.labelling.yaml_file import read_written
     from finetune.workflows.machine_labels import read_pool
     from finetune.workflows.outputs import require_kept, require_replaceable, write_records
 

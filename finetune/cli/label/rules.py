@@ -8,9 +8,9 @@ from typing import Any
 from finetune.cli.answering import require_json_lines
 from finetune.cli.flags import add_settings, given_settings
 from finetune.cli.label.shared import add_pool, require_free
+from finetune.console import say
 from finetune.data.names import NO_LABELS
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.reading import Reading
 from finetune.scoring.grid import grid, one_line
 
@@ -25,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from finetune.labelling.rules import RuleLabeller
+    from finetune.labelling.yaml_file import read_written
     from finetune.models.rules.file import read_rules
     from finetune.models.rules.model import RulesModel
-    from finetune.models.written import read_written
     from finetune.workflows.machine_labels import read_pool
     from finetune.workflows.outputs import output_file, write_records
 

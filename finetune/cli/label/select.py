@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from finetune.workflows.select import select
+    from finetune.workflows.label import select
 
     if arguments.count < 1 or arguments.seed < 0:
         raise UserError("--count must be at least 1, and --seed at least 0.")

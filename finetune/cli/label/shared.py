@@ -11,7 +11,7 @@ from finetune.running import Running
 from finetune.workflows.outputs import require_replaceable
 
 if TYPE_CHECKING:
-    from finetune.models.model import Model
+    from finetune.models.base import Model
 
 
 def add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:

@@ -6,10 +6,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.data.cutting.files import RowFile
-from finetune.data.formats import folders
+from finetune.data.formats.detect import are_classes, entries, parallel_files
 from finetune.data.parts import PARTS, part_named
 from finetune.data.rows import Context, Row
+from finetune.data.split_files import RowFile
 
 
 class Block(NamedTuple):
@@ -59,8 +59,8 @@ class Source:
     @cached_property
     def _classes(self) -> set[Path]:
         above = {folder.parent for folder in self._folders - {self._path}}
-        siblings = ([path for path in folders.entries(folder) if path.is_dir()] for folder in above)
-        return {path for paths in siblings if folders.are_classes(paths, self._context.reading) for path in paths}
+        siblings = ([path for path in entries(folder) if path.is_dir()] for folder in above)
+        return {path for paths in siblings if are_classes(paths, self._context.reading) for path in paths}
 
     @cached_property
     def _folders(self) -> set[Path]:
@@ -70,8 +70,8 @@ class Source:
     @cached_property
     def _blocks(self) -> list[Block]:
         runs = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
-        listed = [folders.entries(folder) for folder in self._folders - self._classes]
-        beside = {group["text"]: [*group.values()] for paths in listed for group in folders.parallel_files(paths)}
+        listed = [entries(folder) for folder in self._folders - self._classes]
+        beside = {group["text"]: [*group.values()] for paths in listed for group in parallel_files(paths)}
         whole = self._classes | {path.parent for paths in listed for path in paths if path.suffix == ".ann"}
         blocks, start = [], 0
         for path, lines in runs:

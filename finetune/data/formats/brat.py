@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from finetune.data.io import read_text
 from finetune.data.rows import Context, Row, excerpt, place
-from finetune.data.text_files import read_text
 from finetune.errors import UserError
 
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from finetune.data import names
 from finetune.data.cells import are_more_than_words
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats.text import TextFile
 from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS
 from finetune.data.origins import SOURCE
 from finetune.data.rows import Context, Row, excerpt, place, unnamed
-from finetune.data.schemes import OUTSIDE, has_prefix
+from finetune.data.tag_schemes import OUTSIDE, has_prefix
 from finetune.data.tags import are_capital_tags, are_entity_tags, has_typed_tag
 from finetune.errors import UserError
 

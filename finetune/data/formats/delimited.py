@@ -10,7 +10,7 @@ from typing import NamedTuple
 from finetune.data import names
 from finetune.data.cells import as_number
 from finetune.data.formats.grids import Line, find_header, grid_rows, known_names
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats.text import TextFile
 from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS
 from finetune.data.rows import Context, Notes, Row, place
 from finetune.errors import UserError

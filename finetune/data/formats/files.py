@@ -5,11 +5,12 @@ from itertools import chain, islice
 from pathlib import PurePath
 from typing import NamedTuple
 
-from finetune.data.formats import conll, delimited, json_records, lines, ontonotes, tables
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats import conll, delimited, ontonotes, tables
+from finetune.data.formats.jsonl import SUFFIXES, matches, read
+from finetune.data.formats.text import TextFile, is_fasttext, read_fasttext, read_plain
+from finetune.data.io import STANDARD_INPUT, display_name, open_bytes, read_lines
 from finetune.data.limits import MAX_JSON_FILE_CHARACTERS, MAX_LINE_CHARACTERS
 from finetune.data.rows import Context, Row
-from finetune.data.text_files import STANDARD_INPUT, display_name, open_bytes, read_lines
 from finetune.errors import UserError
 
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
@@ -24,8 +25,8 @@ class Format(NamedTuple):
 # A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
 # matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
-    Format(json_records.read, json_records.SUFFIXES, json_records.matches),
-    Format(lines.read_fasttext, (), lines.is_fasttext),
+    Format(read, SUFFIXES, matches),
+    Format(read_fasttext, (), is_fasttext),
     Format(ontonotes.read, (".conll",), ontonotes.matches),
     Format(conll.read, (".conll", ".conllu", ".iob", ".iob2"), conll.matches),
     Format(delimited.read, (".csv",), delimited.matches),
@@ -45,11 +46,11 @@ def file_rows(source: str, context: Context) -> Iterator[Row]:
             is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
             file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
             found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
-            yield from found.read(file.unfenced(), context) if found else lines.read_plain(file, context)
+            yield from found.read(file.unfenced(), context) if found else read_plain(file, context)
 
 
 def is_plain_text(source: str, context: Context) -> bool:
-    return reader_of(source, context) is lines.read_plain
+    return reader_of(source, context) is read_plain
 
 
 def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
@@ -57,7 +58,7 @@ def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
         if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
             return BINARY_FORMATS[magic]
         found = _find_format(_text_file(stream, source, context, _HEAD_LINES).unfenced(), context, TEXT_FORMATS)
-        return found.read if found else lines.read_plain
+        return found.read if found else read_plain
 
 
 def _text_file(stream: object, name: str, context: Context, head_lines: int) -> TextFile:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats.text import TextFile
 from finetune.data.rows import Context, Row, place
-from finetune.data.schemes import OUTSIDE
+from finetune.data.tag_schemes import OUTSIDE
 from finetune.errors import UserError
 
 # A document, a part and a position; the word and its part of speech; five more; the entity, as (GPE*, * or *).

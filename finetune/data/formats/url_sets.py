@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from finetune.data.formats.folders import path_rows
+from finetune.data.formats.detect import path_rows
+from finetune.data.io import display_name, open_bytes
 from finetune.data.rows import Context, Row
-from finetune.data.text_files import display_name, open_bytes
 from finetune.errors import UserError
 
 # Only a file's name may vary, and only by characters that keep its copy inside the temporary folder.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from finetune.data.cells import as_list, as_number, as_string
 from finetune.data.labels import folded
-from finetune.data.records import Example
+from finetune.data.types import Example
 from finetune.labelling.review.markup import mark, unmark
 from finetune.reading import TaskName
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from finetune.data.cells import as_list, as_number
 from finetune.data.origins import machine_source
-from finetune.data.records import Example, Prediction
+from finetune.data.types import Example, Prediction
 from finetune.labelling.items import CERTAINTY, Item, answered
-from finetune.models.model import Model
+from finetune.models.base import Model
 
 
 class Doubt(NamedTuple):

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from finetune.data.records import Span
 from finetune.data.rows import excerpt
+from finetune.data.types import Span
 from finetune.errors import UserError
 
 # What a cell cannot hold, and what a spreadsheet or an editor may change unasked. Excel reads _x000D_ as a character.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from finetune.data.cells import as_number
-from finetune.data.records import Example
 from finetune.data.rows import excerpt
+from finetune.data.types import Example
 from finetune.errors import UserError
 from finetune.labelling.items import Item
 from finetune.labelling.review.markup import UNFIT, essence

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from finetune.data.cells import as_string
+from finetune.data.io import open_bytes
 from finetune.data.origins import SUGGESTION
-from finetune.data.text_files import open_bytes
 from finetune.labelling.review.answers import FORMS
 from finetune.labelling.review.doubts import Doubt
 from finetune.labelling.review.returns import shown
-from finetune.labelling.review.sheet import CHECKED, sheet_rows
+from finetune.labelling.review.spreadsheet import CHECKED, sheet_rows
 from finetune.reading import TaskName
 
 _LABELS = "finetune_labels"  # a hidden sheet

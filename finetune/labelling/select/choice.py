@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from finetune.data.duplicates import distinct
+from finetune.data.dedup import distinct
 from finetune.decoding.chain import Floats
-from finetune.labelling.select.diversity import representatives, word_vectors
+from finetune.labelling.active_learning import representatives, word_vectors
 
 SHORTLIST = 2  # candidates for each item wanted
 MOST_COMPARED = 4_000  # texts that are compared with each other at a time

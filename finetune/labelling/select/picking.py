@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data.duplicates import whole_text
-from finetune.data.records import Example, Prediction
+from finetune.data.dedup import whole_text
+from finetune.data.types import Example, Prediction
 from finetune.labelling.select.choice import choose
-from finetune.models.model import Model
+from finetune.models.base import Model
 
 
 class Pick(NamedTuple):

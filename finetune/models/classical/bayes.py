@@ -5,12 +5,12 @@ scikit-learn's takes a second to import, which makes `train` 2.1 times as slow o
 
 import numpy as np
 
+from finetune.baselines.bag_of_words import BagOfWordsModel, VectorizerConfig, fit_vectorizer
 from finetune.decoding.chain import Floats
-from finetune.models.classical.bags import BagOfWordsModel, VectorizerConfig, fit_vectorizer
 from finetune.models.classical.counting import Matrix
 from finetune.models.classical.fitting import Fitted, fitting
 from finetune.models.job import Job
-from finetune.tasks.texts import Classification, TextTask
+from finetune.tasks.sequence_classification import Classification, TextTask
 
 DEFAULTS = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
 

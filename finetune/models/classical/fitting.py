@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-from finetune.messages import say
+from finetune.console import say
 from finetune.models.classical.whole import WholeModel
-from finetune.models.facts import write_facts
 from finetune.models.job import Job, Outcome
+from finetune.models.metadata import write_facts
 from finetune.tasks.catalogue import TASKS
 
 T = TypeVar("T")

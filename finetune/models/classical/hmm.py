@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from finetune.data.records import Example
+from finetune.baselines.features import shape
+from finetune.data.types import Example
 from finetune.decoding.chain import Chain, Floats
 from finetune.decoding.packing import edges
 from finetune.encoding.ragged import Ints
-from finetune.encoding.windows import WordWindows
 from finetune.models.classical.counting import Vocabulary, counts_by_tag
 from finetune.models.classical.fitting import Fitted, fitting
 from finetune.models.classical.tagger import ChainTagger
 from finetune.models.classical.whole import spelled
-from finetune.models.classical.word_features import shape
-from finetune.models.facts import Facts
 from finetune.models.job import Job
+from finetune.models.metadata import Facts
 from finetune.running import Running
-from finetune.tasks.tagging import Tagging
+from finetune.tasks.token_classification import Tagging
+from finetune.tokenization.alignment import WordWindows
 
 RARE = 10  # words that are no more frequent than this stand in for unknown ones
 TAG_SMOOTHING = 0.1

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from finetune.data.records import Example
+from finetune.baselines.base import Arrays, shaped
+from finetune.data.types import Example
 from finetune.decoding.chain import Floats
 from finetune.models.classical.counting import Matrix
-from finetune.models.classical.storage import Arrays, shaped
 from finetune.models.classical.whole import WholeModel
-from finetune.tasks.task import Scores, Task
-from finetune.tasks.texts import TextTask
+from finetune.tasks.base import Scores, Task
+from finetune.tasks.sequence_classification import TextTask
 
 
 class Features(ABC):

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.data.records import Example
+from finetune.baselines.bag_of_words import BagOfWordsModel, VectorizerConfig, fit_vectorizer
+from finetune.baselines.linear import Loss, Problem, sigmoid_loss, softmax_loss, squared_loss
+from finetune.data.types import Example
 from finetune.decoding.chain import Floats
-from finetune.models.classical.bags import BagOfWordsModel, VectorizerConfig, fit_vectorizer
 from finetune.models.classical.counting import Matrix
 from finetune.models.classical.fitting import Fitted, best_l2, fitting
 from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
-from finetune.models.classical.solver import Loss, Problem, sigmoid_loss, softmax_loss, squared_loss
 from finetune.models.job import Job
-from finetune.tasks.texts import TextTask
+from finetune.tasks.sequence_classification import TextTask
 
 L2_GRID = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
 MANY_EXAMPLES = 5000  # from here on, a feature of just one text costs more than it tells

@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from finetune.data.records import Example
+from finetune.baselines.base import Saved, names_in, opened, shaped, write
+from finetune.data.types import Example
 from finetune.decoding.chain import Chain, Floats
-from finetune.encoding.windows import WordWindows
-from finetune.models.classical import storage
 from finetune.models.classical.counting import Vocabulary
 from finetune.models.classical.whole import WholeModel
-from finetune.models.facts import Facts
-from finetune.tasks.task import Scores
+from finetune.models.metadata import Facts
+from finetune.tasks.base import Scores
+from finetune.tokenization.alignment import WordWindows
 
 
 @dataclass(repr=False, eq=False)
@@ -33,13 +33,13 @@ class ChainTagger(WholeModel):
         return Scores(self.emissions(examples, windows).astype(np.float32), self.chain + self.job.allowed)
 
     def save(self, folder: Path) -> None:
-        saved = storage.Saved({"table": self.table, **vars(self.chain)}, {"rows": self.vocabulary.names})
-        storage.write(folder, self.job.outputs, saved)
+        saved = Saved({"table": self.table, **vars(self.chain)}, {"rows": self.vocabulary.names})
+        write(folder, self.job.outputs, saved)
 
     @classmethod
     def load(cls, folder: Path, facts: Facts) -> Self:
-        with storage.opened(folder) as saved:
-            rows, tags = Vocabulary(storage.names_in(saved, "rows")), len(facts.task.outputs)
+        with opened(folder) as saved:
+            rows, tags = Vocabulary(names_in(saved, "rows")), len(facts.task.outputs)
             shapes = {"table": (len(rows), tags), "start": (tags,), "transitions": (tags, tags), "end": (tags,)}
-            table, *links = (storage.shaped(saved.arrays[name], *shape) for name, shape in shapes.items())
+            table, *links = (shaped(saved.arrays[name], *shape) for name, shape in shapes.items())
             return cls(facts.task, rows, table, Chain(*links))

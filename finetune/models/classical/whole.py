@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from finetune.data.records import Example
+from finetune.data.types import Example
 from finetune.data.words import words_at
-from finetune.encoding.windows import WordWindows
 from finetune.models.decoded import DecodedModel, Scored
-from finetune.tasks.task import Scores
+from finetune.tasks.base import Scores
+from finetune.tokenization.alignment import WordWindows
 
 
 @dataclass(repr=False, eq=False)

@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar
 from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.encoding.packs import IGNORED, Pack
+from finetune.crf.loss import CRF
+from finetune.models.device import Hardware
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.crf import CRF
-from finetune.models.neural.hardware import Hardware
-from finetune.tasks.task import Task
+from finetune.tasks.base import Task
+from finetune.tokenization.packing import IGNORED, Pack
 
 CRF_WEIGHT = 0.25
 CRF_SHARPNESS = 2.0  # lets the CRF be sure without pulling against the smoothed labels

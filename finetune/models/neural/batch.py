@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finetune.encoding.packs import Pack
+from finetune.tokenization.packing import Pack
 
 
 class Batch(NamedTuple):

@@ -10,13 +10,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from finetune.crf.loss import CRF
 from finetune.errors import UserError
-from finetune.kinds import CRF_FILE
-from finetune.models.facts import MARK
 from finetune.models.foreign import ACTIVATION_KEYS
-from finetune.models.neural.crf import CRF
-from finetune.models.neural.pretrained import Transformer
-from finetune.tasks.task import Task
+from finetune.models.metadata import MARK
+from finetune.models.pretrained import Transformer
+from finetune.registry import CRF_FILE
+from finetune.tasks.base import Task
 
 
 def last_layer(transformer: Transformer) -> nn.Linear:

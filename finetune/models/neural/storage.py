@@ -7,17 +7,16 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from finetune.encoding.windows import Sizes
 from finetune.errors import UserError
-from finetune.kinds import CRF_FILE, ENCODER
-from finetune.models.facts import Facts, write_facts
-from finetune.models.neural.backend import TorchBackend
-from finetune.models.neural.fast.checks import check_network, tiny_pack
+from finetune.fast.checks import check_network, tiny_pack
+from finetune.models.device import Hardware
+from finetune.models.encoder import Network
+from finetune.models.metadata import Facts, write_facts
+from finetune.models.network import TorchBackend
 from finetune.models.neural.fast.onednn import check_prepacking
-from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import load_crf
-from finetune.models.neural.network import Network
-from finetune.models.neural.pretrained import (
+from finetune.models.neural.small.storage import load_small_model
+from finetune.models.pretrained import (
     load_tokenizer,
     load_transformer,
     longest_input,
@@ -25,10 +24,11 @@ from finetune.models.neural.pretrained import (
     quietly,
     subwords_of,
 )
-from finetune.models.neural.small.storage import load_small_model
 from finetune.models.windowed import WindowedModel
+from finetune.registry import CRF_FILE, ENCODER
 from finetune.running import Running
-from finetune.tasks.task import Task
+from finetune.tasks.base import Task
+from finetune.tokenization.alignment import Sizes
 
 FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were trained on sentences
 

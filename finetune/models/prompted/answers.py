@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from finetune.data.records import Span
+from finetune.data.types import Span
 from finetune.data.words import Bounds
-from finetune.models.phrases import Phrases, Words
+from finetune.labelling.phrases import Phrases, Words
 from finetune.reading import TaskName
 
 LABELLED = "labelled"

@@ -9,8 +9,8 @@ from pathlib import Path
 import regex
 import yaml
 
-from finetune.data.text_files import open_bytes, read_lines
-from finetune.models.written import Written
+from finetune.data.io import open_bytes, read_lines
+from finetune.labelling.yaml_file import Written
 from finetune.reading import TaskName
 
 _MATCHERS = ("keywords", "patterns", "gazetteer")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import regex
 
-from finetune.data.records import Example, Span
+from finetune.data.types import Example, Span
 from finetune.data.words import Bounds
 from finetune.errors import UserError
-from finetune.models.phrases import Phrases, Words
+from finetune.labelling.phrases import Phrases, Words
 from finetune.models.rules.file import Rule
 
 _PATTERN_SECONDS = 1.0  # on one text, and as long again for each _PATTERN_CHARACTERS of it

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from finetune.data.records import Example, Prediction
-from finetune.models.model import Model
-from finetune.models.phrases import with_spans
+from finetune.data.types import Example, Prediction
+from finetune.labelling.phrases import with_spans
+from finetune.models.base import Model
 from finetune.models.rules.file import RulesFile
 from finetune.models.rules.matching import Matcher
 from finetune.models.rules.voting import Verdict, decide

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import fsum, isclose
 from typing import NamedTuple
 
-from finetune.data.records import Span
+from finetune.data.types import Span
 from finetune.models.rules.matching import Vote
 from finetune.reading import TaskName
 

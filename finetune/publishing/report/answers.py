@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from finetune.data.records import Example, Prediction, Span
+from finetune.data.types import Example, Prediction, Span
 from finetune.data.words import touched
+from finetune.metrics.report import Report
+from finetune.models.base import Model
 from finetune.models.certainty import Marginals
-from finetune.models.model import Model
-from finetune.scoring.report import Report
 
 
 class Answer(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from finetune.data.records import Span
-from finetune.publishing.report.mistakes import Mistake
+from finetune.data.types import Span
+from finetune.publishing.report.errors import Mistake
 
 CONTEXT = 70  # characters on each side of a span
 LONGEST = 400  # characters of one text, or of one span

@@ -6,7 +6,7 @@ from itertools import chain, product
 from typing import NamedTuple
 
 from finetune.publishing.report.answers import Evaluation
-from finetune.publishing.report.mistakes import MISSED, SPURIOUS, UNANSWERED, WRONG_BOUNDARY, Mistake
+from finetune.publishing.report.errors import MISSED, SPURIOUS, UNANSWERED, WRONG_BOUNDARY, Mistake
 
 FEW_LABELS, MANY_LABELS = 20, 100
 OTHERS = "other labels"

@@ -12,15 +12,15 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from finetune.messages import printable
+from finetune.console import printable
+from finetune.metrics.report import Report
+from finetune.metrics.score import figure_text, figure_title
 from finetune.publishing.report import charts
 from finetune.publishing.report.answers import Evaluation
+from finetune.publishing.report.errors import find_mistakes, to_show
 from finetune.publishing.report.excerpts import excerpt
 from finetune.publishing.report.matrix import confusions, matrices
-from finetune.publishing.report.mistakes import find_mistakes, to_show
 from finetune.reading import TaskName
-from finetune.scoring.report import Report
-from finetune.scoring.table import figure_text, figure_title
 
 MOST_LABELS, MOST_CONFUSIONS = 500, 10
 

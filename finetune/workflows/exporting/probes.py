@@ -1,6 +1,6 @@
 """Texts of many subjects, tones, scripts and lengths, for checking an export where there is no data."""
 
-from finetune.data.records import Example
+from finetune.data.types import Example
 
 _SENTENCES = (
     "Hydro Quebec opened a site in Saguenay on Monday, its third in Canada.",

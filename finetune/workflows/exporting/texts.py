@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from finetune.data import sources
-from finetune.data.records import Example
+from finetune.config import Recipe
+from finetune.console import say
+from finetune.data.load import read
+from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.messages import say
 from finetune.models.windowed import WindowedModel
 from finetune.reading import Reading
-from finetune.recipe import Recipe
 from finetune.workflows.exporting.probes import probes
 from finetune.workflows.parts import read_parts
 
@@ -42,7 +42,7 @@ def dev_texts(source: WindowedModel, folder: Path) -> list[Example]:
         if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
             raise UserError("It is not on this machine.")
         if recipe.dev:
-            dev = sources.read(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
+            dev = read(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
         else:
             parts = read_parts(recipe)
             dev = parts.get("dev", parts["train"]).examples

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from finetune.data.records import Span
+from finetune.data.types import Span
 from finetune.data.words import Bounds, split_words
 from finetune.workflows.redaction.escapes import in_spelling, without_html_escapes
 from finetune.workflows.redaction.finder import Found, without_codes

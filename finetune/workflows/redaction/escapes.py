@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from finetune.data.records import Span
+from finetune.data.types import Span
 from finetune.data.words import Bounds
 
 # Text that was escaped twice has &amp;eacute;.

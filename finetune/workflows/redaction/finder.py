@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data.records import Example, PredictedSpan, Prediction, Span
 from finetune.data.rows import listing
-from finetune.data.schemes import OUTSIDE, parse_tag
+from finetune.data.tag_schemes import OUTSIDE, parse_tag
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.decoding.chain import Floats
 from finetune.errors import UserError
+from finetune.models.base import Model
 from finetune.models.certainty import Marginals
-from finetune.models.model import Model
 from finetune.workflows.redaction.escapes import in_spelling, without_html_escapes
 
 NO_NAMES = "( and so it is ) , but it was not ; so : no ."

@@ -7,13 +7,13 @@ from itertools import chain
 from typing import Any
 
 from finetune.data import names
-from finetune.data.formats.json_records import is_document
-from finetune.data.formats.lines import TextFile
+from finetune.data.formats.jsonl import is_document
+from finetune.data.formats.text import TextFile
+from finetune.data.io import joined
 from finetune.data.limits import MAX_JSON_FILE_CHARACTERS
 from finetune.data.rows import place
-from finetune.data.text_files import joined
 from finetune.errors import UserError
-from finetune.workflows.redaction.records import Cell, Record, Value
+from finetune.redaction.records import Cell, Record, Value
 
 _TOKEN = r'"(?:[^"\\]++|\\.)*+"(?P<key>\s*+:)?|[\[\]{}]|[^\s,\[\]{}]+'
 _ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."

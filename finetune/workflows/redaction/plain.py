@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from finetune.workflows.redaction.records import Cell, Record, Value
+from finetune.redaction.records import Cell, Record, Value
 
 BLOCK_CHARACTERS = 100_000
 WIDEST_WRAP = 120

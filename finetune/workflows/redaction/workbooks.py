@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 from finetune.data.cells import as_string
 from finetune.data.rows import Context
 from finetune.errors import UserError
+from finetune.redaction.detect import Redactor
+from finetune.redaction.formats import named
+from finetune.redaction.records import Cell, Record, Value, replaced
 from finetune.workflows.redaction.echoes import Names
-from finetune.workflows.redaction.records import Cell, Record, Value, replaced
-from finetune.workflows.redaction.redactor import Redactor
-from finetune.workflows.redaction.tables import named
 
 _PLAIN_PARTS = (
     r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*"

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from finetune.encoding.ragged import Ragged
 from finetune.errors import UserError
-from finetune.kinds import CRF_FILE, EXPORTED, TOKENIZER_FILE
-from finetune.models.exported import GRAPH_FILE, subwords_config
-from finetune.models.facts import Facts, write_facts
+from finetune.models.metadata import Facts, write_facts
 from finetune.models.neural.export.fusion import fuse_attention
-from finetune.models.neural.export.int8 import quantize
 from finetune.models.neural.export.smoothing import smooth
-from finetune.models.neural.export.tracing import save_graph, trace
-from finetune.models.neural.pretrained import load_tokenizer, load_transformer, subwords_of
+from finetune.models.pretrained import load_tokenizer, load_transformer, subwords_of
+from finetune.onnx.export import save_graph, trace
+from finetune.onnx.quantize import quantize
+from finetune.onnx.runtime import GRAPH_FILE, subwords_config
+from finetune.registry import CRF_FILE, EXPORTED, TOKENIZER_FILE
 
 
 def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, int8: bool) -> None:

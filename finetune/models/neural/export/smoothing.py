@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from finetune.encoding.ragged import Ragged
-from finetune.models.neural.export.int8 import GELU_LEAST
-from finetune.models.neural.pretrained import Transformer
+from finetune.models.pretrained import Transformer
+from finetune.onnx.quantize import GELU_LEAST
 
 SAMPLE_WINDOWS = 28  # the large channels are the same for any text
 LEAST_OUTLIER = 6  # times the median channel. Below it, smoothing costs time and gains nothing

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from finetune.models.neural.fast.paths import FastPaths
+from finetune.fast.paths import FastPaths
 
 COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and saves about a millisecond on each
 

@@ -8,10 +8,10 @@ import triton
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from finetune.crf.forward_backward import Posterior
 from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.posterior import Posterior
-from finetune.encoding.packs import IGNORED
-from finetune.models.neural.fast import crf_kernels as kernels
+from finetune.fast.triton_kernels import LINK_TAGS, LINK_WORDS, sum_links, sweep, sweep_sizes, trace_back
+from finetune.tokenization.packing import IGNORED
 
 _LARGEST_EMISSION = 1e30  # leaves float32 the room to add a few
 
@@ -65,9 +65,7 @@ def _best_paths(emissions: Tensor, bounds: Tensor, start: Tensor, transitions: T
     into = torch.vstack([transitions.T, end])
     path = emissions.new_empty(words, dtype=torch.int64)
     with torch.cuda.device_of(emissions):
-        kernels.trace_back[(len(bounds) - 1,)](
-            scores, bounds, into, path, tags, triton.next_power_of_2(tags), num_warps=1
-        )
+        trace_back[(len(bounds) - 1,)](scores, bounds, into, path, tags, triton.next_power_of_2(tags), num_warps=1)
     return path
 
 
@@ -80,17 +78,17 @@ def _sweep(emissions: Tensor, bounds: Tensor, openings: Tensor, links: Tensor, b
     words, tags = emissions.shape
     messages = emissions.new_zeros((words, len(links), tags))
     with torch.cuda.device_of(emissions):
-        kernels.sweep[len(bounds) - 1, len(links)](
-            emissions, bounds.contiguous(), openings, links.contiguous(), messages, best, **kernels.sweep_sizes(tags)
+        sweep[len(bounds) - 1, len(links)](
+            emissions, bounds.contiguous(), openings, links.contiguous(), messages, best, **sweep_sizes(tags)
         )
     return messages.transpose(0, 1)
 
 
 def _sum_links(behind: Tensor, transitions: Tensor, ahead: Tensor) -> Tensor:
     words, tags = behind.shape
-    blocks, tiles = triton.cdiv(words, kernels.LINK_WORDS), triton.cdiv(tags, kernels.LINK_TAGS)
+    blocks, tiles = triton.cdiv(words, LINK_WORDS), triton.cdiv(tags, LINK_TAGS)
     sums = behind.new_empty((blocks, tags, tags))
     inputs = behind.contiguous(), transitions.contiguous(), ahead.contiguous()
     with torch.cuda.device_of(behind):
-        kernels.sum_links[blocks, tiles, tiles](*inputs, sums, words, tags, kernels.LINK_WORDS, kernels.LINK_TAGS)
+        sum_links[blocks, tiles, tiles](*inputs, sums, words, tags, LINK_WORDS, LINK_TAGS)
     return sums.sum(dim=0)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from finetune.models.neural.fast.paths import EXACT, ONE_LAYER, FastPaths
+from finetune.fast.paths import EXACT, ONE_LAYER, FastPaths
 
 _USUAL_TOKENS = 256  # a hint for the layout; any number works
 

@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from finetune.models.neural.fast.paths import FastPaths
-from finetune.models.neural.pretrained import Transformer
+from finetune.fast.paths import FastPaths
+from finetune.models.pretrained import Transformer
 
 
 def mix_precision(transformer: Transformer, on_cpu: bool, fast_paths: FastPaths) -> set[nn.Module]:

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
+from finetune.config import Recipe
 from finetune.models.neural.small.network import Design
-from finetune.recipe import Recipe
 
 USUAL_ITEMS = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 30

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.encoding.packs import Pack
-from finetune.encoding.vocabulary import START, UNKNOWN
+from finetune.baselines.small_networks import BODIES, Texts
+from finetune.baselines.vocabulary import START, UNKNOWN
+from finetune.fast.cpu import drop
+from finetune.models.device import Hardware
 from finetune.models.neural.base_network import BaseNetwork
 from finetune.models.neural.batch import Batch
-from finetune.models.neural.fast.dropout import drop
-from finetune.models.neural.hardware import Hardware
-from finetune.models.neural.small.bodies import BODIES, Texts
-from finetune.tasks.task import Task
+from finetune.tasks.base import Task
+from finetune.tokenization.packing import Pack
 
 FIRST_SPREAD = 0.1  # of a word's vector, before training
 COSINE_SCALE = 8.0  # so that this one input is learned as fast as the many beside it

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save
 
-from finetune.encoding.vocabulary import FEATURES, START, Vocabulary
-from finetune.encoding.windows import Sizes
+from finetune.baselines.vocabulary import FEATURES, START, Vocabulary
 from finetune.errors import UserError
-from finetune.kinds import TOKENIZER_FILE, WEIGHTS_FILE
-from finetune.models.facts import Facts, write_facts
-from finetune.models.neural.backend import TorchBackend
-from finetune.models.neural.fast.checks import check_network, tiny_pack
-from finetune.models.neural.hardware import Hardware
+from finetune.fast.checks import check_network, tiny_pack
+from finetune.models.device import Hardware
+from finetune.models.metadata import Facts, write_facts
+from finetune.models.network import TorchBackend
 from finetune.models.neural.small.network import Design, SmallNetwork
 from finetune.models.windowed import WindowedModel
-from finetune.tasks.task import Task
+from finetune.registry import TOKENIZER_FILE, WEIGHTS_FILE
+from finetune.tasks.base import Task
+from finetune.tokenization.alignment import Sizes
 
 CONFIG_FILE = "config.json"
 

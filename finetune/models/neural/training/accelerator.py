@@ -9,11 +9,11 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
+from finetune.config import Recipe
+from finetune.console import launched_processes, say
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.messages import launched_processes, say
-from finetune.models.neural.fast.paths import FastPaths, seeded
-from finetune.models.neural.hardware import DTYPES, Hardware, gpus
-from finetune.recipe import Recipe
+from finetune.fast.paths import FastPaths, seeded
+from finetune.models.device import DTYPES, Hardware, gpus
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from finetune.errors import UserError
-from finetune.models.neural.training.step import Stepper
+from finetune.training.step import Stepper
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
 MOST_SKIPPED = 0.05  # of a hundred updates, or of a shorter run

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from finetune.config import Recipe
 from finetune.encoding.ragged import Ints
-from finetune.recipe import Recipe
-from finetune.tasks.task import Task
+from finetune.tasks.base import Task
 
 FEWEST_UPDATES = 400  # a new head learns little from fewer, however small the data
 NARROW, NARROW_UPDATES = 512, 2000  # an encoder below that width learns slowly, and its updates cost little

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from finetune.encoding.ragged import Ints
-from finetune.models.neural.network import Network
+from finetune.models.encoder import Network
 
 
 class SeenRows(nn.Module):

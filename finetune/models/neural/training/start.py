@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from finetune.data.records import Corpus
+from finetune.config import Recipe
+from finetune.console import say
 from finetune.data.rows import listing
-from finetune.encoding.windows import Sizes
+from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.messages import say
-from finetune.models.facts import read_facts
+from finetune.models.device import Hardware
+from finetune.models.encoder import Network
+from finetune.models.metadata import read_facts
 from finetune.models.neural.dropout import prepare_dropout
-from finetune.models.neural.hardware import Hardware
 from finetune.models.neural.heads import load_crf, pass_through, relabel
-from finetune.models.neural.network import Network
-from finetune.models.neural.pretrained import Transformer, load_transformer, longest_input
 from finetune.models.neural.training.trainable import freeze
-from finetune.recipe import Recipe
+from finetune.models.pretrained import Transformer, load_transformer, longest_input
+from finetune.tasks.base import Task, label_names
 from finetune.tasks.catalogue import TASKS
-from finetune.tasks.task import Task, label_names
+from finetune.tokenization.alignment import Sizes
 
 
 class Start(NamedTuple):

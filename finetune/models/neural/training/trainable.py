@@ -7,8 +7,8 @@ from typing import NamedTuple
 from torch import nn
 
 from finetune.errors import UserError
-from finetune.models.neural.network import Network
-from finetune.models.neural.pretrained import Transformer, in_body, layers_of
+from finetune.models.encoder import Network
+from finetune.models.pretrained import Transformer, in_body, layers_of
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CRF_RATE = 5e-3  # transitions hardly move at an encoder's rate

@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from finetune.messages import say
+from finetune.console import say
 from finetune.models.neural.training.loop import READ_EVERY, Progress
 
 PACE_SECONDS = 10  # of updates, from which the rest is forecast

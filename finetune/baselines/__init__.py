@@ -1,0 +1,1 @@
+"""The simpler models to compare an encoder with."""

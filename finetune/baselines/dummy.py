@@ -1,0 +1,101 @@
+"""The floor that any model should beat: the most frequent answer, and a random one."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from finetune.baselines.base import Saved, opened, shaped, write
+from finetune.data.types import Example
+from finetune.decoding.chain import Chain, Floats
+from finetune.models.classical.counting import counts_by_tag
+from finetune.models.classical.fitting import Fitted, fitting
+from finetune.models.classical.tagger import ChainTagger
+from finetune.models.classical.whole import WholeModel, spelled
+from finetune.models.job import Job
+from finetune.models.metadata import Facts
+from finetune.running import Running
+from finetune.tasks.base import Scores, Task
+from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
+from finetune.tasks.token_classification import Tagging
+from finetune.tokenization.alignment import Windows, WordWindows
+
+ANY = "any"
+EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability
+
+
+@dataclass(repr=False, eq=False)
+class Constant(WholeModel):
+    logits: Floats  # (outputs,)
+
+    def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
+        return Scores(np.tile(self.logits.astype(np.float32), (len(examples), 1)))
+
+    def save(self, folder: Path) -> None:
+        write(folder, self.job.outputs, Saved({"logits": self.logits}))
+
+
+@dataclass(repr=False, eq=False)
+class FrequentTag(ChainTagger):
+    """Its table counts the tags of each word. An unknown word, and a tie, go by the counts of all words."""
+
+    def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
+        rows = self.vocabulary.ids(f"word={word}" for word in spelled(examples, windows))
+        totals = self.table[self.vocabulary.ids([ANY])[0]] + EPSILON
+        emissions: Floats = np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
+        return emissions
+
+
+@fitting
+def fit_majority(job: Job, task: Task[Any]) -> Fitted:
+    examples, size = job.train.examples, len(task.outputs)
+    if isinstance(task, Tagging):
+        windows, edge = task.whole(examples), np.zeros(size, np.float32)
+        rows = [(ANY, f"word={word}") for word in spelled(examples, windows)]
+        vocabulary, table = counts_by_tag(rows, task.targets(examples, windows), size)
+        return FrequentTag(task, vocabulary, table, Chain(edge, np.zeros((size, size), np.float32), edge)), {}
+    if isinstance(task, Classification):
+        return Constant(task, np.log(np.bincount(task.targets(examples)))), {}
+    if isinstance(task, Multilabel):
+        positives = task.targets(examples).sum(axis=0)
+        return Constant(task, np.log(positives / (len(examples) - positives + EPSILON))), {}
+    return Constant(task, np.zeros(1)), {}  # the standard score of the mean
+
+
+def load_majority(folder: Path, facts: Facts, running: Running) -> WholeModel:
+    if facts.task.by_token:
+        return FrequentTag.load(folder, facts)
+    with opened(folder) as saved:
+        return Constant(facts.task, shaped(saved.arrays["logits"], len(facts.task.outputs)))
+
+
+@dataclass(repr=False, eq=False)
+class Random(WholeModel):
+    """The seed and the text decide the answer, so it is the same in any batch."""
+
+    seed: int
+
+    def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
+        rows = zip(examples, windows.picks.lengths.tolist(), strict=True)
+        noise = np.concatenate([self._noise(example, count) for example, count in rows])
+        return Scores(noise if isinstance(self.job, Regression) else noise * np.float32(EPSILON))
+
+    def _noise(self, example: Example, rows: int) -> Any:
+        digest = hashlib.sha256(ascii((self.seed, example.text, example.pair)).encode()).digest()
+        return np.random.default_rng(int.from_bytes(digest)).standard_normal((rows, len(self.job.outputs)), np.float32)
+
+    def save(self, folder: Path) -> None:
+        write(folder, self.job.outputs, Saved({"seed": np.array([self.seed])}))
+
+
+@fitting
+def fit_random(job: Job, task: Task[Any]) -> Fitted:
+    return Random(task, job.recipe.seed), {}
+
+
+def load_random(folder: Path, facts: Facts, running: Running) -> Random:
+    with opened(folder) as saved:
+        return Random(facts.task, int(shaped(saved.arrays["seed"], 1)[0]))

@@ -1,0 +1,133 @@
+"""A linear model on the vectors of a frozen sentence encoder."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from finetune.baselines.base import Arrays, opened, write_arrays
+from finetune.decoding.chain import Floats
+from finetune.encoding.ragged import bounds_of
+from finetune.errors import UserError
+from finetune.models.batches import batches
+from finetune.models.classical.fitting import Fitted, fitting
+from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
+from finetune.models.classical.logistic import fit_head
+from finetune.models.device import Hardware
+from finetune.models.encoder import Network
+from finetune.models.fetch import POOLING_FILE
+from finetune.models.job import Job, Outcome
+from finetune.models.metadata import HEAD_FILE, Facts
+from finetune.models.neural.base_network import mean_by
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.storage import for_prediction
+from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, longest_input, quietly
+from finetune.registry import SENTENCE_ENCODER
+from finetune.running import Running
+from finetune.tasks.sequence_classification import TextTask
+from finetune.tasks.token_classification import Pos
+from finetune.tokenization.alignment import Sizes, text_windows
+from finetune.tokenization.tokenizer import warn_of_unknown_text
+
+_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
+
+
+class Pooling(NamedTuple):
+    mode: str  # mean or cls
+    window: int  # subwords
+
+    @classmethod
+    def of(cls, folder: Path, longest: int, window: int | None) -> Self:
+        """As sentence-transformers' files say; the mean for any other encoder."""
+        config = _json_in(folder / POOLING_FILE)
+        flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on]
+        mode = "+".join(_POOLINGS.get(flag, flag) for flag in flags) or config.get("pooling_mode", "mean")
+        if mode not in _POOLINGS.values():
+            raise UserError(
+                f"The encoder in {folder} pools by {mode}. Give a sentence_encoder that pools by mean or cls."
+            )
+        if window and window > longest:
+            raise UserError(
+                f"max_length is {window}, but this encoder takes {longest}. Longer text is windowed anyway."
+            )
+        usual = _json_in(folder / "sentence_bert_config.json").get("max_seq_length") or 512
+        return cls(mode, window or min(usual, longest))
+
+
+def _json_in(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+class _MeanNetwork(Network):
+    """Gives every token its window's mean, so that the back end finds it at the first."""
+
+    def forward(self, batch: Batch, layout: Any) -> Tensor:
+        hidden = super().forward(batch, layout)  # (tokens, hidden)
+        windows = batch.token_windows()
+        return mean_by(windows, hidden, len(batch.bounds))[windows]
+
+
+class SentenceVectors(Features):
+    def __init__(self, folder: Path, transformer: Transformer, pooling: Pooling, hardware: Hardware) -> None:
+        """A tagger without its head gives the encoder's own output, on the same fast path."""
+        self._folder, self.pooling = folder, pooling
+        for name, _ in list(transformer.named_children()):
+            if name != transformer.base_model_prefix:
+                setattr(transformer, name, nn.Identity())
+        columns = Pos(tuple(f"dimension {number}" for number in range(transformer.config.hidden_size)))
+        network = (_MeanNetwork if pooling.mode == "mean" else Network)(transformer, columns, False, hardware)
+        tokenizer = load_tokenizer(folder, transformer)
+        self._encoder = for_prediction(network, columns, tokenizer, Sizes(pooling.window, pooling.window))
+        self.subwords = self._encoder.subwords
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._encoder.job.outputs)
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        return np.concatenate([self._vectors(batch) for batch in batches(texts, len)])
+
+    def _vectors(self, texts: list[str]) -> Floats:
+        """(texts, hidden), of length 1. A long text gets the mean of its windows."""
+        windows = text_windows(texts, None, self._encoder.subwords, self._encoder.sizes)
+        sums = np.add.reduceat(self._encoder.backend(windows)().logits, bounds_of(windows.counts)[:-1])
+        vectors: Floats = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
+        return vectors
+
+    def save(self, folder: Path, outputs: Sequence[str], head: Arrays) -> None:
+        encoder = load_transformer(self._folder, by_token=True)[0].base_model  # afresh: ours is rounded and rearranged
+        names = {"id2label": dict(enumerate(outputs)), "label2id": {name: n for n, name in enumerate(outputs)}}
+        encoder.config.update({**names, "sentence_pooling": self.pooling._asdict()})
+        with quietly():
+            encoder.save_pretrained(folder)
+            load_tokenizer(self._folder).save_pretrained(folder)
+        write_arrays(folder / HEAD_FILE, head)
+
+
+def fit(job: Job) -> Outcome:
+    hardware = Hardware.choose(job.recipe)
+    outcome = fitting(partial(_fit, hardware))(job)
+    return outcome._replace(history=outcome.history | hardware.summary())
+
+
+def _fit(hardware: Hardware, job: Job, task: TextTask) -> Fitted:
+    assert job.encoder
+    transformer, _ = load_transformer(job.encoder, by_token=True)
+    pooling = Pooling.of(job.encoder, longest_input(transformer), job.recipe.max_length)
+    vectors, examples = SentenceVectors(job.encoder, transformer, pooling, hardware), job.train.examples
+    warn_of_unknown_text(examples, vectors.subwords)
+    model, strength = fit_head(LinearModel, job, task, vectors, by_example(vectors(texts_of(examples)), len(examples)))
+    chosen = {"sentence_encoder": job.recipe.sentence_encoder or SENTENCE_ENCODER, "max_length": pooling.window}
+    return model, chosen | {"precision": hardware.precision, "regularisation": strength}
+
+
+def load(folder: Path, facts: Facts, running: Running) -> LinearModel:
+    hardware = Hardware.choose(running, facts.precision)
+    transformer, _ = load_transformer(folder, by_token=True)
+    with opened(folder, HEAD_FILE) as saved:
+        vectors = SentenceVectors(folder, transformer, Pooling(**saved.config["sentence_pooling"]), hardware)
+        return LinearModel.from_head(facts.task, vectors, saved.arrays)

@@ -1,0 +1,195 @@
+"""Every setting of a training run, and the YAML files that hold them."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from finetune.console import say
+from finetune.errors import UserError
+from finetune.reading import Reading
+from finetune.registry import SIMPLER
+from finetune.revisions import pin_revision
+from finetune.settings import Settings, nearest, setting
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+FastPath = Literal[
+    "packing",
+    "bf16_weights",
+    "fused_adamw",
+    "strip_dropout",
+    "onednn",
+    "flash_attention",
+    "triton_crf",
+    "triton_viterbi",
+    "compile",
+    "cuda_graphs",
+]
+AUTO = "auto"  # the model that is chosen by the text, from these two
+ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
+PARTS = ("train", "dev", "test")
+PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
+# What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
+_BY_KIND = (
+    *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
+    *("features", "min_count", "regularisation"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference(Settings):
+    """The settings of every command that runs a model."""
+
+    precision: Precision = setting("auto", "Arithmetic. auto is the fastest that the hardware does well.")
+    device: str | None = setting(None, "Where a network runs: cpu, cuda, cuda:N or mps. Unset, the best that works.")
+    fast_paths: bool = setting(True, "Use the fast paths that pass their check against the plain path.")
+    disable_fast_path: tuple[FastPath, ...] = setting((), "A fast path to leave off. May be repeated.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Inference, Reading):
+    train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set.")
+    dev: object = setting(None, "Data that picks the weights or the penalty. Unset, some is split off.")
+    test: object = setting(None, "Data that is scored once, at the end.")
+    sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
+    model: str = setting(
+        AUTO,
+        "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; "
+        f"or one of: {', '.join(SIMPLER)}.",
+    )
+    drop_labels: bool | None = setting(
+        None,
+        "Remove an earlier run's labels that the training data lacks; false keeps them. Unset, such data is refused.",
+    )
+    out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
+    overwrite: bool = setting(False, "Replace the run that is at `out`.")
+
+    epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", least=1)
+    batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", least=1)
+    learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", least=0)
+    lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", least=0)
+    warmup: float = setting(0.1, "The share of updates over which the rate rises; it then falls.", least=0, most=1)
+    weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", least=0)
+    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", least=0)
+    dropout: float | None = setting(
+        None,
+        "Replaces every dropout rate of the network. Unset, its own; for an encoder's regression, 0.",
+        least=0,
+        most=0.9,
+    )
+    label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", least=0, most=0.9)
+    class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
+    frozen_layers: int = setting(0, "Leave an encoder's embeddings and this many lower layers as they are.", least=0)
+    patience: int | None = setting(
+        None,
+        "Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3; "
+        "0 for a small network.",
+        least=0,
+    )
+    seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", least=0, most=2**32 - 1)
+    seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", least=1)
+
+    max_length: int | None = setting(
+        None,
+        "Subwords in a window; words for a small network. "
+        "Unset, 256 for taggers, the encoder's own for embeddings, and else 512.",
+        least=8,
+    )
+    crf: bool | None = setting(None, "Put a CRF on an encoder or bilstm that tags. Unset, on for ner and off for pos.")
+    scheme: Literal["bio", "bioes"] = setting("bio", "The tags that ner trains on. Plain transformers reads only bio.")
+    label_all_subwords: bool = setting(False, "Copy a word's tag to its later subwords, which are otherwise ignored.")
+
+    features: Literal["binary", "count", "tfidf"] | None = setting(
+        None, "What a word or n-gram weighs. Unset, count for naive-bayes and tfidf for logistic."
+    )
+    word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", least=1, most=5)
+    character_ngrams: int | None = setting(
+        None, "The most characters in a feature from inside a word; 0 for none. Unset, 5.", least=0, most=8
+    )
+    min_count: int | None = setting(
+        None,
+        "Keep a word or n-gram that this many training texts have. Unset, 1, or more for much data or many labels.",
+        least=1,
+    )
+    smoothing: float | None = setting(None, "What naive-bayes adds to every count. Unset, 1.", least=1e-10)
+    regularisation: float | None = setting(
+        None, "The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. Unset, chosen on dev.", least=1e-10
+    )
+    sentence_encoder: str | None = setting(
+        None, "The frozen encoder of the model embeddings. Unset, sentence-transformers/all-MiniLM-L6-v2."
+    )
+
+    processes: int = setting(1, "Processes on this machine, one for each GPU.", least=1)
+    accumulation: int = setting(1, "Divide each update into at least this many passes.", least=1)
+    gradient_checkpointing: bool = setting(False, "Recompute an encoder's activations, to save memory.")
+    checkpoint_seconds: float = setting(120.0, "The time between checkpoints.", least=0)
+    trackers: tuple[str, ...] = setting((), "An Accelerate tracker to log to, such as tensorboard. May be repeated.")
+    push_to: str | None = setting(None, "A hub repository that gets the finished model.")
+    public: bool = setting(False, "Let `push_to` create or change a public repository.")
+
+
+def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
+    """The recipe of that name or path, with the user's own settings on top."""
+    given = {key: value for key, value in given.items() if value is not None}
+    stored = _read(_find(str(name))) if name else {}
+    if "train" in given:
+        dropped = {*PARTS, "sample", *(field.name for field in dataclasses.fields(Reading))} - {"task"}
+        if stored.get("sample"):
+            dropped |= {"model", "epochs", "batch_size", "learning_rate"}
+        stored = {key: value for key, value in stored.items() if key not in dropped}
+    recipe = Recipe.parse({**_suiting(stored, given), **given})
+    if recipe.train is None:
+        raise UserError(f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in())}.")
+    return recipe
+
+
+def _suiting(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A recipe's settings, less those that were chosen for another kind of model than the given one."""
+    old, new = stored.get("model"), given.get("model")
+    if not (old and new and old != new and (old in SIMPLER or new in SIMPLER)):
+        return stored
+    if (dropped := [key for key in _BY_KIND if key in stored and key not in given]) and not stored.get("sample"):
+        say(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
+    return {key: value for key, value in stored.items() if key not in dropped}
+
+
+def built_in() -> dict[str, Path]:
+    package = Path(__file__).parent
+    # A wheel holds the recipes inside the package, and a checkout beside it.
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _find(name: str) -> Path:
+    if Path(name).is_file():
+        if Path(name).suffix.lower() not in (".yaml", ".yml"):
+            raise UserError(f"{name} is not a recipe, which is a .yaml file. To train on it, give --train {name}.")
+        return Path(name)
+    recipes = built_in()
+    if name not in recipes:
+        raise UserError(f"There is no recipe {name}.{nearest(name, recipes)} Built in: {', '.join(recipes)}.")
+    return recipes[name]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.safe_load(file)
+    except yaml.YAMLError as error:
+        raise UserError(f"The recipe is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
+    values = pin_revision(values, values.pop(PROVENANCE, None))
+    try:
+        Recipe.parse(values)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
+    for key in (*PARTS, "model", "sentence_encoder", "labels"):
+        is_name = key == "model" and values.get(key) in (*SIMPLER, AUTO)
+        if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
+            values[key] = str(path.parent / values[key])
+    return values

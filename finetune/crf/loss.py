@@ -1,0 +1,89 @@
+"""A linear-chain conditional random field over words: its parameters and its loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from finetune.crf.forward_backward import Posterior
+from finetune.decoding.chain import Chain
+from finetune.decoding.packing import edges
+
+# From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
+_Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
+
+
+class CRF(nn.Module):
+    """Learned scores for the first tag, each pair of tags and the last tag, under a scheme's hard constraints."""
+
+    allowed_start: Tensor
+    allowed_transitions: Tensor
+    allowed_end: Tensor
+
+    def __init__(self, allowed: Chain) -> None:
+        super().__init__()
+        self.start = nn.Parameter(torch.zeros(allowed.start.shape, dtype=torch.float32))
+        self.transitions = nn.Parameter(torch.zeros(allowed.transitions.shape, dtype=torch.float32))
+        self.end = nn.Parameter(torch.zeros(allowed.end.shape, dtype=torch.float32))
+        for name, scores in vars(allowed).items():
+            self.register_buffer(f"allowed_{name}", torch.tensor(scores, dtype=torch.float32), persistent=False)
+
+    def forward(
+        self, emissions: Tensor, tags: Tensor, bounds: Tensor, sharpness: float = 1.0, kernels: bool = False
+    ) -> Tensor:
+        """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
+
+        Sequence i is rows bounds[i]:bounds[i + 1], and may be empty. Rows past the last bound are filler.
+        Tags that the constraints forbid have no finite loss. Every score is multiplied by `sharpness`.
+        """
+        compute: _Compute = _portable_loss
+        if kernels:
+            from finetune.models.neural.fast.crf_cuda import loss_and_gradients as compute
+        scores = (sharpness * part for part in (emissions, *self._scores()))
+        loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
+        return loss
+
+    def chain(self) -> Chain:
+        """The learned scores plus the constraints, for decoding."""
+        return Chain(*(scores.numpy(force=True) for scores in self._scores()))
+
+    def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.start + self.allowed_start, self.transitions + self.allowed_transitions, self.end + self.allowed_end
+
+
+class _Loss(torch.autograd.Function):
+    """The gradient is the expected counts less the observed ones, so it comes with the loss and needs no tape."""
+
+    @staticmethod
+    def forward(ctx: Any, compute: _Compute, *inputs: Tensor) -> Tensor:
+        loss, *gradients = compute(*inputs)
+        ctx.save_for_backward(*gradients)
+        return loss
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *(gradient * scale for gradient in ctx.saved_tensors)
+
+
+def _portable_loss(tags: Tensor, bounds: Tensor, *scores: Tensor) -> tuple[Tensor, ...]:
+    """In NumPy, for any device."""
+    padded, *chain = (part.numpy(force=True) for part in scores)
+    lengths = np.diff(bounds.numpy(force=True))
+    words = np.arange(lengths.sum())
+    gold = tags.numpy(force=True)[words]
+    errors = np.zeros_like(padded)
+    with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
+        posterior = Posterior(padded[words], lengths, Chain(*chain))
+        loss, counts, errors[words] = -posterior.log_likelihood(gold), posterior.expected_counts(), posterior.marginals
+    firsts, lasts = edges(lengths)
+    linked = np.delete(words, lasts)
+    errors[words, gold] -= 1
+    np.subtract.at(counts.start, gold[firsts], 1)
+    np.subtract.at(counts.transitions, (gold[linked], gold[linked + 1]), 1)
+    np.subtract.at(counts.end, gold[lasts], 1)
+    results = loss, errors, counts.start, counts.transitions, counts.end
+    return tuple(torch.as_tensor(result, dtype=torch.float32, device=tags.device) for result in results)

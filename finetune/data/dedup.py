@@ -1,0 +1,188 @@
+"""Finding exact and near duplicates, in time that grows with the amount of text and not with its square.
+
+Texts are exact duplicates when they differ only in case, spacing and punctuation. They are near duplicates when the
+Jaccard similarity of their sets of four-character runs, as MinHash estimates it, is at least 0.65.
+"""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from finetune.data.types import Example
+
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
+
+_SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
+_RUN = 4  # characters
+_HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
+_BLOCK = 1 << 16  # characters or pairs at a time, to stay in the processor's cache
+_BATCH = 2_000  # texts that `distinct` reads ahead
+_ALWAYS_KEPT = 5  # a group of so few different texts is no chain
+
+
+def distinct(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
+    """The positions of the texts that are no duplicate of one `beside` them, or of one that was given before.
+
+    Likeness does not chain here, so each text is compared with all that are kept. Only as many are read as are needed.
+    """
+    seen = set(_keys(beside))
+    kept, count = _signatures(list(seen))[1].T, len(seen)  # [hashes, texts]
+    keys = enumerate(_keys(texts))
+    while batch := list(islice(keys, _BATCH)):
+        kept = np.concatenate([kept[:, :count], np.empty((_HASHES, len(batch)), np.uint8)], axis=1).copy(order="C")
+        for (at, key), sketch in zip(batch, _signatures([key for _, key in batch])[1], strict=True):
+            if key in seen:
+                continue
+            seen.add(key)
+            agreeing = (kept[:, :count] == sketch[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+            if agreeing.max(initial=0) < _SIMILARITIES[0] * _HASHES:
+                kept[:, count] = sketch
+                count += 1
+                yield at
+
+
+def whole_text(example: Example) -> str:
+    return example.text if example.pair is None else f"{example.text} {example.pair}"
+
+
+def joined(groups: Indices, first: Indices, second: Indices) -> Indices:
+    """The groups, each named by its lowest item, once every item of `first` is linked to its like in `second`."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ends = [np.concatenate(end, dtype=np.int32) for end in ((np.arange(len(groups)), first), (groups, second))]
+    links = coo_array((np.ones(len(ends[0]), bool), tuple(ends)), shape=(len(groups), len(groups)))
+    components = connected_components(links, directed=False)[1]
+    lowest: Indices = np.unique(components, return_index=True)[1][components]
+    return lowest
+
+
+class Duplicates:
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._firsts: dict[str, int] = {}
+        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(_keys(texts)))
+        self.exact: Indices = np.fromiter(firsts, np.intp)
+
+    def groups(
+        self, classes: Indices | None = None, room: float = 0.1, tied: Indices | None = None, most: float = 1
+    ) -> tuple[Indices, int]:
+        """Each text's group, and how many texts are in chains that had to be cut.
+
+        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. Where most of a class
+        is in groups that each hold more than `room` of it, their weakest links are cut. So are those of a group that
+        grows past `most` of all texts once each text joins the one that it is `tied` to. Exact duplicates never part.
+        """
+        count = len(self.exact)
+        if not count:
+            return self.exact, 0
+        kinds, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
+
+        def is_chain(groups: Indices) -> Flags:
+            return _swallowing(groups, kinds, room) & (np.bincount(groups[is_first], minlength=count) > _ALWAYS_KEPT)
+
+        def is_giant(groups: Indices) -> Flags:
+            return np.bincount(groups, minlength=count) > most * count
+
+        groups, links, is_cut = _loosened(self.exact, self._links, is_chain)
+        if tied is not None:
+            fixed = joined(self.exact, np.arange(count), tied)
+            no_help = is_giant(fixed).any()
+            groups, _, is_also_cut = _loosened(fixed, links, lambda groups: is_giant(groups) & ~no_help)
+            is_cut |= is_also_cut
+        return groups, int(is_cut.sum())
+
+    @cached_property
+    def _links(self) -> Links:
+        positions = np.fromiter(self._firsts.values(), np.intp)
+        bands, sketches = _signatures(list(self._firsts))
+        found = [np.empty((3, 0), np.int32)]  # templates make a link for each text in each band
+        for band in bands:
+            for first, second, agreeing in _alike(*_neighbours(band), sketches):
+                found.append(np.stack([positions[first], positions[second], agreeing], dtype=np.int32))
+        return np.concatenate(found, axis=1)
+
+
+def _loosened(fixed: Indices, links: Links, is_too_large: Callable[[Indices], Flags]) -> tuple[Indices, Links, Flags]:
+    """The groups once the weakest links of those too large are cut, the links left, and the texts of those groups."""
+    groups = loosest = joined(fixed, *links[:2])
+    for least in _SIMILARITIES[1:]:
+        is_flagged = is_too_large(groups)[groups[links[0]]]
+        if not is_flagged.any():
+            break
+        links = links[:, ~is_flagged | (links[2] >= least * _HASHES)]
+        groups = joined(fixed, *links[:2])
+    return groups, links, np.isin(loosest, loosest[groups != loosest])
+
+
+def _keys(texts: Iterable[str]) -> Iterator[str]:
+    unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
+    for text in texts:
+        letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+        yield letters if letters.isalnum() else unmarked("", letters) or letters
+
+
+def _swallowing(groups: Indices, classes: Indices, room: float) -> Flags:
+    """For each group, whether it is a large one in a class that is mostly in large ones."""
+    totals = np.bincount(classes)
+    cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)
+    group, kind = np.divmod(cells, len(totals))
+    is_large = (sizes > room * totals[kind]) & (sizes > _ALWAYS_KEPT)
+    is_swallowed = np.bincount(kind, sizes * is_large) > totals / 2
+    return np.bincount(group[is_large & is_swallowed[kind]], minlength=len(groups)) > 0
+
+
+def _signatures(keys: Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+    """Each band's hash, [bands, texts], and a byte of each least hash, [texts, hashes]."""
+    multipliers = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
+    bands, sketches = np.empty((_HASHES // _BAND, len(keys)), np.uint32), np.empty((len(keys), _HASHES), np.uint8)
+    lengths = np.fromiter(map(len, keys), np.intp)
+    order = np.argsort(lengths, kind="stable")
+    # Texts of one length make a rectangle, whose minimum takes a fraction of the time of a ragged one's.
+    for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if keys else ():
+        for block in np.array_split(same, min(len(same), len(same) * lengths[same[0]] // _BLOCK + 1)):
+            runs = _runs([keys[index] for index in block])
+            least = np.stack([(runs * multiplier).min(axis=0) for multiplier in multipliers])  # [hashes, texts]
+            bands[:, block] = (_mixed(least) * multipliers[:, None]).reshape(len(bands), _BAND, -1).sum(axis=1)
+            sketches[block] = (least >> 8).T
+    return bands, sketches
+
+
+def _runs(keys: list[str]) -> NDArray[np.uint32]:
+    """A hash of every run of characters in texts of one length: [runs, texts]."""
+    encoded = "".join(key.ljust(_RUN) for key in keys).encode("utf-32-le", "surrogatepass")
+    characters = np.frombuffer(encoded, np.uint32).reshape(len(keys), -1).T
+    count = len(characters) - _RUN + 1
+    hashes = np.zeros((count, len(keys)), np.uint32, order="C" if len(keys) > count else "F")
+    for offset in range(_RUN):
+        hashes += characters[offset : offset + count]
+        hashes = _mixed(hashes)
+    return hashes
+
+
+def _mixed(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    spread: NDArray[np.uint32] = (numbers ^ (numbers >> 15)) * np.uint32(0x85EBCA6B)
+    spread ^= spread >> 13
+    return spread
+
+
+def _neighbours(band: NDArray[np.uint32]) -> tuple[Indices, Indices]:
+    """Each text with the one before it in its bucket, so that a crowded bucket costs no more than its size."""
+    ordered = np.sort(band.astype(np.uint64) << 32 | np.arange(len(band), dtype=np.uint64))
+    at = np.flatnonzero(np.diff(ordered >> 32) == 0)
+    texts = (ordered & 0xFFFFFFFF).astype(np.intp)
+    return texts[at], texts[at + 1]
+
+
+def _alike(first: Indices, second: Indices, sketches: NDArray[np.uint8]) -> Iterator[Indices]:
+    """The pairs that are similar enough, and how many of their hashes agree: [3, pairs]."""
+    for start in range(0, len(first), _BLOCK):
+        one, other = first[start : start + _BLOCK], second[start : start + _BLOCK]
+        agreeing = np.bitwise_count((sketches[one] == sketches[other]).view(np.uint64)).sum(axis=1, dtype=np.intp)
+        yield np.stack([one, other, agreeing])[:, agreeing >= _SIMILARITIES[0] * _HASHES]

@@ -1,0 +1,282 @@
+"""Which columns hold the texts and the labels: as set, else by name, else by what they hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import dropwhile
+
+from finetune.data import names
+from finetune.data.cells import as_number
+from finetune.data.columns import Column, Shape, sample_columns
+from finetune.data.origins import SOURCE
+from finetune.data.rows import Context, Row, Unlabelled, listing
+from finetune.data.tags import are_capital_tags, are_entity_tags
+from finetune.data.types import Columns
+from finetune.errors import UserError
+from finetune.reading import TaskName
+
+_TAGS = (Shape.ENTITY_TAGS, Shape.WORD_TAGS)
+_CLASSES = (Shape.VALUE, Shape.LIST, Shape.EMPTY_LIST)
+_SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
+    None: (Shape.SPANS, *_TAGS, *_CLASSES),
+    "ner": (Shape.SPANS, Shape.ENTITY_TAGS, Shape.EMPTY_LIST),
+    "pos": (*_TAGS, Shape.SPANS),
+    "classification": _CLASSES,
+    "multilabel": _CLASSES,
+    "regression": (Shape.VALUE,),
+}
+
+
+@dataclass(frozen=True)
+class Layout(Columns):
+    shape: Shape
+
+
+def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str, str]) -> Layout:
+    reading, file = context.reading, rows[0].file
+    columns = sample_columns(rows)
+    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, reading.task)):
+        return same
+    named = {column.name for column in columns if not names.is_unnamed(column.name)}
+    trained = context.trained_on
+    if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
+        reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
+    is_bare = reading.label_column == names.NO_LABELS and not context.needs_labels
+    labels = [] if is_bare else columns_as_set(reading.label_column, "label", columns, file)
+    pair = next(iter(columns_as_set(reading.pair_column, "pair", columns, file)), None)
+    free = [c for c in without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
+    if reading.text_column is not None:
+        text = words = columns_as_set(reading.text_column, "text", columns, file)[0]
+    else:
+        text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
+        words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
+    if text in labels or text is pair:
+        raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
+    free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in names.LABELS)]
+    shapes = {column: _shape(column, words, label_names, reading.task) for column in (*free, *labels)}
+    if not labels and not is_bare:
+        labels = _converted_tags(columns, shapes, reading.task) or _choose_labels(shapes, words, context, file)
+    shape = shapes[labels[0]] if labels else Shape.VALUE
+    if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
+        pair = _find_pair(text, [column for column in free if column not in labels], context)
+    return _layout(text, words, pair, labels, shape, _width(columns))
+
+
+def _shape(column: Column, words: Column, label_names: Mapping[str, str], task: TaskName | None) -> Shape:
+    """Where the task is one of classes, as many labels as the text has words are chance."""
+    shape = column.shape(words, label_names)
+    if shape is Shape.WORD_TAGS and task in ("classification", "multilabel") and not words.is_listed:
+        return Shape.LIST if column.lists else Shape.VALUE
+    return shape
+
+
+def _width(columns: list[Column]) -> int:
+    return sum(column.name != SOURCE for column in columns)
+
+
+def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
+    """What the labelling steps write beside texts and labels is neither. A score is a scale only in other files."""
+    ours = [
+        column
+        for column in columns
+        if column.key.endswith(SOURCE) or (column.key == "certainty" and None not in map(as_number, column.strings))
+    ]
+    scores = ("score", "input_score") if ours and task != "regression" else ()
+    return [column for column in columns if column not in ours and column.key not in scores]
+
+
+def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Layout:
+    tokens = words.name if words.is_listed or shape in _TAGS else None
+    return Layout(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
+
+
+def _as_trained(
+    trained: Columns, columns: list[Column], label_names: Mapping[str, str], task: TaskName | None
+) -> Layout | None:
+    """The training part's columns, where this part has them. A position means the same only in a table as wide."""
+    by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
+    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(names.plain_name(name)))}
+    if len(found) < len(trained.names) or (any(map(names.is_unnamed, found)) and _width(columns) != trained.width):
+        return None
+    words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
+    pair = None if trained.pair is None else found[trained.pair]
+    shape = _shape(labels[0], words, label_names, task)
+    return _layout(found[trained.text], words, pair, labels, shape, _width(columns))
+
+
+def columns_as_set(
+    setting: int | str | None, role: str, columns: list[Column], file: str, flag: str = ""
+) -> list[Column]:
+    """The columns that a setting names. A negative number counts from the end."""
+    if setting is None:
+        return []
+    if isinstance(setting, int) and 0 < abs(setting) <= len(columns):
+        return [columns[setting - (setting > 0)]]
+    exact = [column for column in columns if column.name == str(setting)]
+    if column := next(iter(exact), None) or _named([names.plain_name(str(setting))], columns):
+        return [column]
+    if role == "label" and "," in str(setting):
+        parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
+        return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
+    raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_listed(columns)}.")
+
+
+def _listed(columns: Iterable[Column]) -> str:
+    return listing([str(column) for column in columns], most=20)
+
+
+def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:
+    return next((column for key in keys for column in columns if column.key == key), None)
+
+
+def _first_of_pair(columns: list[Column]) -> Column | None:
+    keys = {column.key for column in columns}
+    return _named(["text", *(first for first, second in names.PAIRS if second in keys)], columns)
+
+
+def _named_text(columns: list[Column]) -> Column | None:
+    """Beside prose, a "review" of numbers or a "question" of yes and no is not the text."""
+    if any(column.is_prose for column in columns):
+        columns = [c for c in columns if c.is_listed or not c.cells or (c.letters and not c.is_one_word_class)]
+    return _named(names.TEXTS + names.WORDS, columns)
+
+
+def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
+    flat = [c for c in columns if not c.is_nested and c.key not in names.LABELS and not names.is_identifier(c.name)]
+    if not flat or (context.needs_labels and not any(column.letters for column in flat)):
+        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
+    if all(column.is_listed for column in flat):
+        wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
+        most = max(len(column.piece_counts) for column in wordy)
+        slack = 8 if len(flat) == 2 else 0  # a few words are no reason to doubt the usual order
+        text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * most)
+    else:
+        prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
+        text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
+        _require_filled_text(text, columns, file)
+    if _width(columns) > 2 or text is not columns[0]:
+        context.notes.add(f"The texts are in column {text}; --text-column picks another.")
+    return text
+
+
+def _require_filled_text(guess: Column, columns: list[Column], file: str) -> None:
+    """With no prose in sight, an empty column is likelier to be the texts' than one of classes is."""
+    doubted = columns if guess.is_one_word_class else list(dropwhile(lambda column: not column.cells, columns[::-1]))
+    if not guess.is_prose and (empty := [column for column in doubted if not column.cells]):
+        raise UserError(
+            f"Found no texts in {file}: column {empty[0]} is empty. Fill it, or name another with --text-column."
+        )
+
+
+def _wordiness(column: Column) -> tuple[bool, bool, float]:
+    return not are_entity_tags(column.piece_counts), column.is_prose, column.letters * len(column.piece_counts)
+
+
+def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
+    return [column for column in columns if (text.key, column.key) in names.PAIRS]
+
+
+def _find_pair(text: Column, columns: list[Column], context: Context) -> Column | None:
+    pair = next(iter(_pairs_of(text, columns)), None)
+    prose = [column for column in columns if column.is_prose and not column.name.startswith("gold_")]
+    if context.reading.text_column is not None:
+        if pair:
+            context.notes.add(f"Column {pair} is not used; --pair-column makes it each text's pair.")
+        return None
+    if pair is None and len(prose) == 1 and names.is_unnamed(text.name):
+        pair = prose[0]
+    if pair and pair.key != "pair":
+        context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
+    elif pair is None and prose and context.needs_labels:
+        context.notes.add(f"Only column {text} is read as text; --text-column or --pair-column takes {_listed(prose)}.")
+    return pair
+
+
+def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context, file: str) -> list[Column]:
+    task = context.reading.task
+    if predicted := _predicted(shapes, task):
+        return [predicted]
+    fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]][::-1]  # the last of equals wins
+    likely = sorted(_likely(fitting, shapes, words, context), key=lambda column: _rank(column, shapes[column], task))
+    is_guess = not likely or (likely[0].key not in names.LABELS and shapes[likely[0]] in _CLASSES)
+    flags = [column for column in fitting[::-1] if column.is_flag and not names.is_identifier(column.name)]
+    wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
+    if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
+        context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
+        return flags
+    if is_guess:
+        likely = [column for column in likely if names.ends_in_class(column.name)] or likely
+    if not likely or (is_guess and len(likely) > 1):
+        if context.needs_labels:
+            raise _no_label_column(likely, list(shapes), task, file)
+        return []
+    if len(likely) > 1:
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_listed(likely[1:])}.")
+    elif likely[0].key not in names.LABELS and (len(shapes) > 1 or not names.is_unnamed(likely[0].name)):
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
+    return likely[:1]
+
+
+def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: Context) -> list[Column]:
+    likely = [column for column in columns if column.key in names.LABELS or _looks_like(column, shapes[column], words)]
+    if _named(["label", "labels", "spans", "tags"], likely):  # predictions outrank the gold that was kept beside them
+        likely = [column for column in likely if not column.key.startswith("gold_")]
+    if context.reading.task != "ner":  # an empty column of spans is all that a tool exports for classes
+        likely = [c for c in likely if c.key == "labels" or shapes[c] is not Shape.EMPTY_LIST] or likely
+    if context.needs_labels:  # a few rows may be too few to tell by
+        rest = [c for c in columns if c.cells and not names.is_identifier(c.name) and c not in _pairs_of(words, [c])]
+        return likely or [column for column in rest if not column.is_prose] or rest
+    # Among texts to label, a column of countries or of votes is not gold.
+    known = set(names.LABELS) - set(() if context.reading.task == "regression" else names.SCALES)
+    return [c for c in likely if c.key in known or names.is_unnamed(c.name) or shapes[c] not in _CLASSES]
+
+
+def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | None:
+    """The answers in what `predict` wrote, where the input's own columns could outrank them."""
+    found = {(column.name, shape): column for column, shape in shapes.items()}
+    if task in (None, "pos") and ("spans", Shape.SPANS) in found and ("tags", Shape.WORD_TAGS) in found:
+        return found["tags", Shape.WORD_TAGS]
+    if task is None and ("score", Shape.VALUE) in found and not any(name == "spans" for name, _ in found):
+        return found.get(("label", Shape.VALUE))
+    return None
+
+
+def _converted_tags(columns: list[Column], shapes: dict[Column, Shape], task: TaskName | None) -> list[Column]:
+    """The word tags in what `data convert` wrote, where entity tags that it kept beside them would outrank them."""
+    is_converted = task is None and [column.name for column in columns[:3]] == ["text", "tokens", "tags"]
+    return columns[2:3] if is_converted and shapes.get(columns[2]) is Shape.WORD_TAGS else []
+
+
+def _looks_like(column: Column, shape: Shape, words: Column) -> bool:
+    if shape is Shape.WORD_TAGS:  # not lemmas, which vary nearly as much as the words
+        tags = column.piece_counts
+        return not column.is_filler and (len(tags) <= 0.6 * len(words.piece_counts) or are_capital_tags(tags))
+    return shape in (Shape.SPANS, Shape.ENTITY_TAGS) or (shape is not Shape.EMPTY_LIST and column.could_be_labels)
+
+
+def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bool, bool, int]:
+    """Best first: spans, then known names, then a tag for each word."""
+    preferred = ("labels", *names.LABELS) if task == "multilabel" else names.LABELS
+    is_named = column.key in preferred
+    marks_spans = shape in (Shape.SPANS, Shape.ENTITY_TAGS) or column.key == "spans"
+    return (
+        marks_spans if task == "pos" else not marks_spans,
+        not is_named,
+        shape is not Shape.WORD_TAGS,
+        preferred.index(column.key) if is_named else 0,
+    )
+
+
+def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> UserError:
+    if likely:
+        return UserError(
+            f"The labels of {file} could be in column {_listed(likely[::-1])}. Name one with --label-column."
+        )
+    if not others:
+        return Unlabelled(
+            f"{file} has texts but no labels. Give a table with a column of labels, a word and its tag on each line,"
+            " or the folder that holds both the texts and their labels."
+        )
+    return Unlabelled(
+        f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
+        f" with --label-column: {_listed(others)}. Tags that are numbers need --labels."
+    )

@@ -1,0 +1,91 @@
+"""What is wrong with labelled data, within a part and between parts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+
+from finetune.data.labels import count_labels
+from finetune.data.names import is_unnamed, plain_name
+from finetune.data.rows import listing
+from finetune.data.types import Corpus, Example
+
+RARE = 5  # a label with fewer examples than this is hard to learn
+
+
+def findings(parts: Mapping[str, Corpus]) -> list[str]:
+    """The lines that matter before training. The part learned from is "train", or else the first."""
+    return [line for lines in findings_by_part(parts).values() for line in lines]
+
+
+def findings_by_part(parts: Mapping[str, Corpus]) -> dict[str, list[str]]:
+    names = sorted(parts, key=lambda name: name != "train")
+    inputs = {name: [_input(example) for example in parts[name].examples] for name in names}
+    counts = {name: count_labels(parts[name].examples) for name in names}
+    found: dict[str, list[str]] = {}
+    for position, name in enumerate(names):
+        corpus, first = parts[name], names[0]
+        lines = found[name] = list(_conflicts(name, corpus, inputs[name]))
+        if name == first:
+            lines += _scarce_labels(name, corpus, counts[name])
+        elif corpus.task != parts[first].task:
+            lines.append(f"The task of {name} is {corpus.task}, but that of {first} is {parts[first].task}.")
+        elif unseen := [label for label, _ in counts[name].most_common() if label not in counts[first]]:
+            lines.append(f"Labels in {name} but not in {first}, which a model can only miss: {listing(unseen)}.")
+        lines += _other_columns(name, corpus, first, parts[first])
+        for earlier in names[:position]:
+            lines += _leakage(name, corpus, inputs[name], earlier, set(inputs[earlier]))
+    return found
+
+
+def _input(example: Example) -> Hashable:
+    return example.text if example.pair is None else (example.text, example.pair)
+
+
+def _gold(example: Example) -> Hashable:
+    return example.label, frozenset(example.labels or ()), example.value, example.spans, example.tags
+
+
+def _conflicts(name: str, corpus: Corpus, inputs: list[Hashable]) -> Iterator[str]:
+    repeated = {key for key, count in Counter(inputs).items() if count > 1}
+    versions: dict[Hashable, dict[Hashable, Example]] = defaultdict(dict)
+    for key, example in zip(inputs, corpus.examples, strict=True):
+        if key in repeated:
+            versions[key].setdefault(_gold(example), example)
+    if conflicts := [list(golds.values()) for golds in versions.values() if len(golds) > 1]:
+        one, other = conflicts[0][:2]
+        yield (
+            f"Texts that {name} repeats with different labels: {len(conflicts):,}"
+            f" (first: {one.where} and {f'line {other.line}' if one.file == other.file else other.where})."
+        )
+
+
+def _scarce_labels(name: str, corpus: Corpus, counts: Counter[str]) -> Iterator[str]:
+    if corpus.task == "regression":
+        if len({example.value for example in corpus.examples}) == 1:
+            yield f"Every example of {name} has the same value, so there is nothing to learn."
+    elif not counts:
+        yield f"No example of {name} has any label, so there is nothing to learn."
+    elif len(counts) == 1 and corpus.task in ("classification", "pos"):
+        yield f"Every example of {name} has the label {next(iter(counts))}, so there is nothing to learn."
+    elif rare := [f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < RARE]:
+        yield f"Labels with fewer than {RARE} examples in {name}: {listing(rare)}."
+
+
+def _other_columns(name: str, corpus: Corpus, first: str, trained: Corpus) -> Iterator[str]:
+    if corpus.columns is None or trained.columns is None:
+        return
+    own, usual = ([plain_name(column) for column in part.names] for part in (corpus.columns, trained.columns))
+    unread = {plain_name(column) for part in (corpus, trained) for column in part.examples[0].extra or ()}
+    passed_over = ({*own} ^ {*usual}) & unread  # read from one part, and there but not read in the other
+    if any(not is_unnamed(key) or corpus.columns.width == trained.columns.width for key in passed_over):
+        yield (
+            f"The columns read from {name} are {listing(own)}, but those of {first} are {listing(usual)}."
+            " Name them with --text-column and --label-column."
+        )
+
+
+def _leakage(name: str, corpus: Corpus, inputs: list[Hashable], earlier: str, seen: set[Hashable]) -> Iterator[str]:
+    if leaked := [example for key, example in zip(inputs, corpus.examples, strict=True) if key in seen]:
+        yield (
+            f"{len(leaked):,} of the {len(inputs):,} examples in {name} are also in {earlier}, which flatters their"
+            f" score (first: {leaked[0].where})."
+        )

@@ -1,0 +1,60 @@
+"""When the CRF runs as Triton kernels. Triton is absent on Windows, and needs a C compiler, which slim images lack."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from finetune.crf.forward_backward import Posterior
+from finetune.crf.loss import CRF
+from finetune.crf.viterbi import viterbi
+from finetune.decoding.chain import Chain, Floats, Integers
+from finetune.decoding.decoder import decode
+from finetune.encoding.ragged import bounds_of
+from finetune.fast.paths import EXACT, FastPaths
+from finetune.tokenization.packing import IGNORED
+
+MOST_TAGS = 512  # a kernel gives each tag a thread
+FEWEST_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
+_LENGTHS = (5, 1, 0, 9)
+
+
+def check_crf_loss(crf: CRF, fast_paths: FastPaths) -> None:
+    def probe() -> list[Tensor]:
+        trial, lengths, device = copy.deepcopy(crf), np.array(_LENGTHS), crf.start.device
+        for scores in trial.parameters():
+            torch.nn.init.normal_(scores)
+        noise, emissions = torch.randn(2, lengths.sum() + 1, len(crf.start))  # the last word is filler
+        tags = torch.tensor([*viterbi(noise[:-1].numpy(), lengths, trial.chain()), IGNORED], device=device)
+        bounds = torch.tensor(bounds_of(lengths), dtype=torch.int32, device=device)
+        emissions = emissions.to(device).requires_grad_()
+        loss = trial(emissions, tags, bounds, kernels="triton_crf" in fast_paths)
+        gradients = torch.autograd.grad(loss, [emissions, *trial.parameters()])
+        return [loss, gradients[0], torch.cat([part.flatten() for part in gradients[1:]])]
+
+    if len(crf.start) <= MOST_TAGS:
+        fast_paths.check("triton_crf", probe, [EXACT] * 3)
+
+
+def decode_on(
+    device: torch.device, fast_paths: FastPaths, emissions: Floats, lengths: Integers, chain: Chain
+) -> tuple[Integers, Posterior]:
+    """`decode`, which hands large inputs to the GPU. The kernels are compiled, and so checked, only then."""
+    if emissions.size < FEWEST_SCORES or chain.is_zero or len(chain.start) > MOST_TAGS:
+        return decode(emissions, lengths, chain)
+
+    def chosen(emissions: Floats, lengths: Integers) -> tuple[Integers, Posterior]:
+        if "triton_viterbi" not in fast_paths:
+            return decode(emissions, lengths, chain)
+        from finetune.models.neural.fast import crf_cuda
+
+        return crf_cuda.decode(emissions, lengths, chain, device)
+
+    def probe() -> list[Tensor]:
+        path, posterior = chosen(torch.randn(sum(_LENGTHS), len(chain.start)).numpy(), np.array(_LENGTHS))
+        return [torch.eye(len(chain.start))[path], torch.tensor(posterior.marginals)]
+
+    fast_paths.check("triton_viterbi", probe, [EXACT] * 2)
+    return fast_paths.retrying(partial(chosen, emissions, lengths), ["triton_viterbi"])

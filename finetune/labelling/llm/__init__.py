@@ -1,0 +1,1 @@
+"""Labelling by prompting a language model."""

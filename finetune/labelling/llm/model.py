@@ -1,0 +1,153 @@
+"""A prompt file as a model."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
+
+from finetune.console import say
+from finetune.data.types import Example, Prediction, Span
+from finetune.errors import UserError
+from finetune.labelling.llm.client import Endpoint
+from finetune.labelling.llm.prompt import Prompt
+from finetune.labelling.phrases import with_spans
+from finetune.models.base import Model
+from finetune.models.prompted.account import Account, Tokens, total_tokens
+from finetune.models.prompted.answers import LABELLED, Answer, Fault, read_answer
+from finetune.models.prompted.journal import Journal, digest
+from finetune.models.prompted.server import named_server
+from finetune.reading import TaskName
+from finetune.running import Prompting
+
+_AHEAD = 64  # texts for each open request that are read ahead, so that one slow answer holds up no others
+
+
+class _Queued(NamedTuple):
+    example: Example
+    key: str
+    answer: Answer | Future[Answer]
+
+
+class PromptedModel(Model):
+    def __init__(self, prompt: Prompt, settings: Prompting) -> None:
+        self._prompt, self._settings, self._server = prompt, settings, named_server(settings)
+        self.source = f"llm:{prompt.model}"
+        self.journal = Journal(settings.cache, digest(self._server.url, prompt.request("")))
+        self.endpoint = Endpoint(self._server, settings, has_answered_before=bool(self.journal.answers))
+        self.account = Account()
+
+    @property
+    def task(self) -> TaskName:
+        return self._prompt.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._prompt.labels
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """What the answers so far cost, whichever run paid for them. None if the server does not count them."""
+        return total_tokens(self.account.answers)
+
+    @property
+    def seconds(self) -> float:
+        """How long the server took over the answers so far; for one from the cache, when it was first asked."""
+        return sum(answer.seconds for answer in self.account.answers)
+
+    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
+        """It stops at the cap on requests, since a text that was never asked about would count as a wrong answer."""
+        before = self.account.outcomes.total()
+        with closing(self._answers(examples)) as answers:
+            try:
+                for example, answer in answers:
+                    if answer.outcome == "not_asked":
+                        raise UserError(
+                            f"The cap of {self._settings.max_requests:,} requests was reached at {example.where}. The "
+                            "answers so far are kept: give the command again to go on, or raise --max-requests."
+                        )
+                    yield self._prediction(example, answer)
+            finally:
+                answers.close()  # the open requests belong in the totals
+                if self.account.outcomes.total() > before:
+                    say(self.account.summary(self.endpoint.requests))
+
+    def up_to_the_cap(self, examples: Iterable[Example]) -> Generator[Prediction, None, None]:
+        """`stream` for labelling: it says nothing, and the texts beyond the cap get no answer."""
+        with closing(self._answers(examples)) as answers:
+            yield from (self._prediction(example, answer) for example, answer in answers)
+
+    def _answers(self, examples: Iterable[Example]) -> Generator[tuple[Example, Answer], None, None]:
+        queue: deque[_Queued] = deque()
+        asked: dict[str, Future[Answer]] = {}  # and not in the journal yet
+        errors: list[BaseException] = []
+        stop = threading.Event()
+        pool = ThreadPoolExecutor(self._settings.concurrency)
+
+        def ask(example: Example, key: str) -> Answer:
+            try:
+                return self._ask(example, key, stop)
+            except BaseException as error:
+                errors.append(error)
+                stop.set()
+                raise
+
+        def take() -> tuple[Example, Answer]:
+            example, key, awaited = queue.popleft()
+            answer = awaited.result() if isinstance(awaited, Future) else awaited
+            if errors:
+                raise errors[0]
+            if key in self.journal.answers:
+                asked.pop(key, None)
+                if key not in self.account.paid:
+                    self.account.reused[key] = answer
+                    self.endpoint.note_cached()
+            self.account.outcomes[answer.outcome] += 1
+            return example, answer
+
+        try:
+            for example in examples:
+                key = digest(self._server.url, self._prompt.request(example.text, example.pair))
+                known = self.journal.answers.get(key) if example.text.strip() or example.pair else Answer("empty")
+                if known is None and key not in asked:
+                    asked[key] = pool.submit(ask, example, key)
+                queue.append(_Queued(example, key, known or asked[key]))
+                # Until the server has answered once, one request at a time: a wrong key then costs only one.
+                while len(queue) > self._settings.concurrency * _AHEAD * self.endpoint.has_answered:
+                    yield take()
+            while queue:
+                yield take()
+        except KeyboardInterrupt:
+            say("Waiting for the open requests, so that their answers are kept.")
+            raise
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)  # it waits for the open requests, which are paid for
+
+    def _ask(self, example: Example, key: str, stop: threading.Event) -> Answer:
+        try:
+            reply = self.endpoint.ask(self._prompt.request(example.text, example.pair), stop)
+        except Fault as fault:
+            if fault.detail:
+                self.account.first_faults.setdefault(fault.outcome, f"{example.where}: the server {fault.detail}")
+            return Answer(fault.outcome)
+        outcome, value = reply.fault or LABELLED, None
+        try:
+            value = None if reply.fault else read_answer(reply.content, self._prompt.schema, example.text)
+        except Fault as fault:
+            outcome = fault.outcome
+        answer = self.account.paid[key] = Answer(outcome, value, reply.tokens, reply.seconds)
+        self.journal.add(key, answer)
+        if outcome != LABELLED:
+            self.account.first_faults.setdefault(outcome, f"{example.where}: {self._server.excerpt(reply.content)}")
+        return answer
+
+    def _prediction(self, example: Example, answer: Answer) -> Prediction:
+        if answer.outcome != LABELLED:
+            return Prediction(example.text, tokens=example.tokens)
+        if self.task == "ner":
+            return with_spans(example, ((Span(*span), None) for span in answer.value))
+        if self.task == "multilabel":
+            return Prediction(example.text, labels=tuple(answer.value))
+        return Prediction(example.text, label=answer.value)

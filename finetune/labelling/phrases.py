@@ -1,0 +1,80 @@
+"""Finding phrases in a text as whole words, at a cost that does not grow with their number."""
+
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import regex
+
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.data.words import Bounds, split_words
+from finetune.tasks.token_classification import span_prediction
+
+Owner = TypeVar("Owner", bound=Hashable)
+
+# These stand alone: the sign of a hashtag or a mention, the Japanese long vowel, and each Korean syllable.
+_ALONE = regex.compile(r"(?<!\w)[#@]|[ー가-힣]")
+
+
+class Words:
+    """A text's words, spelled so that white space, width and the form of an accent or an apostrophe do not count."""
+
+    def __init__(self, text: str) -> None:
+        self.bounds = split_words(_ALONE.sub("*", text))
+        spell = (lambda text, start, end: text[start:end]) if text.isascii() else _spelling
+        self.exact: list[str] = [spell(text, start, end) for start, end in self.bounds]
+
+    @cached_property
+    def folded(self) -> list[str]:
+        return [word.casefold().replace("i\u0307", "i") for word in self.exact]  # İ folds to an i with a second dot
+
+
+def _spelling(text: str, start: int, end: int) -> str:
+    word = unicodedata.normalize("NFKC", text[start:end]).replace("’", "'")
+    # Korean joins particles to the end of a word, so a match may end inside one, but not start there.
+    goes_on = start > 0 and "가" <= text[start] <= "힣" and "가" <= text[start - 1] <= "힣"
+    return f"+{word}" if goes_on else word
+
+
+class Phrases(Generic[Owner]):
+    def __init__(self, case_sensitive: bool) -> None:
+        self._case_sensitive = case_sensitive
+        self._owners: dict[str, tuple[Owner, ...]] = {}  # by phrase; the beginning of one is a key with no owner
+
+    def add(self, phrase: str, owner: Owner) -> None:
+        key = ""
+        for word in self._spelled(Words(phrase)):
+            key += f"{word}\0"
+            self._owners.setdefault(key, ())
+        if key and owner not in self._owners[key]:
+            self._owners[key] += (owner,)
+
+    def find(self, words: Words) -> Iterator[tuple[Owner, Bounds]]:
+        """From left to right, each owner's longest matches that do not overlap one another."""
+        spelled = self._spelled(words)
+        reached: dict[Owner, int] = {}
+        for first in range(len(spelled) if self._owners else 0):
+            for owner, last in self._longest(spelled, first).items():
+                if reached.get(owner, -1) < first:
+                    reached[owner] = last
+                    yield owner, (words.bounds[first][0], words.bounds[last][1])
+
+    def _longest(self, spelled: list[str], first: int) -> dict[Owner, int]:
+        key = ""
+        lasts: dict[Owner, int] = {}
+        for last in range(first, len(spelled)):
+            key += f"{spelled[last]}\0"
+            if (owners := self._owners.get(key)) is None:
+                break
+            lasts.update(dict.fromkeys(owners, last))
+        return lasts
+
+    def _spelled(self, words: Words) -> list[str]:
+        return words.exact if self._case_sensitive else words.folded
+
+
+def with_spans(example: Example, found: Iterable[tuple[Span, float | None]]) -> Prediction:
+    """The answer for spans that do not overlap, with their scores."""
+    spans = (PredictedSpan(*span, example.text[span.start : span.end], score) for span, score in found)
+    return span_prediction(example, sorted(spans, key=lambda span: span.start))

@@ -1,0 +1,110 @@
+"""Scores for one label a text, one tag a word, and any number of labels a text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from finetune.data.types import Example, Prediction
+from finetune.metrics.report import LEARNED_NOTHING, Confusion, Report
+from finetune.reading import TaskName
+from finetune.scoring.bootstrap import Tally, sparse_terms
+from finetune.scoring.counts import count_scores, f1_of, labelled_report, mean_f1, share
+
+Answer = tuple[str, str | None]  # the gold, and the prediction if there is one
+Sets = list[frozenset[str]]
+
+
+def class_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Answer]:
+    return [(example.label or "", prediction.label) for example, prediction in zip(gold, predicted, strict=True)]
+
+
+def tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
+    return [
+        list(zip(example.tags, prediction.tags or [None] * len(example.tags), strict=True)) if example.tags else []
+        for example, prediction in zip(gold, predicted, strict=True)
+    ]
+
+
+def score_classes(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    return _score_answers("classification", len(gold), class_answers(gold, predicted))
+
+
+def score_tags(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    return _score_answers("pos", len(gold), list(chain.from_iterable(tag_answers(gold, predicted))))
+
+
+def score_label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    wanted, found, correct = _label_sets(gold, predicted)
+    exact = sum(a == b and answer.labels is not None for a, b, answer in zip(wanted, found, predicted, strict=True))
+    scores = count_scores(*(chain.from_iterable(sets) for sets in (wanted, found, correct)))
+    report = labelled_report("multilabel", len(gold), share(exact, len(gold)), scores)
+    return replace(report, notes=_label_set_verdict(wanted, found, report))
+
+
+def class_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+    return _accuracy_tally([[answer] for answer in class_answers(gold, predicted)])
+
+
+def tag_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+    return _accuracy_tally(tag_answers(gold, predicted))
+
+
+def label_set_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+    sides = _label_sets(gold, predicted)
+    labels = {label: index for index, label in enumerate(sorted(frozenset().union(*chain(*sides))))}
+    rows = [
+        [side * len(labels) + labels[label] for side, names in enumerate(sets) for label in names]
+        for sets in zip(*sides, strict=True)
+    ]
+    return Tally(sparse_terms(rows, 3 * len(labels)), mean_f1)
+
+
+def _accuracy_tally(rows: Sequence[Sequence[Answer]]) -> Tally:
+    correct = [sum(gold == found for gold, found in row) for row in rows]
+    return Tally(np.array([correct, list(map(len, rows))]), lambda sums: share(*sums))
+
+
+def _label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Sets, Sets, Sets]:
+    """Each example's labels: in the gold, found, and correct."""
+    wanted = [frozenset(example.labels or ()) for example in gold]
+    found = [frozenset(prediction.labels or ()) for prediction in predicted]
+    return wanted, found, list(map(frozenset.intersection, wanted, found))
+
+
+def _score_answers(task: TaskName, examples: int, answers: Sequence[Answer]) -> Report:
+    correct = [gold for gold, found in answers if gold == found]
+    scores = count_scores((gold for gold, _ in answers), (found for _, found in answers if found is not None), correct)
+    errors = Counter(answer for answer in answers if answer[0] != answer[1])
+    confusions = tuple(Confusion(gold, found, times) for (gold, found), times in errors.most_common())
+    report = labelled_report(task, examples, share(len(correct), len(answers)), scores)
+    return replace(report, confusions=confusions, notes=_answer_verdict(answers, len(correct)))
+
+
+def _answer_verdict(answers: Sequence[Answer], correct: int) -> tuple[str, ...]:
+    supports, found = Counter(gold for gold, _ in answers), {label for _, label in answers if label is not None}
+    if len(supports) < 2:
+        return ()
+    if len(found) == 1:
+        return (f"{LEARNED_NOTHING}: it answers {found.pop()} everywhere.",)
+    label, support = supports.most_common(1)[0]
+    return (_no_better(label, "accuracy", support / len(answers)),) if correct <= support else ()
+
+
+def _label_set_verdict(wanted: Sets, found: Sets, report: Report) -> tuple[str, ...]:
+    if any(wanted) and not any(found):
+        return (f"{LEARNED_NOTHING}: it gives no labels at all.",)
+    if len(set(wanted)) < 2:
+        return ()
+    if len(set(found)) == 1:
+        return (f"{LEARNED_NOTHING}: it gives every text the same labels.",)
+    supports = Counter(chain.from_iterable(wanted))
+    label = max(sorted(supports), key=supports.__getitem__)
+    constant = f1_of(supports[label], len(wanted), supports[label]) / len(report.per_label or ())  # the others score 0
+    return (_no_better(label, "macro F1", constant),) if report.headline[1] <= constant else ()
+
+
+def _no_better(label: str, name: str, figure: float) -> str:
+    return f"The model does no better than always answering the most frequent label, {label} ({name} {figure:.2%})."

@@ -1,0 +1,130 @@
+"""Scores for labelled spans: seqeval's where tags can hold the spans, and the same sums over characters elsewhere."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from finetune.data.tag_schemes import Run, parse_tag, runs_from_tags, tags_from_runs
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.data.words import Bounds, own_words, runs_from_spans, spans_from_runs
+from finetune.metrics.classification import Answer
+from finetune.metrics.report import LEARNED_NOTHING, LabelScore, Report
+from finetune.scoring.bootstrap import Tally
+from finetune.scoring.counts import Scores, count_scores, labelled_report, mean_f1, share
+
+
+class Marked(NamedTuple):
+    """The spans of one text, and what tags can hold of them."""
+
+    spans: frozenset[Span]
+    runs: list[Run]
+    length: int  # in words
+    untaggable: int  # spans that are nested, overlap, or have an edge inside a word
+
+    @property
+    def tags(self) -> list[str]:
+        return tags_from_runs(self.runs, self.length)
+
+
+def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    wanted, found = mark(gold, predicted)
+    untaggable = [sum(text.untaggable for text in side) for side in (wanted, found)]
+    scores = (character_scores if any(untaggable) else seqeval_scores)(wanted, found)
+    report = labelled_report("ner", len(gold), _tag_accuracy(gold, predicted, wanted, found), scores)
+    answers = [prediction.spans for prediction in predicted if prediction.spans is not None]
+    if any(text.spans for text in wanted) and answers and not any(answers):
+        report = replace(report, notes=(f"{LEARNED_NOTHING}: it finds no spans at all.",))
+    if not any(untaggable):
+        return report
+    note = (
+        f"Spans were matched by their characters, because tags cannot hold {untaggable[0]:,} of the gold and "
+        f"{untaggable[1]:,} of the predicted ones (nested, or with an edge inside a word)."
+    )
+    return replace(report, notes=(*report.notes, note))
+
+
+def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+    """Micro F1 counts all spans as of one label."""
+    wanted, found = ([_distinct(record.spans or ()) for record in side] for side in (gold, predicted))
+    correct = list(map(frozenset.intersection, wanted, found))
+    return Tally(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
+
+
+def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
+    """Each word's gold and predicted tag, in IOB2."""
+    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*mark(gold, predicted), strict=True)]
+
+
+def mark(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[list[Marked], list[Marked]]:
+    wanted, found = [], []
+    for example, prediction in zip(gold, predicted, strict=True):
+        words = own_words(example)
+        wanted.append(_marked(example.spans or (), words))
+        found.append(_marked(prediction.spans or (), words))
+    return wanted, found
+
+
+def seqeval_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Scores:
+    from seqeval.metrics.sequence_labeling import precision_recall_fscore_support
+
+    labels = sorted({run.label for text in (*wanted, *found) for run in text.runs})
+    if not labels:  # seqeval raises on no input
+        return count_scores((), (), ())
+    # seqeval parses a label's spelling and answers in sorted order, so it gets numbers of one width.
+    codes = {label: f"{index:09}" for index, label in enumerate(labels)}
+    sides = [[_coded_tags(text, codes) for text in side] for side in (wanted, found)]
+    overall = precision_recall_fscore_support(*sides, average="micro", zero_division=0)
+    columns = precision_recall_fscore_support(*sides, average=None, zero_division=0)
+    return _plain(*overall), {label: _plain(*row) for label, *row in zip(labels, *columns, strict=True)}
+
+
+def character_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Scores:
+    return count_scores(
+        (span.label for text in wanted for span in text.spans),
+        (span.label for text in found for span in text.spans),
+        (span.label for a, b in zip(wanted, found, strict=True) for span in a.spans & b.spans),
+    )
+
+
+def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
+    return frozenset(Span(span.start, span.end, span.label) for span in spans)
+
+
+def _marked(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> Marked:
+    spans = _distinct(given)
+    runs = runs_from_spans(sorted(spans), words)
+    return Marked(spans, runs, len(words), len(spans.difference(spans_from_runs(runs, words))))
+
+
+def _coded_tags(text: Marked, codes: dict[str, str]) -> list[str]:
+    return tags_from_runs((Run(start, end, codes[label]) for start, end, label in text.runs), text.length)
+
+
+def _plain(precision: float, recall: float, f1: float, support: int) -> LabelScore:
+    return LabelScore(float(precision), float(recall), float(f1), int(support))
+
+
+def _tag_accuracy(
+    gold: Sequence[Example], predicted: Sequence[Prediction], wanted: Sequence[Marked], found: Sequence[Marked]
+) -> float:
+    """Tags are compared as written, as conlleval does, where both sides have them in one scheme; else in IOB2."""
+    sides: list[list[Sequence[str]]] = [[record.tags or () for record in side] for side in (gold, predicted)]
+    lengths = [text.length for text in wanted]
+    if any(list(map(len, side)) != lengths for side in sides) or _habits(sides[0]) != _habits(sides[1]):
+        sides = [[text.tags for text in side] for side in (wanted, found)]
+    correct = sum(
+        a == b or parse_tag(a) == parse_tag(b)
+        for prediction, gold_tags, tags in zip(predicted, *sides, strict=True)
+        if prediction.spans is not None
+        for a, b in zip(gold_tags, tags, strict=True)
+    )
+    return share(correct, sum(lengths))
+
+
+def _habits(rows: Sequence[Sequence[str]]) -> tuple[bool, bool]:
+    """What tells schemes apart: whether ends are marked, and whether most runs open with no mark."""
+    marks_ends = any(parse_tag(tag)[0] in "ES" for tag in {tag for tags in rows for tag in tags})
+    openers = [parse_tag(tags[run.start])[0] for tags in rows for run in runs_from_tags(tags)]
+    return marks_ends, 2 * sum(role in "IE" for role in openers) > len(openers)

@@ -1,0 +1,111 @@
+"""A pretrained encoder with its stock head."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from finetune.fast.packed import NAME, Flash, Shelves, register_attention
+from finetune.models.device import Hardware
+from finetune.models.neural.base_network import BaseNetwork, mean_by
+from finetune.models.neural.batch import Batch
+from finetune.models.neural.fast.families import PACKED
+from finetune.models.neural.fast.precision import mix_precision
+from finetune.models.pretrained import Transformer, first_position, layers_of, longest_input
+from finetune.tasks.base import Task
+from finetune.tokenization.packing import Pack
+
+NARROWEST = 8  # Funnel pools its rows, and fails on shorter ones
+CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
+SHAPE_STEPS = {"mps": (64, 32)}  # of tokens and of a row's width: MPS keeps a graph for each shape of each operation
+
+
+class Network(BaseNetwork[Flash | Shelves]):
+    def __init__(self, transformer: Transformer, task: Task[Any], crf: bool, hardware: Hardware) -> None:
+        super().__init__(task, crf, hardware)
+        self.transformer = transformer
+        config, device_type = transformer.config, hardware.device.type
+        self.is_known = config.model_type in PACKED and not getattr(config, "is_decoder", False)
+        self._first_position, self._longest = first_position(transformer), longest_input(transformer)
+        self._padded_attention = "sdpa" if transformer._supports_sdpa and device_type != "mps" else "eager"
+        self._bf16_modules: set[nn.Module] = set()
+        if self.is_known:
+            register_attention()
+        if self.is_known and hardware.precision == "bf16":
+            self._bf16_modules = mix_precision(transformer, device_type == "cpu", hardware.fast_paths)
+
+    @property
+    def is_packed(self) -> bool:
+        return "packing" in self.hardware.fast_paths
+
+    @property
+    def _has_bf16_weights(self) -> bool:
+        return "bf16_weights" in self.hardware.fast_paths
+
+    def layers(self) -> nn.ModuleList:
+        return layers_of(self.transformer) if self.is_known else nn.ModuleList()
+
+    def bf16_parameters(self) -> set[nn.Parameter]:
+        modules = self._bf16_modules if self._has_bf16_weights else ()
+        return {parameter for module in modules for parameter in module.parameters(recurse=False)}
+
+    def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Flash | Shelves]:
+        device, fast_paths = self.hardware.device, self.hardware.fast_paths
+        is_cpu_training = self.is_packed and torch.is_grad_enabled() and device.type == "cpu"
+        token_step, width_step = SHAPE_STEPS.get(device.type, (CPU_TOKEN_STEP if is_cpu_training else 1, 1))
+        pack = pack.rounded(token_step if self.is_packed else min(token_step, self._longest), self.by_token)
+        batch, longest = Batch.of(pack, weight).to(device), int(np.diff(pack.bounds).max())
+        width = longest + -longest % width_step
+        if "flash_attention" in fast_paths:
+            return batch, Flash(batch.bounds, longest)
+        if self.is_packed:
+            return batch, Shelves.of(pack.bounds, width, device, fast_paths)
+        return batch, Shelves(min(width, self._longest), fast_paths)
+
+    def forward(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
+        hardware = self.hardware
+        attention = NAME if self.is_packed else self._padded_attention
+        if self.transformer.config._attn_implementation != attention:
+            self.transformer.set_attn_implementation(attention)
+        casts = hardware.precision != "fp32" and not (self.is_packed and self._has_bf16_weights)
+        with torch.autocast(hardware.device.type, hardware.dtype) if casts else torch.autocast("cpu", enabled=False):
+            logits: Tensor = self._packed(batch, layout) if self.is_packed else self._padded(batch, layout.longest)
+        return logits.float()
+
+    def _packed(self, batch: Batch, layout: Flash | Shelves) -> Any:
+        model, heads = self.transformer, PACKED[self.transformer.config.model_type]
+        inputs = {"input_ids": batch.ids[None], "position_ids": batch.positions[None] + self._first_position}
+        if hasattr(model.config, "type_vocab_size"):
+            inputs["token_type_ids"] = batch.types[None].clamp(max=model.config.type_vocab_size - 1)
+        hidden = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0)  # (tokens, hidden)
+        if self.by_token:
+            return heads.token(model, hidden.float())
+        if getattr(model.config, "classifier_pooling", None) == "mean":
+            pooled = mean_by(batch.token_windows(), hidden.float(), len(batch.picks))
+        else:
+            pooled = hidden.index_select(0, batch.picks).float()
+        return heads.text(model, pooled[:, None])
+
+    def _padded(self, batch: Batch, width: int) -> Tensor:
+        config = self.transformer.config
+        if config.model_type == "fnet":  # it takes no mask, so padding would change its answers
+            return torch.cat([self._alone(batch, start, end) for start, end in pairwise(batch.bounds.tolist())])
+        mask = (
+            torch.arange(max(width, NARROWEST), device=batch.ids.device) < batch.bounds.diff()[:, None]
+        )  # (windows, width)
+        if getattr(config, "summary_type", None) == "last":  # XLNet's head reads the end of the row
+            mask = mask.flip(1)
+        padding = torch.full_like(mask, config.pad_token_id or 0, dtype=torch.int64)
+        inputs = {"input_ids": padding.masked_scatter(mask, batch.ids), "attention_mask": mask.long()}
+        if batch.types.any():
+            inputs["token_type_ids"] = torch.zeros_like(padding).masked_scatter(mask, batch.types)
+        logits: Tensor = self.transformer(**inputs).logits
+        return logits[mask] if self.by_token else logits
+
+    def _alone(self, batch: Batch, start: int, end: int) -> Tensor:
+        logits: Tensor = self.transformer(
+            batch.ids[None, start:end], token_type_ids=batch.types[None, start:end]
+        ).logits
+        return logits[0] if self.by_token else logits

@@ -1,0 +1,1 @@
+"""Exporting an encoder, and running it without torch."""

@@ -1,0 +1,136 @@
+"""An exported model, on ONNX Runtime. Nothing here imports torch or transformers."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+from finetune.console import say
+from finetune.decoding.chain import Chain
+from finetune.encoding.ragged import Ints, ranges
+from finetune.encoding.subwords import Subwords, Template, plain_encoder
+from finetune.errors import UserError, first_line, needing_extra
+from finetune.models.metadata import Facts
+from finetune.models.windowed import WindowedModel
+from finetune.registry import CRF_FILE, TOKENIZER_FILE
+from finetune.running import Running
+from finetune.tasks.base import Scores, Task
+from finetune.tokenization.alignment import Windows
+from finetune.tokenization.packing import Pack
+
+GRAPH_FILE = "model.onnx"
+BATCH_TOKENS = 320  # enough to pay for reading the weights, and few enough to stay in a core's cache
+_SLOW_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]  # on a CPU, each is slower than its parts
+
+
+def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
+    with _reading(folder / TOKENIZER_FILE):
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+    with _reading(folder / "config.json"):
+        config = json.loads((folder / "config.json").read_bytes())
+        subwords, weights = _subwords(tokenizer, **config["subwords"]), config["weights"]
+    if running.precision not in ("auto", weights):
+        say(f"{folder} was exported in {weights}, so it does not run in {running.precision}.")
+    if running.device not in (None, "cpu"):
+        say(f"{folder} is an export, so it runs on the CPU and not on {running.device}.")
+    chain = _chain(folder / CRF_FILE, facts.task) if facts.crf else None
+    backend = OnnxBackend(_session(folder / GRAPH_FILE), len(facts.task.outputs), chain, _thread_count())
+    assert facts.sizes is not None
+    return WindowedModel(facts.task, subwords, facts.sizes, backend)
+
+
+@dataclass(frozen=True)
+class OnnxBackend:
+    """Each thread runs batches of its own, so none waits for another."""
+
+    session: Any
+    outputs: int
+    chain: Chain | None
+    threads: int
+
+    def __call__(self, windows: Windows) -> Callable[[], Scores]:
+        logits = np.empty((len(windows.picks.values), self.outputs), np.float32)
+        batches = list(_batches(windows.ids.lengths, self.threads))
+        with ThreadPoolExecutor(self.threads) as pool:
+            parts = (pool.map if len(batches) > 1 else map)(partial(self._logits, windows), batches)
+            for rows, part in zip(batches, parts, strict=True):
+                logits[ranges(windows.picks.bounds[rows], windows.picks.lengths[rows])] = part
+        if not np.isfinite(logits).all():
+            raise UserError("The export's scores are not finite. Use the model that it was made from.")
+        return lambda: Scores(logits, self.chain)
+
+    def _logits(self, windows: Windows, rows: Ints) -> NDArray[np.float32]:
+        """(picks, outputs)"""
+        pack = Pack.of(windows, rows)
+        known = {"input_ids": pack.ids, "attention_mask": np.ones_like(pack.ids), "token_type_ids": pack.types}
+        inputs = {wanted.name: known[wanted.name].reshape(len(rows), -1) for wanted in self.session.get_inputs()}
+        try:
+            logits: NDArray[np.float32] = self.session.run(None, inputs)[0]
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise UserError(
+                f"The export fails on {len(pack.ids) // len(rows)} subwords ({first_line(error)}). "
+                "Use the model that it was made from."
+            ) from error
+        return logits.reshape(len(pack.ids), -1)[pack.picks] if logits.ndim == 3 else logits
+
+
+def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:
+    """Windows of one length go together, so nothing is padded. The longest come first, so that threads end together."""
+    budget = min(BATCH_TOKENS, -(-int(lengths.sum()) // threads))
+    for length in sorted(set(lengths.tolist()), reverse=True):
+        rows = np.flatnonzero(lengths == length)
+        yield from np.array_split(rows, min(len(rows), -(-len(rows) * length // budget)))
+
+
+def _thread_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _session(path: Path) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or its official builds report their use to Microsoft
+    with needing_extra("onnx", "An exported model"):
+        import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # errors are raised as well
+    with _reading(path):
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS)
+
+
+def _chain(path: Path, task: Task[Any]) -> Chain:
+    assert task.allowed is not None
+    with _reading(path):
+        return Chain(**load_file(path)) + task.allowed
+
+
+def subwords_config(subwords: Subwords, specials: Mapping[int, str]) -> dict[str, Any]:
+    """What transformers knows of a tokenizer, and tokenizer.json does not say."""
+    templates = {"single": subwords.single._asdict(), "pair": subwords.pair._asdict()}
+    return templates | {"specials": dict(specials), "unknown": subwords.unknown}
+
+
+def _subwords(tokenizer: Tokenizer, single: Any, pair: Any, specials: Mapping[str, str], unknown: int) -> Subwords:
+    by_id = {int(number): token for number, token in specials.items()}
+    return Subwords(plain_encoder(tokenizer), Template(**single), Template(**pair), by_id, unknown)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each file format raises its own
+        raise UserError(f"{path} cannot be loaded ({first_line(error)}). Copy it again, or export again.") from error

@@ -1,0 +1,103 @@
+"""Whether an export agrees with its source: in subwords, in scores, in answers, and against the gold."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finetune.data.types import Example, Prediction
+from finetune.models.windowed import WindowedModel
+from finetune.scoring.bootstrap import percentile_interval
+from finetune.scoring.scorers import SCORERS, score
+
+SPARE_ANSWERS = 3  # near ties turn, and among a few texts that is a large share
+LEAST_SPREAD = 0.1  # of logits. A model that varies less is all but constant, and any error would look large beside it
+MOST_LOSS = 0.01  # of the headline score
+
+
+class Limits(NamedTuple):
+    error: float  # of the scores, as a share of how much they vary from input to input
+    changed: float  # the share of the answers
+
+
+FP32, INT8 = Limits(error=0.002, changed=0.002), Limits(error=0.2, changed=0.1)
+
+
+class Finding(NamedTuple):
+    text: str
+    is_good: bool
+
+
+class _Seen(NamedTuple):
+    """What one model makes of the examples."""
+
+    subwords: list[int]
+    logits: NDArray[np.float64]  # (picks, outputs)
+    predictions: list[Prediction]
+
+
+def compare(
+    source: WindowedModel, export: WindowedModel, groups: Sequence[Sequence[Example]], limits: Limits
+) -> list[Finding]:
+    """The examples of one group are all pairs or all single texts."""
+    before, after = _run(source, groups), _run(export, groups)
+    if before.subwords != after.subwords:
+        return [Finding("Subwords: they differ.", False)]
+    findings = [
+        Finding(f"Subwords: all {len(before.subwords):,} are the same.", True),
+        _scores(before.logits, after.logits, 0 if source.task == "regression" else LEAST_SPREAD, limits.error),
+    ]
+    if source.task != "regression":
+        findings.append(_answers(before.predictions, after.predictions, limits.changed))
+    examples = [example for group in groups for example in group]
+    return [*findings, *_gold(source, examples, before.predictions, after.predictions)]
+
+
+def _run(model: WindowedModel, groups: Sequence[Sequence[Example]]) -> _Seen:
+    subwords, logits, predictions = [], [], []
+    for examples in groups:
+        windows = model.job.windows(examples, model.subwords, model.sizes)
+        scores = model.backend(windows)()
+        subwords += windows.ids.values.tolist()
+        logits.append(scores.logits)
+        predictions += model.job.answer(examples, windows, scores)
+    return _Seen(subwords, np.concatenate(logits, dtype=np.float64), predictions)
+
+
+def _scores(before: NDArray[np.float64], after: NDArray[np.float64], least_spread: float, limit: float) -> Finding:
+    """Against the spread of each output, so that an export that says the same to everything fails."""
+    rounding = 1000 * float(np.finfo(np.float32).eps * np.abs(before).max())
+    spread = max(float(np.sqrt(before.var(axis=0).mean())), least_spread, rounding)
+    error = float(np.sqrt(np.square(after - before).mean())) / spread
+    return Finding(f"Scores: off by {error:.2%} of their spread; the limit is {limit:.1%}.", error <= limit)
+
+
+def _answers(before: Sequence[Prediction], after: Sequence[Prediction], limit: float) -> Finding:
+    given, now = set(_parts(before)), set(_parts(after))
+    lost, new = len(given - now), len(now - given)
+    if not given and not now:
+        return Finding("Answers: neither model found anything in these texts, so only the scores tell.", True)
+    most = SPARE_ANSWERS + int(limit * len(given))
+    text = f"Answers: of the source's {len(given):,}, {lost:,} are gone, and {new:,} are new; the limit is {most:,}."
+    return Finding(text, max(lost, new) <= most)
+
+
+def _parts(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
+    """Each class, label, tag or span, with its place."""
+    for number, prediction in enumerate(predictions):
+        names = prediction.labels or () if prediction.label is None else [prediction.label]
+        yield from ((number, name) for name in names)
+        yield from ((number, span.start, span.end, span.label) for span in prediction.spans or ())
+
+
+def _gold(
+    source: WindowedModel, examples: Sequence[Example], before: Sequence[Prediction], after: Sequence[Prediction]
+) -> list[Finding]:
+    """A loss counts when it is large, and more than the chance of which examples were drawn."""
+    if all(getattr(example, SCORERS[source.task].field) is None for example in examples):
+        return []
+    old, new = (score(source.task, examples, answers, interval=True) for answers in (before, after))
+    (name, was), (_, now) = old.headline, new.headline
+    is_worse = was - now > MOST_LOSS and percentile_interval(name, np.subtract(old.resampled, new.resampled)).low > 0
+    return [Finding(f"Against the gold: {name} {now:.4f}, and the source's {was:.4f}.", not is_worse)]

@@ -1,0 +1,1 @@
+"""Replacing the spans that a tagger finds, in the format of the file."""

@@ -1,0 +1,1 @@
+"""Words to subwords to windows to packed batches, and back."""

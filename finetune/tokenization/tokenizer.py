@@ -1,0 +1,74 @@
+"""How well a tokenizer reads a text."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import regex
+
+from finetune.config import MULTILINGUAL_ENCODER
+from finetune.console import say
+from finetune.data.types import Example
+from finetune.data.words import composed
+from finetune.encoding.subwords import Encode, Subwords
+
+MOST_UNKNOWN = 0.1  # of the subwords
+MOST_MARKLESS = 0.03  # of the words
+MOST_FRAGMENTATION = 1.2  # roberta-base has 0.8 to 1.05 on English of any field, and 1.3 on French
+_ENGLISH = (
+    "When the new library opened in the middle of town last year, many people said that it would never be used, but "
+    "now it is so full on most days that students have to come early if they want to find a place to sit and work"
+)
+
+
+def sample_texts(examples: Sequence[Example]) -> list[str]:
+    """From all over the data, which may be sorted."""
+    spread = examples[:: max(1, len(examples) // 1000)]
+    return [text[: 300_000 // len(spread)] for example in spread for text in (example.text, example.pair) if text]
+
+
+def plain_words(texts: Sequence[str]) -> Counter[str]:
+    """The words that show the language. Any tokenizer shreds links, handles, codes, emoji and capitals."""
+    prose = regex.sub(r"(?<![!-~])[!-~]*[@#/_0-9][!-~]*", " ", composed(" ".join(texts)))
+    words = regex.findall(r"\p{L}[\p{L}\p{M}]{0,99}", prose)
+    return Counter(word.lower() if word.isupper() else word for word in words)
+
+
+def subwords_per_byte(words: Counter[str], encode: Encode) -> float:
+    """By bytes, since a Chinese character says more than a letter, and words differ in length by language."""
+    rows = encode([" " + word for word in words])
+    subwords = sum(len(row) * count for row, count in zip(rows, words.values(), strict=True))
+    return subwords / max(1, sum(len(word.encode()) * count for word, count in words.items()))
+
+
+def fragmentation(words: Counter[str], encode: Encode) -> float:
+    """How many times as finely as plain English the tokenizer cuts these words."""
+    return subwords_per_byte(words, encode) / subwords_per_byte(plain_words([_ENGLISH]), encode)
+
+
+def markless_share(words: Counter[str], subwords: Subwords) -> float:
+    """The share of words that lose a vowel sign or such, or an accent that tells them from a commoner word."""
+    stripped = [regex.sub(r"\p{Mn}", "", unicodedata.normalize("NFD", word)) for word in words]
+    rows = zip(words, stripped, subwords.rows(list(words)), subwords.rows(stripped), strict=True)
+    read_as = {word: bare for word, bare, ids, bare_ids in rows if ids == bare_ids and subwords.unknown not in ids}
+    commonest: dict[str, str] = {}
+    lost = 0
+    for word, count in words.most_common():
+        if word in read_as:
+            is_confused = commonest.setdefault(read_as[word].lower(), word.lower()) != word.lower()
+            lost += count * bool(is_confused or regex.search(r"\p{Mn}", word))
+    return lost / max(1, words.total())
+
+
+def warn_of_unknown_text(examples: Sequence[Example], subwords: Subwords) -> None:
+    texts = sample_texts(examples)
+    ids, words = subwords.of_texts(texts).values, plain_words(texts)
+    if (unknown := (ids == subwords.unknown).sum() / max(1, len(ids))) > MOST_UNKNOWN:
+        fault = f"does not know {unknown:.0%} of this text, so it will learn little"
+    elif (markless := markless_share(words, subwords)) > MOST_MARKLESS:
+        fault = f"strips vowel signs or other marks from {markless:.0%} of this text's words, so some will look alike"
+    elif (times := fragmentation(words, subwords.rows)) > MOST_FRAGMENTATION:
+        fault = f"cuts this text {times:.1f} times as finely as English, so it may not know the language"
+    else:
+        return
+    say(f"The encoder's tokenizer {fault}. Give an encoder for the text's language; {MULTILINGUAL_ENCODER} reads many.")

@@ -1,0 +1,144 @@
+"""One data set, written again as its training, dev and test parts."""
+
+import os
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from finetune.console import say
+from finetune.data import load as sources
+from finetune.data.cutting.source import Source
+from finetune.data.formats.files import is_plain_text
+from finetune.data.labels import count_labels
+from finetune.data.load import corpus_of, has_split, inputs, read_rows, source_name
+from finetune.data.names import LABELS, plain_name
+from finetune.data.parts import PARTS, part_named
+from finetune.data.rows import Context, Row, listing
+from finetune.data.split import Divider
+from finetune.data.splitting import Splitting
+from finetune.data.types import Corpus, Example
+from finetune.errors import UserError
+from finetune.reading import Reading, TaskName
+from finetune.workflows.outputs import lies_in
+
+
+@dataclass(frozen=True)
+class Balance:
+    """What one part holds."""
+
+    file: str
+    examples: int
+    unlabelled: int
+    labels: dict[str, int]  # spans by type
+    mean: float | None  # of a regression's values
+    period: tuple[str, str] | None  # the first and last time, as written
+
+
+@dataclass(frozen=True)
+class Split:
+    task: TaskName | None  # None without labels
+    parts: dict[str, Balance]
+    notes: list[str]
+
+
+def split(given: str, out: Path, reading: Reading, splitting: Splitting) -> Split:
+    path, out = Path(given).expanduser(), out.expanduser()
+    _require_whole(path, given, reading)
+    _require_free(out, path)
+    column = splitting.group or splitting.time
+    rows, context, corpus = _read(path, reading, plain_name(column) if column else None)
+    for note in corpus.notes:
+        say(note)
+    source = Source(path, rows, context)
+    division = Divider(rows, corpus.examples, source, splitting).divide()
+    files = _write(source, division.parts, out)
+    members: list[list[Example]] = [[] for _ in PARTS]
+    for example, part in zip(corpus.examples, division.parts, strict=True):
+        members[part].append(example)
+    parts: dict[str, Balance] = {
+        name: _balance(files[name], examples, division.periods.get(part))
+        for part, (name, examples) in enumerate(zip(PARTS, members, strict=True))
+        if examples
+    }
+    is_labelled = any(balance.unlabelled < balance.examples for balance in parts.values())
+    return Split(corpus.task if is_labelled else None, parts, [*division.notes, *_untrained(parts)])
+
+
+def _require_whole(path: Path, given: str, reading: Reading) -> None:
+    if not os.path.isfile(path) and not os.path.isdir(path):  # noqa: PTH112, PTH113  (these never raise)
+        raise UserError(
+            f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
+            " or a pipe, save it first, as `finetune data convert` does."
+        )
+    if path.is_dir() and any(has_split(path, reading, part) for part in PARTS):
+        raise UserError(f"{path} is split into parts already. Name the one file or folder in it to split.")
+    if path.is_dir() and (path / "state.json").is_file():
+        raise UserError(f"{path} was saved by the datasets library. Run `finetune data convert` to JSONL first.")
+
+
+def _require_free(out: Path, path: Path) -> None:
+    if lies_in(out, path):
+        raise UserError(f"{out} is the input, or lies in it. Give another --out.")
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give --out a folder.")
+    _require_no_parts(out)
+
+
+def _require_no_parts(out: Path) -> None:
+    present = [p for p in sorted(out.iterdir()) if not p.name.startswith(".")] if out.is_dir() else []
+    if taken := [other.name for other in present if part_named(other.name)]:
+        raise UserError(f"{out} holds {listing(taken)} already, which would be read as a part. Give another --out.")
+
+
+def _read(path: Path, reading: Reading, split_by: str | None) -> tuple[list[Row], Context, Corpus]:
+    """Every row, with or without a label. Data that has no labels at all is split too."""
+    context, bare = (Context(reading, needs_labels, split_by=split_by) for needs_labels in (True, False))
+    rows: list[Row] = []
+    try:
+        rows = read_rows(path, None, context)
+        return rows, context, corpus_of(rows, context, keep_unlabelled=True)
+    except UserError as error:
+        has_labels = not rows or any(plain_name(name) in LABELS for name in rows[0].cells)
+        is_prose = path.is_file() and is_plain_text(str(path), bare)
+        is_expected = reading.label_column or reading.task or (has_labels and not is_prose)
+        if is_expected and (reading.label_column or not isinstance(error, sources.Unlabelled)):
+            raise
+        reason = "" if is_prose or isinstance(error, sources.Unlabelled) else f" {error}"
+    rows = read_rows(path, None, bare)
+    texts = [Example(example.text, example.pair) for example in inputs(iter(rows), bare, len(rows))]
+    return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
+
+
+def _write(source: Source, parts: Sequence[int], out: Path) -> dict[str, str]:
+    """Each part's file or folder. They appear only once all are complete."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:
+        for name, content in source.cut(parts):
+            (partial / (name if content is None else name.parent)).mkdir(parents=True, exist_ok=True)
+            if content is not None:
+                (partial / name).write_bytes(content)
+        with FileLock(out / ".lock"):  # parts of two splits would share rows
+            try:
+                _require_no_parts(out)
+                moved = [path.rename(out / path.name) for path in list(Path(partial).iterdir())]
+            finally:
+                (out / ".lock").unlink(missing_ok=True)
+    return {path.name.partition(".")[0]: str(path) for path in moved}
+
+
+def _balance(file: str, examples: list[Example], period: tuple[str, str] | None) -> Balance:
+    values = [example.value for example in examples if example.value is not None]
+    unlabelled = sum(not example.is_labelled for example in examples)
+    labels = dict(count_labels(examples).most_common())
+    return Balance(file, len(examples), unlabelled, labels, statistics.fmean(values) if values else None, period)
+
+
+def _untrained(parts: dict[str, Balance]) -> list[str]:
+    unseen = {
+        name: [label for label in part.labels if label not in parts["train"].labels] for name, part in parts.items()
+    }
+    return [f"Labels in {name} but not in train: {listing(labels)}." for name, labels in unseen.items() if labels]
