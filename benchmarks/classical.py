@@ -23,15 +23,16 @@ from finetune.baselines.taggers import parameters
 from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.data.types import Corpus
-from finetune.models.job import Job
-from finetune.registry import SIMPLER, function
+from finetune.models.base import Job
+from finetune.models.loading import resolve
+from finetune.registry import SIMPLER
 from finetune.tasks.token_classification import Pos
 
 L2 = 0.03
 
 
 def ours(corpus: Corpus, model: str, **settings: Any) -> Callable[[], Any]:
-    fit = function(SIMPLER[model].fit)
+    fit = resolve(SIMPLER[model].fit)
     return lambda: fit(Job(Recipe(model=model, **settings), None, corpus, [], None))
 
 
@@ -62,7 +63,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("classification")
     parser.add_argument("pos")
-    texts, tagged = (sources.read(path, Recipe(task=task), "train") for task, path in vars(parser.parse_args()).items())
+    texts, tagged = (
+        sources.read_corpus(path, Recipe(task=task), "train") for task, path in vars(parser.parse_args()).items()
+    )
     logistic = ours(texts, "logistic", regularisation=L2, min_count=2)
     tfidf = {"sublinear_tf": True, "min_df": 2, "dtype": np.float32}
     contests = {

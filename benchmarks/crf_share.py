@@ -9,8 +9,8 @@ from benchmarks import workload
 from benchmarks.contestants import seconds_of
 from finetune.config import Inference
 from finetune.crf.loss import CRF
+from finetune.crf.viterbi import constraints
 from finetune.data.tag_schemes import tag_set
-from finetune.decoding.chain import constraints
 from finetune.fast.cuda_graphs import Graphs
 from finetune.models.device import Hardware
 

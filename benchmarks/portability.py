@@ -9,7 +9,7 @@ import transformers
 import finetune
 from finetune.data import load as sources
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.scoring.scorers import score
+from finetune.metrics.score import score
 
 SENTENCES_IN_A_DOCUMENT = 100
 
@@ -44,7 +44,7 @@ def in_pipeline(run, examples):
 
 def f1_by_route(run, data):
     model = finetune.load(run)
-    words = sources.read(data, model.reading(), "test").examples
+    words = sources.read_corpus(data, model.reading(), "test").examples
     typed = list(map(as_typed, words))
     starts = range(0, len(typed), SENTENCES_IN_A_DOCUMENT)
     return {

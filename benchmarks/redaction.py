@@ -11,13 +11,12 @@ import time
 from collections import Counter
 
 import finetune
-from finetune.cli.redact import THRESHOLD
+from finetune.cli.predict import THRESHOLD
 from finetune.data.types import Example
 from finetune.models.base import Model
-from finetune.redaction.detect import Redactor
+from finetune.redaction.detect import Finder, Redactor
+from finetune.redaction.formats import plain_records
 from finetune.redaction.records import rewritten
-from finetune.workflows.redaction.finder import Finder
-from finetune.workflows.redaction.plain import plain_records
 
 
 class Remembered(Model):

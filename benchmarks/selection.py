@@ -15,16 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from finetune.baselines import taggers as feature_crf
-from finetune.config import Recipe
+from finetune.baselines.bag_of_words import fit_head
+from finetune.baselines.linear import LinearModel
+from finetune.config import Reading, Recipe
 from finetune.data import load as sources
 from finetune.data.types import Corpus, Example
-from finetune.labelling.select.picking import pick
-from finetune.models.base import Model
-from finetune.models.classical.linear import LinearModel
-from finetune.models.classical.logistic import fit_head
-from finetune.models.job import Job
-from finetune.reading import Reading
-from finetune.scoring.scorers import score
+from finetune.labelling.active_learning import pick
+from finetune.metrics.score import score
+from finetune.models.base import Job, Model
 from finetune.tasks.sequence_classification import Classification
 
 SIZES = (300, 550, 800, 1050, 1300, 1650, 2000)
@@ -43,7 +41,7 @@ Curves = dict[str, np.ndarray]  # by method: (seeds, sizes, 2), the score and th
 
 
 def read(path: Path) -> list[Example]:
-    return sources.read(path, Reading()).examples
+    return sources.read_corpus(path, Reading()).examples
 
 
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
@@ -52,7 +50,7 @@ def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     from finetune.baselines.sentence_embeddings import Pooling, SentenceVectors
     from finetune.config import Inference
     from finetune.models.device import Hardware
-    from finetune.models.fetch import fetch_encoder
+    from finetune.models.loading import fetch_encoder
     from finetune.models.pretrained import load_transformer, longest_input
 
     folder = fetch_encoder(Recipe(model="embeddings")).folder
@@ -84,7 +82,9 @@ def banking77(folder: Path, on_dev: bool, cache: Path | None) -> Study:
 
 def ncbi(folder: Path, on_dev: bool) -> Study:
     def fit(examples: list[Example]) -> Model:
-        return feature_crf.fit(Job(Recipe(model="feature-crf"), None, Corpus(examples, "ner"), [], None)).model
+        return feature_crf.fit_feature_crf(
+            Job(Recipe(model="feature-crf"), None, Corpus(examples, "ner"), [], None)
+        ).model
 
     held_out = read(folder / ("devel.tsv" if on_dev else "test.tsv"))
     return Study("NCBI disease, span F1", read(folder / "train.tsv"), held_out, fit)

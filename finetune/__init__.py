@@ -31,8 +31,8 @@ def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
 
 def load(model: str | Path, **settings: Any) -> "Model":
     """Load a run, a hub id, or anyone's transformers checkpoint for one of the tasks."""
+    from finetune.config import Running
     from finetune.models.loading import load_model
-    from finetune.running import Running
 
     if not isinstance(model, str | os.PathLike):
         raise UserError("load takes a model's folder or hub id. What train gives is loaded already.")

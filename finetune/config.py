@@ -1,19 +1,23 @@
-"""Every setting of a training run, and the YAML files that hold them."""
+"""Typed settings, of which one declaration gives the recipe key, the flag, the keyword and the help; and recipes."""
 
 import dataclasses
-from collections.abc import Mapping
+import difflib
+import math
+import os
+import re
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import yaml
 
 from finetune.console import say
 from finetune.errors import UserError
-from finetune.reading import Reading
-from finetune.registry import SIMPLER
-from finetune.revisions import pin_revision
-from finetune.settings import Settings, nearest, setting
+from finetune.registry import SENTENCE_ENCODER, SIMPLER, TaskName
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 FastPath = Literal[
@@ -37,6 +41,98 @@ _BY_KIND = (
     *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
     *("features", "min_count", "regularisation"),
 )
+REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
+
+
+def setting(default: Any, about: str, *, least: float | None = None, most: float | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"about": about, "least": least, "most": most})
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known word, or the one that it abbreviates, as lr does; or nothing."""
+    bare = {name.lstrip("-"): name for name in known}  # any two flags are alike in their dashes
+    short = [name for name in bare if "".join(part[:1] for part in re.split("[-_]", name)) == word.lstrip("-")]
+    matches = short or difflib.get_close_matches(word.lstrip("-"), bare, n=1)
+    return f" Did you mean {bare[matches[0]]}?" if matches else ""
+
+
+def alternatives(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
+    """The types that a setting's annotation allows, None aside."""
+    is_union = typing.get_origin(field.type) in (types.UnionType, typing.Union)
+    return tuple(kind for kind in (typing.get_args(field.type) if is_union else [field.type]) if kind is not type(None))
+
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Check and convert values from YAML, flags or keywords. None leaves a setting at its default."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        for name in values:
+            if name not in fields:
+                raise UserError(f"There is no setting named {name}.{nearest(str(name), fields)}")
+        return cls(**{name: _convert(fields[name], value) for name, value in values.items() if value is not None})
+
+
+def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    for kind in alternatives(field):
+        with suppress(ValueError, TypeError):
+            return _within_bounds(field, _as_kind(kind, value))
+    expected = " or ".join(map(_describe, alternatives(field)))
+    raise UserError(f"The setting {field.name} takes {expected}, not {value!r}.")
+
+
+def _as_kind(kind: Any, value: Any) -> Any:
+    if kind is object or (kind in (bool, str) and isinstance(value, kind)):
+        return value
+    if typing.get_origin(kind) is Literal and str(value).lower() in typing.get_args(kind):
+        return str(value).lower()
+    if typing.get_origin(kind) is tuple:
+        items = [value] if isinstance(value, str) else value
+        return tuple(_as_kind(typing.get_args(kind)[0], str(item)) for item in items)
+    # YAML reads 2e-5 as text, so numbers go through their spelling.
+    if kind in (int, float) and math.isfinite(number := kind(str(value))):
+        return number
+    raise ValueError
+
+
+def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
+    least, most = field.metadata["least"], field.metadata["most"]
+    if isinstance(value, int | float):
+        if least is not None and value < least:
+            raise UserError(f"The setting {field.name} must be at least {least}, not {value}.")
+        if most is not None and value > most:
+            raise UserError(f"The setting {field.name} must be at most {most}, not {value}.")
+    return value
+
+
+def _describe(kind: Any) -> str:
+    if typing.get_origin(kind) is Literal:
+        return "one of " + ", ".join(typing.get_args(kind))
+    if typing.get_origin(kind) is tuple and typing.get_args(kind)[0] is not str:
+        return _describe(typing.get_args(kind)[0])
+    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(kind, "a list")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Settings):
+    task: TaskName | None = setting(None, "What the labels are. Inferred where the data leaves no doubt.")
+    text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", least=1)
+    pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", least=1)
+    label_column: int | str | None = setting(None, "The column of labels, tags or spans.", least=1)
+    encoding: str = setting("utf-8", "The encoding of text files.")
+    header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
+    labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
+    data_config: str | None = setting(None, "The configuration of a hub data set.")
+    data_revision: str | None = setting(None, "The branch, tag or commit of a hub data set.")
+
+    @property
+    def names_a_column(self) -> bool:
+        return (self.text_column, self.pair_column, self.label_column) != (None, None, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,3 +289,70 @@ def _read(path: Path) -> dict[str, Any]:
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
     return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompting(Settings):
+    """What only the caller may decide for a prompt file: where the text goes, and what that may cost."""
+
+    endpoint: str | None = setting(None, "The address of an OpenAI-compatible server, with its /v1.")
+    key_env: str | None = setting(None, "The name of the environment variable that holds the endpoint's key.")
+    llm_model: str | None = setting(None, "The model to ask for, in place of the one that the prompt file names.")
+    concurrency: int = setting(4, "Requests that are open at one time.", least=1, most=256)
+    max_requests: int = setting(10_000, "Send no more requests than this, retries included.", least=0)
+    retries: int = setting(5, "Further tries of a request that meets a passing fault.", least=0, most=100)
+    request_timeout: float = setting(300.0, "Seconds to wait for an answer.", least=0.1, most=86_400)
+    cache: str | None = setting(None, "The folder that keeps the answers. Unset, ~/.cache/finetune/answers.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Prompting, Inference):
+    @classmethod
+    def after(cls, recipe: Inference, failed: Iterable[FastPath] = ()) -> Self:
+        """For the model that a recipe has trained: the same device and fast paths, and the precision that it saved."""
+        disabled = (*recipe.disable_fast_path, *failed)
+        return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=disabled)
+
+
+def is_commit(revision: object) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}", str(revision)))
+
+
+def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
+    """The settings of a run's recipe.yaml, with the encoder at its recorded revision unless another is edited in."""
+    identity = provenance.get("identity") if isinstance(provenance, dict) else None
+    if not isinstance(identity, dict) or not is_commit(identity.get(REVISION)):
+        return settings
+    key, default = ("sentence_encoder", SENTENCE_ENCODER) if settings.get("model") == "embeddings" else ("model", None)
+    name = settings.get(key) or default
+    is_same = name and name == identity.get(key, default) and settings["model"] == identity.get("model")
+    return settings | {key: f"{name}@{identity[REVISION]}"} if is_same else settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splitting(Settings):
+    dev: float = setting(0.1, "The size of the dev part: a share below 1, or a number of rows.", least=0)
+    test: float = setting(0.1, "The size of the test part: a share below 1, or a number of rows.", least=0)
+    group: str | None = setting(None, "A column, such as the author, whose equal values stay on one side.")
+    time: str | None = setting(None, "A column of dates or times. The latest rows are test.")
+    date_order: DateOrder | None = setting(None, "How to read 01/02/03, where the other dates do not settle it.")
+    duplicates: Literal["near", "exact", "ignore"] = setting("near", "Which duplicates stay on one side.")
+    seed: int = setting(0, "The seed of the random choices.", least=0)
+
+    def __post_init__(self) -> None:
+        if self.group and self.time:
+            raise UserError("A split is by --group or by --time. Give one of them.")
+        if not self.dev and not self.test:
+            raise UserError("With --dev 0 and --test 0 there is nothing to split off. Give one of them a size.")
+        if any(size > 1 and size % 1 for size in (self.dev, self.test)):
+            raise UserError("--dev and --test take a share below 1, such as 0.125, or a whole number of rows.")
+
+    def shares(self, rows: int) -> list[float]:
+        """Of train, dev and test. Each makes a whole number of rows."""
+        dev, test = (size if size >= 1 or not size else max(1, round(size * rows)) for size in (self.dev, self.test))
+        if dev + test >= rows:
+            raise UserError(
+                f"Of {rows:,} rows, {dev:,.0f} for dev and {test:,.0f} for test leave none to train on."
+                " Give a smaller --dev and --test, or more rows."
+            )
+        return [(rows - dev - test) / rows, dev / rows, test / rows]

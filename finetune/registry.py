@@ -1,11 +1,8 @@
 """The table of the kinds of model. A kind's module is imported only when it is used."""
 
-from collections.abc import Callable
-from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from finetune.errors import UserError
-from finetune.reading import TaskName
+TaskName = Literal["classification", "multilabel", "regression", "ner", "pos"]
 
 TEXTS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TAGS: tuple[TaskName, ...] = ("ner", "pos")
@@ -15,7 +12,8 @@ WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 _BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
 _HARDWARE = ("precision", "device", "fast_paths", "disable_fast_path")
-_NEURAL = "models.neural.storage:load", "training.trainer:fit"
+_SMALL = "baselines.small_networks:load_small_model", "baselines.small_networks:fit"
+YAML_LOADER = "labelling.loading:load_yaml_model"  # of a file of rules or of a prompt
 
 
 class Kind(NamedTuple):
@@ -43,39 +41,39 @@ SIMPLER = {
     "random": Kind("A random answer", "baselines.dummy:load_random", "baselines.dummy:fit_random", settings=()),
     "naive-bayes": Kind(
         "Multinomial naive Bayes on words and n-grams",
-        "baselines.bag_of_words:load",
-        "models.classical.bayes:fit",
+        "baselines.bag_of_words:load_bag_of_words",
+        "baselines.bag_of_words:fit_naive_bayes",
         ("classification", "multilabel"),
         (*_BAG, "smoothing"),
         VOCABULARY_FILE,
     ),
     "logistic": Kind(
         "A linear model on words and n-grams",
-        "baselines.bag_of_words:load",
-        "models.classical.logistic:fit",
+        "baselines.bag_of_words:load_bag_of_words",
+        "baselines.bag_of_words:fit_logistic",
         TEXTS,
         (*_BAG, "regularisation", "class_weights"),
         VOCABULARY_FILE,
     ),
     "hmm": Kind(
         "A hidden Markov model",
-        "models.classical.hmm:load",
-        "models.classical.hmm:fit",
+        "baselines.taggers:load_hmm",
+        "baselines.taggers:fit_hmm",
         TAGS,
         ("scheme",),
         VOCABULARY_FILE,
     ),
     "feature-crf": Kind(
         "A CRF on features of words",
-        "baselines.taggers:load",
-        "baselines.taggers:fit",
+        "baselines.taggers:load_feature_crf",
+        "baselines.taggers:fit_feature_crf",
         TAGS,
         ("regularisation", "scheme"),
         VOCABULARY_FILE,
     ),
-    "fasttext": Kind("An average of word and n-gram embeddings", *_NEURAL, TEXTS, vocabulary=TOKENIZER_FILE),
-    "cnn": Kind("A convolutional network", *_NEURAL, TEXTS, vocabulary=TOKENIZER_FILE),
-    "bilstm": Kind("A bidirectional LSTM", *_NEURAL, vocabulary=TOKENIZER_FILE),
+    "fasttext": Kind("An average of word and n-gram embeddings", *_SMALL, TEXTS, vocabulary=TOKENIZER_FILE),
+    "cnn": Kind("A convolutional network", *_SMALL, TEXTS, vocabulary=TOKENIZER_FILE),
+    "bilstm": Kind("A bidirectional LSTM", *_SMALL, vocabulary=TOKENIZER_FILE),
     "embeddings": Kind(
         "A linear model on the vectors of a frozen sentence encoder",
         "baselines.sentence_embeddings:load",
@@ -84,23 +82,7 @@ SIMPLER = {
         ("sentence_encoder", "regularisation", "class_weights", "max_length", *_HARDWARE),
     ),
 }
-KINDS = SIMPLER | {ENCODER: Kind("An encoder", *_NEURAL), EXPORTED: Kind("An ONNX export", "onnx.runtime:load")}
-
-
-def kind_of(model: str) -> str:
-    """The kind that the setting `model` asks for."""
-    return model if model in SIMPLER else ENCODER
-
-
-def fitting(task: TaskName) -> list[str]:
-    return [name for name, kind in SIMPLER.items() if task in kind.tasks]
-
-
-def require_fitting(model: str, task: TaskName) -> None:
-    if task not in KINDS[kind_of(model)].tasks:
-        raise UserError(f"{model} cannot do {task}. Give --model an encoder, or one of: {', '.join(fitting(task))}.")
-
-
-def function(name: str) -> Callable[..., Any]:
-    found: Callable[..., Any] = resolve_name(f"finetune.{name}")
-    return found
+KINDS = SIMPLER | {
+    ENCODER: Kind("An encoder", "models.encoder:load", "training.trainer:fit"),
+    EXPORTED: Kind("An ONNX export", "onnx.runtime:load"),
+}

@@ -1,9 +1,6 @@
-"""A text as a bag of words, word n-grams and character n-grams.
+"""Naive Bayes and logistic regression on words, word n-grams and character n-grams."""
 
-Prediction runs this too. Importing scikit-learn's vectorizers would make it 2.7 times as slow on Banking77's test set.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,19 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from finetune.baselines.base import Arrays, Saved, names_in, opened, shaped, write
+from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, names_in, open_model, save_model, shaped
+from finetune.baselines.features import Counts, Matrix, Vocabulary
+from finetune.baselines.linear import (
+    Features,
+    LinearModel,
+    Loss,
+    Problem,
+    by_example,
+    sigmoid_loss,
+    softmax_loss,
+    squared_loss,
+    texts_of,
+)
+from finetune.config import Running
 from finetune.console import say
+from finetune.crf.viterbi import Floats
+from finetune.data.types import Example
 from finetune.data.words import words_of
-from finetune.decoding.chain import Floats
 from finetune.errors import UserError
-from finetune.models.classical.counting import Counts, Matrix, Vocabulary
-from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
-from finetune.models.job import Job
+from finetune.models.base import Job
 from finetune.models.metadata import Facts
-from finetune.running import Running
 from finetune.tasks.sequence_classification import Classification, TextTask
 
 MAX_WEIGHTS = 20_000_000  # fitting takes about 200 bytes for each
+L2_GRID = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
+MANY_EXAMPLES = 5000  # from here on, a feature of just one text costs more than it tells
 
 
 class VectorizerConfig(NamedTuple):
@@ -83,7 +93,7 @@ class Vectorizer(Features):
     def save(self, folder: Path, outputs: Sequence[str], head: Arrays) -> None:
         names = {block: vocabulary.names for block, vocabulary in zip(_BLOCKS, self.vocabularies, strict=True)}
         idfs = {f"{block}_idf": idf for block, idf in zip(_BLOCKS, self.idfs, strict=True)}
-        write(folder, outputs, Saved({**head, **idfs}, names, {"bag": self.config._asdict()}))
+        save_model(folder, outputs, Saved({**head, **idfs}, names, {"bag": self.config._asdict()}))
 
 
 _BLOCKS = ("words", "characters")
@@ -127,11 +137,99 @@ class BagOfWordsModel(LinearModel):
         }
 
 
-def load(folder: Path, facts: Facts, running: Running) -> BagOfWordsModel:
-    with opened(folder) as saved:
+def load_bag_of_words(folder: Path, facts: Facts, running: Running) -> BagOfWordsModel:
+    with open_model(folder) as saved:
         known = [Vocabulary(names_in(saved, block)) for block in _BLOCKS]
         idfs: list[Any] = [
             shaped(saved.arrays[f"{block}_idf"], len(names)) for block, names in zip(_BLOCKS, known, strict=True)
         ]
         vectorizer = Vectorizer(VectorizerConfig(**saved.config["bag"]), known, idfs)
         return BagOfWordsModel.from_head(facts.task, vectorizer, saved.arrays)
+
+
+DEFAULTS = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
+
+
+@fitting
+def fit_naive_bayes(job: Job, task: TextTask) -> Fitted:
+    # What is added to the counts of many rare features would drown a rare label's own.
+    sparing = DEFAULTS._replace(character_ngrams=0, min_count=1 + len(job.train.examples) // 2000)
+    vectorizer, matrix = fit_vectorizer(job, task, DEFAULTS if isinstance(task, Classification) else sparing)
+    smoothing, targets = job.recipe.smoothing or 1.0, task.targets(job.train.examples)
+    if isinstance(task, Classification):
+        weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
+        weights -= weights.mean(axis=1, keepdims=True)  # changes no answer, and keeps a long text's scores small
+    else:  # each label against its absence
+        present, absent = (_log_probabilities(matrix, side, smoothing) for side in (targets, 1 - targets))
+        weights, bias = present[0] - absent[0], present[1] - absent[1]
+    model = BagOfWordsModel(task, vectorizer, weights.astype(np.float32), bias.astype(np.float32))
+    model.tune(job.dev)
+    return model, vectorizer.config._asdict() | {"smoothing": smoothing}
+
+
+def _log_probabilities(matrix: Matrix, members: Matrix, smoothing: float) -> tuple[Floats, Floats]:
+    """Of each feature within each group (features, groups), and of the groups, from members (examples, groups)."""
+    counts = (matrix.T @ members).astype(np.float64) + smoothing
+    sizes = np.maximum(members.sum(axis=0, dtype=np.float64), 0.5)  # a label may be on every example
+    return np.log(counts / counts.sum(axis=0)), np.log(sizes / len(members))
+
+
+class _Objective(NamedTuple):
+    loss: Callable[[Any, Floats], Loss]
+    first_l2: float  # where the search begins
+    default_l2: float  # the penalty where there is no dev data
+
+
+_OBJECTIVES = {
+    "classification": _Objective(softmax_loss, 0.1, 0.03),
+    "multilabel": _Objective(sigmoid_loss, 1.0, 0.01),  # a weak penalty lets a rare label reach the threshold of a half
+    "regression": _Objective(squared_loss, 3.0, 1.0),
+}
+
+
+@fitting
+def fit_logistic(job: Job, task: TextTask) -> Fitted:
+    defaults = VectorizerConfig("tfidf", 2, 5, min_count=2 if len(job.train.examples) >= MANY_EXAMPLES else 1)
+    vectorizer, matrix = fit_vectorizer(job, task, defaults)
+    model, l2 = fit_head(BagOfWordsModel, job, task, vectorizer, matrix)
+    return model, vectorizer.config._asdict() | {"regularisation": l2}
+
+
+def fit_head(
+    kind: type[LinearModel], job: Job, task: TextTask, features: Features, matrix: Matrix
+) -> tuple[LinearModel, float]:
+    """The tuned model for the training examples' features, and its L2 penalty."""
+    objective, targets = _OBJECTIVES[task.name], task.targets(job.train.examples)
+    class_weights = np.ones(len(task.outputs), np.float32)
+    if job.recipe.class_weights:
+        class_weights = task.class_weights(targets).astype(np.float32)
+    problem = Problem(matrix, objective.loss(targets, class_weights))
+    solved: dict[float, Floats] = {}
+
+    def model_at(l2: float) -> LinearModel:
+        nearest = min(solved, key=lambda other: abs(np.log(other / l2)), default=None)
+        start = solved[nearest] if nearest else np.zeros((matrix.shape[1] + 1, len(task.outputs)), np.float32)
+        solved[l2] = problem.solve(l2, start)
+        return kind(task, features, *problem.weights_and_bias(solved[l2]))
+
+    dev = _answerable(job.dev, task)
+    if not dev:
+        l2 = job.recipe.regularisation or objective.default_l2
+        return model_at(l2), l2
+    dev_matrix = by_example(features(texts_of(dev)), len(dev))
+    dev_loss = objective.loss(task.targets(dev), class_weights)
+
+    def attempt(l2: float) -> tuple[float, LinearModel]:
+        model = model_at(l2)
+        loss, _ = dev_loss(model.scores_of(dev_matrix).logits)
+        return loss, model
+
+    given = job.recipe.regularisation
+    l2, model = (given, model_at(given)) if given else best_l2(attempt, L2_GRID, objective.first_l2)
+    model.job = task.tuned(dev, task.whole(dev), model.scores_of(dev_matrix))
+    return model, l2
+
+
+def _answerable(examples: Sequence[Example], task: TextTask) -> list[Example]:
+    """A class that training lacks has no loss."""
+    return [example for example in examples if example.label is None or example.label in task.outputs]

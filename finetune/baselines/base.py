@@ -1,20 +1,55 @@
-"""A classical model's folder: arrays in safetensors, and names in JSON."""
+"""What the models share that take no gradient steps: reading texts whole, fitting, and a folder of arrays."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from finetune.console import say
+from finetune.data.types import Example
+from finetune.data.words import words_at
 from finetune.errors import UserError
+from finetune.models.base import DecodedModel, Job, Outcome, Scored
+from finetune.models.metadata import write_facts
 from finetune.registry import VOCABULARY_FILE, WEIGHTS_FILE
+from finetune.tasks import TASKS
+from finetune.tasks.base import Scores
+from finetune.tokenization.alignment import WordWindows
 
 Arrays = Mapping[str, NDArray[Any]]
+T = TypeVar("T")
+
+
+@dataclass(repr=False, eq=False)
+class WholeModel(DecodedModel):
+    @abstractmethod
+    def scores(self, examples: Sequence[Example], windows: Any) -> Scores:
+        """A row for each text, or for a tagger each word."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write all but the facts."""
+
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]:
+        for batch in batches:
+            windows = self.job.whole(batch)
+            yield Scored(batch, windows, self.scores(batch, windows))
+
+
+def spelled(examples: Sequence[Example], windows: WordWindows) -> list[str]:
+    """The words of all the texts, end to end."""
+    texts = zip(examples, windows.words, strict=True)
+    return [word for example, words in texts for word in words_at(example.text, words)]
 
 
 class Saved(NamedTuple):
@@ -23,7 +58,7 @@ class Saved(NamedTuple):
     config: Mapping[str, Any] = {}
 
 
-def write(folder: Path, outputs: Sequence[str], saved: Saved) -> None:
+def save_model(folder: Path, outputs: Sequence[str], saved: Saved) -> None:
     config = {"id2label": dict(enumerate(outputs)), **saved.config}
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     write_arrays(folder / WEIGHTS_FILE, saved.arrays)
@@ -36,7 +71,7 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
 
 
 @contextmanager
-def opened(folder: Path, weights_file: str = WEIGHTS_FILE) -> Iterator[Saved]:
+def open_model(folder: Path, weights_file: str = WEIGHTS_FILE) -> Iterator[Saved]:
     """A model is built within this, so that whatever its files lack becomes one message."""
     try:
         names = folder / VOCABULARY_FILE
@@ -59,3 +94,42 @@ def shaped(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     if array.shape != shape:
         raise ValueError(f"weights of the shape {array.shape}, where the labels and vocabulary need {shape}")
     return array
+
+
+Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings that a recipe may leave unset
+
+
+def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
+    """Make a kind's `fit` from a function of the job and its task."""
+
+    @wraps(learn)
+    def fit(job: Job) -> Outcome:
+        started = time.perf_counter()
+        model, chosen = learn(job, TASKS[job.train.task].learning(job.train.examples, (), job.recipe))
+        history = {"seconds": round(time.perf_counter() - started, 2)}
+        if chosen:
+            say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
+        if not job.folders:
+            return Outcome(chosen, history, model)
+        job.folders.model.mkdir(exist_ok=True)
+        write_facts(job.folders.model, job.facts(model.job))
+        model.save(job.folders.model)
+        return Outcome(chosen, history, None)
+
+    return fit
+
+
+def best_l2(attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
+    """Walk along the grid from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
+    first = best = grid.index(start)
+    best_loss, fitted = attempt(start)
+    for step in (-1, 1):
+        while 0 <= best + step < len(grid):
+            loss, candidate = attempt(grid[best + step])
+            if not loss < best_loss:
+                break
+            best, best_loss, fitted = best + step, loss, candidate
+        if best != first:
+            break
+    say(f"Regularisation {grid[best]:g} did best on dev.")
+    return grid[best], fitted

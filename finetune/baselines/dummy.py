@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from finetune.baselines.base import Saved, opened, shaped, write
+from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped, spelled
+from finetune.baselines.features import counts_by_tag
+from finetune.baselines.taggers import ChainTagger
+from finetune.config import Running
+from finetune.crf.viterbi import Chain, Floats
 from finetune.data.types import Example
-from finetune.decoding.chain import Chain, Floats
-from finetune.models.classical.counting import counts_by_tag
-from finetune.models.classical.fitting import Fitted, fitting
-from finetune.models.classical.tagger import ChainTagger
-from finetune.models.classical.whole import WholeModel, spelled
-from finetune.models.job import Job
+from finetune.models.base import Job
 from finetune.models.metadata import Facts
-from finetune.running import Running
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
 from finetune.tasks.token_classification import Tagging
-from finetune.tokenization.alignment import Windows, WordWindows
+from finetune.tokenization.alignment import WordWindows
+from finetune.tokenization.packing import Windows
 
 ANY = "any"
 EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability
@@ -35,7 +34,7 @@ class Constant(WholeModel):
         return Scores(np.tile(self.logits.astype(np.float32), (len(examples), 1)))
 
     def save(self, folder: Path) -> None:
-        write(folder, self.job.outputs, Saved({"logits": self.logits}))
+        save_model(folder, self.job.outputs, Saved({"logits": self.logits}))
 
 
 @dataclass(repr=False, eq=False)
@@ -68,7 +67,7 @@ def fit_majority(job: Job, task: Task[Any]) -> Fitted:
 def load_majority(folder: Path, facts: Facts, running: Running) -> WholeModel:
     if facts.task.by_token:
         return FrequentTag.load(folder, facts)
-    with opened(folder) as saved:
+    with open_model(folder) as saved:
         return Constant(facts.task, shaped(saved.arrays["logits"], len(facts.task.outputs)))
 
 
@@ -88,7 +87,7 @@ class Random(WholeModel):
         return np.random.default_rng(int.from_bytes(digest)).standard_normal((rows, len(self.job.outputs)), np.float32)
 
     def save(self, folder: Path) -> None:
-        write(folder, self.job.outputs, Saved({"seed": np.array([self.seed])}))
+        save_model(folder, self.job.outputs, Saved({"seed": np.array([self.seed])}))
 
 
 @fitting
@@ -97,5 +96,5 @@ def fit_random(job: Job, task: Task[Any]) -> Fitted:
 
 
 def load_random(folder: Path, facts: Facts, running: Running) -> Random:
-    with opened(folder) as saved:
+    with open_model(folder) as saved:
         return Random(facts.task, int(shaped(saved.arrays["seed"], 1)[0]))

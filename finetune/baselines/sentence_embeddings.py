@@ -9,28 +9,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor, nn
 
-from finetune.baselines.base import Arrays, opened, write_arrays
-from finetune.decoding.chain import Floats
-from finetune.encoding.ragged import bounds_of
+from finetune.baselines.bag_of_words import fit_head
+from finetune.baselines.base import Arrays, Fitted, fitting, open_model, write_arrays
+from finetune.baselines.linear import Features, LinearModel, by_example, texts_of
+from finetune.config import Running
+from finetune.crf.viterbi import Floats
 from finetune.errors import UserError
-from finetune.models.batches import batches
-from finetune.models.classical.fitting import Fitted, fitting
-from finetune.models.classical.linear import Features, LinearModel, by_example, texts_of
-from finetune.models.classical.logistic import fit_head
+from finetune.models.base import Job, Outcome, batches
 from finetune.models.device import Hardware
-from finetune.models.encoder import Network
-from finetune.models.fetch import POOLING_FILE
-from finetune.models.job import Job, Outcome
+from finetune.models.encoder import Network, for_prediction
+from finetune.models.loading import POOLING_FILE
 from finetune.models.metadata import HEAD_FILE, Facts
-from finetune.models.neural.base_network import mean_by
-from finetune.models.neural.batch import Batch
-from finetune.models.neural.storage import for_prediction
+from finetune.models.network import Batch, mean_by
 from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, longest_input, quietly
 from finetune.registry import SENTENCE_ENCODER
-from finetune.running import Running
 from finetune.tasks.sequence_classification import TextTask
 from finetune.tasks.token_classification import Pos
 from finetune.tokenization.alignment import Sizes, text_windows
+from finetune.tokenization.packing import bounds_of
 from finetune.tokenization.tokenizer import warn_of_unknown_text
 
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
@@ -128,6 +124,6 @@ def _fit(hardware: Hardware, job: Job, task: TextTask) -> Fitted:
 def load(folder: Path, facts: Facts, running: Running) -> LinearModel:
     hardware = Hardware.choose(running, facts.precision)
     transformer, _ = load_transformer(folder, by_token=True)
-    with opened(folder, HEAD_FILE) as saved:
+    with open_model(folder, HEAD_FILE) as saved:
         vectors = SentenceVectors(folder, transformer, Pooling(**saved.config["sentence_pooling"]), hardware)
         return LinearModel.from_head(facts.task, vectors, saved.arrays)

@@ -1,33 +1,130 @@
-"""A CRF on features of words. CRFsuite fits it; its weights are then arrays, decoded like any other tagger's."""
+"""Taggers that are a table of scores and a chain: a hidden Markov model, and a CRF on features of words."""
 
 import tempfile
+from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from finetune.baselines.features import features_of
+from finetune.baselines.base import (
+    Fitted,
+    Saved,
+    WholeModel,
+    best_l2,
+    fitting,
+    names_in,
+    open_model,
+    save_model,
+    shaped,
+    spelled,
+)
+from finetune.baselines.features import Counts, Matrix, Vocabulary, counts_by_tag, features_of, shape
+from finetune.config import Running
+from finetune.crf.viterbi import Chain, Floats, edges
 from finetune.data.types import Example
-from finetune.decoding.chain import Chain, Floats
-from finetune.encoding.ragged import Ints
-from finetune.models.classical.counting import Counts, Matrix, Vocabulary
-from finetune.models.classical.fitting import Fitted, best_l2, fitting
-from finetune.models.classical.tagger import ChainTagger
-from finetune.models.job import Job
+from finetune.metrics.score import score
+from finetune.models.base import Job
 from finetune.models.metadata import Facts
-from finetune.running import Running
-from finetune.scoring.scorers import score
+from finetune.tasks.base import Scores
 from finetune.tasks.token_classification import Tagging
 from finetune.tokenization.alignment import WordWindows
+from finetune.tokenization.packing import Ints
 
+RARE = 10  # words that are no more frequent than this stand in for unknown ones
+TAG_SMOOTHING = 0.1
+ANY = "any"
+# For each of a word's descriptions, how many words the guess from the vaguer ones counts as.
+BACKOFF_COUNTS = (5.0, 5.0, 5.0, 5.0, 5.0, 0.5, 0.5)
 L2_GRID = [0.02, 0.2, 2.0]
 DEFAULT_L2 = 0.2
 L1 = 0.05  # drops most features
 MAX_ITERATIONS = 60
 UNSEEN = -50.0  # the score of a tag that training lacks
+
+
+@dataclass(repr=False, eq=False)
+class ChainTagger(WholeModel):
+    vocabulary: Vocabulary
+    table: Floats  # (vocabulary, tags)
+    chain: Chain  # as learned, without the scheme's constraints
+
+    @abstractmethod
+    def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
+        """(words, tags)"""
+
+    def scores(self, examples: Sequence[Example], windows: WordWindows) -> Scores:
+        assert self.job.allowed
+        return Scores(self.emissions(examples, windows).astype(np.float32), self.chain + self.job.allowed)
+
+    def save(self, folder: Path) -> None:
+        saved = Saved({"table": self.table, **vars(self.chain)}, {"rows": self.vocabulary.names})
+        save_model(folder, self.job.outputs, saved)
+
+    @classmethod
+    def load(cls, folder: Path, facts: Facts) -> Self:
+        with open_model(folder) as saved:
+            rows, tags = Vocabulary(names_in(saved, "rows")), len(facts.task.outputs)
+            shapes = {"table": (len(rows), tags), "start": (tags,), "transitions": (tags, tags), "end": (tags,)}
+            table, *links = (shaped(saved.arrays[name], *shape) for name, shape in shapes.items())
+            return cls(facts.task, rows, table, Chain(*links))
+
+
+def _descriptions(word: str) -> list[str]:
+    """From the vaguest to the word itself."""
+    lower, outline = word.lower(), shape(word)
+    suffixes = [f"suffix{size}={outline} {lower[-size:]}" for size in (1, 2, 3, 4)]
+    return [f"shape={outline}", *suffixes, f"lower={lower}", f"word={word}"]
+
+
+@dataclass(repr=False, eq=False)
+class Hmm(ChainTagger):
+    """Its table counts the tags of the words that fit each description."""
+
+    def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
+        """P(tag | word) / P(tag), which is P(word | tag) but for a factor that all tags share."""
+        words = spelled(examples, windows)
+        distinct = Vocabulary(dict.fromkeys(words))
+        rows = self.vocabulary.ids(name for word in distinct.names for name in _descriptions(word))
+        totals = self.table[self.vocabulary.ids([ANY])[0]].astype(np.float64) + TAG_SMOOTHING
+        probabilities = prior = totals / totals.sum()
+        for row, backoff in zip(rows.reshape(-1, len(BACKOFF_COUNTS)).T, BACKOFF_COUNTS, strict=True):
+            counts = self.table[row] * (row >= 0)[:, None]  # (distinct words, tags)
+            probabilities = (counts + backoff * probabilities) / (counts.sum(axis=1, keepdims=True) + backoff)
+        emissions: Floats = np.log(probabilities / prior)[distinct.ids(words)]
+        return emissions
+
+
+@fitting
+def fit_hmm(job: Job, task: Tagging) -> Fitted:
+    windows = task.whole(job.train.examples)
+    words, tags = spelled(job.train.examples, windows), task.targets(job.train.examples, windows)
+    described = {word: [ANY, *_descriptions(word)[0 if n <= RARE else -2 :]] for word, n in Counter(words).items()}
+    vocabulary, table = counts_by_tag([described[word] for word in words], tags, len(task.outputs))
+    model = Hmm(task, vocabulary, table, _transitions(tags, windows.picks.lengths, len(task.outputs)))
+    model.tune(job.dev)
+    return model, {}
+
+
+def _transitions(tags: Ints, lengths: Ints, size: int) -> Chain:
+    """Log probabilities. The edge of a text is one more state."""
+    firsts, lasts = edges(lengths)
+    before = np.roll(tags, 1)
+    before[firsts] = size
+    counts = np.full((size + 1, size + 1), TAG_SMOOTHING)
+    counts[size, size] = 0  # no text is empty
+    np.add.at(counts, (before, tags), 1)
+    np.add.at(counts[:, size], tags[lasts], 1)
+    probs = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
+    return Chain(np.log(probs[size, :size]), np.log(probs[:size, :size]), np.log(probs[:size, size]))
+
+
+def load_hmm(folder: Path, facts: Facts, running: Running) -> Hmm:
+    return Hmm.load(folder, facts)
 
 
 @dataclass(repr=False, eq=False)
@@ -40,7 +137,7 @@ class FeatureCrf(ChainTagger):
 
 
 @fitting
-def fit(job: Job, task: Tagging) -> Fitted:
+def fit_feature_crf(job: Job, task: Tagging) -> Fitted:
     windows = task.whole(job.train.examples)
     counts, tags = Counts.of(features_of(job.train.examples, windows)), task.targets(job.train.examples, windows)
     trainer = loaded_trainer(counts.matrix, tags, windows.picks.bounds)
@@ -98,5 +195,5 @@ def as_arrays(path: Path, features: list[str], task: Tagging) -> FeatureCrf:
     return FeatureCrf(task, Vocabulary(features[row] for row in kept), table[kept], Chain(edge, transitions, edge))
 
 
-def load(folder: Path, facts: Facts, running: Running) -> FeatureCrf:
+def load_feature_crf(folder: Path, facts: Facts, running: Running) -> FeatureCrf:
     return FeatureCrf.load(folder, facts)

@@ -11,8 +11,8 @@ import numpy as np
 from tokenizers import Tokenizer, models
 
 from finetune.data.words import words_of
-from finetune.encoding.ragged import Ints, Ragged, bounds_of
-from finetune.encoding.subwords import Subwords, Template
+from finetune.tokenization.packing import Ints, Ragged, bounds_of
+from finetune.tokenization.tokenizer import Subwords, Template
 
 UNKNOWN, START = 0, 1
 MOST_ENTRIES = 60_000  # every update sweeps the whole table

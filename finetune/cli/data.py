@@ -4,22 +4,30 @@ import argparse
 import dataclasses
 import json
 import typing
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from finetune.cli.flags import add_settings, given_settings
-from finetune.console import printable
-from finetune.data.parts import PARTS
+from finetune.cli.main import add_settings, given_settings
+from finetune.config import Reading
+from finetune.console import grid, printable
+from finetune.data.formats.detect import PARTS
 from finetune.data.tag_schemes import Scheme
-from finetune.reading import Reading
+from finetune.metrics.score import figure_text, figure_title
+from finetune.workflows.agreement import Agreement
+from finetune.workflows.data import Split
+
+_MOST_TABLE_LABELS, _MOST_PAIRS, _MOST_DISPUTES = 30, 30, 10
+
 
 if typing.TYPE_CHECKING:
-    from finetune.workflows.check import Summary
+    from finetune.data.validate import Summary
 
 _MOST_LABELS = 30
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    from finetune.data.splitting import Splitting
+def configure_data(parser: argparse.ArgumentParser) -> None:
+    from finetune.config import Splitting
     from finetune.data.write import WRITERS
 
     actions = parser.add_subparsers(required=True, metavar="ACTION")
@@ -59,7 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add_settings(action, Reading)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_data(arguments: argparse.Namespace) -> None:
     arguments.action(arguments, Reading.parse(given_settings(arguments, Reading)))
 
 
@@ -68,15 +76,14 @@ def _scheme(name: str) -> str:
 
 
 def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
-    from finetune.workflows.convert import convert
+    from finetune.workflows.data import convert
 
     choices = arguments.format, arguments.scheme, arguments.part, arguments.overwrite
     convert(arguments.source, arguments.out, reading, *choices)
 
 
 def _split(arguments: argparse.Namespace, reading: Reading) -> None:
-    from finetune.cli.data_tables import split_lines
-    from finetune.data.splitting import Splitting
+    from finetune.config import Splitting
     from finetune.workflows.data import split
 
     result = split(arguments.source, arguments.out, reading, Splitting.parse(given_settings(arguments, Splitting)))
@@ -84,7 +91,6 @@ def _split(arguments: argparse.Namespace, reading: Reading) -> None:
 
 
 def _agreement(arguments: argparse.Namespace, reading: Reading) -> None:
-    from finetune.cli.data_tables import agreement_lines
     from finetune.workflows.agreement import agreement
 
     result = agreement(arguments.files, reading, arguments.raters)
@@ -96,7 +102,7 @@ def _shown(lines: list[str]) -> str:
 
 
 def _check(arguments: argparse.Namespace, reading: Reading) -> None:
-    from finetune.workflows.check import check
+    from finetune.data.validate import check
 
     summaries = check(arguments.files, reading)
     if arguments.json:
@@ -121,3 +127,70 @@ def _lines(summary: "Summary") -> list[str]:
         *(f"  {choice}" for choice in summary.choices),
         *([f"  ! {finding}" for finding in summary.findings] or ["  Nothing wrong was found."]),
     ]
+
+
+def split_lines(split: Split) -> list[str]:
+    parts = list(split.parts.values())
+    totals = sum((Counter(part.labels) for part in parts), Counter[str]())
+    labels = [label for label, _ in totals.most_common()]
+    footer = [f"These are {_MOST_TABLE_LABELS} of {len(labels):,} labels; --json gives them all."] * (
+        len(labels) > _MOST_TABLE_LABELS
+    )
+    del labels[_MOST_TABLE_LABELS // 2 : -_MOST_TABLE_LABELS // 2]
+    sums = [sum(part.labels.values()) for part in parts]
+    rows = [["rows", *(_share(part.examples, sum(other.examples for other in parts)) for part in parts)]]
+    if split.task and any(part.unlabelled for part in parts):
+        rows += [["without a label", *(_share(part.unlabelled, part.examples) for part in parts)]]
+    rows += [
+        [f"  {label}", *(_share(p.labels.get(label, 0), n) for p, n in zip(parts, sums, strict=True))]
+        for label in labels
+    ]
+    if split.task == "regression":
+        rows += [["mean value", *("" if part.mean is None else f"{part.mean:.4g}" for part in parts)]]
+    if any(part.period for part in parts):
+        rows += [
+            [title, *(part.period[end] if part.period else "" for part in parts)]
+            for end, title in enumerate(("from", "to"))
+        ]
+    files = f"Wrote {', '.join(part.file for part in parts)}."
+    return [*grid(["", *split.parts], rows, names=1), *footer, "", *split.notes, files]
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count:,} {count / max(total, 1):6.1%}"
+
+
+def agreement_lines(result: Agreement) -> list[str]:
+    metric = result.skyline.metric
+    title = "span F1" if result.task == "ner" else figure_title(metric)
+    pairs = sorted(result.pairs, key=lambda pair: -pair.items)[:_MOST_PAIRS]
+    rows = [
+        [*pair.raters, f"{pair.items:,}", _kappa(pair.cohen_kappa), figure_text(metric, pair.score)] for pair in pairs
+    ]
+    lines = [
+        f"Cohen's kappa {_kappa(result.cohen_kappa)}   raters {len(result.raters):,}   items {result.items:,}",
+        f"Skyline: {title} {figure_text(metric, result.skyline.value)}, scoring one rater against another.",
+        "",
+        *grid(["rater", "rater", "items", "kappa", title], rows, names=2),
+        "",
+        f"Disputed items: {len(result.disputed):,}",
+    ]
+    for dispute in result.disputed[:_MOST_DISPUTES]:
+        lines += [f"{dispute.where}: {_short(dispute.text)}"]
+        lines += [f"  {rater}: {_short(_answer(answer))}" for rater, answer in dispute.answers.items()]
+    is_cut = len(result.pairs) > _MOST_PAIRS or len(result.disputed) > _MOST_DISPUTES
+    return lines + ["", "--json gives every pair and disputed item."] * is_cut
+
+
+def _kappa(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
+
+
+def _answer(answer: Any) -> str:
+    if isinstance(answer, list):
+        return ", ".join(map(_answer, answer)) or "-"
+    return f"{answer['text']} ({answer['label']})" if isinstance(answer, dict) else str(answer)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 100 else text[:97] + "..."

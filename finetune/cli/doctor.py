@@ -6,17 +6,17 @@ import io
 import re
 from contextlib import redirect_stderr, suppress
 
-from finetune.cli.flags import add_settings, given_settings
+from finetune.cli.main import add_settings, given_settings
 from finetune.config import Inference
 from finetune.console import printable
 from finetune.errors import UserError, first_line
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_doctor(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, Inference)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_doctor(arguments: argparse.Namespace) -> None:
     settings = Inference.parse(given_settings(arguments, Inference))
     try:
         with redirect_stderr(io.StringIO()):  # progress and warnings name folders

@@ -1,16 +1,17 @@
-"""finetune evaluate"""
+"""finetune evaluate, score, compare and explain"""
 
 import argparse
 import json
 from pathlib import Path
 
-from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart
-from finetune.cli.flags import add_settings, given_settings
-from finetune.reading import Reading
-from finetune.running import Running
+from finetune.cli.main import add_settings, given_settings
+from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback, require_apart
+from finetune.config import Reading, Running
+from finetune.data.types import Example
+from finetune.errors import UserError
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("data", metavar="DATA", help="labelled data; of a folder or a hub data set, the test part")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
@@ -22,18 +23,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, Reading, Running)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_evaluate(arguments: argparse.Namespace) -> None:
     running, reading = Running.parse(given_settings(arguments, Running)), given_settings(arguments, Reading)
     check_fallback(arguments)
     inputs = [arguments.data, *arguments.metric, *reading.get("labels", ())]
     require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
 
+    from finetune.metrics.comparison import render_steps
     from finetune.metrics.hf_evaluate import check_metrics
-    from finetune.metrics.score import render, render_steps
-    from finetune.publishing.report.answers import evaluation_of
-    from finetune.workflows.evaluate import evaluate_cascade
-    from finetune.workflows.opening import load_cascade, load_named
-    from finetune.workflows.report import write_report
+    from finetune.metrics.score import render
+    from finetune.publishing.report.errors import evaluation_of
+    from finetune.workflows.evaluate import evaluate_cascade, write_report
+    from finetune.workflows.predict import load_cascade, load_named
 
     check_metrics(arguments.metric)
     model = load_named(arguments.model, running, arguments.report)
@@ -51,3 +52,75 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(report.to_json() | curve, indent=2))
     else:
         print(render(report) + (f"\n\n{render_steps(steps, report.headline[0])}" if steps else ""))
+
+
+def configure_score(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("gold", metavar="GOLD", help="labelled data; alone, it holds the predictions too, as conlleval's input does")
+    add("predicted", metavar="PREDICTED", nargs="?", help="the same examples, in order, with predicted labels")
+    add("--predicted-column", metavar="COLUMN", type=_column, help="the predictions: a name, or a number from 1")
+    add("--json", action="store_true", help="print the scores as JSON")
+    add("--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library")
+    add_settings(parser, Reading)
+
+
+def run_score(arguments: argparse.Namespace) -> None:
+    from finetune.metrics.score import render
+    from finetune.workflows.score import score_files
+
+    reading = Reading.parse(given_settings(arguments, Reading))
+    report = score_files(arguments.gold, arguments.predicted, reading, arguments.predicted_column, arguments.metric)
+    print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))
+
+
+def _column(word: str) -> int | str:
+    return int(word) if word.isdecimal() and int(word) else word
+
+
+def configure_compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", metavar="MODEL", nargs="+", help=f"two or more for one task, each {MODEL_HELP}")
+    add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
+    add("--json", action="store_true", help="print the scores as JSON")
+    add_settings(parser, Reading, Running)
+
+
+def run_compare(arguments: argparse.Namespace) -> None:
+    running = Running.parse(given_settings(arguments, Running))
+
+    from finetune.metrics.comparison import render_standings
+    from finetune.workflows.compare import compare
+
+    standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), running)
+    rows = [standing.to_json() for standing in standings]
+    print(json.dumps(rows, indent=2) if arguments.json else render_standings(standings))
+
+
+def configure_explain(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=MODEL_HELP)
+    add("--text", help="show the words that moved a classifier's answer for this text")
+    add("--pair", help="the second text, for a model of pairs")
+    add("--count", type=int, default=10, metavar="N", help="the length of each list (default: 10)")
+    add("--json", action="store_true", help="print the lists as JSON")
+    add_settings(parser, Running)
+
+
+def run_explain(arguments: argparse.Namespace) -> None:
+    running = Running.parse(given_settings(arguments, Running))
+    if arguments.count < 1:
+        raise UserError("--count must be at least 1.")
+    if arguments.pair is not None and arguments.text is None:
+        raise UserError("--pair is the second text. Give the first with --text.")
+
+    from finetune.metrics.score import render_weights
+    from finetune.models.loading import load_model
+    from finetune.workflows.explain import explain_answer, explain_model
+
+    model = load_model(arguments.model, running)
+    if arguments.text is None:
+        lists = explain_model(model, arguments.count)
+    else:
+        lists = explain_answer(model, Example(arguments.text, arguments.pair, file="--text", line=1), arguments.count)
+    as_json = {title: [item._asdict() for item in items] for title, items in lists.items()}
+    print(json.dumps(as_json, indent=2) if arguments.json else render_weights(lists))

@@ -1,17 +1,23 @@
-"""The `finetune` command. Each subcommand is a module with `configure(parser)` and `run(arguments)`."""
+"""The `finetune` command. A subcommand NAME is two functions, `configure_NAME(parser)` and `run_NAME(arguments)`."""
 
 import argparse
+import ctypes
+import dataclasses
 import importlib
 import io
+import os
+import platform
 import re
+import shlex
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+import typing
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn
 
-from finetune.cli.slips import explained
+from finetune.config import Prompting, Settings, alternatives, nearest
 from finetune.console import ignore_broken_pipes, printable, say
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.settings import nearest
 
 COMMANDS = {
     "train": "Fine-tune an encoder, or train a simpler model, on labelled data.",
@@ -28,6 +34,21 @@ COMMANDS = {
     "label": "Choose what to label, label by rules or a language model, and review.",
     "doctor": "Try this machine's devices and fast paths, and say what it will use.",
 }
+# Where a command is not in the module of its own name.
+_MODULES = {"baselines": "train", "redact": "predict", "push": "publish", "export": "publish"}
+_MODULES |= dict.fromkeys(("score", "compare", "explain"), "evaluate")
+
+# The two arguments that are easily swapped: the model, and what follows it.
+_PAIRS = {
+    "evaluate": ("model", "data"),
+    "predict": ("model", "file"),
+    "redact": ("model", "file"),
+    "export": ("model", "out"),
+    "push": ("model", "repo"),
+    "label rules": ("rules", "file"),
+    "label llm": ("prompt", "file"),
+}
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for them
 
 
 class Parser(argparse.ArgumentParser):
@@ -74,19 +95,17 @@ def _dispatch(argv: list[str]) -> None:
     name = top.parse_args(argv[:1]).command
     if name not in COMMANDS:
         raise UserError(f"There is no command named {name}.{nearest(name, COMMANDS)} See `finetune --help`.")
-    command = importlib.import_module(f"finetune.cli.{name}")
+    module = importlib.import_module(f"finetune.cli.{_MODULES.get(name, name)}")
     parser = Parser(prog=f"finetune {name}", description=COMMANDS[name], allow_abbrev=False)
-    command.configure(parser)
+    getattr(module, f"configure_{name}")(parser)
     # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
-        from finetune.models.neural.fast.memory import keep_few_kernels, keep_freed_memory
-
         keep_freed_memory()
         if name not in ("train", "baselines", "doctor"):
             keep_few_kernels()
     try:
-        command.run(arguments)
+        getattr(module, f"run_{name}")(arguments)
     except UserError as error:
         raise explained(error, argv, arguments) from None
 
@@ -94,3 +113,66 @@ def _dispatch(argv: list[str]) -> None:
 def _with_hyphens(word: str) -> str:
     """A flag may be spelled as its recipe key is: --batch_size."""
     return re.sub(r"^--[a-z_-]+(?==|$)", lambda flag: flag[0].replace("_", "-"), word)
+
+
+def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
+    usual, rare = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
+    for field in (field for settings in classes for field in dataclasses.fields(settings)):
+        if only is not None and field.name not in only:
+            continue
+        kind = alternatives(field)[0]
+        default = "" if field.default in (None, ()) else f" Default: {field.default}."
+        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}
+        if kind is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif typing.get_origin(kind) is tuple:
+            options["action"] = "append"
+        elif typing.get_origin(kind) is Literal:
+            options["metavar"] = "{" + ",".join(typing.get_args(kind)) + "}"
+        about = (field.metadata["about"] + default).replace("%", "%%")
+        group = rare if field in dataclasses.fields(Prompting) else usual
+        group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
+
+
+def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
+    """The settings that the user typed, and no defaults."""
+    names = {field.name for field in dataclasses.fields(settings)}
+    return {name: value for name, value in vars(arguments).items() if name in names}
+
+
+def explained(error: UserError, words: list[str], arguments: argparse.Namespace) -> UserError:
+    """`words` are those after `finetune`."""
+    command = words[0] if words[0] in _PAIRS else " ".join(words[:2])
+    if command in _PAIRS:
+        first, second = (str(getattr(arguments, name) or "") for name in _PAIRS[command])
+        if _is_model(second) and not _is_model(first):
+            return UserError(f"The model comes first: finetune {command} {shlex.join([second, first])}")
+        if command == "predict" and " " in second and f"no file or folder {second}" in str(error):
+            return UserError(f"{error} To label those words, give --text {shlex.quote(second)}.")
+    if words[0] == "score" and _is_model(arguments.gold):
+        return UserError(f"{arguments.gold} is a model. To score it, give: finetune evaluate MODEL DATA")
+    return error
+
+
+def _is_model(name: str) -> bool:
+    """As far as a glance shows. An export is not counted, since an earlier one may be what `export` was refused for."""
+    folders = (Path(name[:200]), Path(name[:200], "model")) if name else ()
+    is_saved = any((folder / "config.json").is_file() and not (folder / "model.onnx").exists() for folder in folders)
+    return is_saved or name.lower().endswith((".yaml", ".yml"))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each batch's memory back to the system, and faulting it in again costs a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_MAX, 0)
+        libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
+
+
+def keep_few_kernels() -> None:
+    """oneDNN keeps a kernel for each shape that it meets, so memory would grow with the length of a stream.
+
+    It reads these at its first product. Training meets the same shapes again and again, and is left the default.
+    """
+    for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(capacity, "128")

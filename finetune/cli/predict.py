@@ -1,20 +1,59 @@
-"""finetune predict"""
+"""finetune predict and redact"""
 
 import argparse
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from finetune.cli.answering import MODEL_HELP, add_fallback, check_fallback, require_apart, require_json_lines
-from finetune.cli.flags import add_settings, given_settings
-from finetune.console import printable
+from finetune.cli.main import add_settings, given_settings
+from finetune.config import Reading, Running
+from finetune.console import printable, say
+from finetune.data.io import lies_in
+from finetune.data.types import Prediction
 from finetune.errors import UserError
-from finetune.reading import Reading
-from finetune.running import Running
-from finetune.workflows.outputs import output_file
+from finetune.workflows.outputs import is_input, output_file
+
+MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
+_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
+_COLOURS = (36, 33, 35, 32, 34, 31, 96, 93, 95, 92, 94, 91)
+THRESHOLD = 0.05  # below this, dev data lost other text much faster than it gained spans
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def add_fallback(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fallback", metavar="MODEL", help="a second model, for the items that the first is unsure of")
+    parser.add_argument("--below", type=float, metavar="P", help="hand on an item whose certainty is below P, 0 to 1")
+
+
+def check_fallback(arguments: argparse.Namespace) -> None:
+    if arguments.below is not None and not arguments.fallback:
+        raise UserError("--below needs a model to hand items to. Give --fallback MODEL.")
+    if arguments.below is not None and not 0 <= arguments.below <= 1:
+        raise UserError(f"--below is a certainty from 0 to 1, not {arguments.below:g}.")
+
+
+def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], models: Iterable[str | None]) -> None:
+    """An output replaces no input, and no part of a model or of the run that holds it."""
+    if out is None:
+        return
+    if any(is_input(out.expanduser(), source) for source in inputs if source):
+        raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
+    for path in (Path(model).expanduser() for model in models if model):
+        run = path if (path / "model").is_dir() else path.parent
+        own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
+        if any(lies_in(out, part) for part in own):
+            raise UserError(f"{out} is in the model's folder. Give another {flag}.")
+
+
+def require_json_lines(out: Path | None) -> None:
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(
+            f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}; "
+            "`finetune data convert` turns that into CSV, TSV or CoNLL."
+        )
+
+
+def configure_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("file", metavar="FILE", nargs="?", help="texts in any format that train reads; - for stdin")
     parser.add_argument("--text", action="append", help="a text to label, in place of a file; may be repeated")
@@ -25,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, Reading, Running)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_predict(arguments: argparse.Namespace) -> None:
     running, reading = Running.parse(given_settings(arguments, Running)), given_settings(arguments, Reading)
     _check(arguments)
     source = _source(arguments)
@@ -33,9 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
     require_json_lines(arguments.out)
 
-    from finetune.cli.colours import coloured
-    from finetune.workflows.opening import load_cascade, load_named
-    from finetune.workflows.predict import bursts, with_origins, write_predictions
+    from finetune.workflows.predict import bursts, load_cascade, load_named, with_origins, write_predictions
 
     model = load_named(arguments.model, running, arguments.out)
     if arguments.top_k and model.task not in ("classification", "multilabel"):
@@ -74,3 +111,64 @@ def _source(arguments: argparse.Namespace) -> object:
     if arguments.file is None and sys.stdin.isatty():
         raise UserError("There is nothing to label. Give a FILE, - for standard input, or --text.")
     return arguments.file or "-"
+
+
+def coloured(prediction: Prediction, labels: Sequence[str], has_colour: bool) -> str:
+    """The text, with each span as [words LABEL score]."""
+    parts, position = [], 0
+    for span in sorted(prediction.spans or (), key=lambda span: span.start):
+        words, label = printable(prediction.text[span.start : span.end]), printable(span.label)
+        about = label if span.score is None else f"{label} {span.score:.2f}"
+        colour = _COLOURS[labels.index(span.label) % len(_COLOURS)] if span.label in labels else 39
+        shown = f"\x1b[{colour}m[\x1b[1m{words}\x1b[22m {about}]\x1b[0m" if has_colour else f"[{words} {about}]"
+        parts += [printable(prediction.text[position : span.start]), shown]
+        position = max(position, span.end)
+    return "".join([*parts, printable(prediction.text[position:])])
+
+
+def configure_redact(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=f"a tagger of spans: {MODEL_HELP}")
+    add("file", metavar="FILE", help="plain text, CSV, TSV, JSON, JSON lines or .xlsx; - for stdin")
+    add("--out", type=Path, help="write the redacted copy here, not to standard output")
+    add("--type", "--types", action="append", default=[], help="a span type to redact; may be repeated. Default: all.")
+    add(
+        "--threshold",
+        type=float,
+        default=THRESHOLD,
+        metavar="P",
+        help=f"redact a word that has this probability of lying in a span. Default: {THRESHOLD}.",
+    )
+    add(
+        "--column",
+        "--text-column",
+        action="append",
+        default=[],
+        help="a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all.",
+    )
+    add("--keep", action="append", default=[], metavar="COLUMN", help="leave it, even where it repeats redacted words")
+    add("--encoding", default=Reading.encoding, help="of the file, and of its copy. Default: utf-8.")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a table's first row names its columns")
+    add_settings(parser, Running)
+
+
+def run_redact(arguments: argparse.Namespace) -> None:
+    running = Running.parse(given_settings(arguments, Running))
+    if not 0 < arguments.threshold <= 1:
+        raise UserError(f"--threshold is a probability above 0 and up to 1, not {arguments.threshold:g}.")
+    if both := set(arguments.column) & set(arguments.keep):
+        raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
+    require_apart(arguments.out, "--out", [arguments.file], [arguments.model])
+
+    from finetune.redaction.detect import Finder, Redactor
+    from finetune.workflows.predict import load_named
+    from finetune.workflows.redact import redact
+
+    model = load_named(arguments.model, running, arguments.out)
+    types = [name for given in arguments.type for name in ([given] if given in model.labels else given.split(","))]
+    finder = Finder(model, types, arguments.threshold)
+    redactor = Redactor(finder, arguments.column, arguments.keep, model.columns.text if model.columns else None)
+    reading = Reading(task="ner", encoding=arguments.encoding, header=arguments.header)
+    redact(arguments.file, arguments.out, redactor, reading)
+    for line in redactor.summary():
+        say(line)

@@ -1,7 +1,8 @@
-"""finetune train"""
+"""finetune train and baselines"""
 
 import argparse
 import dataclasses
+import json
 import shlex
 import shutil
 import sys
@@ -9,26 +10,29 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetune.cli.flags import add_settings, given_settings
-from finetune.config import Recipe, built_in, load_recipe
+from finetune.cli.main import add_settings, given_settings
+from finetune.config import PARTS, Reading, Recipe, built_in, load_recipe
 from finetune.console import printable
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.reading import Reading
 
 if TYPE_CHECKING:
+    from finetune.workflows.baselines import Ladder
     from finetune.workflows.train import Trained
 
 SHOWN = 3  # predictions
 
+# A recipe's other settings were chosen for its own model, and its `out` is that model's run.
+SHARED = (*PARTS, "sample", "seed", *(field.name for field in dataclasses.fields(Reading)))
 
-def configure(parser: argparse.ArgumentParser) -> None:
+
+def configure_train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", nargs="?", help=f"a YAML file, or one of: {', '.join(built_in())}")
     parser.add_argument("stray", nargs="?", help=argparse.SUPPRESS)
     add_settings(parser, Recipe)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run_train(arguments: argparse.Namespace) -> None:
     if arguments.stray is not None:
         raise UserError(f"Only the recipe comes without a flag. For data, give --train {shlex.quote(arguments.stray)}.")
     recipe = load_recipe(arguments.recipe, given_settings(arguments, Recipe))
@@ -111,3 +115,46 @@ def _next_steps(trained: "Trained", recipe: Recipe) -> str:
     steps = [f"Open {Run(trained.folder).report} in a browser."] if trained.scores else []
     steps += [f"{program} {shlex.join(words)}" for words in commands]
     return printable("Next\n" + textwrap.indent("\n".join(steps), "  "))
+
+
+def configure_baselines(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recipe", metavar="RECIPE", nargs="?", help=f"its data is used: a YAML file, or {', '.join(built_in())}")
+    add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
+    add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
+    add("--json", action="store_true", help="print the table as JSON")
+    add_settings(parser, Recipe, only=(*SHARED, "out", "overwrite", "device", "fast_paths", "disable_fast_path"))
+
+
+def run_baselines(arguments: argparse.Namespace) -> None:
+    given = given_settings(arguments, Recipe)
+    whole = load_recipe(arguments.recipe, given)
+    recipe = Recipe(**{name: getattr(whole, name) for name in {*SHARED, *given}})
+
+    from finetune.metrics.comparison import render_standings
+    from finetune.workflows.baselines import baselines
+
+    ladder = baselines(recipe, arguments.encoders, arguments.skip)
+    if arguments.json:
+        rows = [
+            row.to_json() | {"run": str(ladder.runs[row.model]), "cheapest": row.model == ladder.cheapest}
+            for row in ladder.standings
+        ]
+        print(json.dumps(rows, indent=2))
+    else:
+        print(f"{ladder.part.capitalize()} scores\n{render_standings(ladder.standings)}\n\n{_advice(ladder, recipe)}")
+
+
+def _advice(ladder: "Ladder", recipe: Recipe) -> str:
+    lines = [f"{name} is left out: {reason}" for name, reason in ladder.left_out.items()]
+    if recipe.sample:
+        lines.append("The sample is small and model-labelled: these scores are no benchmark.")
+    if ladder.cheapest:
+        run_baselines = ladder.runs[ladder.cheapest]
+        lines.append(
+            f"The cheapest that is not significantly worse than the best on dev: {ladder.cheapest}, in {run_baselines}."
+        )
+    else:
+        folder = next(iter(ladder.runs.values())).parent
+        lines.append(f"No model is named, since a choice needs dev data: give --dev FILE. The runs are in {folder}.")
+    return printable("\n".join(lines))

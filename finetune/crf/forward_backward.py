@@ -1,5 +1,6 @@
 """The probabilities of tags and of runs under a chain, by the forward-backward algorithm."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from itertools import pairwise
@@ -7,9 +8,8 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from finetune.decoding.chain import Booleans, Chain, Floats, Integers
-from finetune.decoding.packing import edges, lockstep
-from finetune.encoding.ragged import ranges
+from finetune.crf.viterbi import Booleans, Chain, Floats, Integers, edges, lockstep, viterbi
+from finetune.tokenization.packing import ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
 _FAINT = 1e-25
@@ -162,3 +162,11 @@ def _log_sum_exp(scores: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         sums: Floats = peaks[:, 0] + np.log(np.exp(scores - peaks).sum(axis=1))
     return sums
+
+
+Decoder = Callable[[Floats, Integers, Chain], tuple[Integers, Posterior]]
+
+
+def decode(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+    """The best tags (words,) for emissions (words, tags), and the distribution that scores them."""
+    return viterbi(emissions, lengths, chain), Posterior(emissions, lengths, chain)

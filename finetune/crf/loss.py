@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from finetune.crf.forward_backward import Posterior
-from finetune.decoding.chain import Chain
-from finetune.decoding.packing import edges
+from finetune.crf.viterbi import Chain, edges
 
 # From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
 _Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
@@ -41,7 +40,7 @@ class CRF(nn.Module):
         """
         compute: _Compute = _portable_loss
         if kernels:
-            from finetune.models.neural.fast.crf_cuda import loss_and_gradients as compute
+            from finetune.fast.triton_kernels import loss_and_gradients as compute
         scores = (sharpness * part for part in (emissions, *self._scores()))
         loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
         return loss

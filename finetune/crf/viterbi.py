@@ -1,11 +1,79 @@
-"""The best path of tags through each of many sequences."""
+"""Transitions between tags, the constraints of tag schemes, and the best path through each of many sequences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.packing import edges, lockstep
+from finetune.data.tag_schemes import parse_tag
+from finetune.tokenization.packing import ranges
 
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+Booleans = NDArray[np.bool_]
 _PAIRS_AT_ONCE = 1 << 16  # keeps the table of tag pairs in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Additive scores. Minus infinity forbids."""
+
+    start: Floats  # (tags,)
+    transitions: Floats  # (from, to)
+    end: Floats  # (tags,)
+
+    def __add__(self, other: "Chain") -> "Chain":
+        return Chain(self.start + other.start, self.transitions + other.transitions, self.end + other.end)
+
+    def __mul__(self, factor: float) -> "Chain":
+        return Chain(self.start * factor, self.transitions * factor, self.end * factor)
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether each word's tag is independent of its neighbours and its place."""
+        return not (self.start.any() or self.transitions.any() or self.end.any())
+
+
+def constraints(tags: Sequence[str], scheme: Literal["bio", "bioes"] | None) -> Chain:
+    """Zero where the scheme allows a tag, forbidden elsewhere. No scheme allows everything."""
+    roles = [parse_tag(tag)[0] for tag in tags]
+    needs_previous = np.array([scheme is not None and role in "IE" for role in roles])
+    needs_next = np.array([scheme == "bioes" and role in "BI" for role in roles])
+    clashes = (needs_next[:, None] | needs_previous) & ~continuations(tags)
+    return Chain(_forbid(needs_previous), _forbid(clashes), _forbid(needs_next))
+
+
+def continuations(tags: Sequence[str]) -> Booleans:
+    """(from, to): whether the second tag carries on the run of the first."""
+    roles, labels = np.array([parse_tag(tag) for tag in tags]).T
+    same_label: Booleans = labels[:, None] == labels
+    return same_label & np.isin(roles, ["B", "I"])[:, None] & np.isin(roles, ["I", "E"])
+
+
+def _forbid(where: Booleans) -> Floats:
+    return np.where(where, -np.inf, 0).astype(np.float32)
+
+
+def edges(lengths: Integers) -> tuple[Integers, Integers]:
+    """The first and the last word of each sequence that has any."""
+    lengths = lengths[lengths > 0]
+    ends = lengths.cumsum()
+    return ends - lengths, ends - 1
+
+
+def lockstep(lengths: Integers) -> tuple[Integers, Integers, list[slice]]:
+    """An order in which to walk all sequences at once, without padding.
+
+    Gives each word's sequence and its position there, and the slice of them that each step takes. Longer sequences
+    come first, so those that go on are always a prefix of those at the step before.
+    """
+    sizes = np.bincount(lengths)[:0:-1].cumsum()[::-1]
+    sequences = np.argsort(-lengths, kind="stable")[ranges(np.zeros_like(sizes), sizes)]
+    positions = np.arange(len(sizes)).repeat(sizes)
+    return sequences, positions, [slice(*pair) for pair in pairwise([0, *sizes.cumsum().tolist()])]
 
 
 def viterbi(emissions: Floats, lengths: Integers, chain: Chain) -> Integers:

@@ -1,20 +1,155 @@
-"""What a column holds, judged from a sample of its cells."""
+"""What a column holds, judged from its name and from a sample of its cells."""
 
+import ast
+import json
+import math
+import re
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from finetune.data.cells import as_flag, as_list, as_number, as_strings, is_blank
-from finetune.data.limits import require_few_columns
-from finetune.data.names import is_identifier, is_unnamed, plain_name
-from finetune.data.rows import Row
-from finetune.data.spans import is_span
-from finetune.data.tags import are_entity_tags
+from finetune.data.io import MAX_EXAMPLE_CHARACTERS, require_few_columns
+from finetune.data.tag_schemes import are_entity_tags
+from finetune.data.types import Row, excerpt
+from finetune.errors import UserError
 
+NO_LABELS = "none"  # as --label-column: these texts are still to be labelled
+WORDS = ("tokens", "words", "token", "word", "form")
+TEXTS = (
+    *("text", "sentence", "premise", "utterance", "review", "review_text", "comment_text", "tweet", "message"),
+    *("content", "body", "document", "question", "query", "comment", "description", "input", "texts", "sentences"),
+)
+PAIRS = (
+    *(("text", "pair"), ("text", "text_pair"), ("premise", "hypothesis"), ("1_string", "2_string")),
+    *(("question", "sentence"), ("question", "passage"), ("query", "passage"), ("query", "document")),
+    *(
+        (stem + first, stem + second)
+        for stem in ("text", "sentence", "sent", "question")
+        for first, second in (("1", "2"), ("_1", "_2"), ("_a", "_b"))
+    ),
+)
+SCALES = ("score", "similarity", "rating", "stars")
+CLASSES = ("label", "labels", "class", "category", "categories", "intent", "sentiment", "target", "topic", "topics")
+LABELS = (
+    *("spans", "entities", "ents", *CLASSES, "emotion", "ner_tags", "ner", "tags", "tag", "upos", "pos_tags", "pos"),
+    *("gold_label", "gold_labels", "gold_spans", "gold_tags", *SCALES),
+)
+
+# The words of other columns' names, which a tagger may take for people or places.
+OTHERS = (
+    *("id", "name", "first", "last", "user", "author", "agent", "customer", "company", "department", "product"),
+    *("email", "phone", "address", "city", "state", "region", "country", "date", "time", "timestamp", "url"),
+)
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+_TAGS_WITH_COMMAS = r"(?:O|[BI]-\w+)(?:, ?(?:O|[BI]-\w+))+"
+_QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _SAMPLE_ROWS = 500
+START_KEYS = ("start", "start_offset", "begin", "start_position", "startOffset")
+END_KEYS = ("end", "end_offset", "end_position", "endOffset")
+LABEL_KEYS = ("label", "labels", "type", "entity_group", "entity", "entity_type", "tag")
+
+
+def plain_name(name: str) -> str:
+    """A column's name without the case, spacing and punctuation that people vary."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a column numbers rows. One such as label_id numbers classes."""
+    match = re.fullmatch(r"(?:(.*)_)?(?:id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name))
+    return match is not None and match[1] not in CLASSES
+
+
+def ends_in_class(name: str) -> bool:
+    """Whether a name such as airline_sentiment or label_id says that its column holds classes."""
+    words = plain_name(name).split("_")
+    return "label" in words or words[-1] in CLASSES
+
+
+def numbers_sentences(name: str) -> bool:
+    """Whether a column beside single words says which sentence each is in."""
+    return bool(re.fullmatch(r"(sent|sentence|doc|document)(_?(id|idx|no|nr|num|number|index))?", plain_name(name)))
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column_\d+", name))
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def as_string(cell: object) -> str:
+    """Strings are literal. A whole number is spelled alike whether or not its source stored it as a float."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | tuple | dict):
+        raise UserError(f"expected one value, not {excerpt(cell)}. Check --text-column, --label-column and --task.")
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return "" if cell is None else str(cell)
+
+
+def as_number(cell: object) -> float | None:
+    """A finite number, with a decimal point or comma, or else None."""
+    spelled = str(cell).strip().replace("−", "-")
+    if not re.fullmatch(_NUMBER, spelled):
+        return None
+    number = float(spelled.replace(",", "."))
+    return number if math.isfinite(number) else None
+
+
+def as_flag(cell: object) -> bool | None:
+    """0 or 1 in any spelling, or else None."""
+    spelled = str(cell).strip().lower()
+    return _FLAGS.get(spelled if spelled in _FLAGS else as_string(as_number(spelled)))
+
+
+def as_list(cell: object) -> list[Any] | None:
+    """A list, also one that was saved into a table's cell by JSON, Python or NumPy; or else None."""
+    if isinstance(cell, list | tuple):
+        return list(cell)
+    if not isinstance(cell, str) or not (cell := cell.strip()).startswith("[") or not cell.endswith("]"):
+        return None
+    try:
+        parsed = json.loads(cell)
+    except (ValueError, RecursionError):
+        parsed = _python_list(cell)
+    return parsed if isinstance(parsed, list) else None
+
+
+def _python_list(cell: str) -> object:
+    if re.fullmatch(rf"\[\s*(?:{_QUOTED}\s*)+\]", cell):  # NumPy writes no commas, and Python would join the strings
+        return [item[1:-1] for item in re.findall(_QUOTED, cell)]
+    if re.fullmatch(r"\[[\d\s]+\]", cell):
+        return cell[1:-1].split()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(cell) if len(cell) < MAX_EXAMPLE_CHARACTERS else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+
+
+def are_more_than_words(cells: Collection[str]) -> bool:
+    """Whether a column holds phrases or lists."""
+    more = sum(" " in cell or bool(re.fullmatch(r'"?\[(["\'\[{].*)?\]"?', cell)) for cell in cells)
+    return more > 0.3 * len(cells)
+
+
+def as_strings(cell: object) -> list[str]:
+    """Words or tags: a list, or a string with spaces between them. Entity tags may have commas instead."""
+    items = as_list(cell)
+    if items is None:
+        text = as_string(cell)
+        return re.findall(r"[^ ,]+" if re.fullmatch(_TAGS_WITH_COMMAS, text) else r"[^ \t\r\n]+", text)
+    return items if set(map(type, items)) == {str} else [as_string(item) for item in items]
 
 
 class Shape(Enum):
@@ -128,3 +263,9 @@ def sample_columns(rows: Sequence[Row]) -> list[Column]:
     filled = {name: index for index, row in enumerate(rows) for name, cell in row.cells.items() if cell}
     sample = [rows[index] for index in sorted({*drawn, *list(filled.values())[:_SAMPLE_ROWS]})]
     return [Column(name, sample) for name in names]
+
+
+def is_span(item: object) -> bool:
+    if isinstance(item, dict):
+        return any(key in item for key in START_KEYS)
+    return isinstance(item, list | tuple) and len(item) >= 3

@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from finetune.data.cells import as_number
-from finetune.data.rows import excerpt
+from finetune.config import DateOrder
+from finetune.data.columns import as_number
+from finetune.data.types import excerpt
 from finetune.errors import UserError
-
-DateOrder = Literal["dmy", "mdy", "ymd"]
 
 _DAY = 86_400
 _EPOCH = date(1970, 1, 1).toordinal()

@@ -1,24 +1,37 @@
-"""Paths, URLs and standard input as bytes, and bytes as lines."""
+"""Paths, URLs and standard input as lines, within limits that lie well above real use."""
 
 import codecs
 import gzip
 import io
+import os
 import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from finetune.data.limits import MAX_LINE_CHARACTERS
-from finetune.data.rows import place
+from finetune.data.types import place
 from finetune.errors import UserError
 
+MAX_EXAMPLE_CHARACTERS = 5_000_000
+MAX_LINE_CHARACTERS = 50_000_000  # an example with its annotations and escapes
+MAX_JSON_FILE_CHARACTERS = 500_000_000  # a .json file is parsed whole; JSONL has no such limit
+MAX_JSON_DEPTH = 100
+MAX_LABELS = 50_000
+MAX_LABEL_CHARACTERS = 1_000
+MAX_COLUMNS = 20_000
 STANDARD_INPUT = "-"
+_MOST_LINES_ABOVE_A_FENCE = 10
+
+
+def require_few_columns(count: int, file: str) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(f"{file} has more than {MAX_COLUMNS:,} columns. Keep those of the texts and labels.")
 
 
 def is_url(source: str) -> bool:
@@ -125,3 +138,44 @@ def joined(lines: Iterator[str], name: str, longest: int, remedy: str) -> str:
         if (size := size + len(line)) > longest:
             raise UserError(f"{name} is longer than {longest:,} characters. {remedy}")
     return "".join(kept)
+
+
+class TextFile(NamedTuple):
+    name: str
+    suffix: str
+    head: list[str]  # the first lines, to look at
+    lines: Iterator[str]  # every line, from the first
+
+    def unfenced(self) -> "TextFile":
+        if not is_fenced(self.head):
+            return self
+        return self._replace(head=list(without_fence(self.head)), lines=without_fence(self.lines))
+
+
+def is_fenced(head: Sequence[str]) -> bool:
+    """Whether the data was copied from a Markdown page or a chat, with the fence around it."""
+    return any(line.startswith("```") for line in head[:_MOST_LINES_ABOVE_A_FENCE])
+
+
+def without_fence(lines: Iterable[str]) -> Iterator[str]:
+    """Only the first and the last filled line count, so that a quoted cell keeps its own. Lines keep their numbers."""
+    held: list[str] = []
+    is_first = True
+    for line in lines:
+        if line.strip():
+            yield from held
+            held = []
+        if is_first and re.fullmatch(r"```[\w-]*\s*", line):
+            yield line[len(line.rstrip("\r\n")) :]
+        elif held or line.strip() == "```":
+            held.append(line)
+        else:
+            yield line
+        is_first = is_first and not line.strip()
+
+
+def lies_in(path: str | Path, other: str | Path) -> bool:
+    """Whether `path` is the file or folder `other`, or is inside it, however either is spelled."""
+    inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
+    present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
+    return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110

@@ -1,43 +1,44 @@
 """Any source as examples: a path, a folder, a URL, a hub data set or Python data."""
 
 import os
+import re
+import shutil
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
+from finetune.config import Reading, nearest
 from finetune.console import say
-from finetune.data.cells import as_number
-from finetune.data.examples import ExampleMaker
-from finetune.data.formats import hub, tables, url_sets
+from finetune.data.columns import as_number
+from finetune.data.examples import ExampleMaker, label_names, settle_labels
+from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
-from finetune.data.formats.detect import entries, path_rows
-from finetune.data.formats.files import file_rows
+from finetune.data.formats.detect import Part, entries, file_rows, parts_of_folder, parts_of_splits, path_rows
 from finetune.data.formats.frames import (
     is_collection,
     is_dataset,
+    is_hub_id,
     item_example,
     item_rows,
+    load_from_hub,
     object_rows,
-    saved_dataset,
     task_of,
 )
-from finetune.data.inference import infer_task
-from finetune.data.io import STANDARD_INPUT, display_name, is_url
-from finetune.data.labels import label_names, settle_labels
-from finetune.data.parts import Part, parts_of_folder, parts_of_splits
-from finetune.data.rows import Context, Row, Unlabelled, listing
-from finetune.data.schema import find_layout
-from finetune.data.types import Columns, Corpus, Example
+from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
+from finetune.data.schema import find_layout, infer_task
+from finetune.data.types import Columns, Context, Corpus, Example, Row, Unlabelled, listing
 from finetune.errors import UserError
-from finetune.reading import Reading
-from finetune.settings import nearest
 
 _ROWS_TO_JUDGE_A_STREAM = 1_000
 
+# Only a file's name may vary, and only by characters that keep its copy inside the temporary folder.
+_URL_SET = r"(https?://[^?#]+/)([\w.-]*)\{([\w.,-]+)\}([\w.-]*)(\?.*)?"
 
-def read(
+
+def read_corpus(
     source: object,
     reading: Reading,
     split: Part | None = None,
@@ -91,7 +92,7 @@ def has_split(source: object, reading: Reading, split: Part) -> bool:
     return split in _splits(source)
 
 
-def stream(
+def stream_examples(
     source: object, reading: Reading, split: Part | None = None, *, like: Columns | None = None
 ) -> Iterator[Example]:
     """An example for each input, in order, labelled or not. Of a source's parts, the default is test."""
@@ -101,13 +102,13 @@ def stream(
         for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
                 context = Context(reading, needs_labels=False, trained_on=like)
-                yield from inputs(item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
+                yield from examples_of(item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
             else:
                 yield from (item_example(item, number, reading.task) for number, item in run)
     else:
         context = Context(reading, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
-        yield from inputs(_rows(source, split, context, name), context, sample_size)
+        yield from examples_of(_rows(source, split, context, name), context, sample_size)
 
 
 def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterator[Example]:
@@ -121,7 +122,7 @@ def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterato
             yield example
 
 
-def inputs(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
+def examples_of(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
     sample = list(islice(rows, sample_size))
     if not sample:
         return
@@ -148,8 +149,8 @@ def _opened(source: object, reading: Reading) -> Any:
         return name
     if name and os.path.exists(expanded := os.path.expanduser(name)):  # noqa: PTH110, PTH111  (these never raise)
         return saved_dataset(Path(expanded)) or Path(expanded)
-    if isinstance(source, str) and hub.is_hub_id(name):
-        return hub.load_from_hub(name, reading)
+    if isinstance(source, str) and is_hub_id(name):
+        return load_from_hub(name, reading)
     beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
     raise UserError(f"There is no file or folder {display_name(name)[:300]}.{nearest(Path(name).name[:300], beside)}")
 
@@ -162,7 +163,7 @@ def _rows(source: Any, split: Part | None, context: Context, name: str) -> Itera
     if isinstance(source, Path):
         return _path_rows(source, split, context)
     if isinstance(source, str):
-        return url_sets.url_set_rows(source, context) if url_sets.url_set(source) else file_rows(source, context)
+        return url_set_rows(source, context) if url_set(source) else file_rows(source, context)
     if is_dataset(source):
         return tables.dataset_rows(source, name)
     if splits := _splits(source):
@@ -191,3 +192,37 @@ def _choose(parts: Collection[Part], split: Part | None, context: Context, name:
     if split not in parts:
         raise UserError(f"There is no {split} part in {name}, only {' and '.join(parts)}. Name the one to use, {how}.")
     return split
+
+
+def url_set(source: str) -> dict[str, str]:
+    """The URL of each file, by its name. Nothing, for a source with no such braces."""
+    match = re.fullmatch(_URL_SET, source, re.IGNORECASE)
+    if not match:
+        return {}
+    folder, before, choices, after, query = match.groups("")
+    names = (before + choice + after for choice in choices.split(","))
+    return {name: folder + name + query for name in names}
+
+
+def url_set_rows(source: str, context: Context) -> Iterator[Row]:
+    """The files are read as one folder, under their addresses."""
+    with tempfile.TemporaryDirectory() as folder:
+        urls = {Path(folder, name): url for name, url in url_set(source).items()}
+        for path, url in urls.items():
+            with open_bytes(url) as stream, path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+        address = display_name(source).rpartition("/")[0]
+        try:
+            for row in path_rows(list(urls), context):
+                yield row._replace(file=row.file.replace(folder, address))
+        except UserError as error:
+            raise type(error)(str(error).replace(folder, address)) from None
+
+
+def saved_dataset(folder: Path) -> Any:
+    """What `save_to_disk` wrote there, if it did."""
+    if not any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
+        return None
+    from datasets import load_from_disk
+
+    return load_from_disk(str(folder))

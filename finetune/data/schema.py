@@ -1,18 +1,35 @@
-"""Which columns hold the texts and the labels: as set, else by name, else by what they hold."""
+"""Which columns hold the texts and the labels, and which task they pose: as set, else by name, else by content."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
-from finetune.data import names
-from finetune.data.cells import as_number
-from finetune.data.columns import Column, Shape, sample_columns
-from finetune.data.origins import SOURCE
-from finetune.data.rows import Context, Row, Unlabelled, listing
-from finetune.data.tags import are_capital_tags, are_entity_tags
-from finetune.data.types import Columns
+from finetune.data.columns import (
+    CLASSES,
+    LABELS,
+    NO_LABELS,
+    PAIRS,
+    SCALES,
+    TEXTS,
+    WORDS,
+    Column,
+    Shape,
+    as_list,
+    as_number,
+    as_strings,
+    ends_in_class,
+    is_blank,
+    is_identifier,
+    is_unnamed,
+    plain_name,
+    sample_columns,
+)
+from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_typed_tag
+from finetune.data.types import SOURCE, Columns, Context, Row, Unlabelled, excerpt, listing
 from finetune.errors import UserError
-from finetune.reading import TaskName
+from finetune.registry import TaskName
 
 _TAGS = (Shape.ENTITY_TAGS, Shape.WORD_TAGS)
 _CLASSES = (Shape.VALUE, Shape.LIST, Shape.EMPTY_LIST)
@@ -24,6 +41,8 @@ _SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
     "multilabel": _CLASSES,
     "regression": (Shape.VALUE,),
 }
+_SEPARATORS = "|;,"
+_RARE_SEPARATORS = "#+ "  # these are also common inside one label
 
 
 @dataclass(frozen=True)
@@ -36,11 +55,11 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
     columns = sample_columns(rows)
     if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, reading.task)):
         return same
-    named = {column.name for column in columns if not names.is_unnamed(column.name)}
+    named = {column.name for column in columns if not is_unnamed(column.name)}
     trained = context.trained_on
     if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
         reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
-    is_bare = reading.label_column == names.NO_LABELS and not context.needs_labels
+    is_bare = reading.label_column == NO_LABELS and not context.needs_labels
     labels = [] if is_bare else columns_as_set(reading.label_column, "label", columns, file)
     pair = next(iter(columns_as_set(reading.pair_column, "pair", columns, file)), None)
     free = [c for c in without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
@@ -48,10 +67,10 @@ def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str,
         text = words = columns_as_set(reading.text_column, "text", columns, file)[0]
     else:
         text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
-        words = _named(names.WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
+        words = _named(WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
     if text in labels or text is pair:
         raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
-    free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in names.LABELS)]
+    free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in LABELS)]
     shapes = {column: _shape(column, words, label_names, reading.task) for column in (*free, *labels)}
     if not labels and not is_bare:
         labels = _converted_tags(columns, shapes, reading.task) or _choose_labels(shapes, words, context, file)
@@ -94,8 +113,8 @@ def _as_trained(
 ) -> Layout | None:
     """The training part's columns, where this part has them. A position means the same only in a table as wide."""
     by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
-    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(names.plain_name(name)))}
-    if len(found) < len(trained.names) or (any(map(names.is_unnamed, found)) and _width(columns) != trained.width):
+    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(plain_name(name)))}
+    if len(found) < len(trained.names) or (any(map(is_unnamed, found)) and _width(columns) != trained.width):
         return None
     words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
     pair = None if trained.pair is None else found[trained.pair]
@@ -112,7 +131,7 @@ def columns_as_set(
     if isinstance(setting, int) and 0 < abs(setting) <= len(columns):
         return [columns[setting - (setting > 0)]]
     exact = [column for column in columns if column.name == str(setting)]
-    if column := next(iter(exact), None) or _named([names.plain_name(str(setting))], columns):
+    if column := next(iter(exact), None) or _named([plain_name(str(setting))], columns):
         return [column]
     if role == "label" and "," in str(setting):
         parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
@@ -130,18 +149,18 @@ def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:
 
 def _first_of_pair(columns: list[Column]) -> Column | None:
     keys = {column.key for column in columns}
-    return _named(["text", *(first for first, second in names.PAIRS if second in keys)], columns)
+    return _named(["text", *(first for first, second in PAIRS if second in keys)], columns)
 
 
 def _named_text(columns: list[Column]) -> Column | None:
     """Beside prose, a "review" of numbers or a "question" of yes and no is not the text."""
     if any(column.is_prose for column in columns):
         columns = [c for c in columns if c.is_listed or not c.cells or (c.letters and not c.is_one_word_class)]
-    return _named(names.TEXTS + names.WORDS, columns)
+    return _named(TEXTS + WORDS, columns)
 
 
 def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
-    flat = [c for c in columns if not c.is_nested and c.key not in names.LABELS and not names.is_identifier(c.name)]
+    flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.name)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
         raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
     if all(column.is_listed for column in flat):
@@ -150,7 +169,7 @@ def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
         slack = 8 if len(flat) == 2 else 0  # a few words are no reason to doubt the usual order
         text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * most)
     else:
-        prose = [column for column in flat if column.is_prose and names.is_unnamed(column.name)]
+        prose = [column for column in flat if column.is_prose and is_unnamed(column.name)]
         text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
     if _width(columns) > 2 or text is not columns[0]:
@@ -172,7 +191,7 @@ def _wordiness(column: Column) -> tuple[bool, bool, float]:
 
 
 def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
-    return [column for column in columns if (text.key, column.key) in names.PAIRS]
+    return [column for column in columns if (text.key, column.key) in PAIRS]
 
 
 def _find_pair(text: Column, columns: list[Column], context: Context) -> Column | None:
@@ -182,7 +201,7 @@ def _find_pair(text: Column, columns: list[Column], context: Context) -> Column 
         if pair:
             context.notes.add(f"Column {pair} is not used; --pair-column makes it each text's pair.")
         return None
-    if pair is None and len(prose) == 1 and names.is_unnamed(text.name):
+    if pair is None and len(prose) == 1 and is_unnamed(text.name):
         pair = prose[0]
     if pair and pair.key != "pair":
         context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
@@ -197,37 +216,37 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context,
         return [predicted]
     fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]][::-1]  # the last of equals wins
     likely = sorted(_likely(fitting, shapes, words, context), key=lambda column: _rank(column, shapes[column], task))
-    is_guess = not likely or (likely[0].key not in names.LABELS and shapes[likely[0]] in _CLASSES)
-    flags = [column for column in fitting[::-1] if column.is_flag and not names.is_identifier(column.name)]
+    is_guess = not likely or (likely[0].key not in LABELS and shapes[likely[0]] in _CLASSES)
+    flags = [column for column in fitting[::-1] if column.is_flag and not is_identifier(column.name)]
     wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
     if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
         context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
         return flags
     if is_guess:
-        likely = [column for column in likely if names.ends_in_class(column.name)] or likely
+        likely = [column for column in likely if ends_in_class(column.name)] or likely
     if not likely or (is_guess and len(likely) > 1):
         if context.needs_labels:
             raise _no_label_column(likely, list(shapes), task, file)
         return []
     if len(likely) > 1:
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_listed(likely[1:])}.")
-    elif likely[0].key not in names.LABELS and (len(shapes) > 1 or not names.is_unnamed(likely[0].name)):
+    elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
 
 
 def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: Context) -> list[Column]:
-    likely = [column for column in columns if column.key in names.LABELS or _looks_like(column, shapes[column], words)]
+    likely = [column for column in columns if column.key in LABELS or _looks_like(column, shapes[column], words)]
     if _named(["label", "labels", "spans", "tags"], likely):  # predictions outrank the gold that was kept beside them
         likely = [column for column in likely if not column.key.startswith("gold_")]
     if context.reading.task != "ner":  # an empty column of spans is all that a tool exports for classes
         likely = [c for c in likely if c.key == "labels" or shapes[c] is not Shape.EMPTY_LIST] or likely
     if context.needs_labels:  # a few rows may be too few to tell by
-        rest = [c for c in columns if c.cells and not names.is_identifier(c.name) and c not in _pairs_of(words, [c])]
+        rest = [c for c in columns if c.cells and not is_identifier(c.name) and c not in _pairs_of(words, [c])]
         return likely or [column for column in rest if not column.is_prose] or rest
     # Among texts to label, a column of countries or of votes is not gold.
-    known = set(names.LABELS) - set(() if context.reading.task == "regression" else names.SCALES)
-    return [c for c in likely if c.key in known or names.is_unnamed(c.name) or shapes[c] not in _CLASSES]
+    known = set(LABELS) - set(() if context.reading.task == "regression" else SCALES)
+    return [c for c in likely if c.key in known or is_unnamed(c.name) or shapes[c] not in _CLASSES]
 
 
 def _predicted(shapes: dict[Column, Shape], task: TaskName | None) -> Column | None:
@@ -255,7 +274,7 @@ def _looks_like(column: Column, shape: Shape, words: Column) -> bool:
 
 def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bool, bool, int]:
     """Best first: spans, then known names, then a tag for each word."""
-    preferred = ("labels", *names.LABELS) if task == "multilabel" else names.LABELS
+    preferred = ("labels", *LABELS) if task == "multilabel" else LABELS
     is_named = column.key in preferred
     marks_spans = shape in (Shape.SPANS, Shape.ENTITY_TAGS) or column.key == "spans"
     return (
@@ -280,3 +299,102 @@ def _no_label_column(likely: list[Column], others: list[Column], task: TaskName 
         f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
         f" with --label-column: {_listed(others)}. Tags that are numbers need --labels."
     )
+
+
+def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskName:
+    column = layout.labels[0]
+    name = plain_name(column).removeprefix("gold_")
+    if len(layout.labels) > 1:
+        return "multilabel"
+    if layout.shape is Shape.WORD_TAGS:
+        if name in CLASSES and as_list(rows[0].cells.get(layout.words or layout.text)) is None:
+            context.notes.add(
+                f"Column {column} has as many labels as each text has words, so they are read as a tag for each word;"
+                " --task multilabel makes them labels of the whole text."
+            )
+        return _task_of_word_tags(rows, column, context)
+    if layout.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
+        return "ner"
+    if layout.shape is not Shape.VALUE:
+        lists = [as_list(row.cells.get(column)) or () for row in rows]
+        _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
+        return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
+    values = cell_values(rows, column)
+    _refuse_entity_tags(values, rows[0].file, context)
+    if not context.reading.labels and (task := _task_of_numbers(values, rows[0].file, context)):
+        return task
+    if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
+        context.notes.add(f"Labels are split at {separator!r}; --task classification keeps each cell whole.")
+        return "multilabel"
+    if compound := next((value for value in values if set(value) & set(_SEPARATORS)), None):
+        context.notes.add(f"{excerpt(compound)} is read as one class; --task multilabel splits it.")
+    return "classification"
+
+
+def _task_of_word_tags(rows: Sequence[Row], column: str, context: Context) -> TaskName:
+    words = plain_name(column).split("_")
+    if "ner" in words:
+        return "ner"
+    are_numbers = all(tag.isdecimal() for row in rows for tag in as_strings(row.cells.get(column)))
+    if are_numbers and context.needs_labels and not context.reading.labels and not {"pos", "upos", "xpos"} & {*words}:
+        raise UserError(
+            f"The tags of {rows[0].file} are numbers, which could mark spans. Give their names, in order from 0, with"
+            " --labels, or keep the numbers with --task pos."
+        )
+    return "pos"
+
+
+def _refuse_entity_tags(labels: Collection[str], file: str, context: Context) -> None:
+    if context.needs_labels and OUTSIDE in labels and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
+        raise UserError(
+            f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
+            " or a word and its tag on each line. If they are classes after all, give --task."
+        )
+
+
+def cell_values(rows: Sequence[Row], column: str) -> Counter[str]:
+    cells = (row.cells.get(column) for row in rows)
+    return Counter(str(cell).strip() for cell in cells if not is_blank(cell) and not isinstance(cell, list | tuple))
+
+
+def find_separator(values: Collection[str]) -> str | None:
+    """For cells that are known to hold any number of labels."""
+    plain = (s for s in _SEPARATORS if any(s in value for value in values))
+    return next(plain, None) or next((s for s in _RARE_SEPARATORS if _separates(s, values)), None)
+
+
+def _separates(separator: str, values: Collection[str]) -> bool:
+    """Whether the parts of compound cells are labels in their own right, unlike those of "Food, drink"."""
+    cells = {frozenset(part.strip().casefold() for part in value.split(separator)) - {""} for value in values}
+    alone = {part for cell in cells if len(cell) == 1 for part in cell}
+    joined = {part for cell in cells if len(cell) > 1 for part in cell}
+    return bool(joined) and (len(alone | joined) < len(cells) or 2 * len(alone & joined) >= len(joined))
+
+
+def _task_of_numbers(values: Counter[str], file: str, context: Context) -> TaskName | None:
+    numbers = {value: number for value in values if (number := as_number(value)) is not None}
+    fractions = [value for value, number in numbers.items() if not number.is_integer()]
+    if len(numbers) < len(values):  # a scale with a few stray words must not become hundreds of classes
+        is_scale = sum("." in value for value in fractions) > 2 and len(numbers) > 0.7 * len(values)
+        return "regression" if is_scale else None
+    if not fractions:
+        if len(set(numbers.values())) > 2:
+            low, high = min(numbers.values()), max(numbers.values())
+            context.notes.add(
+                f"The numbers {low:g} to {high:g} are read as classes; --task regression makes them a scale."
+            )
+        return "classification"
+    if all("," in value for value in fractions) and not _are_decimals(values):
+        raise UserError(
+            f"A label such as {excerpt(fractions[0])} in {file} could be one number or two labels."
+            " Give --task regression or --task multilabel."
+        )
+    context.notes.add("The labels are read as numbers on a scale; --task classification makes them classes.")
+    return "regression"
+
+
+def _are_decimals(values: Counter[str]) -> bool:
+    """Whether cells such as 3,5 cannot be lists of label numbers."""
+    if any(re.search(r"^[-−,]|,0\d|,\d{4}|^(\d+),\1$", value) for value in values):
+        return True
+    return all("," in value for value in values) and any(value.endswith(",0") for value in values)

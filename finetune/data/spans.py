@@ -4,23 +4,12 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
-from finetune.data.cells import as_list, as_string, is_blank
-from finetune.data.rows import Notes, Row, excerpt
-from finetune.data.types import Span
+from finetune.data.columns import END_KEYS, LABEL_KEYS, START_KEYS, as_list, as_string, is_blank, is_span
+from finetune.data.types import Notes, Row, Span, excerpt
 from finetune.data.words import split_words
 from finetune.errors import UserError
 
-_STARTS = ("start", "start_offset", "begin", "start_position", "startOffset")
-_ENDS = ("end", "end_offset", "end_position", "endOffset")
-_LABELS = ("label", "labels", "type", "entity_group", "entity", "entity_type", "tag")
-
 Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
-
-
-def is_span(item: object) -> bool:
-    if isinstance(item, dict):
-        return any(key in item for key in _STARTS)
-    return isinstance(item, list | tuple) and len(item) >= 3
 
 
 def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
@@ -48,7 +37,7 @@ def _parse(item: Any) -> list[Quoted]:
     start = end = label = quote = None
     if isinstance(item, dict):
         start, end, label = (
-            next((item[key] for key in keys if key in item), None) for keys in (_STARTS, _ENDS, _LABELS)
+            next((item[key] for key in keys if key in item), None) for keys in (START_KEYS, END_KEYS, LABEL_KEYS)
         )
         quote = item.get("text") if isinstance(item.get("text"), str) else None
     elif is_span(item):

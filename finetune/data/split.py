@@ -1,23 +1,132 @@
 """Dividing rows among train, dev and test: at random, by a column of groups, or by one of times."""
 
+import random
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from finetune.data import placing
-from finetune.data.cells import is_blank
-from finetune.data.cutting.source import Source
+from finetune.config import Splitting
+from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates, Indices, joined, whole_text
-from finetune.data.labels import folded
-from finetune.data.names import plain_name
-from finetune.data.parts import PARTS
-from finetune.data.rows import Row, listing
-from finetune.data.splitting import Splitting
-from finetune.data.types import Example
+from finetune.data.examples import folded
+from finetune.data.formats.detect import PARTS
+from finetune.data.split_files import Source
+from finetune.data.types import Example, Row, listing, machine_source
 from finetune.errors import UserError
+
+Floats = NDArray[np.float64]
+_TRAIN = 0
+_QUANTILES = 10
+SMALLEST_DEV = 100  # answers; with fewer, chance decides which weights look best
+
+
+def strata(examples: Sequence[Example]) -> Indices:
+    """Each row's rarest and next rarest label, or its quantile, as numbers from the rarest up: [2, rows]."""
+    values = np.array([example.value for example in examples], float)
+    known = ~np.isnan(values)
+    if known.any():
+        edges = np.quantile(values[known], np.linspace(0, 1, _QUANTILES + 1)[1:-1])
+        return np.stack([np.where(known, np.searchsorted(edges, values), _QUANTILES), np.zeros(len(values), np.intp)])
+    labels = [(e.label,) if e.label else tuple(e.label_names) if e.is_labelled else None for e in examples]
+    counts = Counter(chain.from_iterable(filter(None, labels)))
+    ranks = {label: rank for rank, label in enumerate(sorted(counts, key=lambda label: (counts[label], label)))}
+    none, unlabelled = len(ranks), len(ranks) + 1
+    rarest = {
+        names: [unlabelled] * 2 if names is None else sorted([*map(ranks.__getitem__, names), none, none])[:2]
+        for names in set(labels)
+    }
+    return np.array([rarest[names] for names in labels]).T
+
+
+def stratified(groups: Indices, classes: Indices, shares: Sequence[float], seed: int) -> Indices:
+    """Groups are dealt one by one to the part that is furthest behind its share of their class.
+
+    Those that mix classes go first and then each class's own, large before small, so the last even out the first.
+    """
+    random = np.random.default_rng(seed)
+    _, firsts, unit, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    own, second = classes[:, firsts]
+    is_mixed = np.bincount(unit, classes[0] != own[unit]) > 0
+    bulk = np.where(sizes > 1, sizes * random.uniform(1, 3, len(sizes)), 1)  # blurred, so that the seed has a say
+    order = np.lexsort((random.random(len(sizes)), random.permutation(second.max() + 1)[second], -bulk))
+    dealer, parts = _Dealer(np.bincount(classes[0]).tolist(), shares), np.zeros(len(sizes), np.intp)
+
+    mixed, is_in_mixed = order[is_mixed[order]], is_mixed[unit]
+    contents: dict[int, Counter[int]] = {one: Counter() for one in mixed.tolist()}
+    for one, kind in zip(unit[is_in_mixed].tolist(), classes[0, is_in_mixed].tolist(), strict=True):
+        contents[one][kind] += 1
+    parts[mixed] = [dealer.deal_mixed(content) for content in contents.values()]
+
+    pure = order[~is_mixed[order]]
+    pure = pure[np.argsort(own[pure], kind="stable")]
+    runs = groupby(zip(own[pure].tolist(), sizes[pure].tolist(), strict=True), itemgetter(0))
+    parts[pure] = [part for kind, run in runs for part in dealer.deal_class(kind, [size for _, size in run])]
+
+    for part in (2, 1):  # a few large groups may all have gone to training
+        spare = order[parts[order] == _TRAIN]
+        if shares[part] and part not in parts and len(spare) > 1:
+            parts[spare[-1]] = part
+    return parts[unit]
+
+
+class _Dealer:
+    def __init__(self, totals: list[int], shares: Sequence[float]) -> None:
+        self._totals, self._shares = totals, shares
+        self._open = [part for part, share in enumerate(shares) if share]
+        self._owed = [[0.0] * len(shares) for _ in totals]  # rows, by class and part
+        self._carried = np.zeros(len(shares))  # what rounding has left owed by the classes so far
+        self._trained: set[int] = set()
+
+    def deal_mixed(self, content: Counter[int]) -> int:
+        wants = [0.0] * len(self._shares)
+        for kind, size in content.items():
+            for part in self._open:
+                self._owed[kind][part] += self._shares[part] * size
+                wants[part] += self._owed[kind][part] * size / self._totals[kind]
+        part = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else _TRAIN
+        self._trained.update(content)
+        for kind, size in content.items():
+            self._owed[kind][part] -= size
+        return part
+
+    def deal_class(self, kind: int, sizes: list[int]) -> list[int]:
+        most = max(sizes[-1], self._totals[kind] / 100)  # one class is not skewed to make up for another
+        lent = self._carried.clip(-most, most)
+        owed, parts = (lent + self._owed[kind]).tolist(), list[int]()
+        for size in sizes:
+            for part in self._open:
+                owed[part] += self._shares[part] * size
+            parts.append(max(self._open, key=owed.__getitem__) if parts or kind in self._trained else _TRAIN)
+            owed[parts[-1]] -= size
+        self._carried += owed - lent
+        return parts
+
+
+def earliest(groups: Indices, times: Floats) -> Floats:
+    """For each row, the earliest time in its group, or -inf where there is none."""
+    starts = np.full(len(times), np.nan)
+    np.fmin.at(starts, groups, times)
+    return np.where(np.isnan(starts), -np.inf, starts)[groups]
+
+
+def by_time(times: Floats, shares: Sequence[float]) -> Indices:
+    """The latest rows are test and those before them dev. Each cut is at the nearest change of time."""
+    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
+    before = np.r_[0, counts.cumsum()]  # how many rows precede each moment
+    cuts = [len(counts)]
+    for part in (2, 1):
+        wanted = before[cuts[0]] - shares[part] * len(times)
+        room = sum(map(bool, shares[:part]))  # each earlier part needs a moment
+        choices = np.abs(before[room : cuts[0]] - wanted)
+        cuts.insert(0, room + int(choices.argmin()) if shares[part] and len(choices) else cuts[0])
+    return np.repeat(np.arange(len(shares)), [end - start for start, end in pairwise([0, *cuts])])[moment]
 
 
 class Division(NamedTuple):
@@ -30,7 +139,7 @@ class Divider:
     def __init__(self, rows: Sequence[Row], examples: Sequence[Example], source: Source, splitting: Splitting) -> None:
         self._rows, self._examples, self._source, self._splitting = rows, examples, source, splitting
         self._shares = splitting.shares(len(rows))
-        self._classes = placing.strata(examples)
+        self._classes = strata(examples)
 
     def divide(self) -> Division:
         if self._splitting.time:
@@ -74,14 +183,14 @@ class Divider:
         tied = (firsts.setdefault(folded(cell), at) if cell else at for at, cell in enumerate(cells or ()))
         groups, notes = self._groups(np.fromiter(tied, np.intp) if cells else np.arange(len(self._rows)))
         notes += self._blanks([not cell for cell in cells or ()], "Rows with no group, each placed by itself")
-        parts = placing.stratified(groups, self._classes, self._shares, self._splitting.seed)
+        parts = stratified(groups, self._classes, self._shares, self._splitting.seed)
         return Division(parts.tolist(), notes, {})
 
     def _by_time(self, cells: list[str]) -> Division:
         times = np.array(read_times(cells, lambda at: self._rows[at].where, self._splitting.date_order))
         groups, notes = self._groups(np.arange(len(times)))
-        starts = placing.earliest(groups, times)
-        parts = placing.by_time(starts, self._shares)
+        starts = earliest(groups, times)
+        parts = by_time(starts, self._shares)
         notes += self._blanks(np.isinf(starts).tolist(), "Rows with no date, placed in train")
         moved = np.zeros(len(times), bool)
         for part in set(parts.tolist()) - {0}:
@@ -153,3 +262,56 @@ def _cell(cell: Any, path: list[str]) -> str:
     if isinstance(cell, list | tuple):  # a sentence has it for each word, or only for the first
         cell = next((item for item in cell if not is_blank(item)), None)
     return "" if cell is None else str(cell).strip()
+
+
+def split_off_dev(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    """Training and dev examples: stratified, with duplicates together and every label left to train on.
+
+    Labels from rules or models are taken only where those from people are too few. The dev part is empty where it
+    would be too small to choose anything by.
+    """
+    wanted = min(len(examples) // 10, max(500, len(examples) // 50), 5000)
+    remaining = Counter(name for example in examples for name in example.label_names)
+    chosen: set[int] = set()
+    for groups in _by_trust(_shuffled_groups(examples, seed), examples):
+        chosen |= _drawn(groups, examples, wanted - len(chosen), remaining)
+        if _is_enough(dev := [examples[index] for index in sorted(chosen)]):
+            return [example for index, example in enumerate(examples) if index not in chosen], dev
+    return list(examples), []
+
+
+def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[list[int]]:
+    """Duplicates, in order of their labels and otherwise at random."""
+    groups: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, example in enumerate(examples):
+        groups[tuple("".join(text.casefold().split()) for text in (example.text, example.pair or ""))].append(index)
+    shuffled = random.Random(seed).sample(list(groups.values()), len(groups))
+    return sorted(shuffled, key=lambda group: sorted(examples[group[0]].label_names))
+
+
+def _by_trust(groups: list[list[int]], examples: Sequence[Example]) -> list[list[list[int]]]:
+    """The groups that people labelled wholly, in part, and not at all."""
+    tiers: list[list[list[int]]] = [[], [], []]
+    for group in groups:
+        made = [machine_source(examples[index]) for index in group]
+        tiers[any(made) + all(made)].append(group)
+    return tiers
+
+
+def _drawn(groups: list[list[int]], examples: Sequence[Example], wanted: int, remaining: Counter[str]) -> set[int]:
+    """Groups at even steps. Their labels are taken off those `remaining` to train on."""
+    chosen: set[int] = set()
+    seen, total = 0, sum(map(len, groups))
+    for group in groups:
+        seen += len(group)
+        held = Counter(name for index in group for name in examples[index].label_names)
+        is_due = len(chosen) + len(group) <= wanted * seen / total
+        if is_due and all(remaining[name] >= 3 * count for name, count in held.items()):
+            chosen.update(group)
+            remaining.subtract(held)
+    return chosen
+
+
+def _is_enough(dev: list[Example]) -> bool:
+    spans, words = sum(len(example.spans or ()) for example in dev), sum(len(example.tags or ()) for example in dev)
+    return max(len(dev), spans, words // 10) >= SMALLEST_DEV

@@ -1,23 +1,126 @@
-"""One file as a file for each part."""
+"""A file or a folder, cut into one for each split without writing any row anew."""
 
 import gzip
 import io
-from collections.abc import Iterator, Sequence
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import compress, groupby, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from finetune.data.cutting import json_text
-from finetune.data.cutting.pieces import EVERY_PART, owners, sentence_marks, sentence_starts
-from finetune.data.formats import conll, ontonotes, tables
-from finetune.data.formats.files import reader_of
-from finetune.data.formats.jsonl import is_document, read
-from finetune.data.formats.text import is_fenced, read_plain, without_fence
-from finetune.data.io import exact_encoding, open_bytes
-from finetune.data.rows import Context
+from finetune.data.formats import conll, tables
+from finetune.data.formats.conll import read_ontonotes
+from finetune.data.formats.detect import PARTS, are_classes, entries, parallel_files, part_named, reader_of
+from finetune.data.formats.jsonl import is_json_document, read_json
+from finetune.data.formats.text import read_plain
+from finetune.data.io import exact_encoding, is_fenced, open_bytes, without_fence
+from finetune.data.types import Context, Row
+from finetune.errors import UserError
 
+EVERY_PART = -1  # the owner of a header
+_DOCUMENT = r"-DOCSTART-|#\s*(?:newdoc|begin document)\b"
 Contents = Iterator[tuple[int, bytes]]  # each part that has rows, and its file
+
+
+def owners(starts: Sequence[int], parts: Sequence[int], length: int, shared: Collection[int] = ()) -> list[int]:
+    """The part of each line, counted from 0. A row has all the lines up to the next one's, so none is lost."""
+    found = [EVERY_PART] * starts[0]
+    for part, (start, end) in zip(parts, pairwise([*starts, length]), strict=True):
+        found += [part] * (end - start)
+    for line in shared:
+        found[line] = EVERY_PART
+    return found
+
+
+def sentence_starts(lines: Sequence[str], words: Sequence[int]) -> list[int]:
+    """Where each sentence starts with the comments and document mark above it, given where its words do."""
+    start = words[0]
+    while start and re.match(r"\ufeff?(?:\s*$|-DOCSTART-|#(?!\s*global\.))", lines[start - 1]):
+        start -= 1
+    starts = [_after_gap(lines, start, words[0])]
+    for start, following in pairwise(words):
+        while start < following and lines[start].strip() and not lines[start].startswith("-DOCSTART-"):
+            start += 1
+        starts.append(_after_gap(lines, start, following))
+    return starts
+
+
+def _after_gap(lines: Sequence[str], start: int, end: int) -> int:
+    while start < end and (not lines[start].strip() or lines[start].startswith("#end document")):
+        start += 1
+    return start
+
+
+def sentence_marks(lines: Sequence[str], words: Sequence[int]) -> list[dict[str, str]]:
+    """For each sentence, its comments such as `# date = 2024`, which hold on to the end of their document."""
+    marks: list[dict[str, str]] = []
+    current: dict[str, str] = {}
+    for start, end in zip(sentence_starts(lines, words), words, strict=True):
+        above = [line.lstrip("\ufeff") for line in lines[start:end]]
+        if any(re.match(_DOCUMENT, line) for line in above):
+            current = {"document": str(len(marks))}
+        comments = (re.match(r"#\s*([\w.: -]+?) = (.*)", line) for line in above)
+        current = current | {comment[1]: comment[2].strip() for comment in comments if comment}
+        marks.append(current)
+    return marks
+
+
+class Member(NamedTuple):
+    start: int  # of its key, in an object
+    value: int
+    end: int
+
+
+def record_lists(text: str, count: int, is_document: bool, name: str) -> list[list[Member]]:
+    """Where the `count` records are: in one list, or in one for each column."""
+    values = _members(text, 0, has_keys=False)
+    if len(values) > 1 or not is_document:
+        lists = [values]
+    elif text[values[0].value] == "[":
+        lists = [_inside(text, values[0])]
+    else:
+        outer = _inside(text, values[0])
+        inner = [_inside(text, member) for member in outer]
+        of_records = [m for m, o in zip(inner, outer, strict=True) if m and text[o.value] + text[m[0].value] == "[{"]
+        columns = [members for members in inner if len(members) == count]
+        are_columns = all(re.match(r'"\d+"', text[m.start : m.value] or '"0"') for c in columns for m in c)
+        lists = of_records if len(of_records) == 1 else columns if columns and are_columns else [outer]
+    keys = {tuple(text[member.start : member.value] for member in members) for members in lists}
+    if len(keys) > 1 or len(lists[0]) != count:
+        raise UserError(f"The records of {name} cannot be taken apart. Run `finetune data convert` to JSONL first.")
+    return lists
+
+
+def keeping(text: str, lists: list[list[Member]], kept: Sequence[bool]) -> str:
+    pieces, position = [], 0
+    for members in lists:
+        between = text[members[0].end : members[1].start] if len(members) > 1 else ""
+        pieces += [text[position : members[0].start]]
+        pieces += [between.join(text[start:end] for start, _, end in compress(members, kept))]
+        position = members[-1].end
+    return "".join([*pieces, text[position:]])
+
+
+def _inside(text: str, member: Member) -> list[Member]:
+    opener = text[member.value]
+    return _members(text, member.value + 1, has_keys=opener == "{") if opener in "[{" else []
+
+
+def _members(text: str, position: int, has_keys: bool) -> list[Member]:
+    decode, gap = json.JSONDecoder(strict=False).raw_decode, re.compile(r"[\s,:\ufeff]*")
+
+    def after_gap(start: int) -> int:
+        match = gap.match(text, start)
+        return match.end() if match else start
+
+    members = []
+    while text[(start := after_gap(position)) : start + 1] not in "]}":  # nor the end of the text
+        value = after_gap(decode(text, start)[1]) if has_keys else start
+        position = decode(text, value)[1]
+        members.append(Member(start, value, position))
+    return members
 
 
 class RowFile:
@@ -28,7 +131,7 @@ class RowFile:
         self._starts = [line - 1 for line in lines]
         self._headers = [line - 1 for file, line in context.repeated_headers if file == str(path)]
         self._reader = None if is_plain else reader_of(str(path), context)
-        self.has_sentences = self._reader in (conll.read, ontonotes.read)
+        self.has_sentences = self._reader in (conll.read_conll, read_ontonotes)
 
     def marks(self) -> list[dict[str, str]]:
         """What comments say of each row."""
@@ -40,7 +143,7 @@ class RowFile:
         elif self._reader is tables.read_parquet:
             contents = self._cut_parquet(parts)
         else:
-            texts = self._cut_json(parts) if self._reader is read else self._cut_lines(parts)
+            texts = self._cut_json(parts) if self._reader is read_json else self._cut_lines(parts)
             contents = ((part, (self._mark + text).encode(self._codec)) for part, text in texts)
         is_packed = self._path.suffix.lower() == ".gz"
         return ((part, gzip.compress(content, 6, mtime=0) if is_packed else content) for part, content in contents)
@@ -82,12 +185,12 @@ class RowFile:
         return ((part, "".join(compress(lines, kept))) for part, kept in self._kept(starts, parts, len(lines)))
 
     def _cut_json(self, parts: Sequence[int]) -> Iterator[tuple[int, str]]:
-        is_document = is_document(self._lines[:2000], self._path.name.lower().removesuffix(".gz"))
+        is_document = is_json_document(self._lines[:2000], self._path.name.lower().removesuffix(".gz"))
         if not is_document and len(set(self._starts)) == len(parts):
             return self._cut_lines(parts)
         text = "".join(self._lines)
-        lists = json_text.record_lists(text, len(parts), is_document, str(self._path))
-        return ((part, json_text.keeping(text, lists, [own == part for own in parts])) for part in sorted(set(parts)))
+        lists = record_lists(text, len(parts), is_document, str(self._path))
+        return ((part, keeping(text, lists, [own == part for own in parts])) for part in sorted(set(parts)))
 
     def _cut_parquet(self, parts: Sequence[int]) -> Contents:
         from pyarrow import parquet
@@ -120,3 +223,79 @@ def _copied(cell: Any, sheet: Any) -> Any:
     copy = WriteOnlyCell(sheet, cell.value)
     copy.data_type, copy.number_format = cell.data_type, cell.number_format  # a text that starts with = stays text
     return copy
+
+
+class Block(NamedTuple):
+    """Rows that were read from one file, or from several side by side."""
+
+    paths: list[Path]
+    rows: slice
+    files: list[RowFile]  # none where the files are one row
+
+
+class Source:
+    def __init__(self, path: Path, rows: Sequence[Row], context: Context) -> None:
+        self._path, self._rows, self._context = path, rows, context
+
+    @property
+    def has_sentences(self) -> bool:
+        return any(file.has_sentences for block in self._blocks for file in block.files)
+
+    def marks(self) -> list[dict[str, str]]:
+        """What each row's comments say of it, and the name of its file."""
+        return [
+            {"file": str(block.paths[0])} | _in_file(mark, block.paths[0])
+            for block in self._blocks
+            for mark in (block.files[0].marks() if block.files else [{}])
+        ]
+
+    def cut(self, parts: Sequence[int]) -> Iterator[tuple[Path, bytes | None]]:
+        """The name and content of each file to write. A folder has no content."""
+        for block in self._blocks:
+            own = parts[block.rows]
+            if block.files:
+                for path, file in zip(block.paths, block.files, strict=True):
+                    yield from ((self._name(path, part), content) for part, content in file.cut(own))
+            else:
+                yield from ((self._name(path, own[0]), path.read_bytes()) for path in block.paths)
+        # Without its empty classes, a part that has only one would not be read as folders of classes.
+        for folder in self._classes:
+            yield from ((self._name(folder, part), None) for part in set(parts))
+
+    def _name(self, path: Path, part: int) -> Path:
+        if self._path.is_dir():
+            return PARTS[part] / path.relative_to(self._path)
+        packing = path.suffix if path.suffix.lower() == ".gz" else ""
+        suffix = Path(path.name.removesuffix(packing)).suffix
+        return Path(PARTS[part] + (".txt" if part_named(suffix) else suffix) + packing)
+
+    @cached_property
+    def _classes(self) -> set[Path]:
+        above = {folder.parent for folder in self._folders - {self._path}}
+        siblings = ([path for path in entries(folder) if path.is_dir()] for folder in above)
+        return {path for paths in siblings if are_classes(paths, self._context.reading) for path in paths}
+
+    @cached_property
+    def _folders(self) -> set[Path]:
+        """Those that rows were read from."""
+        return {Path(file).parent for file in {row.file for row in self._rows}} if self._path.is_dir() else set()
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        runs = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
+        listed = [entries(folder) for folder in self._folders - self._classes]
+        beside = {group["text"]: [*group.values()] for paths in listed for group in parallel_files(paths)}
+        whole = self._classes | {path.parent for paths in listed for path in paths if path.suffix == ".ann"}
+        blocks, start = [], 0
+        for path, lines in runs:
+            rows, start = slice(start, start + len(lines)), start + len(lines)
+            if path.parent in whole:
+                blocks.append(Block([p for p in (path, path.with_suffix(".ann")) if p.is_file()], rows, []))
+            else:
+                paths = beside.get(path, [path])
+                blocks.append(Block(paths, rows, [RowFile(p, lines, self._context, path in beside) for p in paths]))
+        return blocks
+
+
+def _in_file(mark: dict[str, str], path: Path) -> dict[str, str]:
+    return mark | {"document": f"{path} {mark['document']}"} if "document" in mark else mark

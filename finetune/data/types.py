@@ -1,11 +1,20 @@
-"""What every format becomes, and what every model answers in."""
+"""What every format yields and becomes, and what every model answers in."""
 
 import reprlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from finetune.reading import TaskName
+from finetune.config import Reading
+from finetune.errors import UserError
+from finetune.registry import TaskName
+
+SOURCE = "label_source"  # the column: rules:NAME, llm:MODEL, model:NAME or person
+PERSON = "person"
+SUGGESTION = "as_sent"  # in a review's sheet: a copy of the answer, which tells a correction from a suggestion
+_MACHINES = ("rules:", "llm:", "model:")
+_ANSWERS = ("label", "labels", "spans")  # the columns that `predict` and the labelling steps write
 
 
 class Span(NamedTuple):
@@ -114,3 +123,125 @@ class _Brief(reprlib.Repr):
     def repr_PredictedSpan(self, span: PredictedSpan, level: int) -> str:
         score = "" if span.score is None else f" {span.score:.2f}"
         return f"<{self.repr_str(span.text, level)} {span.label}{score}>"
+
+
+class Unlabelled(UserError):
+    """The data holds no labels at all."""
+
+
+class Choice(str):
+    """A note on how the data was read, as against one on what is wrong with it."""
+
+
+class Row(NamedTuple):
+    cells: dict[str, Any]
+    file: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return place(self.file, self.line)
+
+
+def place(file: str, line: int) -> str:
+    return f"{file}, line {line}"
+
+
+def unnamed(width: int) -> list[str]:
+    """Names for the columns of a file with no header."""
+    return [f"column_{number}" for number in range(1, width + 1)]
+
+
+def excerpt(value: object) -> str:
+    """A value, short enough to quote in a message."""
+    shown = repr(value)
+    return shown if len(shown) <= 60 else shown[:57] + "..."
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    shown = ", ".join(name if len(name) <= 60 else name[:57] + "..." for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+class Notes:
+    """Choices, each said once, and repairs, each counted with the place of the first."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, None] = {}
+        self._counts: Counter[str] = Counter()
+        self._firsts: dict[str, str] = {}
+
+    def add(self, choice: str) -> None:
+        self._said[Choice(choice)] = None
+
+    def warn(self, fault: str) -> None:
+        self._said[fault] = None
+
+    def count(self, what: str, where: str, times: int = 1) -> None:
+        if times:
+            self._counts[what] += times
+            self._firsts.setdefault(what, where)
+
+    def lines(self) -> tuple[str, ...]:
+        counted = (f"{what}: {count:,} (first: {self._firsts[what]})." for what, count in self._counts.items())
+        return (*self._said, *counted)
+
+
+@dataclass(frozen=True)
+class Context:
+    """One reading of one source."""
+
+    reading: Reading
+    needs_labels: bool = True
+    notes: Notes = field(default_factory=Notes)
+    trained_on: Columns | None = None  # the training part's columns, which the other parts follow
+    split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
+    repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
+    by_rater: bool = False  # whether each of an item's annotations is a row
+
+    @property
+    def may_be_tagged(self) -> bool:
+        return self.reading.task in (None, "ner", "pos")
+
+
+def machine_source(example: Example) -> str | None:
+    """The rules or the model that made the example's label. None for a person's."""
+    if not example.extra or not (cell := example.extra.get(SOURCE)):
+        return None
+    source = str(cell[0] if isinstance(cell, list) else cell).strip()  # a table of words has it on each one
+    return source if source.startswith(_MACHINES) else None
+
+
+def with_own_source(extra: dict[str, Any], cells: Mapping[str, Any], column: str) -> dict[str, Any]:
+    """A row's other columns, where `label_source` speaks of the labels in `column` and of no others."""
+    if column in (*_ANSWERS, "tags"):
+        if SOURCE not in extra and cells.get(SUGGESTION) == cells.get(column, ()):
+            return extra | {SOURCE: "model:unmerged"}
+        return extra | {SOURCE: "model:unnamed"} if SOURCE not in extra and _is_prediction(cells) else extra
+    if f"gold_{SOURCE}" not in extra and extra.keys().isdisjoint(_ANSWERS):
+        return extra
+    # This is the gold that was kept beside an answer, and its source was moved aside with it.
+    names = {SOURCE: f"answer_{SOURCE}", f"gold_{SOURCE}": SOURCE}
+    return {names.get(name, name): cell for name, cell in extra.items()}
+
+
+def _is_prediction(cells: Mapping[str, Any]) -> bool:
+    """Whether a row that names no source has its scores just where `predict` writes them."""
+    if type(score := cells.get("score")) is float:
+        return 0 <= score <= 1 and [name for name in cells if name != "pair"][:3] == ["text", "label", "score"]
+    spans = cells.get("spans")
+    return type(spans) is list and bool(spans) and type(spans[0]) is dict and (*spans[0],) == PredictedSpan._fields
+
+
+def origin_note(examples: Sequence[Example]) -> str | None:
+    """How many labels were not made by people, by source."""
+    made = (example for example in examples if machine_source(example) and example.is_labelled)
+    counts = Counter(str(machine_source(example)) for example in made)
+    if not counts:
+        return None
+    kinds = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
+    sources = ", ".join(f"{source[:100]} {count:,}" for source, count in counts.most_common(8))
+    return (
+        f"{counts.total():,} of {sum(example.is_labelled for example in examples):,} examples are {' or '.join(kinds)}"
+        f" ({sources}{', ...' * (len(counts) > 8)}). A score on those measures agreement with their source."
+    )

@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from finetune.data.cells import as_number
+from finetune.data.columns import as_number
 from finetune.data.formats.delimited import FORMULA
-from finetune.data.origins import SOURCE, machine_source
-from finetune.data.rows import Notes, excerpt, listing
 from finetune.data.tag_schemes import Scheme, runs_from_tags
-from finetune.data.types import Corpus, Example, Span
+from finetune.data.types import SOURCE, Corpus, Example, Notes, Span, excerpt, listing, machine_source
 from finetune.data.words import Bounds, spans_from_runs, split_words, tags_from_spans, token_bounds
 from finetune.errors import UserError
 

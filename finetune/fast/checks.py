@@ -4,25 +4,26 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.console import say
-from finetune.encoding.subwords import Subwords
 from finetune.errors import UserError, first_line, is_out_of_memory
 from finetune.fast.cpu import check_dropout
 from finetune.fast.packed import attention_probe
 from finetune.fast.paths import EXACT, HALF_GRADIENT, HALF_LOGITS, ONE_LAYER, ONE_LAYER_GRADIENT, Probe, fault_of
 from finetune.fast.triton_crf import check_crf_loss
-from finetune.models.device import Hardware
-from finetune.models.encoder import Network
-from finetune.models.neural.base_network import BaseNetwork
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import Sizes, text_windows
 from finetune.tokenization.packing import Pack
+from finetune.tokenization.tokenizer import Subwords
+
+if TYPE_CHECKING:
+    from finetune.models.device import Hardware
+    from finetune.models.network import BaseNetwork
 
 # Whole sentences: on a bare phrase, rounding alone can change XLM-R's gradient entirely. The last two share a row.
 _TEXTS = ("The train was late again today.", "Thank you.", "Yes.")
@@ -41,7 +42,7 @@ def tiny_pack(task: Task[Any], subwords: Subwords, sizes: Sizes) -> Pack:
     return Pack.of(windows, windows.counts.cumsum() - windows.counts)
 
 
-def check_network(network: BaseNetwork[Any], pack: Pack) -> None:
+def check_network(network: "BaseNetwork[Any]", pack: Pack) -> None:
     """For a network on its device, in fp32. With gradients enabled, those are compared too."""
     if network.hardware.is_checked:
         return
@@ -57,13 +58,13 @@ def check_network(network: BaseNetwork[Any], pack: Pack) -> None:
         ) from error
 
 
-def _check(network: BaseNetwork[Any], pack: Pack) -> None:
+def _check(network: "BaseNetwork[Any]", pack: Pack) -> None:
     hardware, fast_paths = network.hardware, network.hardware.fast_paths
     in_fp32 = cache(partial(_in_fp32, network, pack))
     in_half = cache(partial(network_probe, network, pack))  # first called while every path is off
     if hardware.precision != "fp32":
         _check_precision(hardware, in_half, in_fp32())
-    if isinstance(network, Network) and network.is_known:
+    if network.is_known:
         attention = partial(attention_probe, network.transformer.config, hardware.device, hardware.dtype, fast_paths)
         close = [EXACT if hardware.precision == "fp32" else ONE_LAYER] * 2 + [ONE_LAYER]
         # Through a whole encoder, rounding in half precision would hide a small fault. So that part is in fp32.
@@ -83,7 +84,7 @@ def _check(network: BaseNetwork[Any], pack: Pack) -> None:
             check_crf_loss(network.crf, fast_paths)
 
 
-def _check_precision(hardware: Hardware, in_half: Probe, in_fp32: Sequence[Tensor]) -> None:
+def _check_precision(hardware: "Hardware", in_half: Probe, in_fp32: Sequence[Tensor]) -> None:
     if not all(part.isfinite().all() for part in in_fp32):
         return
     fault = fault_of(in_half, in_fp32, [HALF_LOGITS, HALF_GRADIENT] * 2)
@@ -95,7 +96,7 @@ def _check_precision(hardware: Hardware, in_half: Probe, in_fp32: Sequence[Tenso
         hardware.precision = "fp32"
 
 
-def _in_fp32(network: BaseNetwork[Any], pack: Pack) -> list[Tensor]:
+def _in_fp32(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
     hardware = network.hardware
     network.hardware = replace(hardware, precision="fp32")
     try:
@@ -104,7 +105,7 @@ def _in_fp32(network: BaseNetwork[Any], pack: Pack) -> list[Tensor]:
         network.hardware = hardware
 
 
-def network_probe(network: BaseNetwork[Any], pack: Pack) -> list[Tensor]:
+def network_probe(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
     """The lowest layer's output and gradient, which show a small fault best; then the logits and their gradient."""
     lowest = [torch.zeros(1), torch.zeros(1)]
 

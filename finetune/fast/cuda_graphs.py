@@ -1,21 +1,51 @@
 """CUDA graphs. A short step is bound by launching its kernels, and a graph launches them all at once."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from finetune.fast.packed import Flash
 from finetune.fast.paths import FastPaths
-from finetune.models.neural.batch import Batch
 from finetune.tokenization.packing import Pack
 
 _CAPTURING = threading.Lock()  # torch allows one capture at a time in a process
+COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and saves about a millisecond on each
+
+
+class Batch(NamedTuple):
+    """The fields of a Pack, with the same shapes."""
+
+    ids: Tensor
+    types: Tensor
+    positions: Tensor
+    bounds: Tensor
+    picks: Tensor
+    pick_bounds: Tensor
+    owners: Tensor
+    targets: Tensor
+    weight: Tensor  # () what the summed loss is multiplied by
+
+    @classmethod
+    def of(cls, pack: Pack, weight: float = 1.0) -> "Batch":
+        """On the host. Kernels want their bounds in 32 bits."""
+        arrays = {name: rows.astype(np.int32) if name.endswith("bounds") else rows for name, rows in vars(pack).items()}
+        return cls(**{name: torch.from_numpy(rows) for name, rows in arrays.items()}, weight=torch.tensor(weight))
+
+    def token_windows(self) -> Tensor:
+        """(tokens,) the window of each token."""
+        return torch.bucketize(torch.arange(len(self.ids), device=self.ids.device), self.bounds[1:], right=True)
+
+    def to(self, device: torch.device) -> "Batch":
+        if device.type == "cuda":  # from pinned memory, the host need not wait for the copy
+            return Batch(*(part.pin_memory().to(device, non_blocking=True) for part in self))
+        return Batch(*(part.to(device) for part in self))
 
 
 class Shape(NamedTuple):
@@ -119,3 +149,26 @@ def replay_probe(
         return _on_tensors(function, shape, *Batch.of(other.filled(shape.tokens, shape.windows, by_token)).to(device))
     graphs = Graphs(device)
     return [graphs.on_pack("probe", function, given, by_token) for given in (pack, pack, other)][-1]
+
+
+class CompiledLayers:
+    def __init__(self, layers: Iterable[nn.Module], fast_paths: FastPaths) -> None:
+        self._layers, self._fast_paths = layers, fast_paths
+
+    @cached_property
+    def _forwards(self) -> dict[nn.Module, Any]:
+        # With torch's own dropout, a compiled layer draws the plain one's masks, and so can be compared with it.
+        options: dict[str, Any] = {"fallback_random": True}
+        return {layer: torch.compile(layer.forward, dynamic=True, options=options) for layer in self._layers}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Outside of this the layers are plain. Scoring dev would compile each again, past torch's limit."""
+        forwards = self._forwards if "compile" in self._fast_paths else {}
+        for layer, forward in forwards.items():
+            vars(layer)["forward"] = forward
+        try:
+            yield
+        finally:
+            for layer in forwards:
+                del vars(layer)["forward"]

@@ -1,17 +1,18 @@
-"""Attention over a pack, in which each sequence sees only itself."""
+"""An encoder on a packed batch, in which each sequence attends only to itself."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.encoding.ragged import Ints, ranges
 from finetune.fast.cpu import drop
 from finetune.fast.paths import FastPaths
-from finetune.tokenization.packing import first_fit
+from finetune.models.pretrained import Transformer
+from finetune.tokenization.packing import Ints, first_fit, ranges
 
 NAME = "finetune_packed"
 _LONGEST_PLAIN = 512  # past this, the table of scores takes too much memory
@@ -154,3 +155,62 @@ def _layout(bounds: Ints, device: torch.device, fast_paths: FastPaths) -> Flash 
     if "flash_attention" in fast_paths:
         return Flash(torch.tensor(bounds, dtype=torch.int32, device=device), 64)
     return Shelves.of(bounds, 64, device, fast_paths)
+
+
+class Heads(NamedTuple):
+    """A stock head reads one sequence a row, so on a pack we call its parts."""
+
+    text: Callable[[Any, Tensor], Any]  # (windows, 1, hidden) to (windows, outputs)
+    token: Callable[[Any, Tensor], Any]  # (tokens, hidden) to (tokens, outputs)
+
+
+def _bert(model: Any, pooled: Tensor) -> Any:
+    pooler = model.bert.pooler  # part of the encoder, so it may be in bf16
+    return model.classifier(model.dropout(pooler(pooled.to(pooler.dense.weight.dtype)).float()))
+
+
+def _distilbert(model: Any, pooled: Tensor) -> Any:
+    return model.classifier(model.dropout(model.pre_classifier(pooled[:, 0]).relu()))
+
+
+def _roberta(model: Any, pooled: Tensor) -> Any:
+    return model.classifier(pooled)
+
+
+def _modernbert(model: Any, pooled: Tensor) -> Any:
+    return model.classifier(model.drop(model.head(pooled[:, 0])))
+
+
+def _tags(model: Any, hidden: Tensor) -> Any:
+    return model.classifier(model.dropout(hidden))
+
+
+def _modernbert_tags(model: Any, hidden: Tensor) -> Any:
+    return model.classifier(model.drop(model.head(hidden)))
+
+
+PACKED = {
+    "bert": Heads(_bert, _tags),
+    "distilbert": Heads(_distilbert, _tags),
+    "roberta": Heads(_roberta, _tags),
+    "xlm-roberta": Heads(_roberta, _tags),
+    "camembert": Heads(_roberta, _tags),
+    "electra": Heads(_roberta, _tags),
+    "modernbert": Heads(_modernbert, _modernbert_tags),
+}
+
+
+def mix_precision(transformer: Transformer, on_cpu: bool, fast_paths: FastPaths) -> set[nn.Module]:
+    """Add the casts between the parts, and give the modules whose weights belong in bf16.
+
+    The head stays in fp32. So do the embeddings, and the norms on a CPU: their gradients are sums over many tokens,
+    which torch would add up in bf16 and get wrong by a third.
+    """
+    embeddings = transformer.base_model.embeddings
+    layers = set(transformer.base_model.modules()) - set(embeddings.modules())
+    norms = {module for module in layers if on_cpu and isinstance(module, nn.LayerNorm)}
+    for module in (embeddings, *norms):
+        module.register_forward_hook(lambda _, __, output: output.bfloat16() if "bf16_weights" in fast_paths else None)
+    for norm in norms:
+        norm.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(),) if torch.is_grad_enabled() else None)
+    return layers - norms

@@ -7,14 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finetune.crf.forward_backward import Posterior
+from finetune.crf.forward_backward import Posterior, decode
 from finetune.crf.loss import CRF
-from finetune.crf.viterbi import viterbi
-from finetune.decoding.chain import Chain, Floats, Integers
-from finetune.decoding.decoder import decode
-from finetune.encoding.ragged import bounds_of
+from finetune.crf.viterbi import Chain, Floats, Integers, viterbi
 from finetune.fast.paths import EXACT, FastPaths
-from finetune.tokenization.packing import IGNORED
+from finetune.tokenization.packing import IGNORED, bounds_of
 
 MOST_TAGS = 512  # a kernel gives each tag a thread
 FEWEST_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
@@ -48,9 +45,9 @@ def decode_on(
     def chosen(emissions: Floats, lengths: Integers) -> tuple[Integers, Posterior]:
         if "triton_viterbi" not in fast_paths:
             return decode(emissions, lengths, chain)
-        from finetune.models.neural.fast import crf_cuda
+        from finetune.fast import triton_kernels
 
-        return crf_cuda.decode(emissions, lengths, chain, device)
+        return triton_kernels.decode(emissions, lengths, chain, device)
 
     def probe() -> list[Tensor]:
         path, posterior = chosen(torch.randn(sum(_LENGTHS), len(chain.start)).numpy(), np.array(_LENGTHS))

@@ -1,18 +1,24 @@
-"""Choosing texts so that every other text is like one that was chosen."""
+"""Active learning: it takes the least certain texts, then keeps a diverse subset."""
 
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
-from typing import Any
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from finetune.crf.viterbi import Floats
+from finetune.data.dedup import distinct, whole_text
+from finetune.data.types import Example, Prediction
 from finetune.data.words import words_of
-from finetune.decoding.chain import Floats
+from finetune.models.base import Model
 
 _LONGEST = 2_000  # characters of a text that are compared
 _BLOCK = 500  # texts at a time
+SHORTLIST = 2  # candidates for each item wanted
+MOST_COMPARED = 4_000  # texts that are compared with each other at a time
 
 
 def word_vectors(texts: Sequence[str]) -> Any:
@@ -57,3 +63,52 @@ def _likeness(some: Any, others: Any) -> Floats:
     """(some, others)"""
     cosines: Floats = (some @ others.T).toarray()
     return cosines**2
+
+
+def choose(texts: Sequence[str], doubts: Floats | None, labelled: Sequence[str], count: int, seed: int) -> list[int]:
+    """Positions in `texts`, the most useful first; fewer than `count` only if no others are new."""
+    draw = np.random.default_rng(seed)
+    order = draw.permutation(len(texts))
+    weights = np.ones(len(texts)) if doubts is None else doubts + 1e-6  # where nothing is in doubt, diversity decides
+    size = max(SHORTLIST * count, MOST_COMPARED if doubts is None else 0)
+    ranked = order[np.argsort(-weights[order], kind="stable")].tolist()
+    shortlist = [ranked[place] for place in islice(distinct((texts[at] for at in ranked), labelled), size)]
+    known = [labelled[at] for at in draw.permutation(len(labelled))[:MOST_COMPARED]]
+    parts, picks = -(-len(shortlist) // MOST_COMPARED), list[int]()
+    for number in range(parts):
+        part = shortlist[number::parts]
+        others = known + [texts[at] for at in picks[-MOST_COMPARED:]]
+        vectors = word_vectors([texts[at] for at in part] + others)
+        wanted = -(-(count - len(picks)) // (parts - number))
+        picks += (part[at] for at in representatives(vectors[: len(part)], weights[part], vectors[len(part) :], wanted))
+    return picks
+
+
+class Pick(NamedTuple):
+    position: int  # in the pool, from 0
+    suggestion: Prediction | None = None
+    certainty: float | None = None
+
+
+def pick(
+    pool: Sequence[Example], count: int, model: Model | None, labelled: Sequence[Example] = (), seed: int = 0
+) -> list[Pick]:
+    """The most useful first. With no model, the most representative."""
+    texts, known = list(map(whole_text, pool)), list(map(whole_text, labelled))
+    if model is None:
+        return [Pick(at) for at in choose(texts, None, known, count, seed)]
+    picks, doubts = [], []
+    for at, (prediction, certainty) in enumerate(model.with_certainty(pool)):
+        doubts.append(_doubt(prediction, certainty))
+        # A pool's probabilities would outweigh its texts many times.
+        lean = replace(prediction, probabilities=None) if prediction.probabilities else prediction
+        picks.append(Pick(at, lean, certainty))
+    return [picks[at] for at in choose(texts, np.array(doubts), known, count, seed)]
+
+
+def _doubt(prediction: Prediction, certainty: float) -> float:
+    """Among classes, a close runner-up marks a boundary, where a low top probability may mark only an odd text."""
+    if prediction.label is None or len(prediction.probabilities or ()) < 2:
+        return 1 - certainty
+    second, first = sorted((prediction.probabilities or {}).values())[-2:]
+    return 1 - (first - second)

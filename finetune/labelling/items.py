@@ -4,20 +4,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from finetune.config import Reading
 from finetune.console import say
-from finetune.data.cells import as_list, as_string, is_blank
-from finetune.data.examples import ExampleMaker
-from finetune.data.inference import infer_task
-from finetune.data.labels import label_names
+from finetune.data.columns import LABELS, NO_LABELS, as_list, as_string, is_blank, plain_name
+from finetune.data.examples import ExampleMaker, label_names
 from finetune.data.load import read_rows
-from finetune.data.names import LABELS, NO_LABELS, plain_name
-from finetune.data.origins import PERSON, SOURCE, machine_source
-from finetune.data.rows import Context, Row
-from finetune.data.schema import find_layout
-from finetune.data.types import Columns, Example, Prediction, Span
+from finetune.data.schema import find_layout, infer_task
+from finetune.data.types import PERSON, SOURCE, Columns, Context, Example, Prediction, Row, Span, machine_source
 from finetune.data.words import tags_from_spans, token_bounds
 from finetune.data.write import as_record
-from finetune.reading import Reading, TaskName
+from finetune.registry import TaskName
 
 ID, CERTAINTY = "id", "certainty"
 LOG = "review_log"  # the column that keeps a person's notes, and the answers that were replaced

@@ -2,26 +2,37 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
 from typing import NamedTuple
 
-from finetune.data import names
-from finetune.data.cells import as_number, as_string, is_blank
-from finetune.data.columns import Column, Shape, sample_columns
-from finetune.data.formats.exports import TASK
-from finetune.data.labels import count_labels, folded, label_names
+from finetune.config import Reading
+from finetune.data.columns import (
+    TEXTS,
+    WORDS,
+    Column,
+    Shape,
+    as_number,
+    as_string,
+    is_blank,
+    is_identifier,
+    is_unnamed,
+    plain_name,
+    sample_columns,
+)
+from finetune.data.examples import count_labels, folded, label_names
+from finetune.data.formats.jsonl import TASK
 from finetune.data.load import corpus_of, read_rows, source_name
-from finetune.data.rows import Context, Row, listing
 from finetune.data.schema import columns_as_set, find_layout, without_bookkeeping
 from finetune.data.tag_schemes import parse_tag
-from finetune.data.types import Corpus, Example
+from finetune.data.types import Context, Corpus, Example, Notes, Row, excerpt, listing
 from finetune.errors import UserError
-from finetune.reading import Reading, TaskName
+from finetune.registry import TaskName
 
 _RATER = r"(rater|annotator|worker|coder|judge|labell?er|reviewer)"
+Item = dict[str, Example]  # by rater
 
 
 class Ratings(NamedTuple):
@@ -107,7 +118,7 @@ def _sheet(file: str, name: str, reading: Reading, columns: str | None, is_alone
     context = Context(reading, by_rater=True)
     rows = _with_id_and_text(read_rows(file, None, context), reading, is_alone)
     titles = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-    who = [title for title in titles if re.fullmatch(rf"{_RATER}(_?(id|name))?", names.plain_name(title))]
+    who = [title for title in titles if re.fullmatch(rf"{_RATER}(_?(id|name))?", plain_name(title))]
     if len(who) == 1 and not columns:
         raters = [as_string(row.cells.get(who[0])).strip() or name for row in rows]
         rows = [row._replace(cells={key: cell for key, cell in row.cells.items() if key != who[0]}) for row in rows]
@@ -125,7 +136,7 @@ def _with_id_and_text(rows: list[Row], reading: Reading, is_alone: bool) -> list
     own = [c for c in columns if c.name == TASK and is_alone] or sorted(fitting, key=lambda c: c.key != "id")
     key = next((column.name for column in own if not column.is_listed), None)
     has_text = reading.text_column is not None or any(
-        c.key in (*names.TEXTS, *names.WORDS) or c.is_prose or c.is_listed or names.is_unnamed(c.name) for c in columns
+        c.key in (*TEXTS, *WORDS) or c.is_prose or c.is_listed or is_unnamed(c.name) for c in columns
     )
     if key is None and not has_text and not is_alone:
         raise UserError(f"{rows[0].file} has neither texts nor a column id, so its rows cannot be matched. Add one.")
@@ -147,9 +158,7 @@ def _stacked(rows: list[Row], context: Context, given: str | None) -> Sheet:
     texts = [name for name in (layout.text, layout.words, layout.pair) if name]
     if not chosen:
         [words] = (column for column in columns if column.name == (layout.words or layout.text))
-        free = [
-            c for c in without_bookkeeping(columns, None) if c.name not in texts and not names.is_identifier(c.name)
-        ]
+        free = [c for c in without_bookkeeping(columns, None) if c.name not in texts and not is_identifier(c.name)]
         chosen = _rater_columns({c: c.shape(words, label_names(reading)) for c in free if c.cells})
         context.notes.add(f"The raters are columns {listing([*map(str, chosen)], 20)}; --raters picks others.")
     if len(set(chosen)) < 2:
@@ -164,7 +173,7 @@ def _stacked(rows: list[Row], context: Context, given: str | None) -> Sheet:
         for row in rows
     ]
     same = replace(reading, text_column=layout.text, pair_column=layout.pair, label_column="label")
-    titles = [f"column {column}" if names.is_unnamed(column.name) else column.name for column in chosen]
+    titles = [f"column {column}" if is_unnamed(column.name) else column.name for column in chosen]
     return Sheet(stacked, [title for title in titles for _ in rows], replace(context, reading=same))
 
 
@@ -192,3 +201,57 @@ def _kind(column: Column, shape: Shape) -> Counter[str]:
 def _overlap(one: Counter[str], other: Counter[str]) -> bool:
     shared = one.keys() & other.keys()
     return all(2 * sum(counts[key] for key in shared) > counts.total() for counts in (one, other))
+
+
+def matched_items(by_rater: Mapping[str, Sequence[Example]], notes: Notes) -> list[Item]:
+    """The items that at least two raters labelled."""
+    texts = [[_text(example) for example in examples] for examples in by_rater.values()]
+    ids = [list(map(item_id, examples)) for examples in by_rater.values()]
+    has_ids = all(map(all, ids))
+    # The one case where a position is safe.
+    is_parallel = all(own == texts[0] for own in texts) and (not has_ids or all(own == ids[0] for own in ids))
+    if not has_ids and not is_parallel:
+        notes.add("Not every row has an id, so items are matched by their text.")
+    found: dict[Hashable, dict[str, list[Example]]] = defaultdict(lambda: defaultdict(list))
+    for (rater, examples), own in zip(by_rater.items(), texts, strict=True):
+        for position, (example, text) in enumerate(zip(examples, own, strict=True)):
+            if example.is_labelled:
+                found[position if is_parallel else item_id(example) if has_ids else text][rater].append(example)
+    items = []
+    for versions in found.values():
+        first, *others = (example for examples in versions.values() for example in examples)
+        _require_same_text(first, others)
+        item = {rater: examples[0] for rater, examples in versions.items() if _is_consistent(examples, notes)}
+        notes.count("Items that only one rater labelled, left out", first.where, len(versions) == 1)
+        items += [item] * (len(item) > 1)
+    if not items:
+        raise UserError(
+            f"No item has labels from two raters, matched by {'id' if has_ids else 'text'}."
+            " Give the raters some of the same items, under the same ids."
+        )
+    return items
+
+
+def item_id(example: Example) -> str | None:
+    cell = (example.extra or {}).get("id")
+    return None if is_blank(cell) else str(cell).strip().removesuffix(".0")
+
+
+def _text(example: Example) -> tuple[str, ...]:
+    return tuple("".join(folded(text).split()) for text in (example.text, example.pair or ""))
+
+
+def _require_same_text(first: Example, others: list[Example]) -> None:
+    for other in others:
+        if (other.text, other.pair) != (first.text, first.pair) and _text(other) != _text(first):
+            raise UserError(
+                f"The id {item_id(first)} is {excerpt(first.text)} at {first.where}, but {excerpt(other.text)} at"
+                f" {other.where}. Give each text one id, or remove the ids to match by text."
+            )
+
+
+def _is_consistent(examples: list[Example], notes: Notes) -> bool:
+    """Where a rater gave one item two answers, nothing says which to compare."""
+    answers = {replace(e, text="", pair=None, extra=None, file="", line=0) for e in examples} if examples[1:] else ()
+    notes.count("Items that a rater labelled twice and differently, left out", examples[-1].where, len(answers) > 1)
+    return len(answers) < 2

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import yaml
 
-from finetune.data.labels import folded
+from finetune.config import nearest
+from finetune.data.examples import folded
 from finetune.errors import UserError
-from finetune.reading import TaskName
-from finetune.settings import nearest
+from finetune.registry import TaskName
 
 _TASKS = ("classification", "multilabel", "ner")
 

@@ -1,13 +1,22 @@
 """Several reports on the same examples, each set against the best."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.metrics.report import Report
-from finetune.scoring.bootstrap import percentile_interval
-from finetune.scoring.costs import Cost
+from finetune.console import grid
+from finetune.metrics.report import Report, percentile_interval
+from finetune.metrics.score import figure_text, figure_title, interval_text, paragraphs
+
+
+class Cost(NamedTuple):
+    """None where a figure is unknown, or is not one of this kind of model."""
+
+    training_seconds: float | None = None
+    examples_per_second: float | None = None
+    bytes: int | None = None  # on disk
+    tokens: int | None = None  # that a prompted model read and wrote
 
 
 class Difference(NamedTuple):
@@ -53,3 +62,53 @@ def _minus(report: Report, best: Report) -> Difference:
     name, figure = report.headline
     _, low, high = percentile_interval(name, np.subtract(report.resampled, best.resampled))
     return Difference(figure - best.headline[1], low, high)
+
+
+Column = Callable[[Standing], str]
+
+
+_COSTS: dict[str, Column] = {
+    "training s": lambda row: _amount(row.cost.training_seconds, ",.1f"),
+    "examples/s": lambda row: _amount(row.cost.examples_per_second, ",.0f"),
+    "MB": lambda row: _amount(row.cost.bytes and row.cost.bytes / 1e6, ",.2f"),
+    "tokens": lambda row: _amount(row.cost.tokens, ","),
+}
+
+
+def render_standings(standings: Sequence[Standing]) -> str:
+    """A row for each model, with the costs that any of them has."""
+    best = standings[0]
+    name = best.report.headline[0]
+    columns: dict[str, Column] = {
+        "model": lambda row: row.model,
+        figure_title(name): lambda row: figure_text(name, row.report.headline[1]),
+        "95% interval": lambda row: interval_text(*row.report.interval) if row.report.interval else "",
+        "difference": lambda row: figure_text(name, row.difference.value) if row.difference else "best",
+        "paired 95% interval": lambda row: interval_text(name, *row.difference[1:]) if row.difference else "",
+    }
+    columns |= {title: cell for title, cell in _COSTS.items() if any(map(cell, standings))}
+    rows = grid(list(columns), [[cell(row) for cell in columns.values()] for row in standings], names=1)
+    worse = [row.model for row in standings if row.difference and row.difference.is_significant]
+    verdicts = [
+        f"The difference between {row.model} and {best.model} is not significant: it may be chance."
+        for row in standings[1:]
+        if row.model not in worse
+    ]
+    if worse:
+        verb = "is" if len(worse) == 1 else "are"
+        verdicts.append(f"{', '.join(worse)} {verb} significantly worse than {best.model}.")
+    notes = [f"{row.model}: {note}" for row in standings for note in row.report.notes]
+    return paragraphs([[*map(str.rstrip, rows)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
+
+
+def render_steps(steps: Sequence[Step], name: str) -> str:
+    """`name` is that of the figure."""
+    rows = [
+        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
+        for step in steps
+    ]
+    return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))
+
+
+def _amount(value: float | None, spelling: str) -> str:
+    return "" if value is None else format(value, ".2g" if 0 < value < 1 else spelling)

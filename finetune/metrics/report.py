@@ -1,10 +1,15 @@
-"""The scores of one set of predictions."""
+"""The scores of one set of predictions: counts, bootstrap intervals and calibration error."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from finetune.reading import TaskName
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from finetune.data.types import Example, Prediction, Span
+from finetune.registry import TaskName
 
 LEARNED_NOTHING = "The model learned nothing"
 
@@ -16,6 +21,10 @@ _HEADLINES: dict[TaskName, str] = {
     "pos": "accuracy",
 }
 _FIGURES = ("accuracy", "precision", "recall", "f1", "macro_f1", "pearson", "spearman", "rmse")
+Count = TypeVar("Count", float, NDArray[np.float64])
+RESAMPLES = 1_000
+Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
+_BINS = 15
 
 
 class LabelScore(NamedTuple):
@@ -89,3 +98,98 @@ class Report:
         if self.confusions is not None:
             result["confusions"] = [confusion._asdict() for confusion in self.confusions]
         return result | {"metrics": dict(self.metrics), "notes": list(self.notes)}
+
+
+Scores = tuple[LabelScore, Mapping[str, LabelScore]]  # over all labels (micro), and for each
+
+
+def share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+def f1_of(gold: Count, found: Count, correct: Count) -> Count:
+    """For a label that occurs."""
+    return 2 * correct / (gold + found)
+
+
+def mean_f1(counts: ArrayLike) -> float:
+    """The mean F1 of the labels that occur, from (3, labels) counts: in the gold, found, and correct."""
+    table = np.reshape(counts, (3, -1))
+    scores = f1_of(*table[:, table.any(axis=0)])
+    return share(float(np.sum(scores)), np.size(scores))
+
+
+def count_scores(gold: Iterable[str], found: Iterable[str], correct: Iterable[str]) -> Scores:
+    """Each argument names a label once for every occurrence."""
+    counts = [Counter(labels) for labels in (gold, found, correct)]
+    per_label = {label: _score(*(count[label] for count in counts)) for label in sorted(counts[0] | counts[1])}
+    return _score(*(count.total() for count in counts)), per_label
+
+
+def labelled_report(task: TaskName, examples: int, accuracy: float, scores: Scores) -> Report:
+    (precision, recall, f1, _), per_label = scores
+    macro_f1 = share(sum(score.f1 for score in per_label.values()), len(per_label))
+    return Report(task, examples, accuracy, precision, recall, f1, macro_f1, per_label)
+
+
+def _score(gold: int, found: int, correct: int) -> LabelScore:
+    f1 = f1_of(gold, found, correct) if gold + found else 0.0
+    return LabelScore(share(correct, found), share(correct, gold), f1, gold)
+
+
+class Tally(NamedTuple):
+    """A figure as a function of sums over the examples, so that a resample costs one matrix product."""
+
+    terms: Any  # (sums, examples): what each example adds to each sum; an array, or a sparse one
+    figure: Callable[[NDArray[np.float64]], float]  # of (sums,)
+
+
+def sparse_terms(rows: Sequence[Sequence[int]], sums: int) -> Any:
+    """Terms from a list for each example of the sums that it adds 1 to."""
+    from scipy.sparse import csc_array  # type: ignore[import-untyped, unused-ignore]
+
+    places = np.array([place for row in rows for place in row], np.int64)
+    return csc_array((np.ones(len(places)), places, np.cumsum([0, *map(len, rows)])), (sums, len(rows)))
+
+
+def resample(tally: Tally) -> tuple[float, ...]:
+    """The figure on each resample. The draws depend only on the number of examples, so two models' figures pair up."""
+    from scipy.sparse import csr_array  # type: ignore[import-untyped, unused-ignore]
+
+    terms = csr_array(tally.terms, dtype=float)  # a sparse product also starts no BLAS threads to wait for busy cores
+    examples, generator = terms.shape[1], np.random.default_rng(0)
+    weights = (np.bincount(generator.integers(examples, size=examples), minlength=examples) for _ in range(RESAMPLES))
+    return tuple(float(tally.figure(terms @ times)) for times in weights)
+
+
+def percentile_interval(name: str, resampled: ArrayLike) -> Interval:
+    low, high = np.percentile(np.asarray(resampled, float), (2.5, 97.5)).tolist()
+    return Interval(name, low, high)
+
+
+def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
+    """Expected calibration error, over bins that hold their upper edge. None unless every score is a probability."""
+    scores, are_right = np.array(list(outcomes), float).reshape(-1, 2).T  # None becomes NaN
+    if not len(scores) or not np.all((scores >= 0) & (scores <= 1)):
+        return None
+    bins = (np.arange(1, _BINS) / _BINS).searchsorted(scores)
+    return float(np.abs(np.bincount(bins, scores - are_right)).sum() / len(scores))
+
+
+def class_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
+    if prediction.label is not None:
+        yield prediction.score, prediction.label == example.label
+
+
+def span_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
+    wanted = set(example.spans or ())
+    return ((span.score, Span(*span[:3]) in wanted) for span in prediction.spans or ())
+
+
+def tag_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
+    if prediction.spans and example.tags:
+        yield from ((span.score, span.label == tag) for span, tag in zip(prediction.spans, example.tags, strict=True))
+
+
+def no_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
+    return iter(())

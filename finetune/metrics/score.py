@@ -1,74 +1,137 @@
-"""Reports as text for a terminal."""
+"""The one way from gold and predictions to a Report, and from that to text."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from finetune.metrics.comparison import Standing, Step
-from finetune.metrics.report import Report
-from finetune.scoring.grid import grid, one_line
+from finetune.console import grid, one_line
+from finetune.data.types import Example, Prediction, origin_note
+from finetune.errors import UserError
+from finetune.metrics import spans
+from finetune.metrics.classification import (
+    class_tally,
+    label_set_tally,
+    score_classes,
+    score_label_sets,
+    score_tags,
+    score_values,
+    tag_tally,
+    value_tally,
+)
+from finetune.metrics.hf_evaluate import (
+    Form,
+    class_forms,
+    compute_metric,
+    label_set_forms,
+    span_forms,
+    tag_forms,
+    value_forms,
+)
+from finetune.metrics.report import (
+    Outcome,
+    Report,
+    Tally,
+    calibration_error,
+    class_outcomes,
+    no_outcomes,
+    percentile_interval,
+    resample,
+    span_outcomes,
+    tag_outcomes,
+)
+from finetune.registry import TaskName
 
-Column = Callable[[Standing], str]
-
+_MOST_LISTED = 20
 _MOST_LABELS = 20
 _WEAKEST_LABELS = 10
 _MOST_CONFUSIONS = 5
 _TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman": "Spearman", "rmse": "RMSE"}
-_COSTS: dict[str, Column] = {
-    "training s": lambda row: _amount(row.cost.training_seconds, ",.1f"),
-    "examples/s": lambda row: _amount(row.cost.examples_per_second, ",.0f"),
-    "MB": lambda row: _amount(row.cost.bytes and row.cost.bytes / 1e6, ",.2f"),
-    "tokens": lambda row: _amount(row.cost.tokens, ","),
+
+
+class Scorer(NamedTuple):
+    field: str  # where an Example keeps the gold, and a Prediction the answer
+    report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
+    forms: Callable[[Sequence[Example], Sequence[Prediction]], list[Form]]
+    tally: Callable[[Sequence[Example], Sequence[Prediction]], Tally]  # of the headline
+    outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
+
+
+SCORERS: dict[TaskName, Scorer] = {
+    "classification": Scorer("label", score_classes, class_forms, class_tally, class_outcomes),
+    "multilabel": Scorer("labels", score_label_sets, label_set_forms, label_set_tally),
+    "regression": Scorer("value", score_values, value_forms, value_tally),
+    "ner": Scorer("spans", spans.score_spans, span_forms, spans.span_tally, span_outcomes),
+    "pos": Scorer("tags", score_tags, tag_forms, tag_tally, tag_outcomes),
 }
+
+
+def score(
+    task: TaskName,
+    gold: Sequence[Example],
+    predicted: Sequence[Prediction],
+    *,
+    known_labels: Collection[str] | None = None,
+    metrics: Sequence[str] = (),
+    interval: bool = False,
+) -> Report:
+    """Score one prediction for each example. `known_labels` are the model's; for spans, types and not tags."""
+    scorer = SCORERS[task]
+    pairs = [pair for pair in zip(gold, predicted, strict=True) if _has(pair[0], scorer.field)]
+    notes = _absences(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
+    gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
+    report = scorer.report(gold, predicted)
+    if interval and gold:
+        resampled = resample(scorer.tally(gold, predicted))
+        report = replace(report, interval=percentile_interval(report.headline[0], resampled), resampled=resampled)
+    miscalibration = calibration_error(outcome for pair in pairs for outcome in scorer.outcomes(*pair))
+    notes += [*report.notes, *_unknown_labels(report, known_labels), *filter(None, [origin_note(gold)])]
+    results = {}
+    if metrics and not gold:
+        raise UserError("There are no labelled examples for --metric to score. Give labelled data.")
+    for name in metrics:
+        results[name], asked = compute_metric(name, scorer.forms(gold, predicted))
+        notes += asked
+    return replace(report, calibration_error=miscalibration, metrics=results, notes=tuple(notes))
+
+
+def _has(record: Example | Prediction, field: str) -> bool:
+    value = getattr(record, field)
+    return math.isfinite(value) if isinstance(value, float) else value is not None
+
+
+def _absences(unlabelled: int, unanswered: int) -> list[str]:
+    counts = {
+        "Examples with no gold, which were skipped": unlabelled,
+        "Missing predictions, which count as wrong": unanswered,
+    }
+    return [f"{what}: {count:,}." for what, count in counts.items() if count]
+
+
+def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
+    if known is None:
+        return []
+    supports = {label: score.support for label, score in (report.per_label or {}).items() if score.support}
+    unknown = sorted(supports.keys() - set(known), key=lambda label: (-supports[label], label))
+    listed = ", ".join(f"{label} ({supports[label]:,})" for label in unknown[:_MOST_LISTED])
+    more = f" and {len(unknown) - _MOST_LISTED:,} more" if len(unknown) > _MOST_LISTED else ""
+    return [f"Gold labels that the model does not know, which count as errors: {listed}{more}."] if unknown else []
 
 
 def render(report: Report) -> str:
     metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
     blocks = [_overall(report), _labels(report), _confusions(report), metrics, report.notes]
-    return _paragraphs(blocks)
-
-
-def render_standings(standings: Sequence[Standing]) -> str:
-    """A row for each model, with the costs that any of them has."""
-    best = standings[0]
-    name = best.report.headline[0]
-    columns: dict[str, Column] = {
-        "model": lambda row: row.model,
-        figure_title(name): lambda row: figure_text(name, row.report.headline[1]),
-        "95% interval": lambda row: _range(*row.report.interval) if row.report.interval else "",
-        "difference": lambda row: figure_text(name, row.difference.value) if row.difference else "best",
-        "paired 95% interval": lambda row: _range(name, *row.difference[1:]) if row.difference else "",
-    }
-    columns |= {title: cell for title, cell in _COSTS.items() if any(map(cell, standings))}
-    rows = grid(list(columns), [[cell(row) for cell in columns.values()] for row in standings], names=1)
-    worse = [row.model for row in standings if row.difference and row.difference.is_significant]
-    verdicts = [
-        f"The difference between {row.model} and {best.model} is not significant: it may be chance."
-        for row in standings[1:]
-        if row.model not in worse
-    ]
-    if worse:
-        verb = "is" if len(worse) == 1 else "are"
-        verdicts.append(f"{', '.join(worse)} {verb} significantly worse than {best.model}.")
-    notes = [f"{row.model}: {note}" for row in standings for note in row.report.notes]
-    return _paragraphs([[*map(str.rstrip, rows)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
-
-
-def render_steps(steps: Sequence[Step], name: str) -> str:
-    """`name` is that of the figure."""
-    rows = [
-        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
-        for step in steps
-    ]
-    return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))
+    return paragraphs(blocks)
 
 
 def render_weights(lists: Mapping[str, Sequence[tuple[str, float]]]) -> str:
-    return _paragraphs(
+    return paragraphs(
         [[title, *(f"{weight:+11.4g}  {name}" for name, weight in items)] for title, items in lists.items()]
     )
 
 
-def _paragraphs(blocks: Sequence[Sequence[str]]) -> str:
+def paragraphs(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(map(one_line, lines)) for lines in blocks if lines)
 
 
@@ -78,7 +141,9 @@ def _overall(report: Report) -> list[str]:
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
     parts = [f"{figure_title(name)} {figure_text(name, value)}" for name, value in figures.items()]
     trust = (
-        [f"95% interval of {figure_title(report.interval.name)}: {_range(*report.interval)}"] if report.interval else []
+        [f"95% interval of {figure_title(report.interval.name)}: {interval_text(*report.interval)}"]
+        if report.interval
+        else []
     )
     trust += [] if report.calibration_error is None else [f"calibration error {report.calibration_error:.4f}"]
     return ["   ".join(line) for line in ([*parts, f"examples {report.examples:,}"], trust) if line]
@@ -88,21 +153,17 @@ def figure_title(name: str) -> str:
     return _TITLES.get(name, name)
 
 
-def _range(name: str, low: float, high: float) -> str:
+def interval_text(name: str, low: float, high: float) -> str:
     return f"{figure_text(name, low)} to {figure_text(name, high)}"
 
 
 def figure_text(name: str, value: float) -> str:
     if name == "rmse":
         return f"{value:.4g}"
-    return f"{value:.4f}" if name in ("pearson", "spearman") else _percent(value)
+    return f"{value:.4f}" if name in ("pearson", "spearman") else percent(value)
 
 
-def _amount(value: float | None, spelling: str) -> str:
-    return "" if value is None else format(value, ".2g" if 0 < value < 1 else spelling)
-
-
-def _percent(fraction: float) -> str:
+def percent(fraction: float) -> str:
     return f"{100 * fraction:.2f}"
 
 
@@ -111,7 +172,7 @@ def _labels(report: Report) -> list[str]:
     if len(scores) > _MOST_LABELS:
         footer = [f"These are the weakest {_WEAKEST_LABELS} of {len(scores):,} labels; --json gives them all."]
         scores = sorted(scores, key=lambda item: (item[1].f1, -item[1].support))[:_WEAKEST_LABELS]
-    rows = [[label, *map(_percent, score[:3]), f"{score.support:,}"] for label, score in scores]
+    rows = [[label, *map(percent, score[:3]), f"{score.support:,}"] for label, score in scores]
     return grid(["label", "precision", "recall", "F1", "support"], rows, names=1) + footer
 
 

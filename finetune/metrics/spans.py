@@ -10,9 +10,17 @@ from finetune.data.tag_schemes import Run, parse_tag, runs_from_tags, tags_from_
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, own_words, runs_from_spans, spans_from_runs
 from finetune.metrics.classification import Answer
-from finetune.metrics.report import LEARNED_NOTHING, LabelScore, Report
-from finetune.scoring.bootstrap import Tally
-from finetune.scoring.counts import Scores, count_scores, labelled_report, mean_f1, share
+from finetune.metrics.report import (
+    LEARNED_NOTHING,
+    LabelScore,
+    Report,
+    Scores,
+    Tally,
+    count_scores,
+    labelled_report,
+    mean_f1,
+    share,
+)
 
 
 class Marked(NamedTuple):

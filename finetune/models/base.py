@@ -1,21 +1,96 @@
-"""What every model promises."""
+"""What every model promises, and the pipeline from examples through a back end's scores to answers."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from finetune.config import Precision, Reading, Recipe
 from finetune.console import say
-from finetune.data.load import read, stream
-from finetune.data.types import Columns, Example, Prediction
+from finetune.crf.forward_backward import Posterior
+from finetune.crf.viterbi import Chain, Floats, Integers
+from finetune.data.columns import as_number
+from finetune.data.examples import folded
+from finetune.data.load import read_corpus, stream_examples
+from finetune.data.types import Columns, Corpus, Example, Prediction
+from finetune.data.words import Bounds
 from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
-from finetune.models.certainty import Marginals, certainty
-from finetune.models.probability import read_for_probability
-from finetune.reading import Reading, TaskName
-from finetune.scoring.scorers import score
-from finetune.tasks.sequence_classification import NO_YES
+from finetune.metrics.score import score
+from finetune.models.metadata import Facts, kind_of
+from finetune.registry import TaskName
+from finetune.tasks.base import Scores, Task
+from finetune.tasks.sequence_classification import NO_YES, Multilabel
+from finetune.tokenization.alignment import Sizes
+from finetune.tokenization.packing import Windows, bounds_of
+from finetune.tokenization.tokenizer import Subwords
+
+_NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
+T = TypeVar("T")
+MOST_ITEMS = 4096
+MOST_CHARACTERS = 1_000_000
+
+# Starts the work and returns a way to wait for it, so that a GPU can run while the host tokenizes and decodes.
+Backend = Callable[[Windows], Callable[[], Scores]]
+
+
+class Marginals(NamedTuple):
+    """What a tagger believes of each word of one text."""
+
+    words: Sequence[Bounds]
+    tags: Sequence[str]
+    probabilities: Floats  # (words, tags)
+    chosen: Floats  # (words,) the probability of the tag that the answer gives
+
+
+def is_answered(prediction: Prediction) -> bool:
+    answers = prediction.label, prediction.labels, prediction.value, prediction.spans, prediction.tags
+    return any(answer is not None for answer in answers)
+
+
+def certainty(prediction: Prediction, marginals: Marginals | None, thresholds: Mapping[str, float]) -> float:
+    """That of the weakest part of the answer. No answer gives 0, and an answer without scores 1."""
+    if not is_answered(prediction):
+        return 0.0
+    if marginals is not None:
+        return float(marginals.chosen.min(initial=1))
+    if prediction.labels is not None:
+        probabilities = (prediction.probabilities or {}).items()
+        return min((_clearance(p, thresholds.get(label, 0.5)) for label, p in probabilities), default=1.0)
+    scores = [prediction.score, *(span.score for span in prediction.spans or ())]
+    return min((score for score in scores if score is not None), default=1.0)
+
+
+def _clearance(probability: float, threshold: float) -> float:
+    """A half at the threshold and 1 at either end: with a threshold of a half, the probability of the side taken."""
+    room = 1 - threshold if probability >= threshold else threshold
+    return 0.5 + 0.5 * abs(probability - threshold) / room if room else 0.5
+
+
+def read_for_probability(data: object, reading: Reading, output: str) -> list[Example]:
+    """Two classes, as 0 and 1; or else numbers on a scale."""
+    corpus = read_corpus(data, reading, "test")
+    examples, names = corpus.examples, {folded(example.label or "") for example in corpus.examples}
+    own = {folded(output)} - _NO  # an output called toxic is the probability of toxic
+    if names <= _NO | _YES or (names & own and len(names) <= 2):
+        yes = names & own or _YES
+        examples = [replace(example, label=NO_YES[folded(example.label or "") in yes]) for example in examples]
+    elif not reading.task and None not in map(as_number, names):
+        return [replace(example, label=None, value=as_number(example.label)) for example in examples]
+    elif corpus.task != "regression":
+        raise UserError(
+            f"The model gives one probability, which the labels of {examples[0].file} do not fit. "
+            "Give 1 and 0, yes and no, or true and false; or numbers, with --task regression."
+        )
+    for note in corpus.notes:
+        say(note)
+    return examples
 
 
 class Model(ABC):
@@ -67,7 +142,7 @@ class Model(ABC):
 
     def inputs(self, data: Any, **reading: Any) -> Iterator[Example]:
         settings = self.reading(**reading)
-        return stream(data, settings, like=None if settings.names_a_column else self.columns)
+        return stream_examples(data, settings, like=None if settings.names_a_column else self.columns)
 
     def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **reading: Any) -> Report:
         """Score the model on labelled data; of a folder or a hub data set, on the test part."""
@@ -80,7 +155,7 @@ class Model(ABC):
             return read_for_probability(data, Reading.parse(reading), self.probability_of)
         settings = self.reading(**reading)
         like = None if settings.names_a_column else self.columns
-        corpus = read(data, settings, "test", known_labels=self.labels, like=like)
+        corpus = read_corpus(data, settings, "test", known_labels=self.labels, like=like)
         for note in corpus.notes:
             say(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")
@@ -121,3 +196,126 @@ def require_shared_labels(examples: Sequence[Example], known: Collection[str], w
 def _some(names: Iterable[str]) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:8]) + (", ..." if len(ordered) > 8 else "")
+
+
+def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += characters(item)
+        if len(batch) == MOST_ITEMS or size >= MOST_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def example_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    return batches(examples, lambda example: example.characters)
+
+
+class Scored(NamedTuple):
+    examples: Sequence[Example]
+    windows: Any  # the task's own kind
+    scores: Scores
+
+
+@dataclass(repr=False, eq=False)
+class DecodedModel(Model):
+    job: Task[Any]
+
+    @abstractmethod
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]: ...
+
+    @property
+    def task(self) -> TaskName:
+        return self.job.name
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.job.labels
+
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        tuned = self.job.thresholds if isinstance(self.job, Multilabel) else None
+        return dict(zip(self.labels, tuned, strict=True)) if tuned else {}
+
+    def tune(self, dev: Sequence[Example]) -> None:
+        for scored in self.scored_batches([dev] if dev else []):
+            self.job = self.job.tuned(*scored)
+
+    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
+        for scored in self.scored_batches(example_batches(examples)):
+            yield from self.job.answer(*scored)
+
+    def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
+        if not self.job.by_token:
+            return super().with_marginals(examples)
+        return (pair for scored in self.scored_batches(example_batches(examples)) for pair in self._tagged(scored))
+
+    def _tagged(self, scored: Scored) -> Iterator[tuple[Prediction, Marginals]]:
+        examples, windows, scores = scored
+        marginals: list[Marginals] = []
+
+        def decode(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+            """The task's one decoding, with its marginals kept."""
+            path, posterior = scores.decode(emissions, lengths, chain)
+            chosen = posterior.marginals[np.arange(len(path)), path]
+            for words, (first, end) in zip(windows.words, pairwise(bounds_of(lengths).tolist()), strict=True):
+                marginals.append(Marginals(words, self.job.outputs, posterior.marginals[first:end], chosen[first:end]))
+            return path, posterior
+
+        return zip(self.job.answer(examples, windows, scores._replace(decode=decode)), marginals, strict=True)
+
+    def learned_chain(self) -> Chain | None:
+        """A tagger's transitions, with its scheme's constraints. None where it learned none."""
+        if not self.job.by_token:
+            return None
+        [(_, _, scores)] = self.scored_batches([[Example("word")]])
+        chain = scores.chain
+        return chain if chain and chain.transitions[np.isfinite(chain.transitions)].any() else None
+
+
+@dataclass(repr=False, eq=False)
+class WindowedModel(DecodedModel):
+    subwords: Subwords
+    sizes: Sizes
+    backend: Backend
+
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]:
+        running = None
+        for batch in batches:
+            windows = self.job.windows(batch, self.subwords, self.sizes)
+            finished = running and Scored(running[0], running[1], running[2]())
+            running = batch, windows, self.backend(windows)
+            if finished:
+                yield finished
+        if running:
+            yield Scored(running[0], running[1], running[2]())
+
+
+class Folders(NamedTuple):
+    model: Path
+    checkpoint: Path
+    logs: Path
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe  # without its data, which has been read
+    encoder: Path | None  # None for a model that starts from nothing
+    train: Corpus
+    dev: list[Example]
+    folders: Folders | None  # only the main process writes
+
+    def facts(self, task: Task[Any], sizes: Sizes | None = None, *, crf: bool = False) -> Facts:
+        """What is saved with the model that this job has trained."""
+        precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
+        columns = self.train.columns if self.recipe.names_a_column else None
+        return Facts(task, sizes, crf, precision, columns, kind_of(self.recipe.model))
+
+
+class Outcome(NamedTuple):
+    chosen: dict[str, Any]  # the values of the settings that a recipe may leave unset
+    history: dict[str, Any]  # for metrics.json
+    model: Model | None  # only in a process that has no folder to load it from

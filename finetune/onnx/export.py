@@ -1,22 +1,33 @@
-"""A transformers model as an ONNX graph."""
+"""A transformers model as an ONNX graph, and the files of an export."""
 
 import inspect
 import io
+import json
 import logging
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript import rewriter, version_converter
+from onnxscript.rewriter import pattern
 
 from finetune.errors import UserError
-from finetune.models.pretrained import Transformer, quietly
+from finetune.models.metadata import Facts, write_facts
+from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subwords_of
+from finetune.onnx.quantize import quantize, smooth
+from finetune.onnx.runtime import GRAPH_FILE, subwords_config
+from finetune.registry import CRF_FILE, EXPORTED, TOKENIZER_FILE
+from finetune.tokenization.packing import Ragged
 
 OPSET = 20  # the first with Gelu. At 23, the exporter's rotary positions fail on a batch
 LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+ATTENTION_OPSET = 23
 
 
 def trace(transformer: Transformer, has_types: bool) -> ir.Model:
@@ -69,3 +80,64 @@ def _silence() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def fuse_attention(model: ir.Model) -> None:
+    """In place. Attention of any other form, such as with rotary positions, stays as it is."""
+    version_converter.convert_version(model, ATTENTION_OPSET)
+    rewriter.rewrite(model, [pattern.RewriteRule(_spelled_out, _fused, _is_plain)])
+
+
+def _spelled_out(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, split: Any, joined: Any) -> Any:
+    def heads(values: Any, order: list[int], name: str) -> Any:
+        return op.Transpose(op.Reshape(values, split, _outputs=[name]), perm=order)
+
+    scores = op.MatMul(heads(q, [0, 2, 1, 3], "q_heads"), heads(k, [0, 2, 3, 1], "k_heads"))
+    shares = op.Softmax(op.Add(op.Mul(scores, scale), mask), axis=-1)
+    return op.Reshape(op.Transpose(op.MatMul(shares, heads(v, [0, 2, 1, 3], "v_heads")), perm=[0, 2, 1, 3]), joined)
+
+
+def _is_plain(context: Any, q_heads: Any, scale: Any, mask: Any, **others: Any) -> bool:
+    if scale.const_value is None or q_heads.shape is None or mask.shape is None:
+        return False
+    batch, length, heads, _ = q_heads.shape
+    return isinstance(heads, int) and tuple(mask.shape) == (batch, 1, length, length)
+
+
+def _fused(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, q_heads: Any, **others: Any) -> Any:
+    heads = q_heads.shape[2]  # (batch, length, heads, width)
+    return op.Attention(q, k, v, mask, q_num_heads=heads, kv_num_heads=heads, scale=scale.const_value.numpy().item())
+
+
+def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, int8: bool) -> None:
+    """`samples` are the ids of some windows. They shape the weights in int8, so they are never the user's."""
+    tokenizer = load_tokenizer(source)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(
+            f"{type(tokenizer).__name__} runs only in transformers, so its model cannot be exported. "
+            "Train an encoder that has a tokenizer.json."
+        )
+    subwords = subwords_of(tokenizer)
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
+
+    transformer, _ = load_transformer(source, facts.task.by_token)
+    if int8:
+        smooth(transformer, samples)
+    graph = trace(transformer, has_types=bool(subwords.pair.second_type))
+    if int8:  # fp32 stays plain, for any runtime
+        fuse_attention(graph)
+        quantize(graph)
+    save_graph(graph, folder / GRAPH_FILE)
+
+    if facts.crf:
+        shutil.copyfile(source / CRF_FILE, folder / CRF_FILE)
+    write_facts(folder, facts._replace(kind=EXPORTED))
+    specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
+    config = {
+        "id2label": dict(enumerate(facts.task.outputs)),
+        "weights": "int8" if int8 else "fp32",
+        "subwords": subwords_config(subwords, specials),
+    }
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

@@ -5,17 +5,24 @@ quantizer gives, would let a few large tokens blur all the others, and make an a
 """
 
 import itertools
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import torch
 from numpy.typing import ArrayLike, NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass
+from torch import Tensor, nn
+
+from finetune.models.pretrained import Transformer
+from finetune.tokenization.packing import Ragged
 
 RUNTIME_DOMAIN = "com.microsoft"
 LEAST_STEP = np.float32(1e-12)  # so that zeros are not divided by zero
 GELU_LEAST, GELU_ZERO = -0.1701, 32  # it is hardly ever negative, so few of the 256 codes go below zero
+SAMPLE_WINDOWS = 28  # the large channels are the same for any text
+LEAST_OUTLIER = 6  # times the median channel. Below it, smoothing costs time and gains nothing
 
 
 def quantize(model: ir.Model) -> None:
@@ -123,3 +130,37 @@ class _Rewriter:
         self._graph.insert_before(node, self._pending)
         self._pending = []
         old.replace_all_uses_with(new)
+
+
+@torch.no_grad()
+def smooth(transformer: Transformer, samples: Ragged) -> None:
+    shared: dict[bytes, Tensor] = {}  # queries, keys and values get one tensor, so that the graph scales once
+    for layer, (lowest, highest) in _input_ranges(transformer, samples).items():
+        peaks = torch.maximum(-lowest, highest)  # (channels,)
+        usual = peaks.median()
+        follows_gelu = lowest.min() >= GELU_LEAST  # its large channels change from text to text
+        if usual > 0 and peaks.max() > LEAST_OUTLIER * usual and not follows_gelu:
+            factors = (peaks / usual).clamp(min=1).rsqrt()
+            layer.weight = nn.Parameter(layer.weight / factors)
+            layer.register_forward_pre_hook(partial(_scaled, shared.setdefault(factors.numpy().tobytes(), factors)))
+
+
+def _scaled(factors: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0] * factors
+
+
+def _input_ranges(transformer: Transformer, samples: Ragged) -> dict[nn.Linear, tuple[Tensor, Tensor]]:
+    """The least and the greatest value of each channel that enters each linear layer."""
+    ranges: dict[nn.Linear, tuple[Tensor, Tensor]] = {}
+
+    def record(layer: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
+        rows = torch.vstack([inputs[0].flatten(0, -2), *ranges.get(layer, ())])
+        ranges[layer] = rows.amin(0), rows.amax(0)
+
+    layers = (module for module in transformer.modules() if isinstance(module, nn.Linear))
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+    for ids in np.split(samples.values, samples.bounds[1:-1])[:SAMPLE_WINDOWS]:
+        transformer(torch.tensor(ids)[None])
+    for hook in hooks:
+        hook.remove()
+    return ranges

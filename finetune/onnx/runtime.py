@@ -15,18 +15,16 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from finetune.config import Running
 from finetune.console import say
-from finetune.decoding.chain import Chain
-from finetune.encoding.ragged import Ints, ranges
-from finetune.encoding.subwords import Subwords, Template, plain_encoder
+from finetune.crf.viterbi import Chain
 from finetune.errors import UserError, first_line, needing_extra
+from finetune.models.base import WindowedModel
 from finetune.models.metadata import Facts
-from finetune.models.windowed import WindowedModel
 from finetune.registry import CRF_FILE, TOKENIZER_FILE
-from finetune.running import Running
 from finetune.tasks.base import Scores, Task
-from finetune.tokenization.alignment import Windows
-from finetune.tokenization.packing import Pack
+from finetune.tokenization.packing import Ints, Pack, Windows, ranges
+from finetune.tokenization.tokenizer import Subwords, Template, plain_encoder
 
 GRAPH_FILE = "model.onnx"
 BATCH_TOKENS = 320  # enough to pay for reading the weights, and few enough to stay in a core's cache

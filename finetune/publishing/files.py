@@ -12,10 +12,10 @@ from safetensors import SafetensorError, safe_open
 
 from finetune.console import say
 from finetune.errors import UserError
-from finetune.models.fetch import model_folder, nearest_model
-from finetune.models.metadata import FACTS_FILE, HEAD_FILE, require_foreign
-from finetune.publishing.usage import with_repository
-from finetune.registry import CRF_FILE, ENCODER, EXPORTED, KINDS, TEXTS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
+from finetune.models.loading import model_folder, nearest_model
+from finetune.models.metadata import FACTS_FILE, HEAD_FILE, require_foreign, training_vocabulary
+from finetune.publishing.model_card import with_repository
+from finetune.registry import CRF_FILE, ENCODER, EXPORTED, KINDS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (
@@ -91,14 +91,12 @@ def gather(model: Path, repo: str) -> Upload:
     if (folder / "README.md").is_file():
         files["README.md"] = _shareable_card(folder / "README.md", repo)
     left_out = sorted(path.name for path in folder.iterdir() if path.name not in files)
-    return Upload(dict(sorted(files.items())), left_out, training_vocabulary(folder))
+    return Upload(dict(sorted(files.items())), left_out, _vocabulary(folder))
 
 
-def training_vocabulary(folder: Path) -> str | None:
-    """The model's file that holds words of the training text, if it has one."""
-    kind = _kind(folder)
-    is_constant = kind is KINDS["majority"] and _read_json(folder / FACTS_FILE).get("task") in TEXTS
-    return None if is_constant else kind.vocabulary
+def _vocabulary(folder: Path) -> str | None:
+    saved = _read_json(folder / FACTS_FILE) if (folder / FACTS_FILE).is_file() else {}
+    return training_vocabulary(saved.get("kind", ENCODER), saved.get("task"))
 
 
 def _kind(folder: Path) -> Kind:
@@ -114,7 +112,7 @@ def _kind(folder: Path) -> Kind:
 def _own_files(folder: Path) -> list[str]:
     kind = _kind(folder)
     if kind.is_classical:
-        vocabulary = training_vocabulary(folder)
+        vocabulary = _vocabulary(folder)
         return [*_weights(folder), "config.json", FACTS_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
     names += _required(folder, _ONNX_FILE) if kind is KINDS[EXPORTED] else _weights(folder)

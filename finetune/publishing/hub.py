@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from finetune.console import say
 from finetune.errors import UserError
-from finetune.models.fetch import hub_outage
+from finetune.models.loading import hub_outage
 from finetune.publishing.files import Upload, gather
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The model card: what a model does, how well, and how to use it. It quotes no training text and no path."""
+"""The model card: what a model does, how well, and how to use it. It quotes no training text."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,9 +8,13 @@ from typing import Any, Literal
 
 from finetune.console import printable
 from finetune.metrics.report import Report
-from finetune.publishing import usage
-from finetune.reading import TaskName
-from finetune.registry import ENCODER, KINDS
+from finetune.registry import ENCODER, KINDS, TaskName
+
+# The comment marks the line, so that a push finds it again in an edited or downloaded card.
+_MARK = "  # this model's folder or hub id"
+_MODEL = f'model = "."{_MARK}'
+_TEXT = '"The new library in Lisbon opens on Monday ."'
+_PAIR = '"A library is about to open ."'
 
 _TITLES = {
     "classification": "Text classifier",
@@ -30,6 +34,70 @@ _METRICS = {
     "spearman": ("spearmanr", "Spearman"),
     "rmse": ("rmse", "RMSE"),
 }
+
+
+def with_repository(card: str, repo: str) -> str:
+    """The card, with its examples loading the model from `repo`."""
+    return re.sub(rf'(?m)^model = "[^"\n]*"(?={re.escape(_MARK)})', f'model = "{repo}"', card)
+
+
+def with_finetune(task: TaskName, *, pairs: bool) -> str:
+    answer = {
+        "classification": "prediction.label, prediction.score",
+        "multilabel": "prediction.labels",
+        "regression": "prediction.value",
+        "ner": "[(span.text, span.label) for span in prediction.spans]",
+        "pos": "[(word.text, word.label) for word in prediction.spans]",
+    }[task]
+    texts = f"[({_TEXT}, {_PAIR})]" if pairs else f"[{_TEXT}]"
+    return f"""```python
+import finetune
+
+{_MODEL}
+texts = {texts}
+for prediction in finetune.load(model).predict(texts):
+    print({answer})
+```"""
+
+
+def text_pipeline(task: TaskName, *, pairs: bool, window: int) -> str:
+    options = {"multilabel": ', top_k=None, function_to_apply="sigmoid"', "regression": ', function_to_apply="none"'}
+    text = f'{{"text": {_TEXT}, "text_pair": {_PAIR}}}' if pairs else _TEXT
+    return f"""```python
+from transformers import pipeline
+
+{_MODEL}
+classify = pipeline("text-classification", model=model{options.get(task, "")})
+texts = [{text}]
+print(classify(texts, truncation=True, max_length={window}))
+```"""
+
+
+def span_pipeline() -> str:
+    return f"""```python
+from transformers import pipeline
+
+{_MODEL}
+find_spans = pipeline("token-classification", model=model, aggregation_strategy="first")
+print(find_spans({_TEXT}))
+```"""
+
+
+def word_pipeline() -> str:
+    """One tag a word. Every aggregation strategy would fuse neighbours that have the same tag."""
+    return f"""```python
+import re
+
+from transformers import pipeline
+
+{_MODEL}
+tag = pipeline("token-classification", model=model, aggregation_strategy="none", ignore_labels=[])
+text = {_TEXT}
+subwords = tag(text)
+for word in re.finditer(r"\\S+", text):
+    first = next(subword for subword in subwords if subword["end"] > word.start())
+    print(word[0], first["entity"])
+```"""
 
 
 @dataclass(frozen=True)
@@ -106,7 +174,7 @@ def _usage(facts: CardFacts) -> list[str]:
     return [
         "## Use",
         "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
-        usage.with_finetune(facts.task, pairs=facts.pairs),
+        with_finetune(facts.task, pairs=facts.pairs),
         *_plain_usage(facts),
     ]
 
@@ -116,13 +184,13 @@ def _plain_usage(facts: CardFacts) -> list[str]:
         return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone"
     if facts.task == "pos":
-        return [f"{lead}, where a word's tag is that of its first subword:", usage.word_pipeline()]
+        return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
     if facts.task == "ner" and facts.scheme == "bioes":
         caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
-        return [f"{lead}. {caveat}:", usage.word_pipeline()]
+        return [f"{lead}. {caveat}:", word_pipeline()]
     if facts.task == "ner":
-        return [f"{lead}:", usage.span_pipeline()]
-    return [f"{lead}:", usage.text_pipeline(facts.task, pairs=facts.pairs, window=facts.window or 512)]
+        return [f"{lead}:", span_pipeline()]
+    return [f"{lead}:", text_pipeline(facts.task, pairs=facts.pairs, window=facts.window or 512)]
 
 
 def _additions(facts: CardFacts) -> list[str]:

@@ -1,18 +1,197 @@
-"""Decides what each record loses, and keeps count."""
+"""Which characters of each record to hide: what a tagger finds, and its repeated mentions."""
 
-from collections import Counter
+import json
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import chain
+from typing import NamedTuple
 
-from finetune.data.names import PAIRS, TEXTS, WORDS, is_unnamed, plain_name
-from finetune.data.rows import listing
-from finetune.data.types import Span
+import numpy as np
+
+from finetune.crf.viterbi import Floats
+from finetune.data.columns import PAIRS, TEXTS, WORDS, is_unnamed, plain_name
+from finetune.data.tag_schemes import OUTSIDE, parse_tag
+from finetune.data.types import Example, PredictedSpan, Prediction, Span, listing
+from finetune.data.words import Bounds, split_words
 from finetune.errors import UserError
-from finetune.models.batches import batches
-from finetune.redaction.records import Record, replaced
-from finetune.workflows.redaction.echoes import Copies, Names, answered_names
-from finetune.workflows.redaction.finder import Finder, Found, joined
+from finetune.models.base import Marginals, Model, batches
+from finetune.redaction.records import Record, in_spelling, replaced, without_html_escapes
+
+NO_NAMES = "( and so it is ) , but it was not ; so : no ."
+HIGHEST_FLOOR = 0.7
+SHORTEST_NAME = 3
+JOINERS = (" ", ".", "_", "-", "+", "%20", "")  # of a name's words, as in an address or a file's name
+COPIED_SHARE = 0.8  # of a cell's words; another tokenizer may cut a few of them elsewhere
+
+
+class Found(NamedTuple):
+    hidden: list[Span]  # the model's own answer, and every word that passes the threshold
+    names: list[Span]  # those of the answer that are worth looking for elsewhere
+
+
+class Finder:
+    def __init__(self, model: Model, types: Sequence[str], threshold: float) -> None:
+        if model.task != "ner":
+            raise UserError(f"redact needs a model that finds spans, and this one's task is {model.task}.")
+        if unknown := [name for name in types if name not in model.labels]:
+            known = listing(sorted(model.labels), most=100)
+            raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
+        self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
+
+    def find(self, given: Iterable[str]) -> list[Found]:
+        """A text with HTML escapes is read both as it is spelled and as it is meant."""
+        texts = list(given)
+        meant = {number: own for number, own in enumerate(map(without_html_escapes, texts)) if own.escapes}
+        found = list(self._read([*texts, *(own.text for own in meant.values())]))
+        for (number, own), more in zip(meant.items(), found[len(texts) :], strict=True):
+            hidden = joined(texts[number], [*found[number].hidden, *in_spelling(more.hidden, own.escapes)])
+            found[number] = Found(hidden, [*found[number].names, *in_spelling(more.names, own.escapes)])
+        return found[: len(texts)]
+
+    def _read(self, texts: Iterable[str]) -> Iterator[Found]:
+        examples = (Example(without_codes(text)) for text in texts)
+        return (self.in_answer(*answer) for answer in self._model.with_marginals(examples))
+
+    def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
+        if prediction.spans is None:
+            raise UserError("The model left a text unanswered, so nothing was written. Try again, or another model.")
+        answered = [span for span in prediction.spans if span.label in self._types]
+        likely = [] if marginals is None else self._likely(marginals)
+        hidden = joined(prediction.text, [*(Span(*span[:3]) for span in answered), *likely])
+        return Found(hidden, [Span(*span[:3]) for span in answered if not _is_stray(span)])
+
+    def _likely(self, marginals: Marginals) -> list[Span]:
+        """A word may be surely a name, and yet be likely under no one type."""
+        words, by_type = marginals.words, self._by_type(marginals)
+        chosen = np.flatnonzero(by_type.sum(axis=1) >= self._floor + self._threshold * (1 - self._floor))
+        # Neighbours take the type that is likeliest over all of them, so that one name is one placeholder.
+        runs = np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1) if len(chosen) else []
+        return [
+            Span(words[word][0], words[word][1], self._types[own if by_type[word, own] > 0.5 else shared])
+            for run, shared in ((run, by_type[run].sum(axis=0).argmax()) for run in runs)
+            for word, own in zip(run.tolist(), by_type[run].argmax(axis=1).tolist(), strict=True)
+        ]
+
+    def _by_type(self, marginals: Marginals) -> Floats:
+        """(words, types)"""
+        by_type: Floats = marginals.probabilities @ _membership(tuple(marginals.tags), self._types)
+        return by_type
+
+    @cached_property
+    def _floor(self) -> float:
+        """The probability that the model gives a word that is plainly no name.
+
+        Smoothed labels and a leaning towards spans can lift that above a low threshold, which would hide every word.
+        """
+        [(_, marginals)] = self._model.with_marginals([Example(NO_NAMES)])
+        assert marginals
+        return min(float(np.median(self._by_type(marginals).sum(axis=1))), HIGHEST_FLOOR)
+
+
+def without_codes(text: str) -> str:
+    """Of the same length. The last letter of a colour code, or of a spelled line end, would fuse with a name."""
+    return re.sub(r"\x1b\[[\d;]*m|\\[nrt](?![a-z])", lambda code: "\t" * len(code[0]), text)
+
+
+def _is_stray(span: PredictedSpan) -> bool:
+    """One "the" that was taken for a name must not cost a document all its others."""
+    return span.text.islower() and (len(span.text) <= 3 or (span.score is not None and span.score < 0.5))
+
+
+@cache
+def _membership(tags: tuple[str, ...], types: tuple[str, ...]) -> Floats:
+    """(tags, types)"""
+    rows = [[role != OUTSIDE and label == name for name in types] for role, label in map(parse_tag, tags)]
+    return np.array(rows, np.float32)
+
+
+def joined(text: str, spans: Iterable[Span]) -> list[Span]:
+    """In order and apart. Those of one type with only spaces between become one; none holds a line end or a tab."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        last = merged[-1] if merged else None
+        if last and (span.start < last.end or (span.label == last.label and not text[last.end : span.start].strip())):
+            merged[-1] = last._replace(end=max(last.end, span.end))
+        else:
+            merged.append(span)
+    line = re.compile(r"\S(?:[^\t-\r\x1c-\x1f\x85\u2028\u2029]*\S)?")
+    return [Span(*match.span(), span.label) for span in merged for match in line.finditer(text, span.start, span.end)]
+
+
+class Names:
+    """Finds occurrences of many names, as whole words, in one pass."""
+
+    def __init__(self, names: Iterable[tuple[str, str]]) -> None:
+        self._by_opening: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, label in dict(names).items():
+            for spelling in _spellings(without_html_escapes(name).text.strip()):
+                self._by_opening[spelling[: _atoms(spelling)[0][1]]][spelling] = label
+
+    def find(self, spelled: str) -> list[Span]:
+        if not self._by_opening:
+            return []
+        text, escapes = without_html_escapes(spelled)
+        return in_spelling(self._occurrences(text), escapes)
+
+    def _occurrences(self, text: str) -> Iterator[Span]:
+        atoms = _atoms(without_codes(text))
+        ends = {end for _, end in atoms}
+        for start, end in atoms:
+            for name, label in self._by_opening.get(text[start:end], {}).items():
+                if start + len(name) in ends and text.startswith(name, start):
+                    yield Span(start, start + len(name), label)
+
+
+class Copies:
+    """Finds in a row's other cells what was hidden in its texts."""
+
+    def __init__(self, texts: Sequence[tuple[str, Found]]) -> None:
+        hidden = [(text[span.start : span.end], span.label) for text, found in texts for span in found.hidden]
+        names = [(name, label) for name, label in hidden if not name.islower()] + list(answered_names(texts))
+        self.names = Names([*names, *((json.dumps(name)[1:-1], label) for name, label in names)])
+        self._hidden_words = {word: label for name, label in hidden for word, _ in _words(name)}
+        self._words = {word for text, _ in texts for word, _ in _words(text)}
+
+    def find(self, cell: str) -> Iterator[Span]:
+        """A cell that is made of the text's words, as its tokens or a span's text are, loses each hidden word."""
+        yield from self.names.find(cell)
+        words = _words(cell)
+        is_small_number = len(cell) < 4 and cell.isdecimal()  # an id or a class, which a text may hold by chance
+        if not is_small_number and sum(word in self._words for word, _ in words) >= COPIED_SHARE * len(words):
+            yield from (Span(*bounds, self._hidden_words[word]) for word, bounds in words if word in self._hidden_words)
+
+
+def answered_names(texts: Iterable[tuple[str, Found]]) -> Iterator[tuple[str, str]]:
+    return ((text[span.start : span.end], span.label) for text, found in texts for span in found.names)
+
+
+def _spellings(name: str) -> set[str]:
+    if not _is_telling(name):
+        return set()
+    words = name.split()
+    is_full_name = len(words) > 1 and all(word[0].isupper() for word in words)
+    fused = [joiner.join(words) for joiner in JOINERS if is_full_name]
+    forms = {name, " ".join(words), *fused, *map(str.lower, fused), *map(str.upper, fused)}
+    return forms | {unicodedata.normalize(accents, form) for form in forms for accents in ("NFC", "NFD")}
+
+
+def _is_telling(name: str) -> bool:
+    """Two letters turn up by chance, but for scripts where they are two words."""
+    return sum(map(str.isalnum, name)) >= SHORTEST_NAME + name.isdecimal() or (name.isalpha() and len(_atoms(name)) > 1)
+
+
+def _words(text: str) -> list[tuple[str, Bounds]]:
+    return [(text[start:end].casefold(), (start, end)) for start, end in _atoms(text) if text[start].isalnum()]
+
+
+def _atoms(text: str) -> list[Bounds]:
+    """Words, cut again at every mark: a name may lie in an address or a mention."""
+    atom = re.compile(r"[^\W_]+|\S")
+    return [match.span() for word in split_words(text) for match in atom.finditer(text, *word)]
 
 
 @dataclass

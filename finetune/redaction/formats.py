@@ -1,22 +1,83 @@
-"""Grids of cells; and CSV and TSV, which the usual reader parses, and whose cells are then found in their lines."""
+"""Plain text, tables, JSON and workbooks as records, changed where they stand."""
 
+import io
+import json
 import re
+import warnings
+import zipfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, pairwise, product
+from typing import Any, BinaryIO
 
 from finetune.console import say
-from finetune.data import names
+from finetune.data.columns import LABELS, OTHERS, TEXTS, WORDS, as_string, plain_name
 from finetune.data.formats import delimited
-from finetune.data.formats.grids import column_titles, find_header, known_names
-from finetune.data.formats.text import TextFile
-from finetune.data.rows import Context, Row, unnamed
+from finetune.data.formats.jsonl import is_json_document
+from finetune.data.formats.tables import column_titles, find_header, known_names
+from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, joined
+from finetune.data.types import Context, Row, place, unnamed
 from finetune.errors import UserError
-from finetune.redaction.detect import Redactor
-from finetune.redaction.records import Cell, Record, Value
+from finetune.redaction.detect import Names, Redactor
+from finetune.redaction.records import Cell, Record, Value, replaced
 
+BLOCK_CHARACTERS = 100_000
+WIDEST_WRAP = 120
+_CUTS = (
+    r"\n[^\S\n]*\n",
+    r"[.!?]\r?\n",
+    r"\n",
+    r"(?<=\w{4})[.!?]\s|[。！？]",
+    r"(?<=[a-z,;])\s+(?=[a-z])",
+    r"\s",
+    r"\W",
+)
 HEAD_ROWS, MOST_TITLE_ROWS, MOST_TITLE_WORDS = 200, 10, 4
+_TOKEN = r'"(?:[^"\\]++|\\.)*+"(?P<key>\s*+:)?|[\[\]{}]|[^\s,\[\]{}]+'
+_ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."
+
+_PLAIN_PARTS = (
+    r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*"
+    r"|xl/((workbook|styles|sharedStrings|calcChain)\.xml|(worksheets|theme|tables|printerSettings|persons)/[^/]*)"
+)
+_REMEDY = "Save its sheet as CSV, and redact that."
+
+
+def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        size += len(piece)
+        if size >= BLOCK_CHARACTERS:
+            text = "".join(held)
+            cut = _last_break(text)
+            yield _record(text[:cut])
+            held, size = [text[cut:]], len(text) - cut
+    yield _record("".join(held))
+
+
+def _last_break(text: str) -> int:
+    """Late in the text, where a name is least likely to be cut in two."""
+    breaks = ([match.end() for match in re.compile(cut).finditer(text, len(text) // 2)] for cut in _CUTS)
+    return next((ends[-1] for ends in breaks if ends), len(text))
+
+
+def _record(block: str) -> Record:
+    return Record(block, [Cell(None, [Value(block[start:end], start, end)]) for start, end in _texts(block)])
+
+
+def _texts(block: str) -> Iterator[tuple[int, int]]:
+    """A line is a text, as it is for `predict`, but lines that were wrapped to a width are read together."""
+    for paragraph in re.finditer(r"\S[^\r\n]*(?:(?:\r\n|[\r\n])[^\S\r\n]*\S[^\r\n]*)*", block):
+        lines = list(re.compile(r"[^\r\n]+").finditer(block, *paragraph.span()))
+        width, start = max(len(line[0]) for line in lines), paragraph.start()
+        for line, following in pairwise(lines):
+            is_full = len(line[0]) + 1 + len(following[0].split(maxsplit=1)[0]) > 0.9 * width
+            if not (is_full and width <= WIDEST_WRAP) or line[0].rstrip()[-1] in ".!?":
+                yield start, line.end()
+                start = following.start()
+        yield start, paragraph.end()
 
 
 def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is_alone: bool) -> Iterator[Record]:
@@ -52,10 +113,10 @@ def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) 
     """A row of data that passed for the header would stay unredacted, so a header needs a name that is known."""
     if context.reading.header is False:
         return None
-    keys = {names.plain_name(name) for name in wanted if not name.isdecimal()} - {""}
+    keys = {plain_name(name) for name in wanted if not name.isdecimal()} - {""}
     for position, cells in enumerate(grid[:MOST_TITLE_ROWS]):
         is_first = not any(sum(map(bool, above)) >= sum(map(bool, cells)) for above in grid[:position])
-        known = [index for index, cell in enumerate(cells) if names.plain_name(cell) in keys]
+        known = [index for index, cell in enumerate(cells) if plain_name(cell) in keys]
         others = [row for row in grid[position:] if row != cells]
         # A class may be called "text", and then turns up again in its column.
         if is_first and any(all(row[index] != cells[index] for row in others) for index in known):
@@ -67,8 +128,8 @@ def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) 
 def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
     """Whether the first row may hold a column's usual name by chance, as a row of the class "text" does."""
     first, *below = grid
-    given = {names.plain_name(name) for name in (*redactor.columns, *redactor.kept) if not name.isdecimal()}
-    if not given.isdisjoint(map(names.plain_name, first)):
+    given = {plain_name(name) for name in (*redactor.columns, *redactor.kept) if not name.isdecimal()}
+    if not given.isdisjoint(map(plain_name, first)):
         return False
     cells = {index: cell.strip() for index, cell in enumerate(first) if cell.strip()}
     others = [row for row in below if sorted(row) != sorted(first)]
@@ -81,8 +142,8 @@ def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
 
 
 def _is_plainly_a_title(cell: str) -> bool:
-    usual = {*names.TEXTS, *names.WORDS, *names.LABELS, *names.OTHERS}
-    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or usual.issuperset(names.plain_name(cell).split("_"))
+    usual = {*TEXTS, *WORDS, *LABELS, *OTHERS}
+    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or usual.issuperset(plain_name(cell).split("_"))
 
 
 def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
@@ -94,7 +155,7 @@ def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
             yield line
 
     headless = Context(replace(context.reading, header=False, task="classification"), needs_labels=False)
-    rows = delimited.read(file._replace(lines=lines()), headless)
+    rows = delimited.read_delimited(file._replace(lines=lines()), headless)
     number = 1  # of the first unwritten line
     for row, following in pairwise(chain(rows, [None])):
         assert row
@@ -123,3 +184,147 @@ def _located(row: Row, source: str, position: int) -> Iterator[Value]:
             raise UserError(
                 f"{row.where} cannot be rewritten faithfully. Save the table as CSV, with its texts quoted."
             )
+
+
+def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
+    if not is_json_document(file.head, ".json"):
+        for number, line in enumerate(file.lines, 1):
+            _parsed(line.lstrip("\ufeff"), file.name, number)
+            yield from _records(line, 0)
+    else:
+        source = joined(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
+        yield from _records(source, _row_depth(_parsed(source, file.name, 1), columns))
+
+
+def _parsed(source: str, file: str, line: int) -> Any:
+    try:
+        return json.loads(source, strict=False) if source.strip() else None
+    except json.JSONDecodeError as error:
+        line += source.rstrip().count("\n", 0, error.pos)
+        raise UserError(f"{place(file, line)} is not valid JSON: {error.msg}. Correct it.") from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{place(file, line)} nests too deeply, or holds too long a number. Correct it.") from None
+
+
+def _row_depth(document: Any, columns: Collection[str]) -> int:
+    """How many brackets lie around each row: [row], {"id": row} or {"data": [row]}."""
+    if not isinstance(document, dict):
+        return int(isinstance(document, list))
+    known = {*TEXTS, *WORDS, *(plain_name(name.split(".")[0]) for name in columns)}
+    rows = [item for item in document.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
+    if any(plain_name(key) in known for key in document):
+        return 0
+    return 2 if len(rows) == 1 else int(all(isinstance(item, dict) for item in document.values()))
+
+
+def _records(source: str, depth: int) -> Iterator[Record]:
+    """`source` is valid JSON."""
+    keys: list[str | None] = []  # for each open bracket, the key that is being read; None in a list
+    cells: list[Cell] = []
+    start, follows_item = 0, False
+    for token in re.compile(_TOKEN, re.DOTALL).finditer(source, int(source.startswith("\ufeff"))):
+        spelled = token[0]
+        if spelled in ("[", "{"):
+            keys.append(None)
+        elif spelled in ("]", "}"):
+            keys.pop()
+        elif token["key"]:
+            key = _value(source[token.start() : token.start("key")], token.start() - start)
+            keys[-1] = key.text
+            if key.text and not key.text.islower():  # one in lower case is a field's name, whatever a text holds
+                cells.append(Cell(None, [key], is_key=True))
+        else:
+            value = _value(spelled, token.start() - start)
+            if follows_item and keys[-1] is None:
+                cells[-1].values.append(value)
+            else:
+                path = [key for key in keys[depth:] if key and not key.isdecimal()] if len(keys) >= depth else keys
+                cells.append(Cell(".".join(filter(None, path)) or "text", [value]))
+        follows_item = spelled not in "[]{}" and not token["key"]
+        if len(keys) == depth > 0 and spelled not in "[{" and not token["key"]:
+            yield Record(source[start : token.end()], list(chain.from_iterable(map(_apart, cells))))
+            start, cells, follows_item = token.end(), [], False
+    yield Record(source[start:], list(chain.from_iterable(map(_apart, cells))))
+
+
+def _value(spelled: str, start: int) -> Value:
+    if spelled[0] == '"':
+        return Value(json.loads(spelled, strict=False), start + 1, start + len(spelled) - 1, _ESCAPE)
+    return Value(spelled if spelled[-1].isdigit() else "", start, start + len(spelled), is_number=True)
+
+
+def _apart(cell: Cell) -> list[Cell]:
+    """A list of words is one text. Any other list holds several."""
+    are_words = plain_name((cell.column or "").rpartition(".")[2]) in WORDS
+    if are_words or not any(" " in value.text or value.is_number for value in cell.values):
+        return [cell]
+    return [cell._replace(values=[value]) for value in cell.values]
+
+
+def redact_workbook(content: bytes, name: str, redactor: Redactor, context: Context, output: BinaryIO) -> None:
+    from openpyxl.packaging.core import DocumentProperties
+    from openpyxl.packaging.custom import CustomPropertyList
+
+    book = _opened(content, name)
+    hidden = [found for sheet in book.worksheets for found in _redact_sheet(sheet, name, redactor, context)]
+    if any(Names(hidden).find("\n".join(_beside_cells(book)))):
+        raise UserError(f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_REMEDY}")
+    book.properties, book.custom_doc_props = DocumentProperties(creator=None), CustomPropertyList()  # its authors
+    book.save(output)
+
+
+def _opened(content: bytes, name: str) -> Any:
+    from openpyxl import load_workbook
+
+    try:
+        parts = zipfile.ZipFile(io.BytesIO(content)).namelist()
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+            book = load_workbook(io.BytesIO(content), rich_text=True)
+    except Exception:  # of every type, and some quote a cell
+        raise UserError(f"{name} is no Excel workbook, or a damaged one. Save it as text, CSV or .xlsx.") from None
+    if not all(re.fullmatch(_PLAIN_PARTS, part) for part in parts):
+        raise UserError(f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_REMEDY}")
+    return book
+
+
+def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: Context) -> Iterator[tuple[str, str]]:
+    """Gives what it hides."""
+    rows = [row for row in sheet.iter_rows() if any(cell.value is not None for cell in row)]
+    texts = (list(map(_text, row)) for row in rows)
+    records = (Record("".join(row), [Cell(None, [Value(text)]) for text in row]) for row in texts)
+    table = named(records, redactor, context, is_alone=len(sheet.parent.worksheets) == 1)
+    for row, (record, hidden) in zip(rows, redactor.hide(table, is_sheet=True), strict=True):
+        is_partly_read = any(cell.column in redactor.others for cell in record.cells)  # a formula may copy the rest
+        for own, cell, spans in zip(row, record.cells, hidden, strict=False):  # the header has no cells
+            if own.data_type == "f" and (spans or (is_partly_read and cell.column in redactor.redacted)):
+                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_REMEDY}")
+            if spans:
+                yield from ((cell.text[span.start : span.end], span.label) for span in spans)
+                own.value, own.hyperlink = replaced(cell.text, spans), None
+                own.data_type = "s"  # even if it starts with =
+
+
+def _text(cell: Any) -> str:
+    if cell.data_type == "f":  # only its strings are text
+        return " ".join(re.findall(r'"([^"]*)"', str(getattr(cell.value, "text", cell.value))))
+    return (
+        str(cell.value) if isinstance(cell.value, list) else as_string(cell.value)
+    )  # a list of runs, each in its font
+
+
+def _beside_cells(book: Any) -> Iterator[str]:
+    yield from (f"{key} {defined.attr_text}" for key, defined in book.defined_names.items())
+    for sheet in book.worksheets:
+        yield sheet.title
+        yield from (f"{key} {defined.attr_text}" for key, defined in sheet.defined_names.items())
+        for heading in (getattr(sheet.HeaderFooter, key) for key in sheet.HeaderFooter.__elements__):
+            yield from (part.text or "" for part in (heading.left, heading.center, heading.right))
+        for rule in sheet.data_validations.dataValidation:
+            yield f"{rule.formula1} {rule.prompt} {rule.error}"
+        yield from (" ".join(rule.formula) for cells in sheet.conditional_formatting for rule in cells.rules)
+        filters = [sheet.auto_filter, *(table.autoFilter for table in sheet.tables.values() if table.autoFilter)]
+        for column in (column for own in filters for column in own.filterColumn):
+            yield from column.filters.filter if column.filters else ()
+            yield from (str(test.val) for test in (column.customFilters.customFilter if column.customFilters else ()))
+        links = (cell.hyperlink for row in sheet.iter_rows() for cell in row if cell.hyperlink)
+        yield from (f"{link.target} {link.display} {link.tooltip}" for link in links)

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from finetune.config import Recipe
 from finetune.data.types import Example, Prediction
-from finetune.decoding.tuning import best_thresholds
-from finetune.encoding.ragged import Ragged, bounds_of, ranges
-from finetune.encoding.subwords import Subwords
 from finetune.errors import UserError
-from finetune.tasks.base import Scores, Task, label_names
-from finetune.tokenization.alignment import Sizes, Windows, text_windows
-from finetune.tokenization.packing import Lessons
+from finetune.tasks.base import Scores, Task, best_thresholds, label_names
+from finetune.tokenization.alignment import Sizes, text_windows
+from finetune.tokenization.packing import Lessons, Ragged, Windows, bounds_of, ranges
+from finetune.tokenization.tokenizer import Subwords
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
 NO_YES = ("0", "1")  # the classes of a model whose one output is a probability

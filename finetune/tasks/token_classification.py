@@ -11,19 +11,17 @@ from typing import Literal, Self
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.data.splits import SMALLEST_DEV
+from finetune.crf.viterbi import Booleans, Chain, Floats, constraints, continuations
+from finetune.data.split import SMALLEST_DEV
 from finetune.data.tag_schemes import OUTSIDE, parse_tag, runs_from_tags, tag_set, tags_from_runs
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, own_words, runs_from_spans, split_words, tags_from_spans, token_bounds
-from finetune.decoding.chain import Booleans, Chain, Floats, constraints, continuations
-from finetune.decoding.tuning import best_leaning
-from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
-from finetune.encoding.subwords import Subwords
 from finetune.errors import UserError
-from finetune.scoring.scorers import score
-from finetune.tasks.base import Scores, Task, label_names
+from finetune.metrics.score import score
+from finetune.tasks.base import Scores, Task, best_leaning, label_names
 from finetune.tokenization.alignment import Sizes, WordWindows, word_windows
-from finetune.tokenization.packing import IGNORED, Lessons
+from finetune.tokenization.packing import IGNORED, Ints, Lessons, Ragged, bounds_of, ranges
+from finetune.tokenization.tokenizer import Subwords
 
 SHORTEST_WINDOW = 64
 

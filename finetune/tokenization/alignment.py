@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from finetune.data.words import Bounds, sentence_starts, words_at
-from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
-from finetune.encoding.subwords import Subwords
+from finetune.tokenization.packing import Ints, Ragged, Windows, bounds_of, ranges
+from finetune.tokenization.tokenizer import Subwords
 
 OVERLAP = 0.25  # of a window, shared with the next
 
@@ -19,16 +19,6 @@ class Sizes(NamedTuple):
 
     window: int  # the longest input to the encoder
     passage: int  # a tagger cuts text of more than twice this at sentence ends, into pieces of up to this
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Encoder inputs. The encoder's output is read at each window's picks."""
-
-    ids: Ragged  # (windows, subwords)
-    picks: Ragged  # (windows, picks): the first subword of each word, or of the window
-    counts: Ints  # (texts,) how many windows each text has
-    seconds: Ints  # (windows,) where token type 1 starts; the window's length if nowhere
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,71 @@
-"""Windows to packs: batches whose sequences lie end to end, with no padding."""
+"""Encoded text as batches whose sequences lie end to end, with no padding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from finetune.encoding.ragged import Ints, Ragged, bounds_of, ranges
-from finetune.tokenization.alignment import Windows
-
+Ints = NDArray[np.int64]
 IGNORED = -100  # a target that adds nothing to the loss
+
+
+def bounds_of(lengths: ArrayLike) -> Ints:
+    """[2, 3] gives [0, 2, 5]."""
+    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def ranges(starts: NDArray[np.integer[Any]], lengths: NDArray[np.integer[Any]]) -> Ints:
+    """Every range(start, start + length), one after another."""
+    indices: Ints = np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
+    return indices
+
+
+class Ragged(NamedTuple):
+    values: Ints  # (total, ...)
+    bounds: Ints  # (rows + 1,)
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+        return cls(np.fromiter(chain.from_iterable(rows), np.int64), bounds_of(list(map(len, rows))))
+
+    @classmethod
+    def repeated(cls, row: Sequence[int], times: int) -> "Ragged":
+        return cls(np.tile(np.array(row, np.int64), times), np.arange(times + 1) * len(row))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """Row i of the result is row i of every part, in turn."""
+        bounds = np.sum([part.bounds for part in parts], axis=0)
+        columns = max(part.values.shape[1:] for part in parts)  # a part that has none fills them all
+        values, starts = np.empty((bounds[-1], *columns), np.int64), bounds[:-1]
+        for part in parts:
+            values.T[..., ranges(starts, part.lengths)] = part.values.T
+            starts = starts + part.lengths
+        return cls(values, bounds)
+
+    @property
+    def lengths(self) -> Ints:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def slices(self, starts: Ints, lengths: Ints) -> "Ragged":
+        """New rows, cut from anywhere in the values."""
+        return Ragged(self.values[ranges(starts, lengths)], bounds_of(lengths))
+
+    def take(self, rows: Ints) -> "Ragged":
+        return self.slices(self.bounds[rows], self.bounds[rows + 1] - self.bounds[rows])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Encoder inputs. The encoder's output is read at each window's picks."""
+
+    ids: Ragged  # (windows, subwords)
+    picks: Ragged  # (windows, picks): the first subword of each word, or of the window
+    counts: Ints  # (texts,) how many windows each text has
+    seconds: Ints  # (windows,) where token type 1 starts; the window's length if nowhere
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import broadcast, broadcast_object_list
@@ -16,10 +17,37 @@ from torch import Tensor, nn
 
 from finetune.console import say
 from finetune.errors import UserError
-from finetune.models.neural.training.loop import DevScore, Progress
 from finetune.training.optimization import Optimiser
 
 STATE_FILE = "state.safetensors"
+
+
+class DevScore(NamedTuple):
+    step: int
+    score: float
+
+
+@dataclass
+class Progress:
+    """All that a run knows besides its optimiser."""
+
+    losses: list[float] = field(default_factory=list)  # of each update that has been read
+    unread: list[Tensor] = field(default_factory=list)
+    dev_scores: list[DevScore] = field(default_factory=list)
+    best_weights: Tensor | None = None
+
+    @property
+    def step(self) -> int:
+        return len(self.losses) + len(self.unread)
+
+    @property
+    def best(self) -> DevScore | None:
+        """Of equal scores the latest, whose weights have trained longest."""
+        return max(self.dev_scores, key=lambda dev: (dev.score, dev.step), default=None)
+
+    def read_losses(self) -> None:
+        self.losses += torch.stack(self.unread).tolist() if self.unread else []
+        self.unread.clear()
 
 
 @contextmanager

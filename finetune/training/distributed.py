@@ -1,5 +1,6 @@
-"""Training in several processes on this machine. Run as a module, this is one of them."""
+"""Training on several GPUs or processes, through Accelerate. Run as a module, this is one of them."""
 
+import atexit
 import dataclasses
 import os
 import pickle
@@ -9,19 +10,88 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from finetune.console import ignore_broken_pipes, is_main_process
-from finetune.errors import UserError
-from finetune.models.job import Job, Outcome
-from finetune.models.neural.fast.memory import keep_freed_memory
+import torch
+from accelerate.utils import gather_object
+
+from finetune.config import Recipe
+from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, say
+from finetune.errors import DISTRIBUTION, UserError
+from finetune.fast.paths import FastPaths, seeded
+from finetune.models.base import Job, Outcome
+from finetune.models.device import DTYPES, Hardware, choose_device, gpus
+from finetune.models.loading import fit_model
+
+
+@contextmanager
+def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardware]]:
+    """An Accelerator for one run. Its state is shared by the process, so it is cleared for the next run."""
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState, PartialState
+
+    launched: Any = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    hardware = Hardware.choose(recipe, launched if launched in DTYPES else "auto")
+    # Under a launcher, CPU processes work together only when they are told that they are on the CPU.
+    on_cpu = hardware.device.type == "cpu"
+    shares_a_gpu = not on_cpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > len(gpus())
+    state = PartialState(cpu=on_cpu, **{"backend": "gloo"} if shares_a_gpu else {})  # NCCL wants a card for each
+    is_alone = state.num_processes == 1
+    if is_alone and (launched_processes() or 1) > 1:
+        raise UserError("Several processes need CUDA GPUs or the CPU. Use no launcher, or give --device cpu.")
+    if not is_alone:
+        atexit.register(state.destroy_process_group)
+    AcceleratorState._reset_state()
+    trackers = list(recipe.trackers) if recipe.trackers and logs else None
+    # The precision is the network's to apply, since its check may still change it.
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", log_with=trackers, project_dir=logs)
+    try:
+        with hardware.in_use(), seeded(hardware.device):  # the caller's own random numbers are not ours to draw
+            yield accelerator, hardware
+    finally:
+        for tracker in accelerator.trackers:
+            tracker.finish()
+        AcceleratorState._reset_state(reset_partial_state=is_alone)
+
+
+def share_failures(fast_paths: FastPaths) -> None:
+    """Only the main process speaks, so it must hear of a path that has failed in another."""
+    for name, reason in gather_object(list(fast_paths.failures.items())):
+        if name not in fast_paths.failures:
+            fast_paths.turn_off(name, f"in another process {reason}")
+
+
+def agree(hardware: Hardware) -> None:
+    """Processes sum their gradients as one flat buffer, so all must keep the same weights in the same precision."""
+    fast_paths = hardware.fast_paths
+    share_failures(fast_paths)
+    precisions, in_bf16 = zip(*gather_object([(hardware.precision, "bf16_weights" in fast_paths)]), strict=True)
+    if len(set(precisions)) > 1:
+        say("The processes have no half precision in common, so fp32 is used.")
+        hardware.precision = "fp32"
+        if "flash_attention" in fast_paths:
+            fast_paths.turn_off("flash_attention", "it needs half precision")
+    if "bf16_weights" in fast_paths and not all(in_bf16):
+        fast_paths.turn_off("bf16_weights", "another process cannot use it")
+
+
+def check_trackers(names: Sequence[str]) -> None:
+    """Accelerate passes over a tracker that is not installed without a word."""
+    from accelerate.tracking import get_available_trackers
+
+    installed = [str(tracker) for tracker in get_available_trackers()]
+    for name in names:
+        if name not in installed:
+            source = f"the extra {DISTRIBUTION}[tensorboard]" if name == "tensorboard" else "its package"
+            raise UserError(
+                f"No tracker {name} is installed (here: {', '.join(installed) or 'none'}). Install {source}."
+            )
 
 
 def fit_in_processes(job: Job) -> Outcome:
-    import torch
-
-    from finetune.models.device import choose_device
-
     count, device, gpus = job.recipe.processes, choose_device(job.recipe.device).type, torch.cuda.device_count()
     if device == "cuda" and gpus < count:
         raise UserError(f"{count} processes were asked for, but this machine has {gpus} GPU{'s' * (gpus > 1)}.")
@@ -33,6 +103,8 @@ def fit_in_processes(job: Job) -> Outcome:
     # A safe path keeps a script of the user's that is named finetune.py from being imported in our place.
     changes = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONSAFEPATH": "1"}
     changes["PYTHONUNBUFFERED"] = "1"  # a warning left in the buffer of a broken pipe would fail the launcher's exit
+    if job.recipe.fast_paths:  # glibc keeps freed memory for reuse, as it does for the command itself
+        changes |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
         (folder / "job").write_bytes(pickle.dumps(job))
@@ -61,13 +133,9 @@ def _command(count: int, folder: Path) -> list[str]:
 
 def _work(folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    from finetune.training.trainer import fit
-
     job: Job = pickle.loads((folder / "job").read_bytes())
-    if job.recipe.fast_paths:
-        keep_freed_memory()
     try:
-        outcome = fit(job if is_main_process() else dataclasses.replace(job, folders=None))
+        outcome = fit_model(job if is_main_process() else dataclasses.replace(job, folders=None))
         if is_main_process():
             (folder / "outcome").write_bytes(pickle.dumps(outcome))
     except (UserError, OSError) as error:

@@ -1,47 +1,203 @@
-"""All that differs between training a pretrained encoder and a small network, before the loop and after it."""
+"""The network that a run starts from, and which of its parameters are trained how fast."""
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from finetune.baselines.vocabulary import Vocabulary
 from finetune.config import Recipe
-from finetune.data.words import words_at, words_of
-from finetune.encoding.subwords import Subwords
+from finetune.console import say
+from finetune.data.types import Corpus, listing
+from finetune.errors import UserError
+from finetune.models.base import Job, WindowedModel
 from finetune.models.device import Hardware
-from finetune.models.encoder import Network
-from finetune.models.job import Job
-from finetune.models.metadata import Facts
-from finetune.models.neural.base_network import BaseNetwork
-from finetune.models.neural.heads import last_layer
-from finetune.models.neural.small.defaults import DEFAULTS
-from finetune.models.neural.small.network import SmallNetwork
-from finetune.models.neural.small.storage import save_small_model, small_for_prediction
-from finetune.models.neural.storage import for_prediction, save_encoder_model
-from finetune.models.neural.training.plan import EncoderSize
-from finetune.models.neural.training.seen_rows import only_seen_rows
-from finetune.models.neural.training.start import has_crf, starting_point
-from finetune.models.neural.training.trainable import (
-    Treatment,
-    frozen_in_bf16,
-    small_treatments,
-    treatments,
+from finetune.models.encoder import Network, for_prediction, save_encoder_model
+from finetune.models.metadata import Facts, read_facts
+from finetune.models.network import BaseNetwork
+from finetune.models.pretrained import (
+    Transformer,
+    in_body,
+    last_layer,
+    layers_of,
+    load_crf,
+    load_tokenizer,
+    load_transformer,
+    longest_input,
+    pass_through,
+    prepare_dropout,
+    relabel,
+    subwords_of,
 )
-from finetune.models.pretrained import load_tokenizer, subwords_of
-from finetune.models.windowed import WindowedModel
-from finetune.tasks.base import Task
-from finetune.tasks.catalogue import TASKS
-from finetune.tasks.token_classification import Tagging
+from finetune.tasks import TASKS
+from finetune.tasks.base import Task, label_names
 from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Lessons
-from finetune.tokenization.tokenizer import warn_of_unknown_text
+from finetune.tokenization.packing import Ints, Lessons
+from finetune.tokenization.tokenizer import Subwords, warn_of_unknown_text
+from finetune.training.optimization import EncoderSize, Treatment
+
+HEAD_FACTOR = 10  # a new head starts from nothing
+CRF_RATE = 5e-3  # transitions hardly move at an encoder's rate
+
+
+def treatments(
+    network: Network, rate: float, decay: float, lowest_rate: float = 1.0
+) -> dict[Treatment, list[nn.Parameter]]:
+    groups: dict[Treatment, list[nn.Parameter]] = {}
+    in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
+    # Lower layers hold what is general, and are best changed least.
+    depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
+    # Checkpoints hold the CRF last.
+    for name, parameter in sorted(network.named_parameters(), key=lambda named: named[0].startswith("crf.")):
+        if not parameter.requires_grad:
+            continue
+        if name.startswith("crf."):
+            treatment = Treatment(True, CRF_RATE if rate else 0.0, 0.0)
+        else:
+            is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
+            decays = parameter.ndim > 1 and "embed" not in name
+            factor = lowest_rate ** depths.get(parameter, "embed" in name) if is_encoder else HEAD_FACTOR
+            treatment = Treatment(parameter not in in_bf16, rate * factor, decay * decays)
+        groups.setdefault(treatment, []).append(parameter)
+    return dict(sorted(groups.items(), key=lambda group: group[0]))
+
+
+def freeze(transformer: Transformer, count: int) -> None:
+    """Freeze the embeddings and that many lower layers."""
+    if not count:
+        return
+    layers = layers_of(transformer)
+    if count > len(layers):
+        raise UserError(f"frozen_layers is {count}, but this encoder has {len(layers)} layers that can be frozen.")
+    layers[:count].requires_grad_(False)
+    for name, parameter in transformer.named_parameters():
+        if in_body(transformer, name) and "embed" in name:
+            parameter.requires_grad_(False)
+
+
+@contextmanager
+def frozen_in_bf16(network: Network) -> Iterator[None]:
+    """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
+    kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
+    for parameter, values in kept.items():
+        parameter.data = values.bfloat16()
+    yield
+    for parameter, values in kept.items():
+        parameter.data = values.to(parameter.device)
+
+
+class SeenRows(nn.Module):
+    """An embedding table that trains only the rows that the training data uses.
+
+    Under Adam the others would stay as they are, so the result is the same. But they are most of a small or a
+    multilingual encoder, and every update would sweep them.
+    """
+
+    seen: Tensor  # (rows,) their ids
+    slots: Tensor  # (vocabulary,) each id's row, or -1
+    table: Tensor  # (vocabulary, hidden)
+
+    def __init__(self, embedding: nn.Embedding, seen: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(embedding.weight.detach()[seen])
+        slots = torch.full((embedding.num_embeddings,), -1).index_copy(0, seen, torch.arange(len(seen)))
+        for name, tensor in {"seen": seen, "slots": slots, "table": embedding.weight.detach()}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        slots = self.slots[ids]
+        if self.training:
+            return nn.functional.embedding(slots.clamp(min=0), self.weight)  # only padding is unseen, and it is masked
+        return torch.where(slots[..., None] < 0, self.table[ids], self.weight[slots])
+
+
+@contextmanager
+def only_seen_rows(network: Network, ids: Ints) -> Iterator[None]:
+    """Train through SeenRows, and then write its rows back into the whole table."""
+    # Encoders that we do not know may use their table in ways of their own.
+    embedding = network.transformer.get_input_embeddings() if network.is_known else None
+    if embedding is None or not embedding.weight.requires_grad:
+        yield
+        return
+    rows = SeenRows(embedding, torch.from_numpy(np.flatnonzero(np.bincount(ids))))
+    network.transformer.set_input_embeddings(rows)
+    yield
+    embedding.weight.data = rows.table.index_copy(0, rows.seen, rows.weight.detach())
+    network.transformer.set_input_embeddings(embedding)
+
+
+class Start(NamedTuple):
+    network: Network
+    task: Task[Any]
+    sizes: Sizes
+
+
+def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> Start:
+    """Put a head for the corpus on the encoder. A head for the same task keeps the labels that it shares."""
+    kind, earlier = TASKS[corpus.task], read_facts(folder)
+    earlier = earlier if earlier and earlier.task.name == corpus.task else None
+    is_earlier_run = earlier is not None and earlier.sizes is not None
+    known = _kept_labels(folder, earlier.task.labels, corpus, recipe) if earlier and is_earlier_run else ()
+    task = kind.learning(corpus.examples, known, recipe)
+    crf = has_crf(task, recipe)
+
+    torch.default_generator.manual_seed(recipe.seed)
+    transformer, missing = load_transformer(folder, task.by_token)
+    relabel(transformer, task, earlier.task if earlier and not missing else None)
+    if not earlier:
+        pass_through(transformer, missing)
+    network = Network(transformer, task, crf, hardware)
+    if network.crf and earlier and earlier.crf:
+        load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
+    network.label_smoothing = recipe.label_smoothing
+    prepare_dropout(network, recipe.dropout)
+    freeze(transformer, recipe.frozen_layers)
+    if recipe.gradient_checkpointing:
+        _recompute(transformer)
+
+    limit = longest_input(transformer)
+    if recipe.max_length and recipe.max_length > limit:
+        raise UserError(
+            f"max_length is {recipe.max_length}, but this encoder takes {limit}. Longer text is windowed anyway."
+        )
+    window = recipe.max_length or min(task.usual_window, limit)
+    return Start(network, task, Sizes(window, window))
+
+
+def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Recipe) -> list[str]:
+    """Of an earlier run. Every update teaches that a label which the data lacks is wrong, however rare it was."""
+    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, labels)
+    lacking = [name for name in names if name not in taught]
+    if lacking and recipe.drop_labels is None:
+        raise UserError(
+            f"The model in {folder} has labels that no training example has, and training would make it forget them: "
+            f"{listing(lacking, most=20)}. Add rows of the old data that have them to --train (dev and test rows are "
+            "not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets them fade."
+        )
+    if lacking:
+        fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
+        say(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, most=20)}.")
+    return [name for name in names if name in taught or not recipe.drop_labels]
+
+
+def has_crf(task: Task[Any], recipe: Recipe) -> bool:
+    if recipe.crf and not task.by_token:
+        raise UserError(f"A CRF links the tags of words, and {task.name} has none. Leave crf unset.")
+    return task.usually_has_crf if recipe.crf is None else recipe.crf
+
+
+def _recompute(transformer: Transformer) -> None:
+    if not transformer.supports_gradient_checkpointing:
+        raise UserError(f"{transformer.config.model_type} has no gradient checkpointing. Use accumulation instead.")
+    # Within the versions of transformers that we take, the method was renamed.
+    enable = getattr(transformer, "activation_checkpointing_enable", transformer.gradient_checkpointing_enable)
+    enable({"use_reentrant": False})
+    transformer.disable_input_require_grads()  # only the reentrant kind needs it
 
 
 class Trainee(ABC):
@@ -101,44 +257,3 @@ class Pretrained(Trainee):
 
     def save(self, folder: Path, facts: Facts) -> None:
         save_encoder_model(folder, self.network, self._tokenizer, facts)
-
-
-class Small(Trainee):
-    network: SmallNetwork
-    subwords: Vocabulary
-
-    def __init__(self, job: Job, hardware: Hardware) -> None:
-        recipe, examples = job.recipe, job.train.examples
-        self.task = task = TASKS[job.train.task].learning(examples, (), recipe)
-        crf, defaults = has_crf(task, recipe), DEFAULTS[recipe.model, task.by_token]
-        design = defaults.design if recipe.dropout is None else defaults.design._replace(dropout=recipe.dropout)
-        self.subwords = Vocabulary.learned(design.features, _words(task, job))
-        window = recipe.max_length or task.usual_window
-        self.sizes, self.size = Sizes(window, window), EncoderSize(design.size, 1)
-        self.lessons = self._lessons(job)
-        self.recipe = defaults.filling(recipe, len(self.lessons.tokens))
-
-        torch.default_generator.manual_seed(recipe.seed)
-        self.network = SmallNetwork(recipe.model, design, len(self.subwords.ids), task, crf, hardware)
-        self.network.label_smoothing, self.head = recipe.label_smoothing, self.network.head
-        counts = np.bincount(self.lessons.windows.ids.values.ravel(), minlength=len(self.subwords.ids))
-        self.network.counts = torch.tensor(counts, dtype=torch.float32)
-
-    def treatments(self, rate: float) -> dict[Treatment, list[nn.Parameter]]:
-        return small_treatments(self.network, rate, self.recipe.weight_decay)
-
-    def for_prediction(self, task: Task[Any], sizes: Sizes) -> WindowedModel:
-        self.network.hardware.precision = "fp32"
-        return small_for_prediction(self.network, task, self.subwords, sizes)
-
-    def save(self, folder: Path, facts: Facts) -> None:
-        # Prediction is quick in any case, and in fp32 it does not depend on the machine or the batch.
-        save_small_model(folder, self.network, self.subwords, facts._replace(precision="fp32"))
-
-
-def _words(task: Task[Any], job: Job) -> list[list[str]]:
-    """Of each training text, as the task will split it."""
-    if isinstance(task, Tagging):
-        return [words_at(example.text, task.words(example)) for example in job.train.examples]
-    sides = (side for example in job.train.examples for side in (example.text, example.pair) if side)
-    return list(map(words_of, sides))

@@ -8,17 +8,13 @@ import torch
 from torch import Tensor
 
 from finetune.config import Recipe
-from finetune.encoding.ragged import Ints
 from finetune.errors import UserError, is_out_of_memory
 from finetune.fast.checks import HALF, network_probe
-from finetune.fast.cuda_graphs import Graphs, replay_probe
+from finetune.fast.cuda_graphs import COMPILED_FROM, CompiledLayers, Graphs, replay_probe
 from finetune.fast.paths import EXACT, ONE_LAYER, seed_generators
-from finetune.models.neural.base_network import BaseNetwork
-from finetune.models.neural.batch import Batch
-from finetune.models.neural.fast.compiling import COMPILED_FROM, CompiledLayers
-from finetune.models.neural.training.plan import Plan
-from finetune.tokenization.packing import Lessons, within_budget
-from finetune.training.optimization import Optimiser, optimiser_probe
+from finetune.models.network import BaseNetwork, Batch
+from finetune.tokenization.packing import Ints, Lessons, within_budget
+from finetune.training.optimization import Optimiser, Plan, optimiser_probe
 
 # Off CUDA, running out of memory can seldom be caught. A fixed budget also keeps a resumed run exact.
 PORTABLE_TOKENS = 2048

@@ -1,49 +1,195 @@
 """Training a network, as each process does it."""
 
+import itertools
 import math
+import signal
+import statistics
+import sys
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from tqdm.auto import tqdm
 
 from finetune.console import say
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.fast.paths import EXACT
-from finetune.models.base import Model
+from finetune.metrics.score import score
+from finetune.models.base import Job, Model, Outcome, WindowedModel
 from finetune.models.device import Hardware
-from finetune.models.job import Job, Outcome
-from finetune.models.network import TorchBackend
-from finetune.models.neural.base_network import BaseNetwork
-from finetune.models.neural.heads import fold
-from finetune.models.neural.training import loop
-from finetune.models.neural.training.accelerator import accelerated, agree, check_trackers, share_failures
-from finetune.models.neural.training.plan import Plan, make_plan
-from finetune.models.neural.training.watch import watch
-from finetune.models.windowed import WindowedModel
-from finetune.scoring.scorers import score
+from finetune.models.network import BaseNetwork, TorchBackend
+from finetune.models.pretrained import fold
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import Sizes
 from finetune.tokenization.packing import Lessons
-from finetune.training.checkpoint import STATE_FILE, Checkpoint, scratch_in
-from finetune.training.optimization import Optimiser, optimiser_probe
-from finetune.training.setup import Pretrained, Small, Trainee
+from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, Progress, scratch_in
+from finetune.training.distributed import accelerated, agree, check_trackers, share_failures
+from finetune.training.optimization import Optimiser, Plan, make_plan, optimiser_probe
+from finetune.training.setup import Pretrained, Trainee
 from finetune.training.step import Stepper
 
+READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
+MOST_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
+SCALER_START = 16  # skipped updates, in which a loss scale can fall from its first value to 1
+PACE_SECONDS = 10  # of updates, from which the rest is forecast
+LONG_SECONDS = 120  # a shorter wait needs no word
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
 
 
+def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Progress) -> Iterator[None]:
+    """Go on from `progress`, yielding after each update. Ends with the best weights in place."""
+    plan, optimiser = stepper.plan, stepper.optimiser
+    skipped: list[int] = []  # since this start, which may have mended their cause
+    counted, allowance = progress.step, SCALER_START if optimiser.scaler.is_enabled() else 0
+    stepper.network.train()
+    for items in plan.batches(progress.step):
+        if _has_stalled(progress.dev_scores, plan.patience, plan.warmup_steps):
+            break
+        progress.unread.append(stepper(progress.step, items))
+        is_last = progress.step == plan.steps
+        is_dev_due = is_last or progress.step % plan.dev_every == 0
+        if is_dev_due or progress.step % READ_EVERY == 0:
+            progress.read_losses()
+            _check_finite(progress.losses, plan.learning_rate, is_last)
+            skipped += [step for step in range(counted, progress.step) if not math.isfinite(progress.losses[step])]
+            counted = progress.step
+            if is_last or any(map(math.isfinite, progress.losses[-3:])):  # an unbroken row has a clearer cause
+                _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
+        if score_dev and is_dev_due and math.isfinite(progress.losses[-1]):
+            stepper.network.eval()
+            progress.dev_scores.append(DevScore(progress.step, score_dev()))
+            stepper.network.train()
+            if progress.best == progress.dev_scores[-1]:
+                progress.best_weights = None  # freed before its successor is made
+                progress.best_weights = None if is_last else optimiser.master.to("cpu", copy=True)
+        yield
+    if progress.best_weights is not None:
+        optimiser.master.copy_(progress.best_weights)
+        optimiser.refresh()
+
+
+def _has_stalled(scores: list[DevScore], patience: int, warmup_steps: int) -> bool:
+    """Scores taken while the rate was still rising are not held against the run."""
+    if not patience or len(scores) <= patience:
+        return False
+    earlier, recent = scores[:-patience], scores[-patience:]
+    return recent[0].step > warmup_steps and max(dev.score for dev in recent) <= max(dev.score for dev in earlier)
+
+
+def _check_finite(losses: list[float], rate: float, is_last: bool) -> None:
+    """A few skipped updates are how loss scaling finds its scale; a run of them is a run gone wrong."""
+    recent = losses[-3:] if is_last else losses[-READ_EVERY:]
+    if (is_last or len(recent) == READ_EVERY) and not any(map(math.isfinite, recent)):
+        if any(map(math.isfinite, losses)):
+            cause = f"The weights have diverged: set a learning_rate below {rate:g}, or precision fp32."
+        else:
+            cause = "It never was, so the weights are damaged or overflow: try precision fp32, or --no-fast-paths."
+        raise UserError(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
+
+
+def _check_skipped(skipped: list[int], step: int, window: int) -> None:
+    """A model that lost many of its updates is worse, and nothing else would show it."""
+    recent = sum(number >= step - window for number in skipped)
+    if recent > max(1, MOST_SKIPPED * window):
+        raise UserError(
+            f"{recent} of the last {min(step, window)} updates were skipped, since their loss or gradient was "
+            "not finite. Give --precision fp32 or --no-fast-paths to go on, or a lower learning_rate."
+        )
+
+
+def watch(
+    updates: Iterator[None], progress: Progress, steps: int, accelerator: Any, save: Callable[[], None], seconds: float
+) -> None:
+    """Run the updates to their end."""
+    first_step, saved_at, shown, scored = (
+        progress.step,
+        time.monotonic(),
+        len(progress.losses),
+        len(progress.dev_scores),
+    )
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    bar = tqdm(
+        total=steps,
+        initial=first_step,
+        unit="update",
+        mininterval=0.2 if is_watched else 15,  # a log file needs few lines
+        disable=not accelerator.is_main_process,
+    )
+    with bar, _deferred_stop(alone=accelerator.num_processes == 1) as stop:
+        for _ in _with_forecast(updates, steps - first_step, bar.clear):
+            bar.update()
+            if len(progress.losses) > shown:
+                shown, loss = len(progress.losses), statistics.fmean(progress.losses[-READ_EVERY:])
+                latest = {"dev": f"{progress.dev_scores[-1].score:.4f}"} if progress.dev_scores else {}
+                bar.set_postfix({"loss": f"{loss:.4f}", **latest}, refresh=False)
+                accelerator.log({"loss": loss}, step=shown)
+            if len(progress.dev_scores) > scored:
+                scored = len(progress.dev_scores)
+                accelerator.log({"dev_score": progress.dev_scores[-1].score}, step=progress.step)
+            if stop.is_set() or time.monotonic() - saved_at >= seconds:
+                save()
+                saved_at = time.monotonic()
+            if stop.is_set():
+                bar.close()
+                say(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
+                raise KeyboardInterrupt
+
+
+def _with_forecast(updates: Iterator[None], count: int, make_room: Callable[[], None]) -> Iterator[None]:
+    """The updates, with one word on how long they will take, as soon as their pace is known."""
+    yield from itertools.islice(updates, 1)  # it also pays for warming up
+    started = time.monotonic()
+    for done, _ in enumerate(updates, 1):
+        yield
+        if (elapsed := time.monotonic() - started) >= PACE_SECONDS:
+            if (left := elapsed / done * (count - 1 - done)) >= LONG_SECONDS:
+                make_room()
+                wait = f"{left / 60:.0f} minutes" if left < 7200 else f"{left / 3600:.1f} hours"
+                say(f"At this pace, the rest takes about {wait}. If you stop it, the same command goes on from there.")
+            break
+    yield from updates
+
+
+@contextmanager
+def _deferred_stop(alone: bool) -> Iterator[threading.Event]:
+    """Let the update finish after a first Ctrl-C or SIGTERM, so that it can be saved. A second one acts at once.
+
+    Several processes would have to agree on that update, so they fall back on their last timed checkpoint.
+    """
+    stop = threading.Event()
+    can_defer = alone and threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if can_defer}
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def defer(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in handlers:
+        signal.signal(number, defer)
+    try:
+        yield stop
+    finally:
+        restore()
+
+
 @torch.enable_grad()
-def fit(job: Job) -> Outcome:
+def fit(job: Job, setup: Callable[[Job, Hardware], Trainee] = Pretrained) -> Outcome:
     """Train, and save the model if this process has a folder."""
     check_trackers(job.recipe.trackers)
     with accelerated(job.recipe, job.folders and job.folders.logs) as (accelerator, hardware), ExitStack() as unsaved:
-        trainee = prepared(job, hardware)
+        trainee = prepared(job, setup(job, hardware))
         network, task, sizes, lessons = trainee.network, trainee.task, trainee.sizes, trainee.lessons
         model = WindowedModel(task, trainee.subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
         plan = plan_of(job, trainee, accelerator.num_processes)
@@ -61,10 +207,9 @@ def fit(job: Job) -> Outcome:
     return Outcome(chosen, history, None if job.folders else trainee.for_prediction(task, model.sizes))
 
 
-def prepared(job: Job, hardware: Hardware) -> Trainee:
+def prepared(job: Job, trainee: Trainee) -> Trainee:
     """The network on its device, with its saving, its precision and its fast paths tried."""
-    trainee = Pretrained(job, hardware) if job.encoder else Small(job, hardware)
-    network, task = trainee.network, trainee.task
+    network, task, hardware = trainee.network, trainee.task, trainee.network.hardware
     if job.recipe.class_weights:
         network.class_weights = torch.tensor(task.class_weights(trainee.lessons.targets), dtype=torch.float32)
     if job.folders and not (job.folders.checkpoint / STATE_FILE).exists():
@@ -124,7 +269,7 @@ def _train(
     _say_how(network, trainee.lessons, plan, accelerator.num_processes)
     if progress.step:
         say(f"Resuming from update {progress.step:,}.")
-    updates = loop.train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
+    updates = train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
     watch(updates, progress, plan.steps, accelerator, partial(checkpoint.save, progress), job.recipe.checkpoint_seconds)
     unsaved.callback(checkpoint.save, progress)
     if job.dev:

@@ -6,20 +6,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import Recipe
+from finetune.config import Recipe, Running, nearest
 from finetune.console import launched_processes, say
 from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.metrics.comparison import Standing, rank
+from finetune.metrics.comparison import Cost, Standing, rank
 from finetune.metrics.report import Report
-from finetune.models.loading import load_model
-from finetune.registry import SIMPLER, fitting
-from finetune.running import Running
-from finetune.scoring.costs import Cost
-from finetune.settings import nearest
+from finetune.models.loading import baselines_for, load_model
+from finetune.registry import SIMPLER
 from finetune.workflows.compare import measure
-from finetune.workflows.parts import read_parts
-from finetune.workflows.train import is_trained, train_on
+from finetune.workflows.train import is_trained, read_parts, train_on
 
 
 class Ladder(NamedTuple):
@@ -36,7 +32,7 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     scored = [part for part in ("dev", "test") if part in parts]
     if not scored:
         raise UserError("There is nothing to score the models on. Give --test FILE.")
-    names = dict.fromkeys([*(name for name in fitting(parts["train"].task) if name not in skip), *encoders])
+    names = dict.fromkeys([*(name for name in baselines_for(parts["train"].task) if name not in skip), *encoders])
     runs, left_out = _train_all(list(names), parts, recipe)
     reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
     costs: dict[str, Cost] = {}

@@ -6,18 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from finetune.config import Running
 from finetune.console import say
 from finetune.data.io import STANDARD_INPUT
 from finetune.data.types import Example
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
-from finetune.metrics.comparison import Standing, rank
+from finetune.metrics.comparison import Cost, Standing, rank
 from finetune.metrics.report import Report
 from finetune.models.base import Model
-from finetune.models.fetch import fetch
-from finetune.models.loading import load_model
-from finetune.running import Running
-from finetune.scoring.costs import Cost
+from finetune.models.loading import fetch, load_model
 from finetune.workflows.runs import training_history
 
 

@@ -1,29 +1,74 @@
-"""One data set, written again as its training, dev and test parts."""
+"""Labelled data, written again: in another format, or as its training, dev and test splits."""
 
+import gzip
 import os
 import statistics
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
+from finetune.config import Reading, Splitting
 from finetune.console import say
 from finetune.data import load as sources
-from finetune.data.cutting.source import Source
-from finetune.data.formats.files import is_plain_text
-from finetune.data.labels import count_labels
-from finetune.data.load import corpus_of, has_split, inputs, read_rows, source_name
-from finetune.data.names import LABELS, plain_name
-from finetune.data.parts import PARTS, part_named
-from finetune.data.rows import Context, Row, listing
+from finetune.data.columns import LABELS, plain_name
+from finetune.data.examples import count_labels
+from finetune.data.formats.detect import PARTS, Part, is_plain_text, part_named
+from finetune.data.io import lies_in
+from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, read_rows, source_name, stream_examples
 from finetune.data.split import Divider
-from finetune.data.splitting import Splitting
-from finetune.data.types import Corpus, Example
+from finetune.data.split_files import Source
+from finetune.data.tag_schemes import Scheme
+from finetune.data.types import Context, Corpus, Example, Notes, Row, listing
+from finetune.data.write import WRITERS
 from finetune.errors import UserError
-from finetune.reading import Reading, TaskName
-from finetune.workflows.outputs import lies_in
+from finetune.registry import TaskName
+from finetune.workflows.outputs import is_input, output_file, require_replaceable
+
+
+def convert(
+    source: str,
+    out: Path,
+    reading: Reading,
+    form: str | None = None,
+    scheme: Scheme = "bio",
+    part: Part | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
+    form, out = form or _format_of(out), out.expanduser()
+    if any(is_input(out, name) for name in (source, *reading.labels[:1])):
+        raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
+    require_replaceable(out, overwrite)
+    corpus = _everything(source, reading, part)
+    notes = Notes()
+    with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
+        for text in WRITERS[form].write(corpus, scheme, notes):
+            file.write(text.encode())
+    for note in (*corpus.notes, *notes.lines()):
+        say(note)
+    say(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+
+
+def _format_of(out: Path) -> str:
+    suffix = Path(out.name.lower().removesuffix(".gz")).suffix
+    for form, writer in WRITERS.items():
+        if suffix in writer.suffixes:
+            return form
+    raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
+
+
+def _everything(source: str, reading: Reading, part: Part | None) -> Corpus:
+    try:
+        return read_corpus(source, reading, part, keep_unlabelled=True)
+    except sources.Unlabelled:
+        if source == "-":  # it cannot be read a second time
+            raise
+        examples = list(stream_examples(source, reading, part))
+        return Corpus(examples, reading.task or "classification", ("Found no labels, so only the texts are written.",))
 
 
 @dataclass(frozen=True)
@@ -109,7 +154,7 @@ def _read(path: Path, reading: Reading, split_by: str | None) -> tuple[list[Row]
             raise
         reason = "" if is_prose or isinstance(error, sources.Unlabelled) else f" {error}"
     rows = read_rows(path, None, bare)
-    texts = [Example(example.text, example.pair) for example in inputs(iter(rows), bare, len(rows))]
+    texts = [Example(example.text, example.pair) for example in examples_of(iter(rows), bare, len(rows))]
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
 
 

@@ -15,21 +15,20 @@ import numpy as np
 import torch
 import transformers
 
-from finetune.config import FastPath, Inference, Recipe
-from finetune.data.load import read
+from finetune.config import FastPath, Inference, Recipe, Running
+from finetune.console import grid
+from finetune.data.load import read_corpus
 from finetune.errors import UserError
+from finetune.fast.cuda_graphs import COMPILED_FROM
 from finetune.fast.paths import DEVICE_TYPES, FAST_PATHS, seeded
+from finetune.models.base import Job, WindowedModel
 from finetune.models.device import Hardware, device_fault, gpus
-from finetune.models.job import Job
 from finetune.models.loading import load_model
 from finetune.models.network import TorchBackend
-from finetune.models.neural.fast.compiling import COMPILED_FROM
-from finetune.models.neural.training.accelerator import accelerated
-from finetune.models.windowed import WindowedModel
-from finetune.running import Running
-from finetune.scoring.grid import grid
+from finetune.training.distributed import accelerated
+from finetune.training.setup import Pretrained
 from finetune.training.trainer import plan_of, prepared, stepper_of
-from finetune.workflows.provenance import LIBRARIES
+from finetune.workflows.runs import LIBRARIES
 from finetune.workflows.train import train
 
 _TAGS = {"anna": "B-PER", "boris": "B-PER", "oslo": "B-LOC", "lima": "B-LOC"}
@@ -91,9 +90,9 @@ def _verdict(name: FastPath, recipe: Recipe, training: Timed, prediction: Timed)
 
 
 def _update_seconds(recipe: Recipe) -> Timed:
-    job = Job(recipe, Path(recipe.model), read(_rows(16), recipe), [], None)
+    job = Job(recipe, Path(recipe.model), read_corpus(_rows(16), recipe), [], None)
     with accelerated(recipe, None) as (accelerator, hardware):
-        trainee = prepared(job, hardware)
+        trainee = prepared(job, Pretrained(job, hardware))
         with trainee.training():
             stepper = stepper_of(trainee, plan_of(job, trainee, 1), accelerator)
             return _seconds(lambda: stepper(0, np.arange(16)).item()), hardware

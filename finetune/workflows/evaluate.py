@@ -1,16 +1,22 @@
-"""Measure what handing items on to a second model gains."""
+"""What `evaluate` adds to a model's scores: a cascade's gains, and the report page."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from finetune.console import say
+from finetune.data.load import source_name
 from finetune.data.types import Example, Prediction
 from finetune.metrics.comparison import Step
-from finetune.models.cascade import Cascade
-from finetune.publishing.report.answers import Answer, Evaluation
-from finetune.scoring.scorers import score
+from finetune.metrics.score import score
+from finetune.models.loading import fetch
+from finetune.publishing.report.errors import Answer, Evaluation
+from finetune.publishing.report.page import render_page
+from finetune.workflows.outputs import output_file
+from finetune.workflows.predict import Cascade, short_name
+from finetune.workflows.runs import training_history
 
 SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
 
@@ -60,3 +66,12 @@ def _threshold(certainties: Sequence[float], share: float) -> float:
         return 0
     floors = (math.floor(certainties[count] * 10**digits) / 10**digits for digits in range(17))
     return next((below for below in floors if bisect_left(certainties, below) == count), certainties[count])
+
+
+def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
+    parts = {Path(source_name(data)).name: evaluation}
+    history = training_history(fetch(model).folder) if Path(model).expanduser().is_dir() else {}
+    page = render_page(short_name(model), evaluation.report.task, parts, history)
+    with output_file(out) as file:
+        file.write(page)
+    say(f"Report: {out}")

@@ -11,9 +11,7 @@ import numpy as np
 from finetune.data.types import Example, Prediction
 from finetune.data.words import split_words
 from finetune.errors import UserError
-from finetune.models.base import Model
-from finetune.models.batches import example_batches
-from finetune.models.decoded import DecodedModel
+from finetune.models.base import DecodedModel, Model, example_batches
 from finetune.tasks.sequence_classification import TextTask
 
 MOST_PIECES = 200  # A longer text is taken apart in runs of words, so that the cost stays linear in its length.

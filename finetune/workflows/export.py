@@ -8,17 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from finetune.config import Reading, Recipe, Running
 from finetune.console import say
+from finetune.data.io import lies_in
+from finetune.data.load import read_corpus
+from finetune.data.types import Example
 from finetune.errors import UserError, needing_extra
-from finetune.models.fetch import fetch
-from finetune.models.loading import load_model
+from finetune.models.base import WindowedModel
+from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_facts
-from finetune.models.windowed import WindowedModel
-from finetune.onnx.verify import FP32, INT8, compare
+from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED
-from finetune.running import Running
-from finetune.workflows.exporting.texts import built_in_texts, dev_texts, given_texts
-from finetune.workflows.outputs import lies_in
+from finetune.workflows.train import read_parts
+
+MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
 _README = """\
 # An ONNX model for the task {task}
@@ -35,6 +40,44 @@ It was made by `finetune export`, which checked it against its source. The sourc
 """
 
 
+def given_texts(source: WindowedModel, data: str, reading: Mapping[str, Any]) -> list[Example]:
+    examples = list(source.inputs(data, **reading))
+    if not examples:
+        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
+    source.job.windows(examples[:1], source.subwords, source.sizes)  # pairs for a model of single texts fail at once
+    return examples
+
+
+def dev_texts(source: WindowedModel, folder: Path) -> list[Example]:
+    """An even sample of a run's dev data, if that is still on this machine."""
+    path = folder.resolve().parent / "recipe.yaml"
+    if folder.resolve().name != "model" or not path.is_file():
+        return []
+    try:
+        # Only what finds the data, so that a setting that has since been dropped does not matter.
+        recorded = yaml.safe_load(path.read_bytes())
+        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(Reading))
+        recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
+        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
+            raise UserError("It is not on this machine.")
+        if recipe.dev:
+            dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
+        else:
+            parts = read_parts(recipe)
+            dev = parts.get("dev", parts["train"]).examples
+    except (UserError, OSError, yaml.YAMLError, TypeError):
+        say("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
+        return []
+    characters = sum(example.characters for example in dev)
+    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
+
+
+def built_in_texts(source: WindowedModel, examples: list[Example]) -> list[list[Example]]:
+    """Single texts or pairs, or both where nothing tells which the model takes."""
+    paired = examples[0].pair is not None if examples else getattr(source.job, "pairs", False)
+    return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
+
+
 def export(
     name: str, out: Path, running: Running, *, int8: bool, data: str | None, reading: Mapping[str, Any]
 ) -> list[str]:
@@ -49,7 +92,7 @@ def export(
         what = "an export already" if facts.kind == EXPORTED else f"a {facts.kind} model"
         raise UserError(f"{name} is {what}, and only encoders are exported. It runs as it is, with finetune predict.")
     with needing_extra("onnx", "finetune export"):
-        from finetune.models.neural.export.folder import write_export
+        from finetune.onnx.export import write_export
 
     source = _windowed(name, dataclasses.replace(running, precision="fp32"))
     assert facts is not None

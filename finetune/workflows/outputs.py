@@ -11,14 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from finetune.console import until_reader_leaves
+from finetune.data.io import lies_in
 from finetune.errors import UserError
-
-
-def lies_in(path: str | Path, other: str | Path) -> bool:
-    """Whether `path` is the file or folder `other`, or is inside it, however either is spelled."""
-    inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
-    present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
-    return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110
 
 
 def is_input(out: Path, source: str) -> bool:

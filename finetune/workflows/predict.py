@@ -1,24 +1,102 @@
-"""Predictions as JSON lines."""
+"""Predictions as JSON lines, by one model or by a cascade of two."""
 
 import itertools
+import math
 import queue
 import sys
 import threading
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from finetune.data.origins import SOURCE
+from finetune.config import Running
+from finetune.console import say
+from finetune.data.io import lies_in
 from finetune.data.tag_schemes import tags_from_runs
-from finetune.data.types import Example, Prediction
+from finetune.data.types import SOURCE, Example, Prediction
 from finetune.data.words import runs_from_spans, token_bounds
-from finetune.models.base import Model
-from finetune.models.cascade import Cascade
-from finetune.models.certainty import is_answered
-from finetune.models.decoded import DecodedModel
+from finetune.errors import UserError
+from finetune.labelling.rules.model import RulesModel
+from finetune.models.base import DecodedModel, Model, batches, is_answered
+from finetune.models.loading import fetch, load_model
+from finetune.models.metadata import read_facts
+from finetune.registry import TaskName
 from finetune.workflows.outputs import json_lines
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
 LONGEST_BURST = 16384
+
+
+class Cascade(Model):
+    def __init__(self, first: Model, load_second: Callable[[], Model], below: float) -> None:
+        self.first, self.second, self.below = first, cache(load_second), below
+        self.columns = first.columns
+
+    @property
+    def task(self) -> TaskName:
+        return self.first.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.first.labels
+
+    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
+        return (prediction for prediction, _ in self.with_authors(examples))
+
+    def with_authors(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Model]]:
+        """Each answer, and the model that gave it."""
+        for _, _, own, handed in self.with_both(examples):
+            yield (own, self.first) if handed is None else (handed, self.second())
+
+    def with_both(self, examples: Iterable[Example]) -> Iterator[tuple[Example, float, Prediction, Prediction | None]]:
+        """The first model's certainty and answer, and the second's answer if it was asked and gave one."""
+        inputs, copies = itertools.tee(examples)
+        answers = zip(copies, self.first.with_certainty(inputs), strict=True)
+        for batch in batches(answers, lambda item: item[0].characters):
+            unsure = [example for example, (_, certainty) in batch if certainty < self.below]
+            seconds = iter(list(self.second().stream(unsure)) if unsure else ())
+            for example, (own, certainty) in batch:
+                handed = next(seconds) if certainty < self.below else None
+                yield example, certainty, own, handed if handed and is_answered(handed) else None
+
+
+def short_name(name: str) -> str:
+    """A hub id, or a folder's name without the path that leads to it."""
+    path = Path(name).expanduser().resolve()
+    if not path.exists():
+        return name
+    return path.parent.name if path.name == "model" else path.name
+
+
+def load_named(name: str, running: Running, out: Path | None) -> Model:
+    """A model that has a `source`, for a command that writes `out`."""
+    model = load_model(name, running)
+    if out and isinstance(model, RulesModel) and any(lies_in(out, path) for path in model.file.paths):
+        raise UserError(f"{out} is a gazetteer that {name} reads. Write to another file.")
+    model.source = model.source or f"model:{short_name(name)}"
+    return model
+
+
+def load_cascade(first: Model, fallback: str, below: float | None, running: Running, out: Path | None) -> Cascade:
+    """A fallback that cannot serve fails now. One whose folder shows that it can is loaded when it is first needed."""
+    if first.task == "regression":
+        raise UserError("A regression model cannot say how sure it is, so it has no use for --fallback. Leave it out.")
+    cascade = Cascade(first, lambda: load_named(fallback, running, out), math.inf if below is None else below)
+    if Path(fallback).expanduser().is_dir() and (facts := read_facts(fetch(fallback).folder)):
+        _require_alike(first, fallback, facts.task.name, facts.task.labels)
+    else:
+        _require_alike(first, fallback, cascade.second().task, cascade.second().labels)
+    return cascade
+
+
+def _require_alike(first: Model, fallback: str, task: TaskName, labels: Collection[str]) -> None:
+    if task != first.task:
+        raise UserError(f"The task of {fallback} is {task}, not {first.task}. Give a --fallback for the same task.")
+    if set(labels).isdisjoint(first.labels):
+        raise UserError(f"{fallback} shares no label with the first model. Give a --fallback with the same labels.")
+    if others := sorted(set(labels) ^ set(first.labels)):
+        say(f"Labels that only one of the two models knows: {len(others):,}, such as {', '.join(others[:5])}.")
 
 
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:

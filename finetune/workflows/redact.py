@@ -12,18 +12,23 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from finetune.config import Reading
 from finetune.data.formats import conll, delimited
-from finetune.data.formats.jsonl import SUFFIXES, matches
-from finetune.data.formats.text import TextFile
-from finetune.data.io import STANDARD_INPUT, display_name, exact_encoding
-from finetune.data.rows import Context
+from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json
+from finetune.data.io import STANDARD_INPUT, TextFile, display_name, exact_encoding
+from finetune.data.types import Context
 from finetune.errors import UserError
-from finetune.reading import Reading
 from finetune.redaction.detect import Redactor
-from finetune.redaction.formats import delimited_records, named
+from finetune.redaction.formats import (
+    BLOCK_CHARACTERS,
+    delimited_records,
+    json_records,
+    named,
+    plain_records,
+    redact_workbook,
+)
 from finetune.redaction.records import Record, rewritten
 from finetune.workflows.outputs import output_file
-from finetune.workflows.redaction import json_files, plain, workbooks
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
 # These spell text in ways that a tagger does not read, or hold it a word to a line.
@@ -44,7 +49,7 @@ def redact(source: str, out: Path | None, redactor: Redactor, reading: Reading) 
         if stream.peek(4).startswith(_BINARY):
             raise _refusal(name)
         if stream.peek(4).startswith(b"PK\x03\x04"):
-            workbooks.redact_workbook(stream.read(), name, redactor, context, draft)
+            redact_workbook(stream.read(), name, redactor, context, draft)
         else:
             _redact_text(stream, name, redactor, context, draft)
         redactor.require_columns([*redactor.redacted, *redactor.others])
@@ -79,7 +84,7 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
     """Lines with their endings; a long one in parts."""
     text = io.TextIOWrapper(stream, encoding, newline="")
     try:
-        while piece := text.readline(plain.BLOCK_CHARACTERS):
+        while piece := text.readline(BLOCK_CHARACTERS):
             if "\0" in piece:  # UTF-16 of ASCII is also valid UTF-8, in which no name would be found
                 raise UnicodeError
             yield piece
@@ -95,14 +100,18 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Cont
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
         raise _refusal(name)
-    if file.suffix in SUFFIXES or matches(file, context):
+    if file.suffix in JSON_SUFFIXES or is_json(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
-        return json_files.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
-    if file.suffix != ".csv" and not redactor.columns and conll.matches(file, context):
+        return json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
+    if file.suffix != ".csv" and not redactor.columns and conll.is_conll(file, context):
         raise _refusal(name)
-    if redactor.columns or file.suffix == ".csv" or (file.suffix not in _PROSE and delimited.matches(file, context)):
+    if (
+        redactor.columns
+        or file.suffix == ".csv"
+        or (file.suffix not in _PROSE and delimited.is_delimited(file, context))
+    ):
         return named(delimited_records(file, context), redactor, context, is_alone=True)
-    return plain.plain_records(chain(head, pieces))
+    return plain_records(chain(head, pieces))
 
 
 def _head(pieces: Iterator[str]) -> Iterator[str]:

@@ -4,25 +4,23 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from finetune.config import Reading
 from finetune.console import say
 from finetune.data.dedup import whole_text
-from finetune.data.labels import count_labels, label_names
+from finetune.data.examples import count_labels, label_names
 from finetune.data.load import read_rows
-from finetune.data.rows import Context, listing
+from finetune.data.types import Context, listing
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
-from finetune.labelling.review import workbook
-from finetune.labelling.review.answers import FORMS, Speller
-from finetune.labelling.review.doubts import Doubt, doubts
+from finetune.labelling.review.answers import FORMS, Doubt, Speller, doubts
 from finetune.labelling.review.label_studio import are_tasks, labelling_config, read_tasks, write_tasks
-from finetune.labelling.review.merge import Merge, merge
-from finetune.labelling.review.returns import Returned
-from finetune.labelling.review.spreadsheet import CHECKED, fits, read_sheet, write_csv
+from finetune.labelling.review.merge import Merge, Returned, merge
+from finetune.labelling.review.spreadsheet import CHECKED, fits, offered_labels, read_sheet, write_csv, write_workbook
 from finetune.models.base import Model
-from finetune.reading import Reading, TaskName
+from finetune.registry import TaskName
 from finetune.workflows.outputs import output_file, write_records
 
-WRITERS = {".xlsx": workbook.write_workbook, ".csv": write_csv, ".json": write_tasks}
+WRITERS = {".xlsx": write_workbook, ".csv": write_csv, ".json": write_tasks}
 _MOST_ROWS = 1_048_575  # under a spreadsheet's header
 
 
@@ -134,7 +132,7 @@ def _returned(corrections: Corrections, context: Context) -> Returned:
     if are_tasks(rows):
         return read_tasks(rows, context.notes)
     is_workbook = corrections.source.lower().endswith((".xlsx", ".xlsm"))
-    labels = workbook.offered_labels(corrections.source) if is_workbook else []
+    labels = offered_labels(corrections.source) if is_workbook else []
     return read_sheet(rows, labels, corrections.all_checked)
 
 

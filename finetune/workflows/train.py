@@ -6,33 +6,135 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.config import AUTO, ENGLISH_ENCODER, PARTS, Recipe
+from finetune.config import AUTO, ENGLISH_ENCODER, PARTS, Inference, Reading, Recipe, Running
 from finetune.console import is_main_process, launched_processes, say
-from finetune.data.types import Corpus
+from finetune.data import load as sources
+from finetune.data.io import lies_in
+from finetune.data.load import has_split, read_corpus
+from finetune.data.split import split_off_dev
+from finetune.data.types import Corpus, machine_source, origin_note
+from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.metrics.report import Report
-from finetune.models.base import Model
-from finetune.models.default_encoder import default_encoder
-from finetune.models.fetch import Fetched, fetch_encoder
-from finetune.models.job import Folders, Job, Outcome
-from finetune.models.loading import load_model
-from finetune.models.metadata import FACTS_FILE
-from finetune.models.relevance import check_settings
+from finetune.models.base import Folders, Job, Model, require_shared_labels
+from finetune.models.loading import (
+    Fetched,
+    default_encoder,
+    fetch_encoder,
+    fit_model,
+    load_model,
+    require_supported,
+)
+from finetune.models.metadata import FACTS_FILE, kind_of, read_facts, training_vocabulary
 from finetune.publishing import hub
-from finetune.publishing.model_card import write_card
-from finetune.publishing.report.answers import evaluation_of
+from finetune.publishing.model_card import CardFacts, write_card
+from finetune.publishing.report.errors import evaluation_of
 from finetune.publishing.report.page import render_page
-from finetune.reading import TaskName
-from finetune.registry import KINDS, SENTENCE_ENCODER, TEXTS, function, kind_of, require_fitting
-from finetune.running import Running
-from finetune.training.distributed import fit_in_processes
-from finetune.workflows.cards import card_facts
-from finetune.workflows.outputs import lies_in
-from finetune.workflows.parts import read_parts
-from finetune.workflows.provenance import provenance, recorded
-from finetune.workflows.runs import Run, claim
+from finetune.registry import ENCODER, KINDS, SENTENCE_ENCODER, SIMPLER, TEXTS, TaskName
+from finetune.workflows.runs import INCIDENTAL, Run, claim, provenance, recorded
 
+_OF_EVERY_MODEL = (*PARTS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
+_OF_NETWORKS = tuple(field.name for field in dataclasses.fields(Inference))
+_SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
+_OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def read_parts(recipe: Recipe) -> dict[str, Corpus]:
+    """The parts that there are, checked against each other, so that no mistake waits until after training."""
+    train = read_corpus(recipe.train, recipe, "train")
+    parts, reading = {"train": train}, dataclasses.replace(recipe, task=train.task)
+    labels = {name for example in train.examples for name in example.label_names}
+    for name in ("dev", "test"):
+        source = getattr(recipe, name)
+        if source is not None:
+            parts[name] = read_corpus(source, reading, name, known_labels=labels, like=train.columns)
+        elif has_split(recipe.train, reading, name):
+            try:
+                parts[name] = read_corpus(recipe.train, reading, name, known_labels=labels, like=train.columns)
+            except sources.Unlabelled:  # as the test part of a benchmark often is
+                say(f"The {name} part has no labels, so it is not used.")
+
+    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
+    say(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
+    for name, corpus in parts.items():
+        for note in corpus.notes:
+            say(f"{name}: {note}")
+        require_shared_labels(corpus.examples, labels, "the training data's")
+        _require_same_shape(corpus, train)
+    for finding in findings(parts):
+        say(finding)
+    return parts if "dev" in parts else _with_dev(parts.pop("train"), recipe.seed) | parts
+
+
+def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
+    first = train.examples[0]
+    for example in corpus.examples:
+        if (example.pair is None) != (first.pair is None):
+            raise UserError(f"One of {example.where} and {first.where} is a pair of texts, and the other is not.")
+
+
+def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
+    rest, dev = split_off_dev(train.examples, seed)
+    if not dev:
+        say("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
+        return {"train": train}
+    say(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
+    if origins := origin_note(dev):
+        say(f"dev: {origins}")
+    elif any(map(machine_source, rest)):
+        say("dev: Only labels from people were taken.")
+    return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
+
+
+def unused_settings(model: str) -> list[str]:
+    own = KINDS[kind_of(model)].settings
+    if own is None:
+        theirs = [name for kind in SIMPLER.values() for name in kind.settings or ()]
+        theirs += _OF_PRETRAINED if model in SIMPLER else ()
+        return [name for name in dict.fromkeys(theirs) if name not in _SHARED_WITH_THE_LOOP]
+    used = {*own, *_OF_EVERY_MODEL, *(field.name for field in dataclasses.fields(Reading))}
+    return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
+
+
+def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
+    """Refuse what the model cannot do, and name what it would pass over."""
+    unused, defaults = unused_settings(recipe.model), Recipe()
+    if recipe.processes > 1 and "processes" in unused:
+        raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
+    if encoder and (facts := read_facts(encoder.folder)) and facts.kind != ENCODER:
+        anew = f", or --model {facts.kind} to train one anew" if facts.kind in SIMPLER.keys() - {recipe.model} else ""
+        raise UserError(
+            f"{encoder.hub_id or encoder.folder} is a model of the kind {facts.kind}, which training cannot start "
+            f"from. Give an encoder{anew}."
+        )
+    ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
+    if ignored:
+        say(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
+
+
+def card_facts(
+    folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
+) -> CardFacts:
+    facts = read_facts(folder)
+    assert facts
+    private = {*INCIDENTAL, *PARTS, "model", "sentence_encoder", *unused_settings(recipe.model)}
+    private |= {field.name for field in dataclasses.fields(Reading)}
+    return CardFacts(
+        task=corpus.task,
+        labels=facts.task.labels,
+        base_model=encoder.hub_id if encoder else None,
+        pairs=corpus.examples[0].pair is not None,
+        crf=facts.crf,
+        scheme=getattr(facts.task, "scheme", None),
+        window=facts.sizes.window if facts.sizes else None,
+        examples=len(corpus.examples),
+        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
+        scores=scores,
+        on_sample=recipe.sample,
+        kind=facts.kind,
+        has_vocabulary=bool(training_vocabulary(facts.kind, facts.task.name)),
+    )
 
 
 class Spread(NamedTuple):
@@ -73,7 +175,7 @@ def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
 
 
 def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
-    require_fitting(recipe.model, parts["train"].task)
+    require_supported(recipe.model, parts["train"].task)
     if recipe.seeds > 1 and (len(parts) == 1 or launched_processes()):
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
     if recipe.push_to and is_main_process():
@@ -82,7 +184,7 @@ def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) 
     encoder = fetch_encoder(recipe)
     check_settings(recipe, encoder)
     if not is_main_process():
-        model = _fit(_job(recipe, encoder, parts, None)).model
+        model = fit_model(_job(recipe, encoder, parts, None)).model
         assert model
         return Trained(model, parts, {}, {}, None)
     _require_outside(recipe, encoder)
@@ -107,7 +209,12 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         others = [_other_seed(run, recipe, encoder, parts, recipe.seed + step) for step in range(1, recipe.seeds)]
         say(f"Run: {run.path}. Model: {recipe.model}.")
         job = _job(recipe, encoder, parts, run.folders)
-        outcome = fit_in_processes(job) if recipe.processes > 1 and not launched_processes() else _fit(job)
+        if recipe.processes > 1 and not launched_processes():
+            from finetune.training.distributed import fit_in_processes
+
+            outcome = fit_in_processes(job)
+        else:
+            outcome = fit_model(job)
         for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / FACTS_FILE, path)
         recipe = dataclasses.replace(recipe, **outcome.chosen)
@@ -153,13 +260,6 @@ def publish(trained: Trained, recipe: Recipe) -> None:
     """The run is finished by now, so a failed upload leaves it whole."""
     if recipe.push_to and trained.folder:
         say(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
-
-
-def _fit(job: Job) -> Outcome:
-    fit = KINDS[kind_of(job.recipe.model)].fit
-    assert fit
-    outcome: Outcome = function(fit)(job)
-    return outcome
 
 
 def _processes(recipe: Recipe) -> int:

@@ -12,7 +12,7 @@ import pytest
 
 import finetune
 from finetune.errors import UserError, needing_extra
-from finetune.models.neural.training import watch
+from finetune.training import trainer as watch
 from tests import toys
 from tests.chat_server import ChatServer
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from finetune.config import Reading
 from finetune.data import load as sources
-from finetune.reading import Reading
 
 
 @pytest.fixture
@@ -23,4 +23,4 @@ def save(tmp_path):
 
 @pytest.fixture
 def load(save):
-    return lambda name, content, **settings: sources.read(save(name, content), Reading(**settings))
+    return lambda name, content, **settings: sources.read_corpus(save(name, content), Reading(**settings))

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from finetune.data.load import read
-from finetune.reading import Reading
+from finetune.config import Reading
+from finetune.data.load import read_corpus
 from tests.data.views import contents
 
 TRAIN = "text,label\n" + "".join(f"text {n},common\n" for n in range(6)) + "text 0,rare\n"
@@ -124,5 +124,5 @@ def test_public_data_has_its_known_faults(command, shared_data, name, finding):
 )
 def test_public_data_survives_conversion_with_its_task(command, shared_data, tmp_path, name, suffix):
     command("data", "convert", shared_data / name, tmp_path / f"out{suffix}")
-    before, after = read(shared_data / name, Reading()), read(tmp_path / f"out{suffix}", Reading())
+    before, after = read_corpus(shared_data / name, Reading()), read_corpus(tmp_path / f"out{suffix}", Reading())
     assert (after.task, contents(after.examples)) == (before.task, contents(before.examples))

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import pytest
 
-from finetune.data.limits import MAX_EXAMPLE_CHARACTERS, MAX_JSON_DEPTH, MAX_LABELS, MAX_LINE_CHARACTERS
-from finetune.data.load import read, stream
+from finetune.config import Reading
+from finetune.data.io import MAX_EXAMPLE_CHARACTERS, MAX_JSON_DEPTH, MAX_LABELS, MAX_LINE_CHARACTERS
+from finetune.data.load import read_corpus, stream_examples
 from finetune.data.validate import findings
 from finetune.errors import UserError
-from finetune.reading import Reading
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
 TASKS = [None, None, "classification", "multilabel", "regression", "ner", "pos"]
@@ -94,14 +94,14 @@ def try_out(source, draw):
     column = [None] * 8 + [1, 2, "1,2"]
     reading = Reading(task=draw.choice(TASKS), label_column=draw.choice(column), text_column=draw.choice(column))
     with suppress(UserError):
-        corpus = read(source, reading)
+        corpus = read_corpus(source, reading)
         findings({"train": corpus, "test": corpus})
         for example in corpus.examples:
             assert example.text.encode() or example.pair
             assert all(0 <= start < end <= len(example.text) and label for start, end, label in example.spans or ())
             assert example.tags is None or len(example.tags) == len(example.tokens)
     with suppress(UserError):
-        assert all(isinstance(example.text, str) for example in stream(source, reading))
+        assert all(isinstance(example.text, str) for example in stream_examples(source, reading))
 
 
 @pytest.mark.parametrize("name", FILES)

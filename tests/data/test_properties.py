@@ -6,13 +6,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from finetune.data.load import read
-from finetune.data.rows import Notes
+from finetune.config import Reading
+from finetune.data.load import read_corpus
 from finetune.data.tag_schemes import Run, runs_from_tags, tag_set, tags_from_runs
-from finetune.data.types import Corpus, Example, Span
+from finetune.data.types import Corpus, Example, Notes, Span
 from finetune.data.words import runs_from_spans, sentence_starts, spans_from_runs, split_words, token_bounds
 from finetune.data.write import WRITERS
-from finetune.reading import Reading
 from tests.data.views import contents
 
 LOSSLESS = ["iob1", "bio", "ioe1", "ioe2", "bioes", "bilou", "bmes"]
@@ -108,7 +107,7 @@ def test_what_is_written_reads_back(write, kind, form, data):
     task, strategy = KINDS[kind]
     examples = data.draw(st.lists(strategy, min_size=1, max_size=4))
     path = write(Corpus(examples, task), form, data.draw(st.sampled_from(LOSSLESS)))
-    assert contents(read(path, Reading(task=task)).examples) == contents(examples)
+    assert contents(read_corpus(path, Reading(task=task)).examples) == contents(examples)
 
 
 @given(marked_texts())
@@ -117,7 +116,9 @@ def test_a_column_file_keeps_the_characters_of_flat_spans(write, example):
         return [("".join(example.text[start:end].split()), label) for start, end, label in example.spans]
 
     assume(all(before.end <= after.start for before, after in itertools.pairwise(example.spans)))
-    [back] = read(write(Corpus([example], "ner"), "conll"), Reading(text_column=1, label_column=2, task="ner")).examples
+    [back] = read_corpus(
+        write(Corpus([example], "ner"), "conll"), Reading(text_column=1, label_column=2, task="ner")
+    ).examples
     assert marked(back) == marked(example)
 
 
@@ -130,4 +131,6 @@ def test_formulas_stay_text_and_numbers_stay_numbers(write):
     assert rows == [
         [text, "-0.5", "'=2"] for text in ["'=1+1", "'+A1", "'-x", "'@sum", "'\t=1", "''=1", "-3.5", "it's"]
     ]
-    assert [(e.text, e.extra) for e in read(path, Reading()).examples] == [(text, {"=note": "=2"}) for text in cells]
+    assert [(e.text, e.extra) for e in read_corpus(path, Reading()).examples] == [
+        (text, {"=note": "=2"}) for text in cells
+    ]

@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
-from finetune.data.load import Unlabelled, has_split, read, stream
+from finetune.config import Reading
+from finetune.data.load import Unlabelled, has_split, read_corpus, stream_examples
 from finetune.data.types import Example, Span
 from finetune.errors import UserError
-from finetune.reading import Reading
 from tests.data.views import classes, contents, entities, noted
 
 CLASSIFY, TAG = Reading(task="classification"), Reading(task="ner")
@@ -38,27 +38,27 @@ def test_a_folder_s_parts(save, tmp_path, names):
         assert not has_split(file, Reading(), part)
     for part in ("train", "dev", "test"):
         assert has_split(tmp_path, Reading(), part)
-        assert classes(read(tmp_path, Reading(), part)) == [(part, "a")]
+        assert classes(read_corpus(tmp_path, Reading(), part)) == [(part, "a")]
 
 
 def test_a_test_file_is_never_trained_on(save, tmp_path):
     save("all.csv", table("one"))
     save("test.csv", table("two"))
     with pytest.raises(UserError, match="no train part"):
-        read(tmp_path, Reading(), "train")
+        read_corpus(tmp_path, Reading(), "train")
 
 
 def test_a_folder_of_files_is_one_data_set(save, tmp_path):
     for name in ("b.csv", "a.csv", "more/c.csv", ".hidden.csv"):
         save(name, table(name))
     assert not has_split(tmp_path, Reading(), "dev")
-    assert [e.text for e in read(tmp_path, Reading(), "train").examples] == ["a.csv", "b.csv", "more/c.csv"]
+    assert [e.text for e in read_corpus(tmp_path, Reading(), "train").examples] == ["a.csv", "b.csv", "more/c.csv"]
 
 
 def test_a_folder_for_each_class(save, tmp_path):
     for name in ("car/1.txt", "train/1.txt", "train/2.txt", "unsup/1.txt"):
         save(name, f"About {name}\r\nand more\n")
-    corpus = read(tmp_path, Reading(), "train")
+    corpus = read_corpus(tmp_path, Reading(), "train")
     assert [example.label for example in corpus.examples] == ["car", "train", "train"]
     assert corpus.examples[0].text == "About car/1.txt\nand more"
 
@@ -67,17 +67,17 @@ def test_parallel_files(save, tmp_path):
     save("seq.in", "fly to Rome\nplay it\n")
     save("seq.out", "O O B-city\nO O\n")
     save("label", "travel\nmusic\n")
-    assert entities(read(tmp_path, Reading())) == [[("Rome", "city")], []]
-    assert classes(read(tmp_path, CLASSIFY)) == [("fly to Rome", "travel"), ("play it", "music")]
+    assert entities(read_corpus(tmp_path, Reading())) == [[("Rome", "city")], []]
+    assert classes(read_corpus(tmp_path, CLASSIFY)) == [("fly to Rome", "travel"), ("play it", "music")]
     save("label", "travel\n")
     with pytest.raises(UserError, match="line 2 has no partner"):
-        read(tmp_path, Reading())
+        read_corpus(tmp_path, Reading())
 
 
 def test_a_mistyped_path_gets_a_suggestion(save, tmp_path):
     save("train.csv", table("one"))
     with pytest.raises(UserError, match=r"Did you mean train\.csv"):
-        read(str(tmp_path / "trian.csv"), Reading())
+        read_corpus(str(tmp_path / "trian.csv"), Reading())
 
 
 def test_a_url_is_read_and_its_query_is_never_shown(save, tmp_path, monkeypatch):
@@ -87,9 +87,9 @@ def test_a_url_is_read_and_its_query_is_never_shown(save, tmp_path, monkeypatch)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         base = f"http://127.0.0.1:{server.server_port}"
-        [example] = read(f"{base}/a.csv?token=secret", Reading()).examples
+        [example] = read_corpus(f"{base}/a.csv?token=secret", Reading()).examples
         with pytest.raises(UserError, match="404") as refusal:
-            read(f"{base}/b.csv?token=secret", Reading())
+            read_corpus(f"{base}/b.csv?token=secret", Reading())
         server.shutdown()
     assert (example.text, example.file) == ("one", f"{base}/a.csv")
     assert "secret" not in str(refusal.value)
@@ -104,7 +104,7 @@ def test_python_data():
     examples = [Example("one", label="1"), Example("two"), Example("three", label="0")]
     frames = [pandas.DataFrame(records), pandas.DataFrame(records).convert_dtypes()]
     for source in (records, iter(records), columns, tuples, examples, *frames):
-        assert classes(read(source, Reading())) == [("one", "1"), ("three", "0")]
+        assert classes(read_corpus(source, Reading())) == [("one", "1"), ("three", "0")]
 
 
 def test_class_labels_of_data_sets_and_their_files(tmp_path):
@@ -125,21 +125,21 @@ def test_class_labels_of_data_sets_and_their_files(tmp_path):
         tmp_path / "a.parquet",
         tmp_path / "saved",
     ):
-        corpus = read(source, Reading(), "train")
+        corpus = read_corpus(source, Reading(), "train")
         assert classes(corpus) == [("one", "yes")]
         assert ": 1 (" in noted(corpus, "without a label")
     assert has_split(parts, Reading(), "dev")
-    assert classes(read(parts, Reading(), "dev")) == [("one", "no"), ("two", "no")]
+    assert classes(read_corpus(parts, Reading(), "dev")) == [("one", "no"), ("two", "no")]
     with pytest.raises(Unlabelled):
-        read(parts, Reading(), "test")
-    assert [example.label for example in stream(parts, CLASSIFY)] == [None, None]
+        read_corpus(parts, Reading(), "test")
+    assert [example.label for example in stream_examples(parts, CLASSIFY)] == [None, None]
 
 
 def test_class_labels_for_each_word():
     from datasets import ClassLabel, Dataset, List
 
     words = Dataset.from_dict({"tokens": [["in", "Rome"]], "ner_tags": [[0, 1]]})
-    assert entities(read(words.cast_column("ner_tags", List(ClassLabel(names=["O", "B-LOC"]))), Reading())) == [
+    assert entities(read_corpus(words.cast_column("ner_tags", List(ClassLabel(names=["O", "B-LOC"]))), Reading())) == [
         [("Rome", "LOC")]
     ]
 
@@ -157,37 +157,43 @@ def test_class_labels_for_each_word():
     ],
 )
 def test_prose_is_one_example_a_line(save, reading, content):
-    assert [example.text for example in stream(save("a.txt", content), reading)] == content.splitlines()
+    assert [example.text for example in stream_examples(save("a.txt", content), reading)] == content.splitlines()
 
 
 def test_a_stream_keeps_every_row_and_column(save):
-    examples = list(stream(save("a.csv", "id,text,country,label\n1,one,fr,a\n2,,fr,\n3,three,de,b\n"), CLASSIFY))
+    examples = list(
+        stream_examples(save("a.csv", "id,text,country,label\n1,one,fr,a\n2,,fr,\n3,three,de,b\n"), CLASSIFY)
+    )
     assert [(e.text, e.label, e.line) for e in examples] == [("one", "a", 2), ("", None, 3), ("three", "b", 4)]
     assert examples[1].extra == {"id": "2", "country": "fr"}
 
 
 def test_a_stream_takes_no_other_column_for_gold(save):
     rows = "text,country,score\n" + "one,fr,1\ntwo,de,0\n" * 5
-    example = next(stream(save("a.csv", rows), CLASSIFY))
+    example = next(stream_examples(save("a.csv", rows), CLASSIFY))
     assert (example.label, example.extra) == (None, {"country": "fr", "score": "1"})
 
 
 def test_a_stream_keeps_empty_texts_of_a_lone_column(save):
-    assert [e.text for e in stream(save("a.csv", 'text\none, two\n""\nthree\n'), CLASSIFY)] == ["one, two", "", "three"]
+    assert [e.text for e in stream_examples(save("a.csv", 'text\none, two\n""\nthree\n'), CLASSIFY)] == [
+        "one, two",
+        "",
+        "three",
+    ]
 
 
 def test_faulty_gold_does_not_stop_a_stream(save):
-    [example] = stream(save("a.jsonl", [{"text": "one", "spans": [[0, 9, "X"]]}]), TAG)
+    [example] = stream_examples(save("a.jsonl", [{"text": "one", "spans": [[0, 9, "X"]]}]), TAG)
     assert (example.spans, example.extra) == (None, {"spans": [[0, 9, "X"]]})
 
 
 def test_words_with_no_tags(save):
-    assert [e.tokens for e in stream(save("a.conll", "in\nRome\n\nnow\n"), TAG)] == [("in", "Rome"), ("now",)]
+    assert [e.tokens for e in stream_examples(save("a.conll", "in\nRome\n\nnow\n"), TAG)] == [("in", "Rome"), ("now",)]
 
 
 def test_a_stream_of_python_items_is_lazy():
     items = ["", ("a", "b"), ["c", "d"], {"text": "e", "id": 7}, Example("f")]
-    examples = list(itertools.islice(stream(itertools.cycle(items), CLASSIFY), 5))
+    examples = list(itertools.islice(stream_examples(itertools.cycle(items), CLASSIFY), 5))
     assert [row[:3] for row in contents(examples)] == [
         ("", None, None),
         ("a", "b", None),
@@ -205,7 +211,7 @@ def test_a_stream_s_memory_does_not_grow(save, name, line):
     def peak(lines):
         path = save(name, line * lines)
         tracemalloc.start()
-        assert sum(1 for _ in stream(path, CLASSIFY)) == lines
+        assert sum(1 for _ in stream_examples(path, CLASSIFY)) == lines
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
@@ -279,7 +285,7 @@ def test_predictions_read_back(load, cells, task, field, answer, column, gold):
 
 def test_tuples_with_the_label_first_are_not_read_swapped_in_silence():
     tuples = [("pos", "a good day"), ("neg", "a bad day"), ("pos", "a fine day")]
-    corpus = read(tuples, Reading())
+    corpus = read_corpus(tuples, Reading())
     assert [(example.label, example.text) for example in corpus.examples] == tuples
     assert corpus.notes == ("The tuples are read as (label, text).",)
-    assert "'a good day' is a label" in read(tuples[:2], Reading()).notes[0]
+    assert "'a good day' is a label" in read_corpus(tuples[:2], Reading()).notes[0]

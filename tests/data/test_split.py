@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
+from finetune.config import Reading
 from finetune.data import load as sources
-from finetune.data.parts import PARTS
-from finetune.reading import Reading
+from finetune.data.formats.detect import PARTS
 from tests.data.views import contents
 
 _DRAW = random.Random(0)
@@ -47,8 +47,8 @@ def sides(parts, key):
 
 
 def assert_reads_the_same(source, out, **settings):
-    whole = sources.read(source, Reading(**settings))
-    parts = [sources.read(out, Reading(**settings), part, like=whole.columns).examples for part in PARTS]
+    whole = sources.read_corpus(source, Reading(**settings))
+    parts = [sources.read_corpus(out, Reading(**settings), part, like=whole.columns).examples for part in PARTS]
     assert Counter(contents(example for part in parts for example in part)) == Counter(contents(whole.examples))
 
 

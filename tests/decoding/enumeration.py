@@ -6,8 +6,8 @@ from itertools import pairwise, product
 import numpy as np
 from hypothesis import strategies as st
 
+from finetune.crf.viterbi import Chain, constraints
 from finetune.data.tag_schemes import runs_from_tags, tag_set, tags_from_runs
-from finetune.decoding.chain import Chain, constraints
 
 TAGS = {None: tag_set("X", "bioes"), "bio": tag_set("XY", "bio"), "bioes": tag_set("XY", "bioes")}
 

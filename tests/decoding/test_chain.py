@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from finetune.decoding.chain import constraints, continuations
+from finetune.crf.viterbi import constraints, continuations
 from tests.decoding.enumeration import TAGS, is_well_formed, path_scores
 
 

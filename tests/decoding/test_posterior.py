@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 
 from finetune.crf.forward_backward import Posterior
-from finetune.crf.viterbi import viterbi
-from finetune.decoding.chain import constraints, continuations
+from finetune.crf.viterbi import constraints, continuations, viterbi
 from tests.decoding.enumeration import TAGS, path_scores, problems, random_chain
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from finetune.crf.viterbi import viterbi
+from finetune.crf.viterbi import constraints, viterbi
 from finetune.data.tag_schemes import tag_set
-from finetune.decoding.chain import constraints
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 
 

@@ -8,7 +8,7 @@ import transformers
 from finetune.config import Recipe
 from finetune.data.types import Example, Span
 from finetune.models.pretrained import subwords_of
-from finetune.tasks.catalogue import TASKS
+from finetune.tasks import TASKS
 from finetune.tokenization.alignment import Sizes
 from tests import tiny
 

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune.data.words import split_words
-from finetune.encoding.ragged import Ragged
 from finetune.models.pretrained import subwords_of
 from finetune.tokenization.alignment import Sizes, text_windows, word_windows
-from finetune.tokenization.packing import Pack, within_budget
+from finetune.tokenization.packing import Pack, Ragged, within_budget
 from tests import tiny
 
 WORDS = st.sampled_from(["the", "Oslo", ".", "\n", "Antidisestablishment", "x" * 90, "\u200b", "東京", "!", "[SEP]"])

@@ -12,8 +12,7 @@ import pytest
 import finetune
 from finetune.cli.main import main
 from finetune.data.types import Example
-from finetune.onnx.verify import INT8, compare
-from finetune.workflows.exporting.probes import probes
+from finetune.onnx.verify import INT8, compare, probes
 from tests import tiny, toys
 
 TEXT = "the Anna Maria Karl was in New York ."

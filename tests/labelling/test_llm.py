@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 
 import finetune
-from finetune.labelling.llm.client import retry_after
-from finetune.models.prompted.answers import Fault, locate
-from finetune.models.prompted.server import named_server
-from finetune.running import Prompting
+from finetune.config import Prompting
+from finetune.labelling.llm.client import named_server, retry_after
+from finetune.labelling.llm.prompt import Fault, locate
 from tests.chat_server import ChatServer, Sent, completion, fault
 
 KEY = "sk-made-up-0123456789"

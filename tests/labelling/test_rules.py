@@ -7,7 +7,7 @@ import pytest
 
 import finetune
 from finetune.labelling.phrases import Phrases, Words
-from finetune.models.rules import matching
+from finetune.labelling.rules import parse as matching
 
 ROOT = Path(__file__).parents[2]
 SHOP = """\

@@ -10,8 +10,8 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 import finetune
+from finetune.labelling import active_learning as choice
 from finetune.labelling.active_learning import representatives, word_vectors
-from finetune.labelling.select import choice
 from tests import toys
 
 

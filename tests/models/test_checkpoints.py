@@ -14,8 +14,7 @@ from transformers import AutoModelForTokenClassification as ForWords
 
 import finetune
 from finetune import UserError
-from finetune.models.neural.heads import fold
-from finetune.models.pretrained import load_tokenizer, subwords_of
+from finetune.models.pretrained import fold, load_tokenizer, subwords_of
 from finetune.tasks.token_classification import Ner
 from tests import tiny, toys
 

@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 
 import finetune
 from finetune.baselines import taggers as feature_crf
+from finetune.baselines.base import best_l2
 from finetune.baselines.features import features_of
-from finetune.models.classical.fitting import best_l2
 from tests import toys
 
 WORDS = {"token_pattern": r"\S+", "ngram_range": (1, 2)}

@@ -12,8 +12,8 @@ from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.models.device import Hardware
-from finetune.models.neural.training.start import starting_point
 from finetune.models.pretrained import load_tokenizer, subwords_of
+from finetune.training.setup import starting_point
 from tests import toys
 
 CPU = torch.device("cpu")
@@ -37,7 +37,7 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
         **{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "label_smoothing": 0.0, "crf": False}
         | settings
     )
-    corpus = sources.read(rows or toys.rows(kind, count), recipe)
+    corpus = sources.read_corpus(rows or toys.rows(kind, count), recipe)
     hardware = Hardware.choose(dataclasses.replace(recipe, device=device, precision=precision))
     network, task, sizes = starting_point(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)

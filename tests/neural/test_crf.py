@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune.crf.loss import CRF
-from finetune.decoding.chain import constraints
+from finetune.crf.viterbi import constraints
 from tests.decoding.enumeration import TAGS, problems
 
 

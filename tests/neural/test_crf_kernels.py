@@ -10,10 +10,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from finetune.crf.viterbi import viterbi
+from finetune.crf.forward_backward import decode
+from finetune.crf.viterbi import constraints, viterbi
 from finetune.data.tag_schemes import tag_set
-from finetune.decoding.chain import constraints
-from finetune.decoding.decoder import decode
 from finetune.fast.paths import FastPaths
 from finetune.fast.triton_crf import decode_on
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
@@ -22,8 +21,8 @@ from tests.neural.test_crf import enumerated_loss, make_crf
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)
 
+from finetune.fast import triton_kernels as crf_cuda
 from finetune.fast import triton_kernels as crf_kernels
-from finetune.models.neural.fast import crf_cuda
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu")

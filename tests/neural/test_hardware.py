@@ -12,10 +12,9 @@ import torch
 import finetune
 from finetune import UserError
 from finetune.config import Inference
-from finetune.encoding.ragged import Ragged
 from finetune.models import device as hardware
 from finetune.models import encoder as network
-from finetune.tokenization.packing import within_budget
+from finetune.tokenization.packing import Ragged, within_budget
 from tests import tiny, toys
 from tests.neural.parity import distance, gradient, set_up
 

@@ -3,18 +3,18 @@ import pytest
 import torch
 
 from finetune.data.types import Example
+from finetune.fast import packed as families
 from finetune.fast.cpu import check_dropout, drop
 from finetune.fast.cuda_graphs import Shape
 from finetune.fast.packed import Shelves
 from finetune.fast.paths import FastPaths
-from finetune.models.fetch import fetch
-from finetune.models.neural.batch import Batch
-from finetune.models.neural.fast import families
-from finetune.models.neural.storage import for_prediction
-from finetune.models.neural.training.trainable import treatments
+from finetune.models.encoder import for_prediction
+from finetune.models.loading import fetch
+from finetune.models.network import Batch
 from finetune.models.pretrained import load_transformer, longest_input
 from finetune.tokenization.alignment import Sizes
 from finetune.training.optimization import Optimiser
+from finetune.training.setup import treatments
 from tests import tiny
 from tests.neural.parity import CPU, distance, gradient, set_up, stock_loss
 

@@ -13,17 +13,15 @@ from torch.nn import functional
 
 import finetune
 from finetune.baselines import vocabulary
-from finetune.baselines.small_networks import BiLSTM, Filters, Texts
+from finetune.baselines.small_networks import DEFAULTS, BiLSTM, Filters, Small, Texts
 from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.fast.paths import FastPaths
+from finetune.models.base import Job
 from finetune.models.device import Hardware
-from finetune.models.job import Job
-from finetune.models.neural.small.defaults import DEFAULTS
-from finetune.training.setup import Small
 from tests import toys
 from tests.neural.parity import CPU, distance, gradient
 
@@ -61,7 +59,8 @@ def test_a_pack_gives_what_stock_layers_give_each_text_alone(kind, stock, length
 def test_an_update_may_be_divided_between_passes_or_processes(model, kind):
     recipe = Recipe(model=model, task="classification" if kind == "pairs" else kind, dropout=0.0, max_length=8)
     trainee = Small(
-        Job(recipe, None, sources.read(toys.rows(kind, 9), recipe), [], None), Hardware(CPU, "fp32", FastPaths(CPU))
+        Job(recipe, None, sources.read_corpus(toys.rows(kind, 9), recipe), [], None),
+        Hardware(CPU, "fp32", FastPaths(CPU)),
     )
     network, items = trainee.network, np.arange(len(trainee.lessons.tokens))
     whole, *parts = (
@@ -153,5 +152,5 @@ def test_a_damaged_file_is_named(tagger, tmp_path, name):
 
 
 def test_transformers_is_not_imported():
-    script = "import sys, finetune.models.neural.training.fit; sys.exit('transformers' in sys.modules)"
+    script = "import sys, finetune.baselines.small_networks; sys.exit('transformers' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,14 +9,12 @@ from finetune.config import Recipe
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import Shape
 from finetune.fast.packed import Flash
-from finetune.models.neural.batch import Batch
-from finetune.models.neural.training.accelerator import accelerated
-from finetune.models.neural.training.plan import EncoderSize, Plan, make_plan
-from finetune.models.neural.training.seen_rows import only_seen_rows
-from finetune.models.neural.training.trainable import treatments
+from finetune.models.network import Batch
 from finetune.models.pretrained import layers_of
 from finetune.tasks.token_classification import Ner
-from finetune.training.optimization import Optimiser
+from finetune.training.distributed import accelerated
+from finetune.training.optimization import EncoderSize, Optimiser, Plan, make_plan
+from finetune.training.setup import only_seen_rows, treatments
 from finetune.training.step import Stepper
 from tests import tiny
 from tests.neural.parity import distance, set_up, stock_loss

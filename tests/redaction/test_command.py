@@ -7,8 +7,8 @@ import pytest
 import finetune
 from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import split_words
-from finetune.models.certainty import Marginals
-from finetune.workflows.redaction.finder import Finder
+from finetune.models.base import Marginals
+from finetune.redaction.detect import Finder
 from tests import toys
 from tests.gazetteer import Gazetteer
 

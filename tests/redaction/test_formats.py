@@ -12,12 +12,11 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.comments import Comment
 
+from finetune.config import Reading
 from finetune.errors import UserError
-from finetune.reading import Reading
-from finetune.redaction.detect import Redactor
+from finetune.redaction import formats as plain
+from finetune.redaction.detect import Finder, Redactor
 from finetune.workflows.redact import redact
-from finetune.workflows.redaction import plain
-from finetune.workflows.redaction.finder import Finder
 from tests.gazetteer import NAMES, Gazetteer
 
 TEXTS = st.lists(st.sampled_from([*NAMES, "we", "met", '"', ",", "\\", "\n", "😀", "'", "é"]), min_size=2).map(

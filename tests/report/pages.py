@@ -3,9 +3,9 @@
 import random
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.publishing.report.answers import Answer, Evaluation
+from finetune.metrics.score import score
+from finetune.publishing.report.errors import Answer, Evaluation
 from finetune.publishing.report.page import render_page
-from finetune.scoring.scorers import score
 
 HOSTILE = "</script></style><img src=x onerror=alert(1)><script>alert(2)</script>\"' onclick='alert(3) {{7*7}} \u202e"
 

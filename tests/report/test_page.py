@@ -10,10 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.data.types import Example, Prediction
-from finetune.publishing.report.errors import MOST_SHOWN, find_mistakes, to_show
-from finetune.publishing.report.excerpts import excerpt
-from finetune.publishing.report.matrix import confusions, matrices
-from finetune.publishing.report.page import render_page
+from finetune.publishing.report.errors import MOST_SHOWN, excerpt, find_mistakes, to_show
+from finetune.publishing.report.page import confusions, matrices, render_page
 from tests.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
 
 SPANS = st.lists(st.tuples(st.integers(0, 12), st.integers(1, 5), st.sampled_from("AB")), max_size=5).map(
@@ -110,5 +108,5 @@ def test_the_page_never_replaces_an_input_or_a_part_of_the_run(toy_run, command)
 
 
 def test_the_page_needs_no_torch():
-    code = "import sys, finetune.workflows.report; sys.exit('torch' in sys.modules)"
+    code = "import sys, finetune.workflows.evaluate; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

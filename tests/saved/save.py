@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 import finetune
+from finetune.baselines.small_networks import DEFAULTS
 from finetune.cli.main import main as command
 from finetune.models.metadata import FORMAT_VERSION
-from finetune.models.neural.small.defaults import DEFAULTS
 from finetune.registry import KINDS
 from tests import tiny, toys
 

@@ -3,7 +3,7 @@
 from finetune.data.tag_schemes import runs_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import spans_from_runs, token_bounds
-from finetune.scoring.scorers import SCORERS, score
+from finetune.metrics.score import SCORERS, score
 
 
 def score_answers(task, gold, predicted, **options):

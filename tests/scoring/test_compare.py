@@ -4,10 +4,8 @@ import shutil
 
 import pytest
 
-from finetune.metrics.comparison import rank
-from finetune.metrics.score import render_standings
+from finetune.metrics.comparison import Cost, rank, render_standings
 from finetune.models.base import Model
-from finetune.scoring.costs import Cost
 from tests import toys
 from tests.scoring.builders import score_answers
 

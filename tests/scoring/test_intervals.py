@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from finetune.metrics.comparison import rank
-from finetune.metrics.score import render
-from finetune.scoring.bootstrap import RESAMPLES
-from finetune.scoring.costs import Cost
-from finetune.scoring.scorers import SCORERS
+from finetune.metrics.comparison import Cost, rank
+from finetune.metrics.report import RESAMPLES
+from finetune.metrics.score import SCORERS, render
 from tests.scoring.builders import score_answers, score_tagged
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn import metrics as sklearn
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from finetune.scoring.scorers import SCORERS
+from finetune.metrics.score import SCORERS
 from tests.scoring.builders import score_answers
 
 LABEL = st.sampled_from("abcd")

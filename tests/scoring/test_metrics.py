@@ -8,7 +8,7 @@ from sklearn import metrics as sklearn
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
-from finetune.scoring.scorers import score
+from finetune.metrics.score import score
 from tests.scoring.builders import score_answers, score_tagged
 
 SCRIPT = """

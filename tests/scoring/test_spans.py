@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from seqeval import metrics as seqeval
 
 from finetune.data.types import Example, Prediction, Span
+from finetune.metrics.score import score
 from finetune.metrics.spans import character_scores, mark, seqeval_scores
-from finetune.scoring.scorers import score
 from tests.scoring.builders import score_tagged, spans_prediction
 
 TAG = st.sampled_from(["O", "O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-creative-work", "I-creative-work"])

@@ -3,8 +3,7 @@
 import pytest
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.metrics.score import render
-from finetune.scoring.scorers import score
+from finetune.metrics.score import render, score
 from tests.scoring.builders import score_answers, score_tagged
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.registry import fitting
+from finetune.models.loading import baselines_for
 from tests import toys
 
 NEURAL = [word for name in ("fasttext", "cnn", "bilstm", "embeddings") for word in ("--skip", name)]
@@ -23,7 +23,7 @@ def data(tmp_path, monkeypatch):
 @pytest.mark.parametrize("task", ["classification", "ner"])
 def test_each_row_is_what_evaluate_gives_and_the_named_model_has_learned(command, data, task):
     rows = json.loads(command("baselines", *data(task), *NEURAL, "--json")[1])
-    assert {row["model"] for row in rows} == set(fitting(task)) - set(NEURAL)
+    assert {row["model"] for row in rows} == set(baselines_for(task)) - set(NEURAL)
     for row in rows:
         assert json.loads(command("evaluate", row["run"], "test.jsonl", "--json")[1]).items() <= row.items()
         assert min(row["bytes"], row["examples_per_second"]) > 0

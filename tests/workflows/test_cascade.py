@@ -8,11 +8,9 @@ import pytest
 
 import finetune
 from finetune.data.types import Example, Prediction
-from finetune.models.base import Model
-from finetune.models.batches import MOST_ITEMS
-from finetune.models.cascade import Cascade
-from finetune.models.certainty import certainty
+from finetune.models.base import MOST_ITEMS, Model, certainty
 from finetune.workflows.evaluate import evaluate_cascade
+from finetune.workflows.predict import Cascade
 from tests import toys
 from tests.chat_server import ChatServer
 

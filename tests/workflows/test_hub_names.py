@@ -8,9 +8,9 @@ import yaml
 
 import finetune
 from finetune import UserError
-from finetune.models.fetch import POOLING_FILE, fetch
+from finetune.config import pin_revision
+from finetune.models.loading import POOLING_FILE, fetch
 from finetune.registry import SENTENCE_ENCODER
-from finetune.revisions import pin_revision
 from tests import toys
 from tests.hub_server import Repository
 

@@ -96,7 +96,7 @@ def test_even_an_untrained_model_without_a_crf_gives_valid_tags(encoder, tmp_pat
     model = finetune.train(
         model=encoder(), train=rows, crf=False, scheme=scheme, learning_rate=0, epochs=1, out=tmp_path
     )
-    examples = list(finetune.data.sources.stream(rows, model.reading()))
+    examples = list(finetune.data.load.stream_examples(rows, model.reading()))
     windows = model.job.windows(examples, model.subwords, model.sizes)
     scores = model.backend(windows)()
     lengths = np.array([len(row["tokens"]) for row in rows])
@@ -262,7 +262,7 @@ def test_a_pipe_is_answered_before_it_closes(toy_run):
 def test_a_stream_is_read_only_as_far_as_needed(tagger):
     def endless():
         while True:
-            yield finetune.data.records.Example("in Oslo .")
+            yield finetune.data.types.Example("in Oslo .")
 
     assert next(tagger.stream(endless())).spans[0].text == "Oslo"
 

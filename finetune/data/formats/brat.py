@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.io import read_text
-from finetune.data.rows import Context, Row, excerpt, place
+from finetune.data.types import Context, Row, excerpt, place
 from finetune.errors import UserError
 
 

@@ -7,20 +7,19 @@ from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
-from finetune.data import names
-from finetune.data.cells import are_more_than_words
-from finetune.data.formats.text import TextFile
-from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS
-from finetune.data.origins import SOURCE
-from finetune.data.rows import Context, Row, excerpt, place, unnamed
-from finetune.data.tag_schemes import OUTSIDE, has_prefix
-from finetune.data.tags import are_capital_tags, are_entity_tags, has_typed_tag
+from finetune.data.columns import LABELS, TEXTS, WORDS, are_more_than_words, numbers_sentences, plain_name
+from finetune.data.io import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, TextFile
+from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_prefix, has_typed_tag
+from finetune.data.types import SOURCE, Context, Row, excerpt, place, unnamed
 from finetune.errors import UserError
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _PADDING = " \t\r\n"  # not every space: a no-break space may be a word
 _QUOTED_CELL = r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t\r\n])'
 _METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
+
+# A document, a part and a position; the word and its part of speech; five more; the entity, as (GPE*, * or *).
+_WORD = r"\S+\s+\d+\s+\d+\s+(\S+)\s+(\S+)(?:\s+\S+){5}\s+(?=[(*])(?:\((\w+))?\*?(\))?(?:\s|$)"
 
 
 class Table(NamedTuple):
@@ -60,7 +59,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
 
 
-def matches(file: TextFile, context: Context) -> bool:
+def is_conll(file: TextFile, context: Context) -> bool:
     """Prose has no column of tags, and a table of texts has spaces in its cells."""
     separator, columns, agreement = _table(_unquoted(file).head)
     if len(columns) < 2 or agreement < 0.7:
@@ -71,7 +70,7 @@ def matches(file: TextFile, context: Context) -> bool:
     sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in file.head))
     if any(map(are_more_than_words, columns)):
         return False
-    if sentences == 1 and any(names.numbers_sentences(column[0]) for column in columns):
+    if sentences == 1 and any(numbers_sentences(column[0]) for column in columns):
         return False
     if height > 1 and any(_marks_entities(column, context) for column in columns):
         return context.may_be_tagged or sentences > 1
@@ -80,7 +79,7 @@ def matches(file: TextFile, context: Context) -> bool:
     if context.needs_labels and context.reading.task:
         return True
     # One empty row does not turn a table of short texts into sentences.
-    if sentences < 2 or not 2 <= height / sentences <= 100 or names.plain_name(columns[0][0]) in names.TEXTS:
+    if sentences < 2 or not 2 <= height / sentences <= 100 or plain_name(columns[0][0]) in TEXTS:
         return False
     tags = [column for column in columns[1:] if context.needs_labels or len(set(column)) < height]  # tags recur
     return (separator == "\t" and sentences > 2 and bool(tags)) or (height > 3 and any(map(are_capital_tags, tags)))
@@ -96,7 +95,7 @@ def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
     return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
 
 
-def read(file: TextFile, context: Context) -> Iterator[Row]:
+def read_conll(file: TextFile, context: Context) -> Iterator[Row]:
     file = _without_title(_unquoted(file), context)
     separator, columns, _ = _table(file.head)
     is_conllu = _is_conllu(columns)
@@ -148,8 +147,8 @@ def _lacks_tags(cells: list[str], columns: list[tuple[str, ...]]) -> bool:
 def _is_header(cells: list[str], context: Context) -> bool:
     if context.reading.header is not None:
         return context.reading.header
-    keys = set(map(names.plain_name, cells))
-    return bool(keys & {*names.WORDS, "text"}) and bool(keys & set(names.LABELS)) and "POS" not in cells[-1:]
+    keys = set(map(plain_name, cells))
+    return bool(keys & {*WORDS, "text"}) and bool(keys & set(LABELS)) and "POS" not in cells[-1:]
 
 
 def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[Sentence]:
@@ -216,3 +215,29 @@ def _mended(line: str, separator: str, width: int, where: str, context: Context)
         f"{where}: {excerpt(line.strip())} has {len(cells)} columns where other lines have {width}."
         " Give each word the same columns, on a line of its own."
     )
+
+
+def _is_word(line: str) -> bool:
+    return bool(line.strip()) and not line.startswith("#")
+
+
+def is_ontonotes(file: TextFile, context: Context) -> bool:
+    return bool(re.match(_WORD, next(filter(_is_word, file.head), "")))
+
+
+def read_ontonotes(file: TextFile, context: Context) -> Iterator[Row]:
+    for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word(numbered[1])):
+        if are_words:
+            lines = list(group)
+            columns = zip(*_words(lines, file.name), strict=True)
+            yield Row(dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True)), file.name, lines[0][0])
+
+
+def _words(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[str, str, str]]:
+    inside = None
+    for number, line in lines:
+        if not (match := re.match(_WORD, line)):
+            raise UserError(f"{place(file, number)} lacks the columns of OntoNotes that other lines have. Correct it.")
+        word, part_of_speech, opens, closes = match.groups()
+        yield word, part_of_speech, f"B-{opens}" if opens else f"I-{inside}" if inside else OUTSIDE
+        inside = None if closes else opens or inside

@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from finetune.data import names
-from finetune.data.cells import as_number
-from finetune.data.formats.grids import Line, find_header, grid_rows, known_names
-from finetune.data.formats.text import TextFile
-from finetune.data.limits import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS
-from finetune.data.rows import Context, Notes, Row, place
+from finetune.data.columns import TEXTS, as_number, plain_name
+from finetune.data.formats.tables import Line, find_header, grid_rows, known_names
+from finetune.data.io import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS, TextFile
+from finetune.data.types import Context, Notes, Row, place
 from finetune.errors import UserError
 
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
@@ -28,7 +26,7 @@ class Dialect(NamedTuple):
     quoted: bool = True
 
 
-def matches(file: TextFile, context: Context) -> bool:
+def is_delimited(file: TextFile, context: Context) -> bool:
     """Prose has commas, and may have tabs. Under another name, a table needs a header or a column of labels."""
     if file.suffix in (".tsv", ".tab"):
         return True
@@ -48,7 +46,7 @@ def matches(file: TextFile, context: Context) -> bool:
     return dialect.delimiter == "\t" and (has_classes or any(None not in map(as_number, column) for column in columns))
 
 
-def read(file: TextFile, context: Context) -> Iterator[Row]:
+def read_delimited(file: TextFile, context: Context) -> Iterator[Row]:
     dialect = _find_dialect(file, context)
     return grid_rows(_records(file.lines, dialect, file.name, context.notes), dialect.width, file.name, context)
 
@@ -64,7 +62,7 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
 def _find_dialect(file: TextFile, context: Context) -> Dialect:
     head = [line[:MAX_EXAMPLE_CHARACTERS] for line in file.head if line.strip()]
     single = Dialect("\0", 1, 1.0)
-    if not head or names.plain_name(head[0]) in (("text", "sentence") if context.needs_labels else names.TEXTS):
+    if not head or plain_name(head[0]) in (("text", "sentence") if context.needs_labels else TEXTS):
         return single
     # A file with a tab or a semicolon on every line may have a comma on every line too, but not the reverse.
     dialect = max((_measure(head, delimiter) for delimiter in "\t;,|"), key=lambda dialect: dialect.agreement)

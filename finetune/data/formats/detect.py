@@ -1,18 +1,40 @@
-"""Folders: of brat documents, of parallel text and label files, of one folder for each class, or just of files."""
+"""How a file's format and a folder's layout are recognised, and what reads each."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import zip_longest
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple
 
+from finetune.config import Reading
+from finetune.data.formats import conll, delimited, tables
 from finetune.data.formats.brat import brat_row
-from finetune.data.formats.files import file_rows, is_plain_text
-from finetune.data.io import open_bytes, read_lines, read_text
-from finetune.data.parts import parts_of_folder
-from finetune.data.rows import Context, Row, listing, place
+from finetune.data.formats.conll import is_ontonotes, read_ontonotes
+from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json, read_json
+from finetune.data.formats.text import is_fasttext, read_fasttext, read_plain
+from finetune.data.io import (
+    MAX_JSON_FILE_CHARACTERS,
+    MAX_LINE_CHARACTERS,
+    STANDARD_INPUT,
+    TextFile,
+    display_name,
+    open_bytes,
+    read_lines,
+    read_text,
+)
+from finetune.data.types import Context, Row, listing, place
 from finetune.errors import UserError
-from finetune.reading import Reading
+
+_HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
+Part = Literal["train", "dev", "test"]
+
+_WORDS: dict[Part, str] = {
+    "train": "train|training",
+    "dev": "dev|devel|development|val|valid|validation|testa",
+    "test": "test|testb",
+}
+PARTS = tuple(_WORDS)
 
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
@@ -24,6 +46,94 @@ _ROLES = {
     **dict.fromkeys(("out", "tags", "slots"), "tags"),
     **dict.fromkeys(("label", "labels", "tgt", "intents"), "label"),
 }
+
+
+class Format(NamedTuple):
+    read_json: Callable[[TextFile, Context], Iterator[Row]]
+    suffixes: tuple[str, ...]
+    is_json: Callable[[TextFile, Context], bool]
+
+
+# A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
+# matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
+TEXT_FORMATS = (
+    Format(read_json, JSON_SUFFIXES, is_json),
+    Format(read_fasttext, (), is_fasttext),
+    Format(read_ontonotes, (".conll",), is_ontonotes),
+    Format(conll.read_conll, (".conll", ".conllu", ".iob", ".iob2"), conll.is_conll),
+    Format(delimited.read_delimited, (".csv",), delimited.is_delimited),
+)
+BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel}
+
+
+def file_rows(source: str, context: Context) -> Iterator[Row]:
+    name = display_name(source)
+    with open_bytes(source) as stream:
+        magic = stream.peek(4)[:4]
+        if magic in BINARY_FORMATS:
+            yield from BINARY_FORMATS[magic](stream, name, context)
+        elif magic == b"\xd0\xcf\x11\xe0":
+            raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
+        else:
+            is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
+            file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
+            found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
+            yield from found.read(file.unfenced(), context) if found else read_plain(file, context)
+
+
+def is_plain_text(source: str, context: Context) -> bool:
+    return reader_of(source, context) is read_plain
+
+
+def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
+    with open_bytes(source) as stream:
+        if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
+            return BINARY_FORMATS[magic]
+        found = _find_format(_text_file(stream, source, context, _HEAD_LINES).unfenced(), context, TEXT_FORMATS)
+        return found.read if found else read_plain
+
+
+def _text_file(stream: object, name: str, context: Context, head_lines: int) -> TextFile:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    longest = MAX_JSON_FILE_CHARACTERS if suffix == ".json" else MAX_LINE_CHARACTERS
+    rest = read_lines(stream, name, context.reading.encoding, longest)
+    head, size = [], 0
+    for line in islice(rest, head_lines):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
+    return TextFile(name, suffix, head, chain(head, rest))
+
+
+def _find_format(file: TextFile, context: Context, formats: Sequence[Format]) -> Format | None:
+    by_suffix = [known for known in formats if file.suffix in known.suffixes]
+    matching = (known for known in by_suffix or formats if known.matches(file, context))
+    return next(matching, by_suffix[-1] if by_suffix else None)
+
+
+def part_named(name: str) -> Part | None:
+    """The last such word decides, as in train_dev.csv."""
+    words = re.findall("[a-z]+", re.sub(r"testing(?=$|\.|.?(set|data))", "test", name.lower()))
+    return next((part for word in reversed(words) for part in PARTS if re.fullmatch(_WORDS[part], word)), None)
+
+
+def parts_of_splits(names: Iterable[str]) -> dict[Part, str]:
+    """Of several splits for one part, as validation_matched and validation_mismatched, the shortest name."""
+    return {
+        part: name for name in sorted(names, key=lambda name: (len(name), name))[::-1] if (part := part_named(name))
+    }
+
+
+def parts_of_folder(paths: list[Path]) -> dict[Part, list[Path]]:
+    """Nothing, where a name only happens to hold such a word: one document among many, or the class "train"."""
+    named = {part: [path for path in paths if part_named(path.name) == part] for part in PARTS}
+    parts = {part: found for part, found in named.items() if found}
+    members = [path for found in parts.values() for path in found]
+    if len(members) == len(paths):
+        return parts
+    if any(path.suffix == ".ann" for path in paths):
+        return {}
+    return parts if len(parts) > 1 or (len(paths) <= 5 and not any(path.is_dir() for path in members)) else {}
 
 
 def entries(folder: Path) -> list[Path]:

@@ -1,18 +1,19 @@
-"""Python data: lists of texts, pairs, words, dicts or examples; DataFrames; data sets."""
+"""Python data: lists of texts, pairs, words, dicts or examples; DataFrames; data sets, also from the hub."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from finetune.data.cells import are_more_than_words
+from finetune.config import Reading
+from finetune.data.columns import are_more_than_words
 from finetune.data.formats import tables
-from finetune.data.formats.exports import record_cells
-from finetune.data.formats.word_rows import as_sentences
-from finetune.data.rows import Context, Row, excerpt, listing, place
-from finetune.data.types import Example
+from finetune.data.formats.jsonl import record_cells
+from finetune.data.formats.tables import as_sentences
+from finetune.data.types import Context, Example, Row, excerpt, listing, place
 from finetune.data.write import as_record
 from finetune.errors import UserError
-from finetune.reading import TaskName
+from finetune.registry import TaskName
 
 _NAME = "the data"
 _GOLD_FIELDS: dict[str, TaskName] = {
@@ -22,6 +23,7 @@ _GOLD_FIELDS: dict[str, TaskName] = {
     "spans": "ner",
     "tags": "pos",
 }
+_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|ndjson|conllu?|bio|iob2?|parquet|xlsx?|gz|ya?ml)$"
 
 
 def is_dataset(source: object) -> bool:
@@ -36,15 +38,6 @@ def is_collection(source: object) -> bool:
     """Whether a source is just its items."""
     is_more = isinstance(source, str | bytes | Mapping) or is_dataset(source) or _is_frame(source)
     return isinstance(source, Iterable) and not is_more
-
-
-def saved_dataset(folder: Path) -> Any:
-    """What `save_to_disk` wrote there, if it did."""
-    if not any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
-        return None
-    from datasets import load_from_disk
-
-    return load_from_disk(str(folder))
 
 
 def task_of(example: Example) -> TaskName | None:
@@ -102,3 +95,30 @@ def item_example(item: object, number: int, task: TaskName | None) -> Example:
     if isinstance(item, tuple) and len(value) == 2 and task not in ("ner", "pos"):
         return Example(value[0], value[1], file=_NAME, line=number)
     return Example(" ".join(value), tokens=tuple(value), file=_NAME, line=number)
+
+
+def is_hub_id(source: str) -> bool:
+    """Whether a name that is no path could be a data set's, and is not just a mistyped file's."""
+    name = source.partition(":")[0]
+    is_local = "/" in name and Path(name).parent.is_dir()
+    is_shaped = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(:[^/].*)?", source, re.ASCII)
+    return bool(is_shaped) and not is_local and not re.search(_FILE_SUFFIX, name, re.IGNORECASE)
+
+
+def load_from_hub(source: str, reading: Reading) -> Any:
+    """A Dataset where the id names a split, or else a DatasetDict."""
+    from datasets import load_dataset
+
+    name, _, split = source.partition(":")
+    try:
+        return load_dataset(name, reading.data_config, split=split or None, revision=reading.data_revision)
+    except Exception as error:  # datasets has no common type for a wrong name, a refusal and a lost connection
+        if "scripts are no longer supported" in str(error):
+            raise UserError(
+                f"The data set {name} is built by a script, which the datasets library no longer runs. Try the hub's"
+                " converted copy, with --data-revision refs/convert/parquet."
+            ) from None
+        raise UserError(
+            f"There is no file or folder {source}, and it did not load as a hub data set: {error}\n"
+            "Check the name, --data-config and --data-revision; a private data set needs `hf auth login`."
+        ) from None

@@ -1,4 +1,4 @@
-"""JSON lines, and JSON files that hold a list of records."""
+"""JSON lines and JSON files, with the exports of Label Studio, Prodigy and doccano."""
 
 import json
 import math
@@ -6,34 +6,121 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from finetune.data.formats.exports import each_annotation, record_cells
+from finetune.data.columns import LABELS
 from finetune.data.formats.tables import records_of_columns
-from finetune.data.formats.text import TextFile
-from finetune.data.io import joined
-from finetune.data.limits import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS
-from finetune.data.rows import Context, Row, place
+from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile, joined
+from finetune.data.types import Context, Row, excerpt, place
 from finetune.errors import UserError
 
+RATER, TASK = "rater", "task_id"
+_POSITIONS = {2: ("text", "label"), 3: ("text", "pair", "label")}
 Record = tuple[int, Any]  # its first line, and its value
-
-SUFFIXES = (".json", ".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} deep. Keep only the texts and their labels."
 
 
-def matches(file: TextFile, context: Context) -> bool:
+def record_cells(record: Any, where: str, context: Context) -> dict[str, Any]:
+    if isinstance(record, dict):
+        if isinstance(record.get("data"), dict):
+            return _label_studio(record, where, context)
+        if record.get("answer") in ("accept", "reject", "ignore"):
+            return _prodigy(record, where, context)
+        return _spacy(record)
+    if isinstance(record, str):
+        return {"text": record}
+    if isinstance(record, list | tuple) and len(record) in _POSITIONS:
+        if isinstance(record[-1], dict):  # spaCy's (text, {"entities": [...]})
+            return _spacy({"text": record[0], **record[-1]})
+        return dict(zip(_POSITIONS[len(record)], record, strict=True))
+    raise UserError(f'{excerpt(record)} is not a record. Give one such as {{"text": "...", "label": "..."}}.')
+
+
+def each_annotation(record: Any) -> list[Any]:
+    """A record for each rater's work on it, with the columns `rater` and `task_id` where a tool recorded them."""
+    if not isinstance(record, dict):
+        return [record]
+    if not isinstance(record.get("data"), dict):
+        rater = record.get("_annotator_id") or record.get("_session_id")  # Prodigy's
+        return [record | {RATER: rater} if rater else record]
+    copies = []
+    for position, annotation in enumerate(_records(record.get("annotations", record.get("completions"))), 1):
+        rater = annotation.get("completed_by", position)
+        rater = rater.get("email") or rater.get("id") if isinstance(rater, dict) else rater
+        marks = {RATER: rater, TASK: record.get("id", record["data"].get("id"))}
+        copies.append({"data": record["data"] | marks, "annotations": [annotation]})
+    return copies
+
+
+def _spacy(record: dict[str, Any]) -> dict[str, Any]:
+    """Its classes are {"cats": {"spam": 1, "ham": 0}}."""
+    cats = record.get("cats")
+    if not isinstance(cats, dict) or not cats or "label" in record or any(v not in (0, 1) for v in cats.values()):
+        return record
+    others = {name: cell for name, cell in record.items() if name != "cats"}
+    return others | {"label": [name for name, is_set in cats.items() if is_set]}
+
+
+def _prodigy(record: dict[str, Any], where: str, context: Context) -> dict[str, Any]:
+    if not record.keys() & {"_task_hash", "_input_hash", "spans", "accept", "label"}:
+        return record
+    cells = {name: cell for name, cell in record.items() if name not in ("tokens", "options", "answer", "accept")}
+    cells = {name: cell for name, cell in cells.items() if not name.startswith("_")}
+    if "accept" in record:
+        cells["label"] = record["accept"]
+    elif "label" not in record:
+        cells.setdefault("spans", [])
+    if record["answer"] != "accept":
+        context.notes.count("Items rejected or skipped in Prodigy, left without a label", where)
+        cells |= dict.fromkeys(cells.keys() & {"label", "spans"})
+    return cells
+
+
+def _label_studio(task: dict[str, Any], where: str, context: Context) -> dict[str, Any]:
+    annotations = _records(task.get("annotations", task.get("completions")))
+    if "annotations" not in task and "completions" not in task:
+        return {**task["data"], **{name: cell for name, cell in task.items() if name != "data"}}
+    ours = ("label", "labels", "spans")  # what was imported under these names is not an annotation
+    cells = {f"input_{name}" if name in ours else name: cell for name, cell in task["data"].items()}
+    done = [one for one in annotations if not one.get("was_cancelled") and not one.get("skipped")]
+    if not done:
+        context.notes.count("Tasks skipped in Label Studio, left without a label", where, bool(annotations))
+        return cells
+    context.notes.count(
+        "Tasks with several annotations, of which the ground truth or last is read", where, len(done) > 1
+    )
+    chosen = next((one for one in done if one.get("ground_truth")), done[-1])
+    cells["spans"] = []
+    for result in _records(chosen.get("result")):
+        value = result["value"] if isinstance(result.get("value"), dict) else {}
+        answer = next((value[kind] for kind in ("choices", "rating", "number") if kind in value), None)
+        if "start" in value and "labels" in value:
+            cells["spans"].append(value)
+        elif answer is not None and "start" not in value:
+            name = str(result.get("from_name", "label"))
+            cells[name if name in LABELS else f"{name}_label"] = answer
+        else:
+            context.notes.count("Relations and other results that are neither spans nor choices, set aside", where)
+    return cells
+
+
+def _records(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def is_json(file: TextFile, context: Context) -> bool:
     start = "".join(line[:1000] for line in file.head[:20])
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start))
 
 
-def is_document(head: list[str], name: str) -> bool:
+def is_json_document(head: list[str], name: str) -> bool:
     """Whether the file is parsed whole, and not line by line."""
     filled = [line.strip() for line in head if line.strip()]
     is_whole = bool(filled) and filled[0][0] + filled[0][-1] in ("{}", "[]", '""')
     return not is_whole or (len(filled) == 1 and (name.endswith(".json") or bool(re.match(r"\[\s*[\[{]", filled[0]))))
 
 
-def read(file: TextFile, context: Context) -> Iterator[Row]:
-    for number, value in _document_records(file) if is_document(file.head, file.suffix) else _line_records(file):
+def read_json(file: TextFile, context: Context) -> Iterator[Row]:
+    for number, value in _document_records(file) if is_json_document(file.head, file.suffix) else _line_records(file):
         try:
             for record in each_annotation(value) if context.by_rater else (value,):
                 yield Row(record_cells(record, place(file.name, number), context), file.name, number)

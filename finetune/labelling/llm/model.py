@@ -1,27 +1,75 @@
-"""A prompt file as a model."""
+"""A prompt file as a model, and what its answers cost."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from finetune.config import Prompting
 from finetune.console import say
 from finetune.data.types import Example, Prediction, Span
 from finetune.errors import UserError
-from finetune.labelling.llm.client import Endpoint
-from finetune.labelling.llm.prompt import Prompt
+from finetune.labelling.llm.client import Endpoint, Journal, digest, named_server
+from finetune.labelling.llm.prompt import FAULTS, LABELLED, Answer, Fault, Prompt, read_answer
 from finetune.labelling.phrases import with_spans
 from finetune.models.base import Model
-from finetune.models.prompted.account import Account, Tokens, total_tokens
-from finetune.models.prompted.answers import LABELLED, Answer, Fault, read_answer
-from finetune.models.prompted.journal import Journal, digest
-from finetune.models.prompted.server import named_server
-from finetune.reading import TaskName
-from finetune.running import Prompting
+from finetune.registry import TaskName
 
 _AHEAD = 64  # texts for each open request that are read ahead, so that one slow answer holds up no others
+
+
+class Tokens(NamedTuple):
+    prompt: int
+    completion: int
+
+
+class Account:
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()  # of texts
+        self.first_faults: dict[str, str] = {}  # by outcome: where, and what the server said
+        self.paid: dict[str, Answer] = {}  # by request
+        self.reused: dict[str, Answer] = {}  # those that an earlier run paid for
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [*self.paid.values(), *self.reused.values()]
+
+    def to_json(self, requests: int) -> dict[str, Any]:
+        totals = {"tokens": total_tokens(self.answers), "new_tokens": total_tokens(list(self.paid.values()))}
+        return {
+            "examples": self.outcomes.total(),
+            **{outcome: self.outcomes[outcome] for outcome in (LABELLED, *FAULTS)},
+            "requests": requests,
+            "cached": len(self.reused),
+            **{name: tokens and tokens._asdict() for name, tokens in totals.items()},
+        }
+
+    def summary(self, requests: int) -> str:
+        faults = "; ".join(f"{self.outcomes[name]:,} {words}" for name, words in FAULTS.items() if self.outcomes[name])
+        lines = [
+            f"Labelled {self.outcomes[LABELLED]:,} of {self.outcomes.total():,} texts."
+            + (f" Unlabelled: {faults}." if faults else ""),
+            *(f"First {FAULTS[name]}: {detail}" for name, detail in self.first_faults.items()),
+            f"Requests: {requests:,}. Tokens: {_spelled(total_tokens(list(self.paid.values())))}.",
+        ]
+        if self.reused:
+            earlier = _spelled(total_tokens(list(self.reused.values())))
+            lines.append(f"Answers from the cache: {len(self.reused):,}. Their tokens, paid for earlier: {earlier}.")
+        return "\n".join(lines)
+
+
+def total_tokens(answers: list[Answer]) -> Tokens | None:
+    """None unless the server counted them for every answer, since a part would pass for the whole."""
+    counts = [answer.tokens for answer in answers if answer.tokens is not None]
+    if len(counts) < len(answers):
+        return None
+    return Tokens(sum(count[0] for count in counts), sum(count[1] for count in counts))
+
+
+def _spelled(tokens: Tokens | None) -> str:
+    return f"{tokens.prompt:,} prompt, {tokens.completion:,} completion" if tokens else "not given by the server"
 
 
 class _Queued(NamedTuple):

@@ -1,15 +1,80 @@
-"""An item's answer as one cell of a sheet, for each task that can be reviewed."""
+"""Which items a person should look at, and each one's answer as a cell that they can correct."""
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from finetune.data.cells import as_list, as_number, as_string
-from finetune.data.labels import folded
-from finetune.data.types import Example
-from finetune.labelling.review.markup import mark, unmark
-from finetune.reading import TaskName
+from finetune.data.columns import as_list, as_number, as_string
+from finetune.data.examples import folded
+from finetune.data.types import Example, Prediction, Span, excerpt, machine_source
+from finetune.errors import UserError
+from finetune.labelling.items import CERTAINTY, Item, answered
+from finetune.models.base import Model
+from finetune.registry import TaskName
+
+# What a cell cannot hold, and what a spreadsheet or an editor may change unasked. Excel reads _x000D_ as a character.
+UNFIT = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+_UNSTABLE = rf"\s|{UNFIT}|_x[0-9A-Fa-f]{{4}}_"
+_PIECE = r"(?s)\\(?P<escaped>[\\\[\]])|(?P<opens>\[)|\]\s*\((?P<label>(?:\\.|[^\\)])*)\)|(?P<stray>\])|."
+
+
+def essence(text: str) -> str:
+    """What is left of a text whatever program has saved it."""
+    return re.sub(_UNSTABLE, "", text)
+
+
+def mark(text: str, spans: Sequence[Span]) -> str:
+    """Spans may nest. Those that cross each other do not read back the same."""
+    marks: defaultdict[int, str] = defaultdict(str)
+    for start, end, label in sorted(spans, key=lambda span: (span.start, -span.end)):
+        marks[start] += "["
+        marks[end] = "](" + re.sub(r"[\\)]", r"\\\g<0>", label) + ")" + marks[end]
+    escaped = ("\\" + character if character in "\\[]" else character for character in text)
+    return "".join(marks.get(at, "") + piece for at, piece in enumerate(escaped)) + marks.get(len(text), "")
+
+
+def unmark(cell: str, text: str) -> tuple[Span, ...]:
+    """The spans of a marked-up copy of the text, whose spacing may have changed."""
+    copy, spans = _parse(cell)
+    if essence(copy) != essence(text):
+        raise UserError("the words in the spans cell are not the item's. Change only the marks, as in [Oslo](LOC).")
+    places = dict(zip(_stable(copy), _stable(text), strict=True))
+    found = set()
+    for start, end, label in spans:
+        covered = [places[at] for at in range(start, end) if at in places]
+        if not covered or not label:
+            raise UserError(f"the span {excerpt(f'[{copy[start:end]}]({label})')} lacks its words or its label.")
+        found.add(Span(covered[0], covered[-1] + 1, label))
+    return tuple(sorted(found))
+
+
+def _stable(text: str) -> Iterator[int]:
+    return (match.start() for match in re.finditer(f"{_UNSTABLE}|(.)", text) if match[1])
+
+
+def _parse(cell: str) -> tuple[str, list[Span]]:
+    characters: list[str] = []
+    spans, starts = [], []
+    for piece in re.finditer(_PIECE, cell):
+        if piece["opens"]:
+            starts.append(len(characters))
+        elif piece["label"] is not None and starts:
+            spans.append(Span(starts.pop(), len(characters), re.sub(r"\\(.)", r"\1", piece["label"]).strip()))
+        elif piece["label"] is not None or piece["stray"]:
+            raise _unpaired(cell[max(piece.start() - 25, 0) : piece.end()])
+        else:
+            characters.append(piece["escaped"] or piece[0])
+    if starts:
+        raise _unpaired("[" + "".join(characters[starts[-1] :]))
+    return "".join(characters), spans
+
+
+def _unpaired(place: str) -> UserError:
+    return UserError(
+        f"a bracket in {excerpt(place)} marks no span. Write a span as [Oslo](LOC), and the text's own as \\[ and \\]."
+    )
 
 
 class Speller:
@@ -81,3 +146,51 @@ FORMS: dict[TaskName, Form] = {
         "Mark each span as [its words](LABEL), and leave the words as they are.",
     ),
 }
+
+
+class Doubt(NamedTuple):
+    item: Item
+    suggestion: Example  # the item, with the label to show
+    certainty: float | None
+
+
+def doubts(items: Sequence[Item], model: Model | None) -> list[Doubt]:
+    """Least sure first. Items of unknown certainty go last, and equals keep their order."""
+    found = _judged(items, model) if model else (Doubt(item, item.example, _recorded(item)) for item in items)
+    return sorted(found, key=lambda doubt: (doubt.certainty is None, doubt.certainty))
+
+
+def _recorded(item: Item) -> float | None:
+    if not item.example.is_labelled:
+        return 0.0
+    if item.is_settled:
+        return None
+    spans = [span for span in as_list(item.cells.get("spans")) or () if isinstance(span, dict)]
+    # Beside a trained model's spans or labels, a `score` is the input's own column.
+    is_ours = item.example.label is not None or not (machine_source(item.example) or "").startswith("model:")
+    for cells in (
+        [item.cells.get(CERTAINTY)],
+        [item.cells.get("score")] * is_ours,
+        [span.get("score") for span in spans],
+    ):
+        if scores := [score for score in map(as_number, cells) if score is not None and 0 <= score <= 1]:
+            return min(scores)
+    return None
+
+
+def _judged(items: Sequence[Item], model: Model) -> Iterator[Doubt]:
+    """The model suggests a label where there is none, and says how far it believes one that is there."""
+    answers = model.with_certainty(item.example for item in items)
+    for item, (prediction, certainty) in zip(items, answers, strict=True):
+        if item.example.is_labelled:
+            yield Doubt(item, item.example, _belief(item.example, prediction, certainty))
+        else:
+            yield Doubt(item, answered(item.example, prediction), certainty)
+
+
+def _belief(example: Example, prediction: Prediction, certainty: float) -> float:
+    if example.label is not None and prediction.probabilities:
+        return prediction.probabilities.get(example.label, 0.0)
+    own = answered(example, prediction)
+    agrees = own.label_names == example.label_names and own.spans == example.spans
+    return certainty if agrees else min(certainty, 1 - certainty)

@@ -7,18 +7,15 @@ from functools import partial
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
 
-from finetune.data.cells import as_list, as_string
-from finetune.data.names import CLASSES
-from finetune.data.rows import Notes, Row, excerpt
+from finetune.data.columns import CLASSES, as_list, as_string
 from finetune.data.spans import read_spans
-from finetune.data.types import Corpus, Example
+from finetune.data.types import Corpus, Example, Notes, Row, excerpt
 from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, ID
-from finetune.labelling.review.answers import FORMS
-from finetune.labelling.review.doubts import Doubt
-from finetune.labelling.review.returns import Reply, Returned
-from finetune.reading import TaskName
+from finetune.labelling.review.answers import FORMS, Doubt
+from finetune.labelling.review.merge import Reply, Returned
+from finetune.registry import TaskName
 
 _TASK = "finetune_task"
 

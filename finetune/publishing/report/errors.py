@@ -1,20 +1,51 @@
-"""Each task's mistakes, by kind, and the choice of those that a page has room for."""
+"""A model's mistakes on labelled data, by kind, cut to what a page has room for."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from finetune.data.types import Span
-from finetune.data.words import token_bounds
-from finetune.publishing.report.answers import Answer, Evaluation
-from finetune.reading import TaskName
+from finetune.data.types import Example, Prediction, Span
+from finetune.data.words import token_bounds, touched
+from finetune.metrics.report import Report
+from finetune.models.base import Marginals, Model
+from finetune.registry import TaskName
 
 MISSED, SPURIOUS, WRONG_TYPE, WRONG_BOUNDARY = "missed", "spurious", "wrong type", "wrong boundary"
 WRONG_LABEL, TOO_HIGH, TOO_LOW, UNANSWERED = "wrong label", "too high", "too low", "unanswered"
 FIRST_SHOWN = 1000
 MOST_SHOWN = 1500
+CONTEXT = 70  # characters on each side of a span
+LONGEST = 400  # characters of one text, or of one span
+
+
+class Answer(NamedTuple):
+    example: Example
+    prediction: Prediction
+    sureness: Mapping[Span, float] | None = None  # of the model's own tags under each gold span
+
+
+class Evaluation(NamedTuple):
+    report: Report
+    answers: Sequence[Answer]
+
+
+def evaluation_of(model: Model, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Evaluation:
+    answers = [
+        Answer(example, prediction, marginals and _sureness(example, marginals))
+        for example, (prediction, marginals) in zip(examples, model.with_marginals(examples), strict=True)
+    ]
+    return Evaluation(model.scored(examples, [answer.prediction for answer in answers], metrics), answers)
+
+
+def _sureness(example: Example, marginals: Marginals) -> dict[Span, float]:
+    """A missed span has no score of its own to be ranked by."""
+    sureness = {}
+    for span in example.spans or ():
+        first, end = touched(span, marginals.words)
+        sureness[span] = float(marginals.chosen[first:end].min(initial=1))
+    return sureness
 
 
 class Mistake(NamedTuple):
@@ -122,3 +153,71 @@ _FINDERS: dict[TaskName, Callable[[Answer], Iterator[Mistake]]] = {
     "ner": _of_spans,
     "pos": _of_tags,
 }
+
+
+class Piece(NamedTuple):
+    text: str
+    label: str | None = None
+    is_focus: bool = False
+    left_out: int = 0  # characters, in place of a text
+
+
+class Line(NamedTuple):
+    title: str
+    pieces: list[Piece]
+
+
+def excerpt(mistake: Mistake) -> list[Line]:
+    example, prediction, _ = mistake.answer
+    spans = [span for span in (mistake.gold_span, mistake.predicted_span) if span]
+    if not spans:
+        return [Line("", _opening(text)) for text in (example.text, example.pair) if text is not None]
+    start, end = _around(example.text, min(span.start for span in spans), max(span.end for span in spans))
+    if example.spans is None:  # one word's tag
+        return [Line("", list(_marked(example.text, start, end, mistake.gold_span, ())))]
+    found = (Span(*span[:3]) for span in prediction.spans or () if span.end > start and span.start < end)
+    return [
+        Line("gold", list(_marked(example.text, start, end, mistake.gold_span, example.spans))),
+        Line("predicted", list(_marked(example.text, start, end, mistake.predicted_span, found))),
+    ]
+
+
+def _around(text: str, first: int, last: int) -> tuple[int, int]:
+    """Some context on each side, in whole words where there are spaces."""
+    start, end = max(0, first - CONTEXT), min(len(text), last + CONTEXT)
+    if start:
+        start = max(start, text.find(" ", start, first))
+    if end < len(text) and " " in text[last:end]:
+        end = text.rindex(" ", last, end) + 1
+    return start, end
+
+
+def _opening(text: str) -> list[Piece]:
+    return [Piece(text[:LONGEST]), *_gap(len(text) - LONGEST)]
+
+
+def _marked(text: str, start: int, end: int, focus: Span | None, others: Iterable[Span]) -> Iterator[Piece]:
+    """Marks cannot overlap, so the span at fault comes first, and then the outermost."""
+    near = [span for span in others if span.end > start and span.start < end]
+    apart = [span for span in near if not focus or span.end <= focus.start or span.start >= focus.end]
+    apart = sorted(apart, key=lambda span: (span.start, -span.end))[:CONTEXT]
+    yield from _gap(start)
+    position = start
+    for span in sorted([*apart, focus] if focus else apart, key=lambda span: span.start):
+        if max(span.start, start) >= position:
+            yield from _shortened(text[position : span.start])
+            position = min(span.end, end)
+            yield from _shortened(text[max(span.start, start) : position], span.label, span == focus)
+    yield from _shortened(text[position:end])
+    yield from _gap(len(text) - end)
+
+
+def _shortened(text: str, label: str | None = None, is_focus: bool = False) -> list[Piece]:
+    if len(text) <= LONGEST:
+        return [Piece(text, label, is_focus)] if text else []
+    ends = [Piece(part, label, is_focus) for part in (text[:CONTEXT], text[-CONTEXT:])]
+    return [ends[0], *_gap(len(text) - 2 * CONTEXT), ends[1]]
+
+
+def _gap(characters: int) -> list[Piece]:
+    return [Piece("", left_out=characters)] if characters > 0 else []

@@ -1,28 +1,227 @@
-"""Fills the page's template."""
+"""Fills the page's template, with its charts and its confusion matrix."""
 
 import base64
 import hashlib
+import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from itertools import chain, product
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 
 from finetune.console import printable
 from finetune.metrics.report import Report
-from finetune.metrics.score import figure_text, figure_title
-from finetune.publishing.report import charts
-from finetune.publishing.report.answers import Evaluation
-from finetune.publishing.report.errors import find_mistakes, to_show
-from finetune.publishing.report.excerpts import excerpt
-from finetune.publishing.report.matrix import confusions, matrices
-from finetune.reading import TaskName
+from finetune.metrics.score import SCORERS, figure_text, figure_title
+from finetune.publishing.report.errors import (
+    MISSED,
+    SPURIOUS,
+    UNANSWERED,
+    WRONG_BOUNDARY,
+    Evaluation,
+    Mistake,
+    excerpt,
+    find_mistakes,
+    to_show,
+)
+from finetune.registry import TaskName
 
+WIDTH, HEIGHT = 300, 180  # of the plot, without its axes
+MOST_POINTS, MOST_DOTS, BINS = 150, 1500, 10
+FEW_LABELS, MANY_LABELS = 20, 100
+OTHERS = "other labels"
 MOST_LABELS, MOST_CONFUSIONS = 500, 10
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    radius: float
+    about: str
+
+
+class Axis(NamedTuple):
+    title: str
+    ticks: list[float]  # the first and the last are its ends
+
+    def share(self, value: float) -> float:
+        return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    x: Axis
+    y: Axis
+    line: Sequence[tuple[float, float]] = ()
+    dots: Sequence[Dot] = ()
+    has_diagonal: bool = False
+
+    def at(self, x: float, y: float) -> tuple[float, float]:
+        return round(WIDTH * self.x.share(x), 1), round(HEIGHT * (1 - self.y.share(y)), 1)
+
+
+def learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
+    """`figure` names the dev score. A model that is not trained in steps has no curves."""
+    losses = [(step, loss) for step, loss in enumerate(history.get("losses", ()), 1) if loss is not None]
+    scores = [(dev["step"], dev["score"]) for dev in history.get("dev_scores", ())]
+    updates = _axis("update", [0, *(step for step, _ in losses + scores)])
+    charts = []
+    if losses:
+        means = [tuple(part.mean(axis=0)) for part in np.array_split(np.array(losses), min(len(losses), MOST_POINTS))]
+        height = _axis("loss", [0, *(loss for _, loss in means)])
+        charts.append(Chart("Training loss", "Averaged over neighbouring updates.", updates, height, means))
+    if scores:
+        best = history.get("best_update")
+        scale = 1 if figure == "Pearson" else 100
+        line = [(step, scale * score) for step, score in scores]
+        dots = [Dot(step, y, 6 if step == best else 3, f"update {step:,}: {y:.4g}") for step, y in line]
+        caption = f"The weights of update {best:,} were kept." if best else ""
+        charts.append(Chart(f"Dev {figure}", caption, updates, _axis(figure, [y for _, y in line]), line, dots))
+    return charts
+
+
+def calibration(evaluation: Evaluation) -> list[Chart]:
+    """Nothing for a model that gives no scores."""
+    if evaluation.report.task == "regression":
+        return _predicted_against_gold(evaluation)
+    scores, are_right = np.array(_outcomes(evaluation), float).reshape(-1, 2).T  # None becomes NaN
+    if not len(scores) or np.isnan(scores).any():
+        return []
+    counts, sums, hits = (
+        np.histogram(scores.clip(0, 1), BINS, (0, 1), weights=w)[0] for w in (None, scores, are_right)
+    )
+    dots = [
+        Dot(100 * total / n, 100 * right / n, 2.5 + 7 * math.sqrt(n / counts.max()), f"{right:,.0f} right of {n:,}")
+        for n, total, right in zip(counts.tolist(), sums.tolist(), hits.tolist(), strict=True)
+        if n
+    ]
+    axes = _axis("score, %", [0, 100]), _axis("right, %", [0, 100])
+    caption = "Under the diagonal, the model is too sure. Larger dots hold more answers."
+    return [Chart("Calibration", caption, *axes, [dot[:2] for dot in dots], dots, has_diagonal=True)]
+
+
+def _outcomes(evaluation: Evaluation) -> list[tuple[float | None, bool]]:
+    if evaluation.report.task != "multilabel":
+        outcomes = SCORERS[evaluation.report.task].outcomes
+        return [outcome for answer in evaluation.answers for outcome in outcomes(answer.example, answer.prediction)]
+    return [
+        (prediction.probabilities.get(label), label in (example.labels or ()))
+        for example, prediction, _ in evaluation.answers
+        if prediction.probabilities
+        for label in prediction.labels or ()
+    ]
+
+
+def _predicted_against_gold(evaluation: Evaluation) -> list[Chart]:
+    pairs = np.array([(answer.example.value, answer.prediction.value) for answer in evaluation.answers], float)
+    pairs = pairs[np.isfinite(pairs).all(axis=1)]
+    if not len(pairs):
+        return []
+    drawn = pairs[:: math.ceil(len(pairs) / MOST_DOTS)].tolist()
+    caption = f"{len(drawn):,} of {len(pairs):,} examples. Right answers lie on the diagonal."
+    dots = [Dot(gold, found, 2, "") for gold, found in drawn]
+    return [Chart("Calibration", caption, _axis("gold", drawn), _axis("predicted", drawn), (), dots, has_diagonal=True)]
+
+
+def _axis(title: str, values: ArrayLike) -> Axis:
+    """Round ticks that take in the values."""
+    low, high = float(np.min(values)), float(np.max(values))
+    if high - low <= 1e-9 * abs(high):
+        low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
+    unit = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 5)
+    return Axis(title, [step * number for number in range(math.floor(low / step), math.ceil(high / step) + 1)])
+
+
+class Side(NamedTuple):
+    """A row or a column: a label, or a margin such as "missed"."""
+
+    name: str
+    is_label: bool = True
+
+
+Counts = Counter[tuple[Side, Side]]  # by gold and predicted
+
+
+class Cell(NamedTuple):
+    row: int
+    column: int
+    times: int
+    is_right: bool
+    shade: float  # from 0 to 1
+
+
+class Matrix(NamedTuple):
+    rows: list[Side]
+    columns: list[Side]
+    cells: list[Cell]
+    labels: int  # how many have a row of their own
+
+
+def confusions(evaluation: Evaluation, mistakes: Sequence[Mistake]) -> Counts:
+    """Everything off the diagonal."""
+    if evaluation.report.task != "multilabel":
+        return Counter(map(_place, mistakes))
+    # A label that is missed was confused with each spurious one of the same text.
+    texts: dict[int, tuple[list[Side], list[Side]]] = {}
+    for mistake in mistakes:
+        texts.setdefault(id(mistake.answer), ([], []))[mistake.kind == SPURIOUS].extend(map(Side, mistake.labels))
+    margins = [Side(SPURIOUS, False)], [Side(MISSED, False)]
+    return Counter(pair for gold, found in texts.values() for pair in product(gold or margins[0], found or margins[1]))
+
+
+def _place(mistake: Mistake) -> tuple[Side, Side]:
+    margin = Side(mistake.kind, False)
+    has_own_column = mistake.kind in (MISSED, WRONG_BOUNDARY, UNANSWERED)
+    row = margin if mistake.gold is None else Side(mistake.gold)
+    return row, margin if has_own_column else Side(mistake.predicted or "")
+
+
+def matrices(evaluation: Evaluation, errors: Counts) -> list[Matrix]:
+    """One of all the labels if they are few; else one of the most confused, and a larger one."""
+    scores = evaluation.report.per_label or {}
+    right = {Side(label): round(score.recall * score.support) for label, score in scores.items()}
+    if len(right) <= FEW_LABELS:
+        return [_matrix(list(right), right, errors)] if right else []
+    commonest = [pair for pair, _ in errors.most_common()]
+    between = [(gold, found) for gold, found in commonest if gold.is_label and found.is_label]
+    ranked = [side for side in dict.fromkeys(chain(*between, *commonest, right)) if side.is_label]
+    return [_matrix(_clustered(ranked[:most], between), right, errors) for most in (FEW_LABELS, MANY_LABELS)]
+
+
+def _clustered(labels: list[Side], commonest: list[tuple[Side, Side]]) -> list[Side]:
+    """Labels that are often confused become neighbours, so that their mistakes gather by the diagonal."""
+    groups: dict[Side, tuple[Side, ...]] = {label: (label,) for label in labels}
+    for gold, found in commonest:
+        if gold in groups and found in groups and groups[gold] != groups[found]:
+            first, second = groups[gold], groups[found]
+            first = first[::-1] if 2 * first.index(gold) < len(first) - 1 else first
+            second = second[::-1] if 2 * second.index(found) > len(second) - 1 else second
+            groups |= dict.fromkeys(first + second, first + second)
+    return list(chain.from_iterable(dict.fromkeys(groups.values())))
+
+
+def _matrix(labels: list[Side], right: dict[Side, int], errors: Counts) -> Matrix:
+    shown, others = set(labels), Side(OTHERS, False)
+    folded: Counts = Counter()
+    for pair, times in errors.items():
+        gold, found = (others if side.is_label and side not in shown else side for side in pair)
+        folded[gold, found] += times
+    rows, columns = ([*labels, *sorted({pair[axis] for pair in folded} - shown)] for axis in (0, 1))
+    largest = max((times for pair, times in folded.items() if others not in pair), default=1)
+    cells = [
+        Cell(rows.index(gold), columns.index(found), times, False, 0 if others in (gold, found) else times / largest)
+        for (gold, found), times in folded.items()
+    ]
+    diagonal = [Cell(place, place, right[label], True, 0) for place, label in enumerate(labels) if right[label]]
+    return Matrix(rows, columns, diagonal + cells, len(labels))
 
 
 def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], history: Mapping[str, Any]) -> bytes:
@@ -34,9 +233,9 @@ def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], hist
     environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
     environment.filters["lookup"] = lambda key, table: table[key]
     environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
-    environment.globals |= {"path": PurePath, "WIDTH": charts.WIDTH, "HEIGHT": charts.HEIGHT}
+    environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
     last = [*parts.values()][-1] if parts else None
-    curves = charts.learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
+    curves = learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
     details = _details(last) if last else {"calibration": []}
     page = environment.from_string(template).render(
         name=name, task=task, parts=parts, curves=curves, style=Markup(style), script=Markup(script), **details
@@ -54,7 +253,7 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
         for label in mistake.labels & kinds_by_label.keys():
             kinds_by_label[label][mistake.kind] += 1
     return {
-        "calibration": charts.calibration(evaluation),
+        "calibration": calibration(evaluation),
         "label_scores": scores[:MOST_LABELS],
         "label_count": len(scores),
         "matrices": matrices(evaluation, errors),

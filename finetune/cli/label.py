@@ -1,0 +1,274 @@
+"""finetune label select, rules, llm and review"""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from finetune.cli.main import add_settings, given_settings
+from finetune.cli.predict import MODEL_HELP, require_apart, require_json_lines
+from finetune.config import Prompting, Reading, Running
+from finetune.console import grid, one_line, say
+from finetune.data.columns import NO_LABELS
+from finetune.data.types import Example, Prediction
+from finetune.errors import UserError
+from finetune.workflows.outputs import require_replaceable
+
+if TYPE_CHECKING:
+    from finetune.models.base import Model
+
+_SENDING, _MERGING = ("count", "below", "all"), ("all_checked", "new_labels", "reviewed_only", "merge_encoding")
+
+
+def add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
+    parser.add_argument("--out", type=Path, help=about)
+    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
+
+
+def add_pool(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
+    add_out(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
+    parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
+
+
+def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", Reading]:
+    """For a step that can do without --model."""
+    from finetune.workflows.predict import load_named
+
+    settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
+    if not arguments.model:
+        return None, Reading.parse(settings)
+    model = load_named(arguments.model, running, arguments.out)
+    return model, model.reading(**settings)
+
+
+def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
+    """It is no input, and replaces an earlier file only with --overwrite."""
+    given = vars(arguments)
+    require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
+    if out:
+        require_replaceable(out, arguments.overwrite)
+
+
+def configure_select(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pool", metavar="POOL", help="texts in any format that train reads; - for stdin")
+    parser.add_argument("--count", type=int, required=True, metavar="N", help="how many items to choose")
+    parser.add_argument("--model", help=f"{MODEL_HELP}; without one, the choice is by diversity alone")
+    parser.add_argument(
+        "--labelled", action="append", default=[], metavar="FILE", help="items not to choose again; may be repeated"
+    )
+    add_out(parser)
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
+    add_settings(parser, Reading, Running)
+
+
+def run_select(arguments: argparse.Namespace) -> None:
+    from finetune.workflows.label import select
+
+    if arguments.count < 1 or arguments.seed < 0:
+        raise UserError("--count must be at least 1, and --seed at least 0.")
+    require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
+    require_json_lines(arguments.out)
+    model, reading = model_and_reading(arguments)
+    select(arguments.pool, arguments.count, arguments.labelled, model, reading, arguments.seed, arguments.out)
+
+
+def configure_rules(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rules", metavar="RULES.yaml", help="keywords, patterns and gazetteers, each with its label")
+    add_pool(parser)
+    parser.add_argument("--gold", metavar="FILE", help="labelled texts that give each rule its precision and weight")
+    parser.add_argument("--weighted", type=Path, metavar="NEW.yaml", help="write a copy of the rules with the weights")
+    add_settings(parser, Reading)
+
+
+def run_rules(arguments: argparse.Namespace) -> None:
+    from finetune.labelling.rules.model import RuleLabeller, RulesModel
+    from finetune.labelling.rules.parse import read_rules
+    from finetune.labelling.yaml_file import read_written
+    from finetune.workflows.label import read_pool
+    from finetune.workflows.outputs import output_file, write_records
+
+    file = read_rules(read_written(arguments.rules))
+    _check_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
+    model, reading = RulesModel(file), given_settings(arguments, Reading)
+    labeller = RuleLabeller(model)
+    if arguments.gold:
+        # --label-column is then the gold's: texts that are still to be labelled have no such column.
+        bare = reading | {"label_column": None}
+        is_pools = reading.get("label_column") == NO_LABELS
+        labeller.weigh(model.labelled(arguments.gold, **(bare if is_pools else reading)))
+        reading = reading if is_pools or arguments.relabel or arguments.gold == arguments.file else bare
+    pool = read_pool(arguments.file, model, reading, arguments.relabel)
+    rows = pool.labelled(labeller.label)
+    if arguments.json and not arguments.out:
+        list(rows)  # for the report alone
+    else:
+        write_records(rows, arguments.out)
+    if arguments.weighted:
+        with output_file(arguments.weighted) as output:
+            output.write(file.with_weights(model.weights, arguments.weighted.expanduser().parent).encode())
+    if arguments.json:
+        print(json.dumps(labeller.report(), indent=2))
+    else:
+        (print if arguments.out else say)(_rendered(labeller.report()))
+
+
+def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
+    out, weighted = arguments.out, arguments.weighted
+    require_json_lines(out)
+    require_free(out, arguments, *inputs)
+    require_free(weighted, arguments, *inputs, flag="--weighted")
+    if weighted and not arguments.gold:
+        raise UserError("--weighted writes the weights that gold gives. Give --gold FILE.")
+    if weighted and (weighted.suffix.lower() not in (".yaml", ".yml") or weighted == out):
+        raise UserError("--weighted writes a rules file. Give it a name of its own that ends in .yaml.")
+
+
+def _rendered(report: dict[str, Any]) -> str:
+    has_gold = "gold_examples" in report
+    header = ["rule", "label", "texts", "coverage", "conflicts", *(["gold votes", "precision"] * has_gold), "weight"]
+    rows = [
+        [rule["name"], rule["label"], f"{rule['texts']:,}", _percent(rule["coverage"]), f"{rule['conflicts']:,}"]
+        + ([f"{rule['gold_votes']:,}", _percent(rule["precision"])] if has_gold else [])
+        + [f"{rule['weight']:g}"]
+        for rule in report["rules"]
+    ]
+    lines = [
+        f"Labelled {report['labelled']:,} of {report['examples']:,} texts (coverage {_percent(report['coverage'])}).",
+        f"Matched by a rule: {report['matched']:,}. Conflicts: {report['conflicts']:,}. "
+        f"Ties, left unlabelled: {report['ties']:,}.",
+    ]
+    if report["labels"]:
+        lines.append(f"Labels: {', '.join(f'{label} {count:,}' for label, count in report['labels'].items())}.")
+    if muted := [rule["name"] for rule in report["rules"] if not rule["weight"]]:
+        lines.append(f"These have no vote: {', '.join(muted)}. Gold gives weight 0 to a rule that is mostly wrong.")
+    return "\n".join([*grid(header, rows, names=2), "", *map(one_line, lines)])
+
+
+def _percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
+
+
+def configure_llm(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT.yaml", help="the model, the guidelines, the labels and some examples")
+    add_pool(parser)
+    add_settings(parser, Prompting, Reading)
+
+
+def run_llm(arguments: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from finetune.labelling.llm.model import PromptedModel
+    from finetune.labelling.llm.prompt import read_prompt
+    from finetune.labelling.yaml_file import read_written
+    from finetune.workflows.label import read_pool
+    from finetune.workflows.outputs import require_kept, require_replaceable, write_records
+
+    settings = Prompting.parse(given_settings(arguments, Prompting))
+    require_json_lines(arguments.out)
+    require_apart(arguments.out, "--out", [arguments.prompt, arguments.file, *vars(arguments).get("labels", ())], [])
+    if arguments.json and not arguments.out:
+        raise UserError("--json prints the report, so the labels need a file. Give --out.")
+    model = PromptedModel(read_prompt(read_written(arguments.prompt), settings.llm_model), settings)
+    if arguments.out:  # where there are answers already, it may be the file of a run that is being resumed
+        require_replaceable(arguments.out, arguments.overwrite or bool(model.journal.answers))
+    pool = read_pool(arguments.file, model, given_settings(arguments, Reading), arguments.relabel)
+
+    def label(examples: Sequence[Example]) -> Iterator[Prediction]:
+        with closing(model.up_to_the_cap(examples)) as answers:
+            yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
+
+    records: Iterable[dict[str, Any]] = pool.labelled(label)
+    if arguments.out and not arguments.overwrite and arguments.out.expanduser().is_file():
+        records = list(records)
+        require_kept(arguments.out.expanduser(), records)
+    write_records(records, arguments.out)
+    say(model.account.summary(model.endpoint.requests))
+    if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
+        say("The same command again asks only for what is missing.")
+    if arguments.json:
+        print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))
+
+
+def configure_review(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="items, with or without labels, in any format that train reads")
+    add_out(parser, "NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl")
+    parser.add_argument("--model", help="a model that suggests the missing labels and ranks the others")
+
+    sending = parser.add_argument_group("sending items out")
+    sending.add_argument("--count", type=int, metavar="N", help="only the N least sure")
+    sending.add_argument("--below", type=float, metavar="P", help="only those with a certainty below P")
+    sending.add_argument("--all", action="store_true", help="also those that a person has labelled")
+
+    merging = parser.add_argument_group("merging corrections back")
+    merging.add_argument("--merge", metavar="REVIEWED", help="the corrected sheet, or Label Studio's JSON export")
+    merging.add_argument("--all-checked", action="store_true", help="a person read every row, marked or not")
+    merging.add_argument("--new-labels", action="store_true", help="accept labels that were not known before")
+    merging.add_argument("--reviewed-only", action="store_true", help="write only the items that a person labelled")
+    merging.add_argument("--merge-encoding", metavar="NAME", help="the encoding of a corrected CSV, if not UTF-8")
+    add_settings(parser, Reading, Running)
+
+
+def run_review(arguments: argparse.Namespace) -> None:
+    from finetune.workflows import review
+
+    _check_flags(arguments)
+    _check_out(arguments)
+    model, reading = model_and_reading(arguments)
+    if arguments.merge:
+        choices = arguments.merge_encoding or "utf-8", arguments.all_checked, arguments.new_labels
+        corrections = review.Corrections(arguments.merge, *choices)
+        review.take_back(arguments.file, corrections, arguments.out, reading, model, arguments.reviewed_only)
+    else:
+        wanted = review.Wanted(arguments.count, arguments.below, arguments.all)
+        review.send(arguments.file, arguments.out, reading, model, wanted)
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    for name in _SENDING if arguments.merge else _MERGING:
+        if getattr(arguments, name):
+            remedy = "does not go with --merge. Leave it out" if arguments.merge else "needs --merge REVIEWED"
+            raise UserError(f"--{name.replace('_', '-')} {remedy}.")
+    if arguments.count is not None and arguments.count < 1:
+        raise UserError("--count must be at least 1.")
+    if arguments.below is not None and not 0 < arguments.below <= 1:
+        raise UserError("--below is a probability. Give one above 0 and at most 1, such as 0.8.")
+
+
+def _check_out(arguments: argparse.Namespace) -> None:
+    from finetune.workflows import review
+
+    out = arguments.out
+    if not arguments.merge and (out is None or out.suffix.lower() not in review.WRITERS):
+        raise UserError("Give --out NAME.xlsx or NAME.csv for a spreadsheet, or NAME.json for Label Studio.")
+    for path in [out] if arguments.merge else [out, review.config_beside(out)]:
+        require_free(path, arguments, arguments.file, arguments.merge)
+    if arguments.merge:
+        require_json_lines(out)
+
+
+ACTIONS = {
+    "select": (configure_select, run_select, "Choose the items of a pool that are most worth labelling next."),
+    "rules": (configure_rules, run_rules, "Label text by keywords, regular expressions and gazetteers."),
+    "llm": (configure_llm, run_llm, "Label text by prompting a language model."),
+    "review": (
+        configure_review,
+        run_review,
+        "Send doubtful labels to a spreadsheet or Label Studio, and merge the corrections back.",
+    ),
+}
+
+
+def configure_label(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    for name, (configure, run, about) in ACTIONS.items():
+        action = actions.add_parser(name, help=about, description=about, allow_abbrev=False)
+        configure(action)
+        action.set_defaults(action=run)
+
+
+def run_label(arguments: argparse.Namespace) -> None:
+    arguments.action(arguments)

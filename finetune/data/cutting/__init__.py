@@ -1,1 +1,0 @@
-"""Writing some of a source's rows again, exactly as they stand in it."""

@@ -1,1 +1,0 @@
-"""Scores to answers, in NumPy."""

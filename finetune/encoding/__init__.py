@@ -1,1 +1,0 @@
-"""Words to subwords to windows to packed batches, and back."""

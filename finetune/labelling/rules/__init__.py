@@ -1,0 +1,1 @@
+"""Labelling by keywords, regular expressions and gazetteers."""

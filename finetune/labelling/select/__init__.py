@@ -1,1 +1,0 @@
-"""Which items of a pool to label next."""

@@ -1,1 +1,0 @@
-"""Models of counts and linear weights. Nothing here imports torch."""

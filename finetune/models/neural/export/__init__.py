@@ -1,1 +1,0 @@
-"""An encoder model to the folder that ONNX Runtime runs."""

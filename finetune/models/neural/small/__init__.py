@@ -1,1 +1,0 @@
-"""Small networks that are trained from nothing: fasttext, cnn and bilstm."""

@@ -1,1 +1,0 @@
-"""Keywords, patterns and gazetteers that vote."""

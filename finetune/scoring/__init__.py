@@ -1,1 +1,0 @@
-"""Gold and predictions to a report."""
