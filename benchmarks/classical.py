@@ -23,17 +23,17 @@ from finetune.baselines.taggers import parameters
 from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.data.types import Corpus
-from finetune.models.base import Job
+from finetune.models.base import TrainInputs
 from finetune.models.loading import resolve
-from finetune.registry import SIMPLER
+from finetune.registry import BASELINES
 from finetune.tasks.token_classification import Pos
 
 L2 = 0.03
 
 
 def ours(corpus: Corpus, model: str, **settings: Any) -> Callable[[], Any]:
-    fit = resolve(SIMPLER[model].fit)
-    return lambda: fit(Job(Recipe(model=model, **settings), None, corpus, [], None))
+    fit = resolve(BASELINES[model].fit)
+    return lambda: fit(TrainInputs(Recipe(model=model, **settings), None, corpus, [], None))
 
 
 def scikit_learn(corpus: Corpus, vectorizer: Any, classifier: Any, **options: Any) -> Callable[[], Any]:
@@ -46,7 +46,7 @@ def scikit_learn(corpus: Corpus, vectorizer: Any, classifier: Any, **options: An
 def crfsuite(corpus: Corpus) -> None:
     windows, trainer = Pos(()).whole(corpus.examples), pycrfsuite.Trainer(verbose=False)
     features = list(features_of(corpus.examples, windows))
-    for example, (start, end) in zip(corpus.examples, pairwise(windows.picks.bounds), strict=True):
+    for example, (start, end) in zip(corpus.examples, pairwise(windows.first_subwords.offsets), strict=True):
         trainer.append(features[start:end], example.tags)
     trainer.set_params(parameters(L2))
     with tempfile.TemporaryDirectory() as folder:

@@ -25,27 +25,27 @@ def now():
 
 def half_precision():
     """The peers get the arithmetic that finetune would choose."""
-    from finetune.config import Inference
+    from finetune.config import DeviceConfig
     from finetune.models.device import Hardware
 
-    return Hardware.choose(Inference())
+    return Hardware.choose(DeviceConfig())
 
 
 def train_finetune(model, data, batch_size, epochs):
     import finetune
-    from finetune.training.step import Stepper
+    from finetune.training.step import TrainStep
 
-    marks, update = [], Stepper.__call__
+    marks, update = [], TrainStep.__call__
 
-    def timed(stepper, step, items):
-        if step == stepper.plan.steps - stepper.plan.steps_per_epoch:
+    def timed(train_step, step, items):
+        if step == train_step.plan.steps - train_step.plan.steps_per_epoch:
             marks.append(now())
-        loss = update(stepper, step, items)
-        if step == stepper.plan.steps - 1:
+        loss = update(train_step, step, items)
+        if step == train_step.plan.steps - 1:
             marks.append(now())
         return loss
 
-    Stepper.__call__ = timed
+    TrainStep.__call__ = timed
     # The peers train on every row, so the dev data is given, and is as small as can be.
     dev = [row for row in workload.read(data) if set(row["tags"]) != {"O"}][:1]
     with tempfile.TemporaryDirectory() as out:

@@ -7,9 +7,9 @@ import torch
 
 from benchmarks import workload
 from benchmarks.contestants import seconds_of
-from finetune.config import Inference
+from finetune.config import DeviceConfig
 from finetune.crf.loss import CRF
-from finetune.crf.viterbi import constraints
+from finetune.crf.viterbi import allowed_transitions
 from finetune.data.tag_schemes import tag_set
 from finetune.fast.cuda_graphs import Graphs
 from finetune.models.device import Hardware
@@ -17,8 +17,8 @@ from finetune.models.device import Hardware
 
 def crf_seconds(types, batch_size):
     """The mean over 20 batches of sentences."""
-    device, tags = Hardware.choose(Inference()).device, tag_set(map(str, range(types)), "bio")
-    crf = CRF(constraints(tags, "bio")).to(device)
+    device, tags = Hardware.choose(DeviceConfig()).device, tag_set(map(str, range(types)), "bio")
+    crf = CRF(allowed_transitions(tags, "bio")).to(device)
     graphs = Graphs(device) if device.type == "cuda" else None
 
     def time_batch(seed):

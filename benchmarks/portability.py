@@ -44,7 +44,7 @@ def in_pipeline(run, examples):
 
 def f1_by_route(run, data):
     model = finetune.load(run)
-    words = sources.read_corpus(data, model.reading(), "test").examples
+    words = sources.read_corpus(data, model.data_config(), "test").examples
     typed = list(map(as_typed, words))
     starts = range(0, len(typed), SENTENCES_IN_A_DOCUMENT)
     return {

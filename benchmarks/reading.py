@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 STREAM = (
-    "import sys; from finetune.data.sources import stream; from finetune.reading import Reading;"
+    "import sys; from finetune.data.sources import stream; from finetune.config import Reading;"
     "sum(1 for _ in stream(sys.argv[1], Reading(task='classification')))"
 )
 TAGS = ["O"] * 16 + ["B-PER", "B-LOC", "B-ORG", "I-ORG"]  # a span for about every six words

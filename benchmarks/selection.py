@@ -17,12 +17,12 @@ import numpy as np
 from finetune.baselines import taggers as feature_crf
 from finetune.baselines.bag_of_words import fit_head
 from finetune.baselines.linear import LinearModel
-from finetune.config import Reading, Recipe
+from finetune.config import DataConfig, Recipe
 from finetune.data import load as sources
 from finetune.data.types import Corpus, Example
 from finetune.labelling.active_learning import pick
 from finetune.metrics.score import score
-from finetune.models.base import Job, Model
+from finetune.models.base import Model, TrainInputs
 from finetune.tasks.sequence_classification import Classification
 
 SIZES = (300, 550, 800, 1050, 1300, 1650, 2000)
@@ -41,22 +41,22 @@ Curves = dict[str, np.ndarray]  # by method: (seeds, sizes, 2), the score and th
 
 
 def read(path: Path) -> list[Example]:
-    return sources.read_corpus(path, Reading()).examples
+    return sources.read_corpus(path, DataConfig()).examples
 
 
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     if cache and cache.exists():
         return np.load(cache)
     from finetune.baselines.sentence_embeddings import Pooling, SentenceVectors
-    from finetune.config import Inference
+    from finetune.config import DeviceConfig
     from finetune.models.device import Hardware
     from finetune.models.loading import fetch_encoder
-    from finetune.models.pretrained import load_transformer, longest_input
+    from finetune.models.pretrained import load_transformer, max_input_length
 
     folder = fetch_encoder(Recipe(model="embeddings")).folder
-    transformer, _ = load_transformer(folder, by_token=True)
-    pooling = Pooling.of(folder, longest_input(transformer), None)
-    vectors = SentenceVectors(folder, transformer, pooling, Hardware.choose(Inference()))(texts)
+    transformer, _ = load_transformer(folder, per_token=True)
+    pooling = Pooling.of(folder, max_input_length(transformer), None)
+    vectors = SentenceVectors(folder, transformer, pooling, Hardware.choose(DeviceConfig()))(texts)
     if cache:
         np.save(cache, vectors)
     return vectors
@@ -72,9 +72,9 @@ def banking77(folder: Path, on_dev: bool, cache: Path | None) -> Study:
         return np.stack([vectors[text] for text in texts])
 
     def fit(examples: list[Example]) -> Model:
-        job = Job(recipe, None, Corpus(examples, "classification"), [], None)
-        task = Classification.learning(examples, (), recipe)
-        return fit_head(LinearModel, job, task, features, features([example.text for example in examples]))[0]
+        inputs = TrainInputs(recipe, None, Corpus(examples, "classification"), [], None)
+        task = Classification.from_examples(examples, (), recipe)
+        return fit_head(LinearModel, inputs, task, features, features([example.text for example in examples]))[0]
 
     random.Random(0).shuffle(pool)
     return Study("Banking77, accuracy", *((pool[2000:], pool[:2000]) if on_dev else (pool, test)), fit)
@@ -83,7 +83,7 @@ def banking77(folder: Path, on_dev: bool, cache: Path | None) -> Study:
 def ncbi(folder: Path, on_dev: bool) -> Study:
     def fit(examples: list[Example]) -> Model:
         return feature_crf.fit_feature_crf(
-            Job(Recipe(model="feature-crf"), None, Corpus(examples, "ner"), [], None)
+            TrainInputs(Recipe(model="feature-crf"), None, Corpus(examples, "ner"), [], None)
         ).model
 
     held_out = read(folder / ("devel.tsv" if on_dev else "test.tsv"))

@@ -15,7 +15,7 @@ import transformers
 from benchmarks import workload
 from benchmarks.crf_share import crf_seconds
 from benchmarks.page import processor, write_section
-from finetune.config import Inference
+from finetune.config import DeviceConfig
 from finetune.models.device import Hardware
 
 SENTENCE_BATCH = 32
@@ -64,7 +64,7 @@ def race_rows(race, model, folder):
     title = f"{race.title}: {race.count:,}" + (f" x {race.epochs}, batch {race.batch_size}" if race.epochs else "")
     rows, ours = [], None
     for name in ("finetune", *race.peers):
-        found = run(race.job, name, model, data, race.batch_size, race.epochs)
+        found = run(race.task_spec, name, model, data, race.batch_size, race.epochs)
         ours = ours or found["seconds"]
         who = name if name == "finetune" else f"{'Trainer' if race.epochs else 'pipeline'}, {name}"
         lead = "" if name == "finetune" else f"{found['seconds'] / ours:.2f}x"
@@ -107,7 +107,7 @@ def machine(hardware):
 
 
 def main():
-    hardware = Hardware.choose(Inference())
+    hardware = Hardware.choose(DeviceConfig())
     every = races(hardware.device.type == "cuda")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[*every, "stream"], action="append", help="run just these, and write nothing")

@@ -15,7 +15,7 @@ __all__ = ["UserError", "load", "train"]
 def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
     from finetune.config import load_recipe
-    from finetune.console import say
+    from finetune.console import log
     from finetune.workflows.runs import Run
     from finetune.workflows.train import publish, train
 
@@ -24,16 +24,16 @@ def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     chosen = load_recipe(recipe, settings)
     trained = train(chosen, Path(recipe).stem if recipe else None)
     if trained.folder:
-        say(f"Report: {Run(trained.folder).report}")
+        log(f"Report: {Run(trained.folder).report}")
     publish(trained, chosen)
     return trained.model
 
 
 def load(model: str | Path, **settings: Any) -> "Model":
     """Load a run, a hub id, or anyone's transformers checkpoint for one of the tasks."""
-    from finetune.config import Running
+    from finetune.config import InferenceConfig
     from finetune.models.loading import load_model
 
     if not isinstance(model, str | os.PathLike):
         raise UserError("load takes a model's folder or hub id. What train gives is loaded already.")
-    return load_model(model, Running.parse(settings))
+    return load_model(model, InferenceConfig.parse(settings))

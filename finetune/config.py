@@ -15,9 +15,9 @@ from typing import Any, Literal, Self
 
 import yaml
 
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError
-from finetune.registry import SENTENCE_ENCODER, SIMPLER, TaskName
+from finetune.registry import BASELINES, SENTENCE_ENCODER, TaskName
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 FastPath = Literal[
@@ -34,7 +34,7 @@ FastPath = Literal[
 ]
 AUTO = "auto"  # the model that is chosen by the text, from these two
 ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
-PARTS = ("train", "dev", "test")
+SPLITS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _BY_KIND = (
@@ -44,8 +44,8 @@ _BY_KIND = (
 REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 
 
-def setting(default: Any, about: str, *, least: float | None = None, most: float | None = None) -> Any:
-    return dataclasses.field(default=default, metadata={"about": about, "least": least, "most": most})
+def setting(default: Any, about: str, *, min: float | None = None, max: float | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"about": about, "min": min, "max": max})
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -101,12 +101,12 @@ def _as_kind(kind: Any, value: Any) -> Any:
 
 
 def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
-    least, most = field.metadata["least"], field.metadata["most"]
+    low, high = field.metadata["min"], field.metadata["max"]
     if isinstance(value, int | float):
-        if least is not None and value < least:
-            raise UserError(f"The setting {field.name} must be at least {least}, not {value}.")
-        if most is not None and value > most:
-            raise UserError(f"The setting {field.name} must be at most {most}, not {value}.")
+        if low is not None and value < low:
+            raise UserError(f"The setting {field.name} must be at least {low}, not {value}.")
+        if high is not None and value > high:
+            raise UserError(f"The setting {field.name} must be at most {high}, not {value}.")
     return value
 
 
@@ -119,11 +119,11 @@ def _describe(kind: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Settings):
+class DataConfig(Settings):
     task: TaskName | None = setting(None, "What the labels are. Inferred where the data leaves no doubt.")
-    text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", least=1)
-    pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", least=1)
-    label_column: int | str | None = setting(None, "The column of labels, tags or spans.", least=1)
+    text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", min=1)
+    pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", min=1)
+    label_column: int | str | None = setting(None, "The column of labels, tags or spans.", min=1)
     encoding: str = setting("utf-8", "The encoding of text files.")
     header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
     labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
@@ -136,7 +136,7 @@ class Reading(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inference(Settings):
+class DeviceConfig(Settings):
     """The settings of every command that runs a model."""
 
     precision: Precision = setting("auto", "Arithmetic. auto is the fastest that the hardware does well.")
@@ -146,7 +146,7 @@ class Inference(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Inference, Reading):
+class Recipe(DeviceConfig, DataConfig):
     train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set.")
     dev: object = setting(None, "Data that picks the weights or the penalty. Unset, some is split off.")
     test: object = setting(None, "Data that is scored once, at the end.")
@@ -154,7 +154,7 @@ class Recipe(Inference, Reading):
     model: str = setting(
         AUTO,
         "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; "
-        f"or one of: {', '.join(SIMPLER)}.",
+        f"or one of: {', '.join(BASELINES)}.",
     )
     drop_labels: bool | None = setting(
         None,
@@ -163,36 +163,36 @@ class Recipe(Inference, Reading):
     out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
 
-    epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", least=1)
-    batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", least=1)
-    learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", least=0)
-    lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", least=0)
-    warmup: float = setting(0.1, "The share of updates over which the rate rises; it then falls.", least=0, most=1)
-    weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", least=0)
-    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", least=0)
+    epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", min=1)
+    batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", min=1)
+    learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", min=0)
+    lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", min=0)
+    warmup: float = setting(0.1, "The share of updates over which the rate rises; it then falls.", min=0, max=1)
+    weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", min=0)
+    max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", min=0)
     dropout: float | None = setting(
         None,
         "Replaces every dropout rate of the network. Unset, its own; for an encoder's regression, 0.",
-        least=0,
-        most=0.9,
+        min=0,
+        max=0.9,
     )
-    label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", least=0, most=0.9)
+    label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", min=0, max=0.9)
     class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
-    frozen_layers: int = setting(0, "Leave an encoder's embeddings and this many lower layers as they are.", least=0)
+    frozen_layers: int = setting(0, "Leave an encoder's embeddings and this many lower layers as they are.", min=0)
     patience: int | None = setting(
         None,
         "Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3; "
         "0 for a small network.",
-        least=0,
+        min=0,
     )
-    seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", least=0, most=2**32 - 1)
-    seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", least=1)
+    seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", min=0, max=2**32 - 1)
+    seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", min=1)
 
     max_length: int | None = setting(
         None,
         "Subwords in a window; words for a small network. "
         "Unset, 256 for taggers, the encoder's own for embeddings, and else 512.",
-        least=8,
+        min=8,
     )
     crf: bool | None = setting(None, "Put a CRF on an encoder or bilstm that tags. Unset, on for ner and off for pos.")
     scheme: Literal["bio", "bioes"] = setting("bio", "The tags that ner trains on. Plain transformers reads only bio.")
@@ -201,27 +201,27 @@ class Recipe(Inference, Reading):
     features: Literal["binary", "count", "tfidf"] | None = setting(
         None, "What a word or n-gram weighs. Unset, count for naive-bayes and tfidf for logistic."
     )
-    word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", least=1, most=5)
+    word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", min=1, max=5)
     character_ngrams: int | None = setting(
-        None, "The most characters in a feature from inside a word; 0 for none. Unset, 5.", least=0, most=8
+        None, "The most characters in a feature from inside a word; 0 for none. Unset, 5.", min=0, max=8
     )
     min_count: int | None = setting(
         None,
         "Keep a word or n-gram that this many training texts have. Unset, 1, or more for much data or many labels.",
-        least=1,
+        min=1,
     )
-    smoothing: float | None = setting(None, "What naive-bayes adds to every count. Unset, 1.", least=1e-10)
+    smoothing: float | None = setting(None, "What naive-bayes adds to every count. Unset, 1.", min=1e-10)
     regularisation: float | None = setting(
-        None, "The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. Unset, chosen on dev.", least=1e-10
+        None, "The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. Unset, chosen on dev.", min=1e-10
     )
     sentence_encoder: str | None = setting(
         None, "The frozen encoder of the model embeddings. Unset, sentence-transformers/all-MiniLM-L6-v2."
     )
 
-    processes: int = setting(1, "Processes on this machine, one for each GPU.", least=1)
-    accumulation: int = setting(1, "Divide each update into at least this many passes.", least=1)
+    processes: int = setting(1, "Processes on this machine, one for each GPU.", min=1)
+    accumulation: int = setting(1, "Divide each update into at least this many passes.", min=1)
     gradient_checkpointing: bool = setting(False, "Recompute an encoder's activations, to save memory.")
-    checkpoint_seconds: float = setting(120.0, "The time between checkpoints.", least=0)
+    checkpoint_seconds: float = setting(120.0, "The time between checkpoints.", min=0)
     trackers: tuple[str, ...] = setting((), "An Accelerate tracker to log to, such as tensorboard. May be repeated.")
     push_to: str | None = setting(None, "A hub repository that gets the finished model.")
     public: bool = setting(False, "Let `push_to` create or change a public repository.")
@@ -232,7 +232,7 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
     given = {key: value for key, value in given.items() if value is not None}
     stored = _read(_find(str(name))) if name else {}
     if "train" in given:
-        dropped = {*PARTS, "sample", *(field.name for field in dataclasses.fields(Reading))} - {"task"}
+        dropped = {*SPLITS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
         if stored.get("sample"):
             dropped |= {"model", "epochs", "batch_size", "learning_rate"}
         stored = {key: value for key, value in stored.items() if key not in dropped}
@@ -245,10 +245,10 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
 def _suiting(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A recipe's settings, less those that were chosen for another kind of model than the given one."""
     old, new = stored.get("model"), given.get("model")
-    if not (old and new and old != new and (old in SIMPLER or new in SIMPLER)):
+    if not (old and new and old != new and (old in BASELINES or new in BASELINES)):
         return stored
     if (dropped := [key for key in _BY_KIND if key in stored and key not in given]) and not stored.get("sample"):
-        say(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
+        log(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
     return {key: value for key, value in stored.items() if key not in dropped}
 
 
@@ -284,31 +284,31 @@ def _read(path: Path) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
-    for key in (*PARTS, "model", "sentence_encoder", "labels"):
-        is_name = key == "model" and values.get(key) in (*SIMPLER, AUTO)
+    for key in (*SPLITS, "model", "sentence_encoder", "labels"):
+        is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
     return values
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prompting(Settings):
+class LLMConfig(Settings):
     """What only the caller may decide for a prompt file: where the text goes, and what that may cost."""
 
     endpoint: str | None = setting(None, "The address of an OpenAI-compatible server, with its /v1.")
     key_env: str | None = setting(None, "The name of the environment variable that holds the endpoint's key.")
     llm_model: str | None = setting(None, "The model to ask for, in place of the one that the prompt file names.")
-    concurrency: int = setting(4, "Requests that are open at one time.", least=1, most=256)
-    max_requests: int = setting(10_000, "Send no more requests than this, retries included.", least=0)
-    retries: int = setting(5, "Further tries of a request that meets a passing fault.", least=0, most=100)
-    request_timeout: float = setting(300.0, "Seconds to wait for an answer.", least=0.1, most=86_400)
+    concurrency: int = setting(4, "Requests that are open at one time.", min=1, max=256)
+    max_requests: int = setting(10_000, "Send no more requests than this, retries included.", min=0)
+    retries: int = setting(5, "Further tries of a request that meets a passing fault.", min=0, max=100)
+    request_timeout: float = setting(300.0, "Seconds to wait for an answer.", min=0.1, max=86_400)
     cache: str | None = setting(None, "The folder that keeps the answers. Unset, ~/.cache/finetune/answers.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running(Prompting, Inference):
+class InferenceConfig(LLMConfig, DeviceConfig):
     @classmethod
-    def after(cls, recipe: Inference, failed: Iterable[FastPath] = ()) -> Self:
+    def after(cls, recipe: DeviceConfig, failed: Iterable[FastPath] = ()) -> Self:
         """For the model that a recipe has trained: the same device and fast paths, and the precision that it saved."""
         disabled = (*recipe.disable_fast_path, *failed)
         return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=disabled)
@@ -330,14 +330,14 @@ def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Splitting(Settings):
-    dev: float = setting(0.1, "The size of the dev part: a share below 1, or a number of rows.", least=0)
-    test: float = setting(0.1, "The size of the test part: a share below 1, or a number of rows.", least=0)
+class SplitConfig(Settings):
+    dev: float = setting(0.1, "The size of the dev part: a share below 1, or a number of rows.", min=0)
+    test: float = setting(0.1, "The size of the test part: a share below 1, or a number of rows.", min=0)
     group: str | None = setting(None, "A column, such as the author, whose equal values stay on one side.")
     time: str | None = setting(None, "A column of dates or times. The latest rows are test.")
     date_order: DateOrder | None = setting(None, "How to read 01/02/03, where the other dates do not settle it.")
     duplicates: Literal["near", "exact", "ignore"] = setting("near", "Which duplicates stay on one side.")
-    seed: int = setting(0, "The seed of the random choices.", least=0)
+    seed: int = setting(0, "The seed of the random choices.", min=0)
 
     def __post_init__(self) -> None:
         if self.group and self.time:

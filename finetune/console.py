@@ -25,7 +25,7 @@ def is_main_process() -> bool:
     return (launched_processes() or 1) == 1 or os.environ.get("RANK", "0") == "0"
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     """Report progress on standard error, once however many processes run."""
     if is_main_process():
         print(printable(message), file=sys.stderr, flush=True)

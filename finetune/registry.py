@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 TaskName = Literal["classification", "multilabel", "regression", "ner", "pos"]
 
-TEXTS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
-TAGS: tuple[TaskName, ...] = ("ner", "pos")
+SEQUENCE_TASKS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
+TOKEN_TASKS: tuple[TaskName, ...] = ("ner", "pos")
 ENCODER, EXPORTED = "encoder", "onnx"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
@@ -16,11 +16,11 @@ _SMALL = "baselines.small_networks:load_small_model", "baselines.small_networks:
 YAML_LOADER = "labelling.loading:load_yaml_model"  # of a file of rules or of a prompt
 
 
-class Kind(NamedTuple):
+class ModelSpec(NamedTuple):
     about: str  # for a model's card
     load: str  # a function (folder, Facts, Running) -> Model, under finetune
     fit: str | None = None  # a function (Job) -> Outcome, which saves the model
-    tasks: tuple[TaskName, ...] = (*TEXTS, *TAGS)
+    tasks: tuple[TaskName, ...] = (*SEQUENCE_TASKS, *TOKEN_TASKS)
     settings: tuple[str, ...] | None = None  # those of its own; None for those of the neural training loop
     vocabulary: str | None = None  # its file that holds words of the training text
 
@@ -30,16 +30,16 @@ class Kind(NamedTuple):
 
 
 # By the name that `--model` takes, from the cheapest up.
-SIMPLER = {
-    "majority": Kind(
+BASELINES = {
+    "majority": ModelSpec(
         "The most frequent answer",
         "baselines.dummy:load_majority",
         "baselines.dummy:fit_majority",
         settings=(),
         vocabulary=VOCABULARY_FILE,  # as a tagger
     ),
-    "random": Kind("A random answer", "baselines.dummy:load_random", "baselines.dummy:fit_random", settings=()),
-    "naive-bayes": Kind(
+    "random": ModelSpec("A random answer", "baselines.dummy:load_random", "baselines.dummy:fit_random", settings=()),
+    "naive-bayes": ModelSpec(
         "Multinomial naive Bayes on words and n-grams",
         "baselines.bag_of_words:load_bag_of_words",
         "baselines.bag_of_words:fit_naive_bayes",
@@ -47,42 +47,44 @@ SIMPLER = {
         (*_BAG, "smoothing"),
         VOCABULARY_FILE,
     ),
-    "logistic": Kind(
+    "logistic": ModelSpec(
         "A linear model on words and n-grams",
         "baselines.bag_of_words:load_bag_of_words",
         "baselines.bag_of_words:fit_logistic",
-        TEXTS,
+        SEQUENCE_TASKS,
         (*_BAG, "regularisation", "class_weights"),
         VOCABULARY_FILE,
     ),
-    "hmm": Kind(
+    "hmm": ModelSpec(
         "A hidden Markov model",
         "baselines.taggers:load_hmm",
         "baselines.taggers:fit_hmm",
-        TAGS,
+        TOKEN_TASKS,
         ("scheme",),
         VOCABULARY_FILE,
     ),
-    "feature-crf": Kind(
+    "feature-crf": ModelSpec(
         "A CRF on features of words",
         "baselines.taggers:load_feature_crf",
         "baselines.taggers:fit_feature_crf",
-        TAGS,
+        TOKEN_TASKS,
         ("regularisation", "scheme"),
         VOCABULARY_FILE,
     ),
-    "fasttext": Kind("An average of word and n-gram embeddings", *_SMALL, TEXTS, vocabulary=TOKENIZER_FILE),
-    "cnn": Kind("A convolutional network", *_SMALL, TEXTS, vocabulary=TOKENIZER_FILE),
-    "bilstm": Kind("A bidirectional LSTM", *_SMALL, vocabulary=TOKENIZER_FILE),
-    "embeddings": Kind(
+    "fasttext": ModelSpec(
+        "An average of word and n-gram embeddings", *_SMALL, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE
+    ),
+    "cnn": ModelSpec("A convolutional network", *_SMALL, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE),
+    "bilstm": ModelSpec("A bidirectional LSTM", *_SMALL, vocabulary=TOKENIZER_FILE),
+    "embeddings": ModelSpec(
         "A linear model on the vectors of a frozen sentence encoder",
         "baselines.sentence_embeddings:load",
         "baselines.sentence_embeddings:fit",
-        TEXTS,
+        SEQUENCE_TASKS,
         ("sentence_encoder", "regularisation", "class_weights", "max_length", *_HARDWARE),
     ),
 }
-KINDS = SIMPLER | {
-    ENCODER: Kind("An encoder", "models.encoder:load", "training.trainer:fit"),
-    EXPORTED: Kind("An ONNX export", "onnx.runtime:load"),
+MODELS = BASELINES | {
+    ENCODER: ModelSpec("An encoder", "models.encoder:load", "training.trainer:fit"),
+    EXPORTED: ModelSpec("An ONNX export", "onnx.runtime:load"),
 }

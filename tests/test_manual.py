@@ -15,7 +15,7 @@ import openpyxl
 import pytest
 
 import finetune
-from finetune.registry import SIMPLER
+from finetune.registry import BASELINES
 from tests.chat_server import ChatServer
 from tests.hub_server import USER
 
@@ -80,7 +80,7 @@ def on_a_tiny_encoder(words, encoder):
         return words
     if model == "embeddings":
         return [*words, "--sentence-encoder", encoder]
-    return [*words, "--epochs", "1", *([] if model in SIMPLER else ["--model", encoder])]
+    return [*words, "--epochs", "1", *([] if model in BASELINES else ["--model", encoder])]
 
 
 def review(name, truth):

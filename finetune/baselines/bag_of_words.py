@@ -22,15 +22,15 @@ from finetune.baselines.linear import (
     squared_loss,
     texts_of,
 )
-from finetune.config import Running
-from finetune.console import say
+from finetune.config import InferenceConfig
+from finetune.console import log
 from finetune.crf.viterbi import Floats
 from finetune.data.types import Example
 from finetune.data.words import words_of
 from finetune.errors import UserError
-from finetune.models.base import Job
-from finetune.models.metadata import Facts
-from finetune.tasks.sequence_classification import Classification, TextTask
+from finetune.models.base import TrainInputs
+from finetune.models.metadata import ModelMetadata
+from finetune.tasks.sequence_classification import Classification, SequenceClassification
 
 MAX_WEIGHTS = 20_000_000  # fitting takes about 200 bytes for each
 L2_GRID = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
@@ -99,18 +99,20 @@ class Vectorizer(Features):
 _BLOCKS = ("words", "characters")
 
 
-def fit_vectorizer(job: Job, task: TextTask, defaults: VectorizerConfig) -> tuple[Vectorizer, Matrix]:
+def fit_vectorizer(
+    inputs: TrainInputs, task: SequenceClassification, defaults: VectorizerConfig
+) -> tuple[Vectorizer, Matrix]:
     """The vectorizer of the training text, and the training examples' features."""
-    given = {name: getattr(job.recipe, name) for name in VectorizerConfig._fields}
+    given = {name: getattr(inputs.recipe, name) for name in VectorizerConfig._fields}
     config = defaults._replace(**{name: value for name, value in given.items() if value is not None})
-    texts = texts_of(job.train.examples)
+    texts = texts_of(inputs.train.examples)
     counts = _count(texts, config)
     frequencies = [found.document_frequencies for found in counts]
     room = MAX_WEIGHTS // len(task.outputs) // (4 if task.pairs else 1)
     ranked = np.sort(np.concatenate(frequencies))[::-1]
-    if job.recipe.min_count is None and len(ranked) > room and ranked[room] >= config.min_count:
+    if inputs.recipe.min_count is None and len(ranked) > room and ranked[room] >= config.min_count:
         config = config._replace(min_count=int(ranked[room]) + 1)
-        say(f"To fit in memory, only words and n-grams that {config.min_count} texts have are kept.")
+        log(f"To fit in memory, only words and n-grams that {config.min_count} texts have are kept.")
     kept = [np.flatnonzero(frequency >= config.min_count) for frequency in frequencies]
     if not any(map(len, kept)):
         raise UserError(f"No word is in {config.min_count} or more training texts. Check the texts and min_count.")
@@ -121,41 +123,41 @@ def fit_vectorizer(job: Job, task: TextTask, defaults: VectorizerConfig) -> tupl
         vocabularies.append(Vocabulary(found.names[column] for column in ordered))
         idfs.append((1 + np.log((1 + len(texts)) / (1 + frequency[ordered]))).astype(np.float32))
     vectorizer = Vectorizer(config, vocabularies, idfs)
-    return vectorizer, by_example(vectorizer.weighted(counts), len(job.train.examples))
+    return vectorizer, by_example(vectorizer.weighted(counts), len(inputs.train.examples))
 
 
 class BagOfWordsModel(LinearModel):
     def strongest(self, count: int) -> dict[str, list[tuple[str, float]]]:
         """For each label, the features that speak for it most. A class is set against the mean of the others."""
-        weights, classes, names = self.weights, len(self.job.outputs), self.feature_names
-        if isinstance(self.job, Classification):
+        weights, classes, names = self.weights, len(self.task_spec.outputs), self.feature_names
+        if isinstance(self.task_spec, Classification):
             weights = weights - (weights.sum(axis=1, keepdims=True) - weights) / (classes - 1)
-        weights = weights * self.job.affine[0]
+        weights = weights * self.task_spec.calibration[0]
         return {
             label: [(names[row], float(column[row])) for row in np.argsort(-column, kind="stable")[:count]]
-            for label, column in zip(self.job.outputs, weights.T, strict=True)
+            for label, column in zip(self.task_spec.outputs, weights.T, strict=True)
         }
 
 
-def load_bag_of_words(folder: Path, facts: Facts, running: Running) -> BagOfWordsModel:
+def load_bag_of_words(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> BagOfWordsModel:
     with open_model(folder) as saved:
         known = [Vocabulary(names_in(saved, block)) for block in _BLOCKS]
         idfs: list[Any] = [
             shaped(saved.arrays[f"{block}_idf"], len(names)) for block, names in zip(_BLOCKS, known, strict=True)
         ]
         vectorizer = Vectorizer(VectorizerConfig(**saved.config["bag"]), known, idfs)
-        return BagOfWordsModel.from_head(facts.task, vectorizer, saved.arrays)
+        return BagOfWordsModel.from_head(metadata.task, vectorizer, saved.arrays)
 
 
 DEFAULTS = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
 
 
 @fitting
-def fit_naive_bayes(job: Job, task: TextTask) -> Fitted:
+def fit_naive_bayes(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
     # What is added to the counts of many rare features would drown a rare label's own.
-    sparing = DEFAULTS._replace(character_ngrams=0, min_count=1 + len(job.train.examples) // 2000)
-    vectorizer, matrix = fit_vectorizer(job, task, DEFAULTS if isinstance(task, Classification) else sparing)
-    smoothing, targets = job.recipe.smoothing or 1.0, task.targets(job.train.examples)
+    sparing = DEFAULTS._replace(character_ngrams=0, min_count=1 + len(inputs.train.examples) // 2000)
+    vectorizer, matrix = fit_vectorizer(inputs, task, DEFAULTS if isinstance(task, Classification) else sparing)
+    smoothing, targets = inputs.recipe.smoothing or 1.0, task.labels_of(inputs.train.examples)
     if isinstance(task, Classification):
         weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
         weights -= weights.mean(axis=1, keepdims=True)  # changes no answer, and keeps a long text's scores small
@@ -163,7 +165,7 @@ def fit_naive_bayes(job: Job, task: TextTask) -> Fitted:
         present, absent = (_log_probabilities(matrix, side, smoothing) for side in (targets, 1 - targets))
         weights, bias = present[0] - absent[0], present[1] - absent[1]
     model = BagOfWordsModel(task, vectorizer, weights.astype(np.float32), bias.astype(np.float32))
-    model.tune(job.dev)
+    model.calibrate(inputs.dev)
     return model, vectorizer.config._asdict() | {"smoothing": smoothing}
 
 
@@ -188,20 +190,20 @@ _OBJECTIVES = {
 
 
 @fitting
-def fit_logistic(job: Job, task: TextTask) -> Fitted:
-    defaults = VectorizerConfig("tfidf", 2, 5, min_count=2 if len(job.train.examples) >= MANY_EXAMPLES else 1)
-    vectorizer, matrix = fit_vectorizer(job, task, defaults)
-    model, l2 = fit_head(BagOfWordsModel, job, task, vectorizer, matrix)
+def fit_logistic(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
+    defaults = VectorizerConfig("tfidf", 2, 5, min_count=2 if len(inputs.train.examples) >= MANY_EXAMPLES else 1)
+    vectorizer, matrix = fit_vectorizer(inputs, task, defaults)
+    model, l2 = fit_head(BagOfWordsModel, inputs, task, vectorizer, matrix)
     return model, vectorizer.config._asdict() | {"regularisation": l2}
 
 
 def fit_head(
-    kind: type[LinearModel], job: Job, task: TextTask, features: Features, matrix: Matrix
+    kind: type[LinearModel], inputs: TrainInputs, task: SequenceClassification, features: Features, matrix: Matrix
 ) -> tuple[LinearModel, float]:
     """The tuned model for the training examples' features, and its L2 penalty."""
-    objective, targets = _OBJECTIVES[task.name], task.targets(job.train.examples)
+    objective, targets = _OBJECTIVES[task.name], task.labels_of(inputs.train.examples)
     class_weights = np.ones(len(task.outputs), np.float32)
-    if job.recipe.class_weights:
+    if inputs.recipe.class_weights:
         class_weights = task.class_weights(targets).astype(np.float32)
     problem = Problem(matrix, objective.loss(targets, class_weights))
     solved: dict[float, Floats] = {}
@@ -212,24 +214,24 @@ def fit_head(
         solved[l2] = problem.solve(l2, start)
         return kind(task, features, *problem.weights_and_bias(solved[l2]))
 
-    dev = _answerable(job.dev, task)
+    dev = _answerable(inputs.dev, task)
     if not dev:
-        l2 = job.recipe.regularisation or objective.default_l2
+        l2 = inputs.recipe.regularisation or objective.default_l2
         return model_at(l2), l2
     dev_matrix = by_example(features(texts_of(dev)), len(dev))
-    dev_loss = objective.loss(task.targets(dev), class_weights)
+    dev_loss = objective.loss(task.labels_of(dev), class_weights)
 
     def attempt(l2: float) -> tuple[float, LinearModel]:
         model = model_at(l2)
         loss, _ = dev_loss(model.scores_of(dev_matrix).logits)
         return loss, model
 
-    given = job.recipe.regularisation
+    given = inputs.recipe.regularisation
     l2, model = (given, model_at(given)) if given else best_l2(attempt, L2_GRID, objective.first_l2)
-    model.job = task.tuned(dev, task.whole(dev), model.scores_of(dev_matrix))
+    model.task_spec = task.tuned(dev, task.whole_texts(dev), model.scores_of(dev_matrix))
     return model, l2
 
 
-def _answerable(examples: Sequence[Example], task: TextTask) -> list[Example]:
+def _answerable(examples: Sequence[Example], task: SequenceClassification) -> list[Example]:
     """A class that training lacks has no loss."""
     return [example for example in examples if example.label is None or example.label in task.outputs]

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from finetune.console import say
+from finetune.console import log
 from finetune.data.types import Example
 from finetune.data.words import words_at
 from finetune.errors import UserError
-from finetune.models.base import DecodedModel, Job, Outcome, Scored
-from finetune.models.metadata import write_facts
+from finetune.models.base import Pipeline, ScoredBatch, TrainInputs, TrainResult
+from finetune.models.metadata import write_metadata
 from finetune.registry import VOCABULARY_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Scores
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 @dataclass(repr=False, eq=False)
-class WholeModel(DecodedModel):
+class WholeModel(Pipeline):
     @abstractmethod
     def scores(self, examples: Sequence[Example], windows: Any) -> Scores:
         """A row for each text, or for a tagger each word."""
@@ -40,10 +40,10 @@ class WholeModel(DecodedModel):
     def save(self, folder: Path) -> None:
         """Write all but the facts."""
 
-    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]:
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]:
         for batch in batches:
-            windows = self.job.whole(batch)
-            yield Scored(batch, windows, self.scores(batch, windows))
+            windows = self.task_spec.whole_texts(batch)
+            yield ScoredBatch(batch, windows, self.scores(batch, windows))
 
 
 def spelled(examples: Sequence[Example], windows: WordWindows) -> list[str]:
@@ -99,22 +99,22 @@ def shaped(array: NDArray[Any], *shape: int) -> NDArray[Any]:
 Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings that a recipe may leave unset
 
 
-def fitting(learn: Callable[[Job, Any], Fitted]) -> Callable[[Job], Outcome]:
+def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInputs], TrainResult]:
     """Make a kind's `fit` from a function of the job and its task."""
 
     @wraps(learn)
-    def fit(job: Job) -> Outcome:
+    def fit(inputs: TrainInputs) -> TrainResult:
         started = time.perf_counter()
-        model, chosen = learn(job, TASKS[job.train.task].learning(job.train.examples, (), job.recipe))
+        model, chosen = learn(inputs, TASKS[inputs.train.task].from_examples(inputs.train.examples, (), inputs.recipe))
         history = {"seconds": round(time.perf_counter() - started, 2)}
         if chosen:
-            say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
-        if not job.folders:
-            return Outcome(chosen, history, model)
-        job.folders.model.mkdir(exist_ok=True)
-        write_facts(job.folders.model, job.facts(model.job))
-        model.save(job.folders.model)
-        return Outcome(chosen, history, None)
+            log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
+        if not inputs.folders:
+            return TrainResult(chosen, history, model)
+        inputs.folders.model.mkdir(exist_ok=True)
+        write_metadata(inputs.folders.model, inputs.metadata(model.task_spec))
+        model.save(inputs.folders.model)
+        return TrainResult(chosen, history, None)
 
     return fit
 
@@ -131,5 +131,5 @@ def best_l2(attempt: Callable[[float], tuple[float, T]], grid: list[float], star
             best, best_loss, fitted = best + step, loss, candidate
         if best != first:
             break
-    say(f"Regularisation {grid[best]:g} did best on dev.")
+    log(f"Regularisation {grid[best]:g} did best on dev.")
     return grid[best], fitted

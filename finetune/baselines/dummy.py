@@ -11,14 +11,14 @@ import numpy as np
 from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped, spelled
 from finetune.baselines.features import counts_by_tag
 from finetune.baselines.taggers import ChainTagger
-from finetune.config import Running
-from finetune.crf.viterbi import Chain, Floats
+from finetune.config import InferenceConfig
+from finetune.crf.viterbi import Floats, Transitions
 from finetune.data.types import Example
-from finetune.models.base import Job
-from finetune.models.metadata import Facts
+from finetune.models.base import TrainInputs
+from finetune.models.metadata import ModelMetadata
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
-from finetune.tasks.token_classification import Tagging
+from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
 from finetune.tokenization.packing import Windows
 
@@ -34,7 +34,7 @@ class Constant(WholeModel):
         return Scores(np.tile(self.logits.astype(np.float32), (len(examples), 1)))
 
     def save(self, folder: Path) -> None:
-        save_model(folder, self.job.outputs, Saved({"logits": self.logits}))
+        save_model(folder, self.task_spec.outputs, Saved({"logits": self.logits}))
 
 
 @dataclass(repr=False, eq=False)
@@ -49,26 +49,26 @@ class FrequentTag(ChainTagger):
 
 
 @fitting
-def fit_majority(job: Job, task: Task[Any]) -> Fitted:
-    examples, size = job.train.examples, len(task.outputs)
-    if isinstance(task, Tagging):
-        windows, edge = task.whole(examples), np.zeros(size, np.float32)
+def fit_majority(inputs: TrainInputs, task: Task[Any]) -> Fitted:
+    examples, size = inputs.train.examples, len(task.outputs)
+    if isinstance(task, TokenClassification):
+        windows, edge = task.whole_texts(examples), np.zeros(size, np.float32)
         rows = [(ANY, f"word={word}") for word in spelled(examples, windows)]
-        vocabulary, table = counts_by_tag(rows, task.targets(examples, windows), size)
-        return FrequentTag(task, vocabulary, table, Chain(edge, np.zeros((size, size), np.float32), edge)), {}
+        vocabulary, table = counts_by_tag(rows, task.labels_of(examples, windows), size)
+        return FrequentTag(task, vocabulary, table, Transitions(edge, np.zeros((size, size), np.float32), edge)), {}
     if isinstance(task, Classification):
-        return Constant(task, np.log(np.bincount(task.targets(examples)))), {}
+        return Constant(task, np.log(np.bincount(task.labels_of(examples)))), {}
     if isinstance(task, Multilabel):
-        positives = task.targets(examples).sum(axis=0)
+        positives = task.labels_of(examples).sum(axis=0)
         return Constant(task, np.log(positives / (len(examples) - positives + EPSILON))), {}
     return Constant(task, np.zeros(1)), {}  # the standard score of the mean
 
 
-def load_majority(folder: Path, facts: Facts, running: Running) -> WholeModel:
-    if facts.task.by_token:
-        return FrequentTag.load(folder, facts)
+def load_majority(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> WholeModel:
+    if metadata.task.per_token:
+        return FrequentTag.load(folder, metadata)
     with open_model(folder) as saved:
-        return Constant(facts.task, shaped(saved.arrays["logits"], len(facts.task.outputs)))
+        return Constant(metadata.task, shaped(saved.arrays["logits"], len(metadata.task.outputs)))
 
 
 @dataclass(repr=False, eq=False)
@@ -78,23 +78,25 @@ class Random(WholeModel):
     seed: int
 
     def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
-        rows = zip(examples, windows.picks.lengths.tolist(), strict=True)
+        rows = zip(examples, windows.first_subwords.lengths.tolist(), strict=True)
         noise = np.concatenate([self._noise(example, count) for example, count in rows])
-        return Scores(noise if isinstance(self.job, Regression) else noise * np.float32(EPSILON))
+        return Scores(noise if isinstance(self.task_spec, Regression) else noise * np.float32(EPSILON))
 
     def _noise(self, example: Example, rows: int) -> Any:
         digest = hashlib.sha256(ascii((self.seed, example.text, example.pair)).encode()).digest()
-        return np.random.default_rng(int.from_bytes(digest)).standard_normal((rows, len(self.job.outputs)), np.float32)
+        return np.random.default_rng(int.from_bytes(digest)).standard_normal(
+            (rows, len(self.task_spec.outputs)), np.float32
+        )
 
     def save(self, folder: Path) -> None:
-        save_model(folder, self.job.outputs, Saved({"seed": np.array([self.seed])}))
+        save_model(folder, self.task_spec.outputs, Saved({"seed": np.array([self.seed])}))
 
 
 @fitting
-def fit_random(job: Job, task: Task[Any]) -> Fitted:
-    return Random(task, job.recipe.seed), {}
+def fit_random(inputs: TrainInputs, task: Task[Any]) -> Fitted:
+    return Random(task, inputs.recipe.seed), {}
 
 
-def load_random(folder: Path, facts: Facts, running: Running) -> Random:
+def load_random(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> Random:
     with open_model(folder) as saved:
-        return Random(facts.task, int(shaped(saved.arrays["seed"], 1)[0]))
+        return Random(metadata.task, int(shaped(saved.arrays["seed"], 1)[0]))

@@ -14,7 +14,7 @@ from finetune.baselines.features import Matrix
 from finetune.crf.viterbi import Floats, Integers
 from finetune.data.types import Example
 from finetune.tasks.base import Scores, Task
-from finetune.tasks.sequence_classification import TextTask
+from finetune.tasks.sequence_classification import SequenceClassification
 
 # SciPy keeps each correction in double precision. More than three cost time and memory, and saved no steps.
 LBFGS_OPTIONS = {"maxcor": 3, "ftol": 5e-5, "maxiter": 1000}
@@ -69,8 +69,8 @@ class LinearModel(WholeModel):
 
     @property
     def feature_names(self) -> list[str]:
-        assert isinstance(self.job, TextTask)
-        return _pair_names(self.features.names) if self.job.pairs else self.features.names
+        assert isinstance(self.task_spec, SequenceClassification)
+        return _pair_names(self.features.names) if self.task_spec.pairs else self.features.names
 
     def scores(self, examples: Sequence[Example], windows: Any) -> Scores:
         return self.scores_of(by_example(self.features(texts_of(examples)), len(examples)))
@@ -79,7 +79,7 @@ class LinearModel(WholeModel):
         return Scores(matrix @ self.weights + self.bias)
 
     def save(self, folder: Path) -> None:
-        self.features.save(folder, self.job.outputs, {"weights": self.weights, "bias": self.bias})
+        self.features.save(folder, self.task_spec.outputs, {"weights": self.weights, "bias": self.bias})
 
 
 def softmax_loss(classes: Integers, class_weights: Floats) -> Loss:

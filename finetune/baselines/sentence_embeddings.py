@@ -12,21 +12,21 @@ from torch import Tensor, nn
 from finetune.baselines.bag_of_words import fit_head
 from finetune.baselines.base import Arrays, Fitted, fitting, open_model, write_arrays
 from finetune.baselines.linear import Features, LinearModel, by_example, texts_of
-from finetune.config import Running
+from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Floats
 from finetune.errors import UserError
-from finetune.models.base import Job, Outcome, batches
+from finetune.models.base import TrainInputs, TrainResult, batches
 from finetune.models.device import Hardware
-from finetune.models.encoder import Network, for_prediction
+from finetune.models.encoder import EncoderNetwork, for_prediction
 from finetune.models.loading import POOLING_FILE
-from finetune.models.metadata import HEAD_FILE, Facts
+from finetune.models.metadata import HEAD_FILE, ModelMetadata
 from finetune.models.network import Batch, mean_by
-from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, longest_input, quietly
+from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, max_input_length, quietly
 from finetune.registry import SENTENCE_ENCODER
-from finetune.tasks.sequence_classification import TextTask
+from finetune.tasks.sequence_classification import SequenceClassification
 from finetune.tasks.token_classification import Pos
-from finetune.tokenization.alignment import Sizes, text_windows
-from finetune.tokenization.packing import bounds_of
+from finetune.tokenization.alignment import WindowConfig, text_windows
+from finetune.tokenization.packing import offsets_of
 from finetune.tokenization.tokenizer import warn_of_unknown_text
 
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
@@ -58,13 +58,13 @@ def _json_in(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
-class _MeanNetwork(Network):
+class _MeanNetwork(EncoderNetwork):
     """Gives every token its window's mean, so that the back end finds it at the first."""
 
     def forward(self, batch: Batch, layout: Any) -> Tensor:
         hidden = super().forward(batch, layout)  # (tokens, hidden)
         windows = batch.token_windows()
-        return mean_by(windows, hidden, len(batch.bounds))[windows]
+        return mean_by(windows, hidden, len(batch.cu_seqlens))[windows]
 
 
 class SentenceVectors(Features):
@@ -75,14 +75,14 @@ class SentenceVectors(Features):
             if name != transformer.base_model_prefix:
                 setattr(transformer, name, nn.Identity())
         columns = Pos(tuple(f"dimension {number}" for number in range(transformer.config.hidden_size)))
-        network = (_MeanNetwork if pooling.mode == "mean" else Network)(transformer, columns, False, hardware)
+        network = (_MeanNetwork if pooling.mode == "mean" else EncoderNetwork)(transformer, columns, False, hardware)
         tokenizer = load_tokenizer(folder, transformer)
-        self._encoder = for_prediction(network, columns, tokenizer, Sizes(pooling.window, pooling.window))
+        self._encoder = for_prediction(network, columns, tokenizer, WindowConfig(pooling.window, pooling.window))
         self.subwords = self._encoder.subwords
 
     @property
     def names(self) -> list[str]:
-        return list(self._encoder.job.outputs)
+        return list(self._encoder.task_spec.outputs)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         return np.concatenate([self._vectors(batch) for batch in batches(texts, len)])
@@ -90,12 +90,12 @@ class SentenceVectors(Features):
     def _vectors(self, texts: list[str]) -> Floats:
         """(texts, hidden), of length 1. A long text gets the mean of its windows."""
         windows = text_windows(texts, None, self._encoder.subwords, self._encoder.sizes)
-        sums = np.add.reduceat(self._encoder.backend(windows)().logits, bounds_of(windows.counts)[:-1])
+        sums = np.add.reduceat(self._encoder.backend(windows)().logits, offsets_of(windows.counts)[:-1])
         vectors: Floats = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
         return vectors
 
     def save(self, folder: Path, outputs: Sequence[str], head: Arrays) -> None:
-        encoder = load_transformer(self._folder, by_token=True)[0].base_model  # afresh: ours is rounded and rearranged
+        encoder = load_transformer(self._folder, per_token=True)[0].base_model  # afresh: ours is rounded and rearranged
         names = {"id2label": dict(enumerate(outputs)), "label2id": {name: n for n, name in enumerate(outputs)}}
         encoder.config.update({**names, "sentence_pooling": self.pooling._asdict()})
         with quietly():
@@ -104,26 +104,28 @@ class SentenceVectors(Features):
         write_arrays(folder / HEAD_FILE, head)
 
 
-def fit(job: Job) -> Outcome:
-    hardware = Hardware.choose(job.recipe)
-    outcome = fitting(partial(_fit, hardware))(job)
+def fit(inputs: TrainInputs) -> TrainResult:
+    hardware = Hardware.choose(inputs.recipe)
+    outcome = fitting(partial(_fit, hardware))(inputs)
     return outcome._replace(history=outcome.history | hardware.summary())
 
 
-def _fit(hardware: Hardware, job: Job, task: TextTask) -> Fitted:
-    assert job.encoder
-    transformer, _ = load_transformer(job.encoder, by_token=True)
-    pooling = Pooling.of(job.encoder, longest_input(transformer), job.recipe.max_length)
-    vectors, examples = SentenceVectors(job.encoder, transformer, pooling, hardware), job.train.examples
+def _fit(hardware: Hardware, inputs: TrainInputs, task: SequenceClassification) -> Fitted:
+    assert inputs.encoder
+    transformer, _ = load_transformer(inputs.encoder, per_token=True)
+    pooling = Pooling.of(inputs.encoder, max_input_length(transformer), inputs.recipe.max_length)
+    vectors, examples = SentenceVectors(inputs.encoder, transformer, pooling, hardware), inputs.train.examples
     warn_of_unknown_text(examples, vectors.subwords)
-    model, strength = fit_head(LinearModel, job, task, vectors, by_example(vectors(texts_of(examples)), len(examples)))
-    chosen = {"sentence_encoder": job.recipe.sentence_encoder or SENTENCE_ENCODER, "max_length": pooling.window}
+    model, strength = fit_head(
+        LinearModel, inputs, task, vectors, by_example(vectors(texts_of(examples)), len(examples))
+    )
+    chosen = {"sentence_encoder": inputs.recipe.sentence_encoder or SENTENCE_ENCODER, "max_length": pooling.window}
     return model, chosen | {"precision": hardware.precision, "regularisation": strength}
 
 
-def load(folder: Path, facts: Facts, running: Running) -> LinearModel:
-    hardware = Hardware.choose(running, facts.precision)
-    transformer, _ = load_transformer(folder, by_token=True)
+def load(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> LinearModel:
+    hardware = Hardware.choose(config, metadata.precision)
+    transformer, _ = load_transformer(folder, per_token=True)
     with open_model(folder, HEAD_FILE) as saved:
         vectors = SentenceVectors(folder, transformer, Pooling(**saved.config["sentence_pooling"]), hardware)
-        return LinearModel.from_head(facts.task, vectors, saved.arrays)
+        return LinearModel.from_head(metadata.task, vectors, saved.arrays)

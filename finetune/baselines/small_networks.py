@@ -17,24 +17,24 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
-from finetune.config import Recipe, Running
+from finetune.config import InferenceConfig, Recipe
 from finetune.data.words import words_at, words_of
 from finetune.errors import UserError
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.fast.cpu import drop
-from finetune.models.base import Job, Outcome, WindowedModel
+from finetune.models.base import TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.metadata import Facts, write_facts
-from finetune.models.network import BaseNetwork, Batch, TorchBackend, mean_by
+from finetune.models.metadata import ModelMetadata, write_metadata
+from finetune.models.network import Batch, Network, TorchBackend, mean_by
 from finetune.registry import TOKENIZER_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
-from finetune.tasks.token_classification import Tagging
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Ints, Pack, first_fit, ranges
+from finetune.tasks.token_classification import TokenClassification
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import Ints, PackedBatch, first_fit, ranges
 from finetune.training import trainer
-from finetune.training.optimization import EncoderSize, Treatment
-from finetune.training.setup import Trainee, has_crf
+from finetune.training.optimization import EncoderSize, ParamGroup
+from finetune.training.setup import TrainSetup, has_crf
 
 _SPANS = 3, 5  # the words that a filter reads, for each half of the filters
 _SHUT = -1e4  # the input at which a gate is exactly 0
@@ -139,7 +139,7 @@ class Design(NamedTuple):
     dropout: float
 
 
-class SmallNetwork(BaseNetwork[Texts]):
+class SmallNetwork(Network[Texts]):
     pack_factor = 16
     counts: Tensor  # (entries,) in the training text
 
@@ -151,16 +151,16 @@ class SmallNetwork(BaseNetwork[Texts]):
         self.head = nn.Linear(4 * design.size + 1 if self._pairs else design.size, len(task.outputs))
         self.register_buffer("counts", torch.ones(entries), persistent=False)
 
-    def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Texts]:
+    def inputs(self, pack: PackedBatch, weight: float = 1.0) -> tuple[Batch, Texts]:
         device = self.hardware.device
-        return Batch.of(pack, weight).to(device), Texts.of(pack.ids[:, 0] == START, device)
+        return Batch.of(pack, weight).to(device), Texts.of(pack.input_ids[:, 0] == START, device)
 
     def forward(self, batch: Batch, layout: Texts) -> Tensor:
         rate = self.design.dropout if self.training else 0.0
         dropout = partial(drop, rate=rate, fast_paths=self.hardware.fast_paths)
-        words = dropout(self._embedded(batch.ids, rate))
+        words = dropout(self._embedded(batch.input_ids, rate))
         hidden = self.body(words.to(self.hardware.dtype), layout).float()  # (tokens, size)
-        if not self.by_token:
+        if not self.per_token:
             hidden = self.body.pool(hidden, layout)  # (texts, size)
         logits: Tensor = self.head(_compared(hidden[0::2], hidden[1::2], dropout) if self._pairs else dropout(hidden))
         return logits
@@ -206,8 +206,8 @@ DEFAULTS = {
 }
 
 
-def load_small_model(folder: Path, facts: Facts, running: Running) -> WindowedModel:
-    hardware = Hardware.choose(running, facts.precision)
+def load_small_model(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfig) -> WindowedPipeline:
+    hardware = Hardware.choose(inference_config, metadata.precision)
     try:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
         design = Design(*(config[name] for name in Design._fields))
@@ -215,28 +215,30 @@ def load_small_model(folder: Path, facts: Facts, running: Running) -> WindowedMo
             raise ValueError(f"no feature is named {min(unknown)}")
         vocabulary = Vocabulary.read(design.features, folder / TOKENIZER_FILE)
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to draw
-            network = SmallNetwork(facts.kind, design, len(vocabulary.ids), facts.task, facts.crf, hardware)
+            network = SmallNetwork(metadata.kind, design, len(vocabulary.ids), metadata.task, metadata.crf, hardware)
         network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-        assert facts.sizes
+        assert metadata.sizes
     except Exception as error:  # each file format raises its own
         raise UserError(
             f"{CONFIG_FILE}, {WEIGHTS_FILE} or {TOKENIZER_FILE} in {folder} is missing, damaged or of another model "
             f"({' '.join(str(error).split())}). Copy them again."
         ) from error
-    return small_for_prediction(network, facts.task, vocabulary, facts.sizes)
+    return small_for_prediction(network, metadata.task, vocabulary, metadata.sizes)
 
 
-def small_for_prediction(network: SmallNetwork, task: Task[Any], vocabulary: Vocabulary, sizes: Sizes) -> WindowedModel:
+def small_for_prediction(
+    network: SmallNetwork, task: Task[Any], vocabulary: Vocabulary, sizes: WindowConfig
+) -> WindowedPipeline:
     network.requires_grad_(False).eval().to(network.hardware.device)
     with network.hardware.in_use(), torch.no_grad():
         check_network(network, tiny_pack(task, vocabulary, sizes))
-    return WindowedModel(task, vocabulary, sizes, TorchBackend(network))
+    return WindowedPipeline(task, vocabulary, sizes, TorchBackend(network))
 
 
-def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary, facts: Facts) -> None:
+def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary, metadata: ModelMetadata) -> None:
     folder.mkdir(exist_ok=True)
-    write_facts(folder, facts)
-    config = {"id2label": dict(enumerate(facts.task.outputs)), **network.design._asdict()}
+    write_metadata(folder, metadata)
+    config = {"id2label": dict(enumerate(metadata.task.outputs)), **network.design._asdict()}
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     # Equally rare entries are numbered in the order in which they were met, which would spell the training text out.
     entries = sorted(vocabulary.ids, key=lambda entry: (min(vocabulary.ids[entry], START + 1), entry))
@@ -245,55 +247,55 @@ def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary
     Vocabulary(vocabulary.features, {entry: row for row, entry in enumerate(entries)}).write(folder / TOKENIZER_FILE)
 
 
-class Small(Trainee):
+class SmallSetup(TrainSetup):
     network: SmallNetwork
     subwords: Vocabulary
 
-    def __init__(self, job: Job, hardware: Hardware) -> None:
-        recipe, examples = job.recipe, job.train.examples
-        self.task = task = TASKS[job.train.task].learning(examples, (), recipe)
-        crf, defaults = has_crf(task, recipe), DEFAULTS[recipe.model, task.by_token]
+    def __init__(self, inputs: TrainInputs, hardware: Hardware) -> None:
+        recipe, examples = inputs.recipe, inputs.train.examples
+        self.task = task = TASKS[inputs.train.task].from_examples(examples, (), recipe)
+        crf, defaults = has_crf(task, recipe), DEFAULTS[recipe.model, task.per_token]
         design = defaults.design if recipe.dropout is None else defaults.design._replace(dropout=recipe.dropout)
-        self.subwords = Vocabulary.learned(design.features, _words(task, job))
-        window = recipe.max_length or task.usual_window
-        self.sizes, self.size = Sizes(window, window), EncoderSize(design.size, 1)
-        self.lessons = self._lessons(job)
-        self.recipe = defaults.filling(recipe, len(self.lessons.tokens))
+        self.subwords = Vocabulary.learned(design.features, _words(task, inputs))
+        window = recipe.max_length or task.default_max_length
+        self.sizes, self.size = WindowConfig(window, window), EncoderSize(design.size, 1)
+        self.dataset = self._dataset(inputs)
+        self.recipe = defaults.filling(recipe, len(self.dataset.tokens))
 
         torch.default_generator.manual_seed(recipe.seed)
         self.network = SmallNetwork(recipe.model, design, len(self.subwords.ids), task, crf, hardware)
         self.network.label_smoothing, self.head = recipe.label_smoothing, self.network.head
-        counts = np.bincount(self.lessons.windows.ids.values.ravel(), minlength=len(self.subwords.ids))
+        counts = np.bincount(self.dataset.windows.input_ids.values.ravel(), minlength=len(self.subwords.ids))
         self.network.counts = torch.tensor(counts, dtype=torch.float32)
 
-    def treatments(self, rate: float) -> dict[Treatment, list[nn.Parameter]]:
-        return small_treatments(self.network, rate, self.recipe.weight_decay)
+    def param_groups(self, rate: float) -> dict[ParamGroup, list[nn.Parameter]]:
+        return small_param_groups(self.network, rate, self.recipe.weight_decay)
 
-    def for_prediction(self, task: Task[Any], sizes: Sizes) -> WindowedModel:
+    def for_prediction(self, task: Task[Any], sizes: WindowConfig) -> WindowedPipeline:
         self.network.hardware.precision = "fp32"
         return small_for_prediction(self.network, task, self.subwords, sizes)
 
-    def save(self, folder: Path, facts: Facts) -> None:
+    def save(self, folder: Path, metadata: ModelMetadata) -> None:
         # Prediction is quick in any case, and in fp32 it does not depend on the machine or the batch.
-        save_small_model(folder, self.network, self.subwords, facts._replace(precision="fp32"))
+        save_small_model(folder, self.network, self.subwords, metadata._replace(precision="fp32"))
 
 
-def _words(task: Task[Any], job: Job) -> list[list[str]]:
+def _words(task: Task[Any], inputs: TrainInputs) -> list[list[str]]:
     """Of each training text, as the task will split it."""
-    if isinstance(task, Tagging):
-        return [words_at(example.text, task.words(example)) for example in job.train.examples]
-    sides = (side for example in job.train.examples for side in (example.text, example.pair) if side)
+    if isinstance(task, TokenClassification):
+        return [words_at(example.text, task.words(example)) for example in inputs.train.examples]
+    sides = (side for example in inputs.train.examples for side in (example.text, example.pair) if side)
     return list(map(words_of, sides))
 
 
-def small_treatments(network: nn.Module, rate: float, decay: float) -> dict[Treatment, list[nn.Parameter]]:
+def small_param_groups(network: nn.Module, rate: float, decay: float) -> dict[ParamGroup, list[nn.Parameter]]:
     """Every part starts from nothing, so all learn at one rate."""
-    groups: dict[Treatment, list[nn.Parameter]] = {}
+    groups: dict[ParamGroup, list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         decays = "weight" in name
-        groups.setdefault(Treatment(True, rate, decay * decays), []).append(parameter)
+        groups.setdefault(ParamGroup(True, rate, decay * decays), []).append(parameter)
     return groups
 
 
-def fit(job: Job) -> Outcome:
-    return trainer.fit(job, Small)
+def fit(inputs: TrainInputs) -> TrainResult:
+    return trainer.fit(inputs, SmallSetup)

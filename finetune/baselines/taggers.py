@@ -24,14 +24,14 @@ from finetune.baselines.base import (
     spelled,
 )
 from finetune.baselines.features import Counts, Matrix, Vocabulary, counts_by_tag, features_of, shape
-from finetune.config import Running
-from finetune.crf.viterbi import Chain, Floats, edges
+from finetune.config import InferenceConfig
+from finetune.crf.viterbi import Floats, Transitions, edges
 from finetune.data.types import Example
 from finetune.metrics.score import score
-from finetune.models.base import Job
-from finetune.models.metadata import Facts
+from finetune.models.base import TrainInputs
+from finetune.models.metadata import ModelMetadata
 from finetune.tasks.base import Scores
-from finetune.tasks.token_classification import Tagging
+from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
 from finetune.tokenization.packing import Ints
 
@@ -51,27 +51,27 @@ UNSEEN = -50.0  # the score of a tag that training lacks
 class ChainTagger(WholeModel):
     vocabulary: Vocabulary
     table: Floats  # (vocabulary, tags)
-    chain: Chain  # as learned, without the scheme's constraints
+    chain: Transitions  # as learned, without the scheme's constraints
 
     @abstractmethod
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
         """(words, tags)"""
 
     def scores(self, examples: Sequence[Example], windows: WordWindows) -> Scores:
-        assert self.job.allowed
-        return Scores(self.emissions(examples, windows).astype(np.float32), self.chain + self.job.allowed)
+        assert self.task_spec.allowed
+        return Scores(self.emissions(examples, windows).astype(np.float32), self.chain + self.task_spec.allowed)
 
     def save(self, folder: Path) -> None:
         saved = Saved({"table": self.table, **vars(self.chain)}, {"rows": self.vocabulary.names})
-        save_model(folder, self.job.outputs, saved)
+        save_model(folder, self.task_spec.outputs, saved)
 
     @classmethod
-    def load(cls, folder: Path, facts: Facts) -> Self:
+    def load(cls, folder: Path, metadata: ModelMetadata) -> Self:
         with open_model(folder) as saved:
-            rows, tags = Vocabulary(names_in(saved, "rows")), len(facts.task.outputs)
+            rows, tags = Vocabulary(names_in(saved, "rows")), len(metadata.task.outputs)
             shapes = {"table": (len(rows), tags), "start": (tags,), "transitions": (tags, tags), "end": (tags,)}
             table, *links = (shaped(saved.arrays[name], *shape) for name, shape in shapes.items())
-            return cls(facts.task, rows, table, Chain(*links))
+            return cls(metadata.task, rows, table, Transitions(*links))
 
 
 def _descriptions(word: str) -> list[str]:
@@ -100,17 +100,17 @@ class Hmm(ChainTagger):
 
 
 @fitting
-def fit_hmm(job: Job, task: Tagging) -> Fitted:
-    windows = task.whole(job.train.examples)
-    words, tags = spelled(job.train.examples, windows), task.targets(job.train.examples, windows)
+def fit_hmm(inputs: TrainInputs, task: TokenClassification) -> Fitted:
+    windows = task.whole_texts(inputs.train.examples)
+    words, tags = spelled(inputs.train.examples, windows), task.labels_of(inputs.train.examples, windows)
     described = {word: [ANY, *_descriptions(word)[0 if n <= RARE else -2 :]] for word, n in Counter(words).items()}
     vocabulary, table = counts_by_tag([described[word] for word in words], tags, len(task.outputs))
-    model = Hmm(task, vocabulary, table, _transitions(tags, windows.picks.lengths, len(task.outputs)))
-    model.tune(job.dev)
+    model = Hmm(task, vocabulary, table, _transitions(tags, windows.first_subwords.lengths, len(task.outputs)))
+    model.calibrate(inputs.dev)
     return model, {}
 
 
-def _transitions(tags: Ints, lengths: Ints, size: int) -> Chain:
+def _transitions(tags: Ints, lengths: Ints, size: int) -> Transitions:
     """Log probabilities. The edge of a text is one more state."""
     firsts, lasts = edges(lengths)
     before = np.roll(tags, 1)
@@ -120,11 +120,11 @@ def _transitions(tags: Ints, lengths: Ints, size: int) -> Chain:
     np.add.at(counts, (before, tags), 1)
     np.add.at(counts[:, size], tags[lasts], 1)
     probs = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
-    return Chain(np.log(probs[size, :size]), np.log(probs[:size, :size]), np.log(probs[:size, size]))
+    return Transitions(np.log(probs[size, :size]), np.log(probs[:size, :size]), np.log(probs[:size, size]))
 
 
-def load_hmm(folder: Path, facts: Facts, running: Running) -> Hmm:
-    return Hmm.load(folder, facts)
+def load_hmm(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> Hmm:
+    return Hmm.load(folder, metadata)
 
 
 @dataclass(repr=False, eq=False)
@@ -137,10 +137,13 @@ class FeatureCrf(ChainTagger):
 
 
 @fitting
-def fit_feature_crf(job: Job, task: Tagging) -> Fitted:
-    windows = task.whole(job.train.examples)
-    counts, tags = Counts.of(features_of(job.train.examples, windows)), task.targets(job.train.examples, windows)
-    trainer = loaded_trainer(counts.matrix, tags, windows.picks.bounds)
+def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
+    windows = task.whole_texts(inputs.train.examples)
+    counts, tags = (
+        Counts.of(features_of(inputs.train.examples, windows)),
+        task.labels_of(inputs.train.examples, windows),
+    )
+    trainer = loaded_trainer(counts.matrix, tags, windows.first_subwords.offsets)
 
     def model_at(l2: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
@@ -150,14 +153,14 @@ def fit_feature_crf(job: Job, task: Tagging) -> Fitted:
 
     def attempt(l2: float) -> tuple[float, FeatureCrf]:
         model = model_at(l2)
-        return -score(task.name, job.dev, list(model.stream(job.dev))).headline[1], model
+        return -score(task.name, inputs.dev, list(model.stream(inputs.dev))).headline[1], model
 
-    if job.dev and not job.recipe.regularisation:
+    if inputs.dev and not inputs.recipe.regularisation:
         l2, model = best_l2(attempt, L2_GRID, DEFAULT_L2)
     else:
-        l2 = job.recipe.regularisation or DEFAULT_L2
+        l2 = inputs.recipe.regularisation or DEFAULT_L2
         model = model_at(l2)
-    model.tune(job.dev)
+    model.calibrate(inputs.dev)
     return model, {"regularisation": l2}
 
 
@@ -178,7 +181,7 @@ def parameters(l2: float) -> dict[str, Any]:
     return {"c1": L1, "c2": l2 / 2, "max_iterations": MAX_ITERATIONS, "feature.possible_transitions": True}
 
 
-def as_arrays(path: Path, features: list[str], task: Tagging) -> FeatureCrf:
+def as_arrays(path: Path, features: list[str], task: TokenClassification) -> FeatureCrf:
     import pycrfsuite
 
     with pycrfsuite.Tagger().open(str(path)) as tagger:
@@ -192,8 +195,10 @@ def as_arrays(path: Path, features: list[str], task: Tagging) -> FeatureCrf:
     # In the order in which they were met, the features would spell the training text out.
     kept = sorted(np.flatnonzero(table.any(axis=1)).tolist(), key=features.__getitem__)
     edge = np.zeros(size, np.float32)  # a sentence's edges are features of its first and last word
-    return FeatureCrf(task, Vocabulary(features[row] for row in kept), table[kept], Chain(edge, transitions, edge))
+    return FeatureCrf(
+        task, Vocabulary(features[row] for row in kept), table[kept], Transitions(edge, transitions, edge)
+    )
 
 
-def load_feature_crf(folder: Path, facts: Facts, running: Running) -> FeatureCrf:
-    return FeatureCrf.load(folder, facts)
+def load_feature_crf(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> FeatureCrf:
+    return FeatureCrf.load(folder, metadata)

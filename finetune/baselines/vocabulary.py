@@ -11,8 +11,8 @@ import numpy as np
 from tokenizers import Tokenizer, models
 
 from finetune.data.words import words_of
-from finetune.tokenization.packing import Ints, Ragged, bounds_of
-from finetune.tokenization.tokenizer import Subwords, Template
+from finetune.tokenization.packing import Ints, Ragged, offsets_of
+from finetune.tokenization.tokenizer import SubwordTokenizer, Template
 
 UNKNOWN, START = 0, 1
 MOST_ENTRIES = 60_000  # every update sweeps the whole table
@@ -50,7 +50,7 @@ _ENTRIES: dict[str, Callable[[str, str], str]] = {
 FEATURES = (*_ENTRIES, BIGRAM)
 
 
-class Vocabulary(Subwords):
+class Vocabulary(SubwordTokenizer):
     """Every word is one token, with an id for each feature: ids are (tokens, features). Each text opens with START."""
 
     def __init__(self, features: Sequence[str], ids: Mapping[str, int]) -> None:
@@ -75,11 +75,11 @@ class Vocabulary(Subwords):
         tokenizer = Tokenizer(models.WordLevel(dict(self.ids), _SPECIALS[UNKNOWN]))
         path.write_text(tokenizer.to_str(), encoding="utf-8")
 
-    def of_texts(self, texts: Sequence[str]) -> Ragged:
+    def encode_texts(self, texts: Sequence[str]) -> Ragged:
         words = list(map(words_of, texts))
-        return Ragged(self._table(words), bounds_of(list(map(len, words))))
+        return Ragged(self._table(words), offsets_of(list(map(len, words))))
 
-    def of_words(self, words: Sequence[str], most: int) -> Ragged:
+    def encode_words(self, words: Sequence[str], most: int) -> Ragged:
         return Ragged(self._table([words]), np.arange(len(words) + 1))
 
     def _table(self, texts: Sequence[Sequence[str]]) -> Ints:
@@ -98,7 +98,7 @@ def _columns(features: Iterable[str], texts: Sequence[Sequence[str]]) -> Iterato
     plain = list(map(_plain, numbers))
     for feature in features:
         if feature == BIGRAM:
-            yield _bigrams(plain, Ragged(chosen, bounds_of(list(map(len, texts)))))
+            yield _bigrams(plain, Ragged(chosen, offsets_of(list(map(len, texts)))))
         else:
             yield list(map(_ENTRIES[feature], numbers, plain)), chosen
 
@@ -106,6 +106,6 @@ def _columns(features: Iterable[str], texts: Sequence[Sequence[str]]) -> Iterato
 def _bigrams(words: list[str], texts: Ragged) -> tuple[list[str], Ints]:
     """Each word with the one before it, which for a text's first word is START."""
     names, before = [*words, _SPECIALS[START]], np.roll(texts.values, 1)
-    before[texts.bounds[:-1][texts.lengths > 0]] = len(words)
+    before[texts.offsets[:-1][texts.lengths > 0]] = len(words)
     pairs, chosen = np.unique(before * len(names) + texts.values, return_inverse=True)
     return [f"{BIGRAM} {names[pair // len(names)]} {names[pair % len(names)]}" for pair in pairs.tolist()], chosen

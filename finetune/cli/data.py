@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.console import grid, printable
 from finetune.data.formats.detect import PARTS
 from finetune.data.tag_schemes import Scheme
 from finetune.metrics.score import figure_text, figure_title
 from finetune.workflows.agreement import Agreement
-from finetune.workflows.data import Split
+from finetune.workflows.data import SplitSummary
 
 _MOST_TABLE_LABELS, _MOST_PAIRS, _MOST_DISPUTES = 30, 30, 10
 
@@ -27,7 +27,7 @@ _MOST_LABELS = 30
 
 
 def configure_data(parser: argparse.ArgumentParser) -> None:
-    from finetune.config import Splitting
+    from finetune.config import SplitConfig
     from finetune.data.write import WRITERS
 
     actions = parser.add_subparsers(required=True, metavar="ACTION")
@@ -54,7 +54,7 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the parts in")
     split.add_argument("--json", action="store_true", help="print the parts' sizes and labels as JSON")
     split.set_defaults(action=_split)
-    add_settings(split, Splitting, Reading)
+    add_settings(split, SplitConfig, DataConfig)
 
     about = "Measure how well raters agree, and list the items that they dispute."
     agreement = actions.add_parser("agreement", help=about, description=about, allow_abbrev=False)
@@ -64,36 +64,36 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     agreement.set_defaults(action=_agreement)
 
     for action in (check, convert, agreement):
-        add_settings(action, Reading)
+        add_settings(action, DataConfig)
 
 
 def run_data(arguments: argparse.Namespace) -> None:
-    arguments.action(arguments, Reading.parse(given_settings(arguments, Reading)))
+    arguments.action(arguments, DataConfig.parse(given_settings(arguments, DataConfig)))
 
 
 def _scheme(name: str) -> str:
     return {"iob2": "bio", "iobes": "bioes", "biluo": "bilou", "ioe": "ioe2"}.get(name.lower(), name.lower())
 
 
-def _convert(arguments: argparse.Namespace, reading: Reading) -> None:
+def _convert(arguments: argparse.Namespace, config: DataConfig) -> None:
     from finetune.workflows.data import convert
 
     choices = arguments.format, arguments.scheme, arguments.part, arguments.overwrite
-    convert(arguments.source, arguments.out, reading, *choices)
+    convert(arguments.source, arguments.out, config, *choices)
 
 
-def _split(arguments: argparse.Namespace, reading: Reading) -> None:
-    from finetune.config import Splitting
+def _split(arguments: argparse.Namespace, config: DataConfig) -> None:
+    from finetune.config import SplitConfig
     from finetune.workflows.data import split
 
-    result = split(arguments.source, arguments.out, reading, Splitting.parse(given_settings(arguments, Splitting)))
+    result = split(arguments.source, arguments.out, config, SplitConfig.parse(given_settings(arguments, SplitConfig)))
     print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(split_lines(result)))
 
 
-def _agreement(arguments: argparse.Namespace, reading: Reading) -> None:
+def _agreement(arguments: argparse.Namespace, config: DataConfig) -> None:
     from finetune.workflows.agreement import agreement
 
-    result = agreement(arguments.files, reading, arguments.raters)
+    result = agreement(arguments.files, config, arguments.raters)
     print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(agreement_lines(result)))
 
 
@@ -101,10 +101,10 @@ def _shown(lines: list[str]) -> str:
     return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
 
 
-def _check(arguments: argparse.Namespace, reading: Reading) -> None:
+def _check(arguments: argparse.Namespace, config: DataConfig) -> None:
     from finetune.data.validate import check
 
-    summaries = check(arguments.files, reading)
+    summaries = check(arguments.files, config)
     if arguments.json:
         print(json.dumps([dataclasses.asdict(summary) for summary in summaries], indent=2))
         return
@@ -116,20 +116,20 @@ def _lines(summary: "Summary") -> list[str]:
     labels = [f"{label} {count:,}" for label, count in summary.labels.items()]
     if len(labels) > _MOST_LABELS:
         labels[_MOST_LABELS // 2 : -_MOST_LABELS // 2] = ["..."]
-    facts = {
+    metadata = {
         f"{'Span types' if summary.task == 'ner' else 'Labels'} ({len(summary.labels):,})": labels,
         "Values": [f"{name} {value:g}" for name, value in summary.values.items()],
         "Characters": [f"{name} {value:,}" for name, value in summary.characters.items()],
     }
     return [
         f"{summary.file}: {summary.examples:,} examples" + (f", task {summary.task}" if summary.task else ""),
-        *(f"  {title}: {', '.join(items)}" for title, items in facts.items() if items),
+        *(f"  {title}: {', '.join(items)}" for title, items in metadata.items() if items),
         *(f"  {choice}" for choice in summary.choices),
         *([f"  ! {finding}" for finding in summary.findings] or ["  Nothing wrong was found."]),
     ]
 
 
-def split_lines(split: Split) -> list[str]:
+def split_lines(split: SplitSummary) -> list[str]:
     parts = list(split.parts.values())
     totals = sum((Counter(part.labels) for part in parts), Counter[str]())
     labels = [label for label, _ in totals.most_common()]

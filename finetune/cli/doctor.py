@@ -7,17 +7,17 @@ import re
 from contextlib import redirect_stderr, suppress
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import Inference
+from finetune.config import DeviceConfig
 from finetune.console import printable
 from finetune.errors import UserError, first_line
 
 
 def configure_doctor(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser, Inference)
+    add_settings(parser, DeviceConfig)
 
 
 def run_doctor(arguments: argparse.Namespace) -> None:
-    settings = Inference.parse(given_settings(arguments, Inference))
+    settings = DeviceConfig.parse(given_settings(arguments, DeviceConfig))
     try:
         with redirect_stderr(io.StringIO()):  # progress and warnings name folders
             from finetune.workflows.doctor import diagnose

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings
 from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback, require_apart
-from finetune.config import Reading, Running
+from finetune.config import DataConfig, InferenceConfig
 from finetune.data.types import Example
 from finetune.errors import UserError
 
@@ -20,13 +20,16 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
         "--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library"
     )
     add_fallback(parser)
-    add_settings(parser, Reading, Running)
+    add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_evaluate(arguments: argparse.Namespace) -> None:
-    running, reading = Running.parse(given_settings(arguments, Running)), given_settings(arguments, Reading)
+    inference_config, data_config = (
+        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
+        given_settings(arguments, DataConfig),
+    )
     check_fallback(arguments)
-    inputs = [arguments.data, *arguments.metric, *reading.get("labels", ())]
+    inputs = [arguments.data, *arguments.metric, *data_config.get("labels", ())]
     require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
 
     from finetune.metrics.comparison import render_steps
@@ -37,9 +40,11 @@ def run_evaluate(arguments: argparse.Namespace) -> None:
     from finetune.workflows.predict import load_cascade, load_named
 
     check_metrics(arguments.metric)
-    model = load_named(arguments.model, running, arguments.report)
-    cascade = arguments.fallback and load_cascade(model, arguments.fallback, arguments.below, running, arguments.report)
-    examples = model.labelled(arguments.data, **reading)
+    model = load_named(arguments.model, inference_config, arguments.report)
+    cascade = arguments.fallback and load_cascade(
+        model, arguments.fallback, arguments.below, inference_config, arguments.report
+    )
+    examples = model.labelled(arguments.data, **data_config)
     if cascade:
         evaluation, steps = evaluate_cascade(cascade, examples, arguments.metric)
     else:
@@ -61,15 +66,15 @@ def configure_score(parser: argparse.ArgumentParser) -> None:
     add("--predicted-column", metavar="COLUMN", type=_column, help="the predictions: a name, or a number from 1")
     add("--json", action="store_true", help="print the scores as JSON")
     add("--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library")
-    add_settings(parser, Reading)
+    add_settings(parser, DataConfig)
 
 
 def run_score(arguments: argparse.Namespace) -> None:
     from finetune.metrics.score import render
     from finetune.workflows.score import score_files
 
-    reading = Reading.parse(given_settings(arguments, Reading))
-    report = score_files(arguments.gold, arguments.predicted, reading, arguments.predicted_column, arguments.metric)
+    config = DataConfig.parse(given_settings(arguments, DataConfig))
+    report = score_files(arguments.gold, arguments.predicted, config, arguments.predicted_column, arguments.metric)
     print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))
 
 
@@ -82,18 +87,18 @@ def configure_compare(parser: argparse.ArgumentParser) -> None:
     add("models", metavar="MODEL", nargs="+", help=f"two or more for one task, each {MODEL_HELP}")
     add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
     add("--json", action="store_true", help="print the scores as JSON")
-    add_settings(parser, Reading, Running)
+    add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_compare(arguments: argparse.Namespace) -> None:
-    running = Running.parse(given_settings(arguments, Running))
+    config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
 
-    from finetune.metrics.comparison import render_standings
+    from finetune.metrics.comparison import render_ranking
     from finetune.workflows.compare import compare
 
-    standings = compare(arguments.models, arguments.data, given_settings(arguments, Reading), running)
-    rows = [standing.to_json() for standing in standings]
-    print(json.dumps(rows, indent=2) if arguments.json else render_standings(standings))
+    ranking = compare(arguments.models, arguments.data, given_settings(arguments, DataConfig), config)
+    rows = [standing.to_json() for standing in ranking]
+    print(json.dumps(rows, indent=2) if arguments.json else render_ranking(ranking))
 
 
 def configure_explain(parser: argparse.ArgumentParser) -> None:
@@ -103,11 +108,11 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
     add("--pair", help="the second text, for a model of pairs")
     add("--count", type=int, default=10, metavar="N", help="the length of each list (default: 10)")
     add("--json", action="store_true", help="print the lists as JSON")
-    add_settings(parser, Running)
+    add_settings(parser, InferenceConfig)
 
 
 def run_explain(arguments: argparse.Namespace) -> None:
-    running = Running.parse(given_settings(arguments, Running))
+    config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
     if arguments.count < 1:
         raise UserError("--count must be at least 1.")
     if arguments.pair is not None and arguments.text is None:
@@ -117,7 +122,7 @@ def run_explain(arguments: argparse.Namespace) -> None:
     from finetune.models.loading import load_model
     from finetune.workflows.explain import explain_answer, explain_model
 
-    model = load_model(arguments.model, running)
+    model = load_model(arguments.model, config)
     if arguments.text is None:
         lists = explain_model(model, arguments.count)
     else:

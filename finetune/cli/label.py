@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from finetune.cli.main import add_settings, given_settings
 from finetune.cli.predict import MODEL_HELP, require_apart, require_json_lines
-from finetune.config import Prompting, Reading, Running
-from finetune.console import grid, one_line, say
+from finetune.config import DataConfig, InferenceConfig, LLMConfig
+from finetune.console import grid, log, one_line
 from finetune.data.columns import NO_LABELS
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
@@ -34,15 +34,18 @@ def add_pool(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
 
 
-def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", Reading]:
+def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
     """For a step that can do without --model."""
     from finetune.workflows.predict import load_named
 
-    settings, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Running))
+    settings, config = (
+        given_settings(arguments, DataConfig),
+        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
+    )
     if not arguments.model:
-        return None, Reading.parse(settings)
-    model = load_named(arguments.model, running, arguments.out)
-    return model, model.reading(**settings)
+        return None, DataConfig.parse(settings)
+    model = load_named(arguments.model, config, arguments.out)
+    return model, model.data_config(**settings)
 
 
 def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
@@ -62,7 +65,7 @@ def configure_select(parser: argparse.ArgumentParser) -> None:
     )
     add_out(parser)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
-    add_settings(parser, Reading, Running)
+    add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_select(arguments: argparse.Namespace) -> None:
@@ -72,8 +75,8 @@ def run_select(arguments: argparse.Namespace) -> None:
         raise UserError("--count must be at least 1, and --seed at least 0.")
     require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
     require_json_lines(arguments.out)
-    model, reading = model_and_reading(arguments)
-    select(arguments.pool, arguments.count, arguments.labelled, model, reading, arguments.seed, arguments.out)
+    model, config = model_and_reading(arguments)
+    select(arguments.pool, arguments.count, arguments.labelled, model, config, arguments.seed, arguments.out)
 
 
 def configure_rules(parser: argparse.ArgumentParser) -> None:
@@ -81,27 +84,27 @@ def configure_rules(parser: argparse.ArgumentParser) -> None:
     add_pool(parser)
     parser.add_argument("--gold", metavar="FILE", help="labelled texts that give each rule its precision and weight")
     parser.add_argument("--weighted", type=Path, metavar="NEW.yaml", help="write a copy of the rules with the weights")
-    add_settings(parser, Reading)
+    add_settings(parser, DataConfig)
 
 
 def run_rules(arguments: argparse.Namespace) -> None:
     from finetune.labelling.rules.model import RuleLabeller, RulesModel
     from finetune.labelling.rules.parse import read_rules
-    from finetune.labelling.yaml_file import read_written
+    from finetune.labelling.yaml_file import read_yaml
     from finetune.workflows.label import read_pool
     from finetune.workflows.outputs import output_file, write_records
 
-    file = read_rules(read_written(arguments.rules))
+    file = read_rules(read_yaml(arguments.rules))
     _check_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
-    model, reading = RulesModel(file), given_settings(arguments, Reading)
+    model, config = RulesModel(file), given_settings(arguments, DataConfig)
     labeller = RuleLabeller(model)
     if arguments.gold:
         # --label-column is then the gold's: texts that are still to be labelled have no such column.
-        bare = reading | {"label_column": None}
-        is_pools = reading.get("label_column") == NO_LABELS
-        labeller.weigh(model.labelled(arguments.gold, **(bare if is_pools else reading)))
-        reading = reading if is_pools or arguments.relabel or arguments.gold == arguments.file else bare
-    pool = read_pool(arguments.file, model, reading, arguments.relabel)
+        bare = config | {"label_column": None}
+        is_pools = config.get("label_column") == NO_LABELS
+        labeller.weigh(model.labelled(arguments.gold, **(bare if is_pools else config)))
+        config = config if is_pools or arguments.relabel or arguments.gold == arguments.file else bare
+    pool = read_pool(arguments.file, model, config, arguments.relabel)
     rows = pool.labelled(labeller.label)
     if arguments.json and not arguments.out:
         list(rows)  # for the report alone
@@ -113,7 +116,7 @@ def run_rules(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(labeller.report(), indent=2))
     else:
-        (print if arguments.out else say)(_rendered(labeller.report()))
+        (print if arguments.out else log)(_rendered(labeller.report()))
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
@@ -155,7 +158,7 @@ def _percent(fraction: float | None) -> str:
 def configure_llm(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT.yaml", help="the model, the guidelines, the labels and some examples")
     add_pool(parser)
-    add_settings(parser, Prompting, Reading)
+    add_settings(parser, LLMConfig, DataConfig)
 
 
 def run_llm(arguments: argparse.Namespace) -> None:
@@ -163,19 +166,19 @@ def run_llm(arguments: argparse.Namespace) -> None:
 
     from finetune.labelling.llm.model import PromptedModel
     from finetune.labelling.llm.prompt import read_prompt
-    from finetune.labelling.yaml_file import read_written
+    from finetune.labelling.yaml_file import read_yaml
     from finetune.workflows.label import read_pool
     from finetune.workflows.outputs import require_kept, require_replaceable, write_records
 
-    settings = Prompting.parse(given_settings(arguments, Prompting))
+    settings = LLMConfig.parse(given_settings(arguments, LLMConfig))
     require_json_lines(arguments.out)
     require_apart(arguments.out, "--out", [arguments.prompt, arguments.file, *vars(arguments).get("labels", ())], [])
     if arguments.json and not arguments.out:
         raise UserError("--json prints the report, so the labels need a file. Give --out.")
-    model = PromptedModel(read_prompt(read_written(arguments.prompt), settings.llm_model), settings)
+    model = PromptedModel(read_prompt(read_yaml(arguments.prompt), settings.llm_model), settings)
     if arguments.out:  # where there are answers already, it may be the file of a run that is being resumed
         require_replaceable(arguments.out, arguments.overwrite or bool(model.journal.answers))
-    pool = read_pool(arguments.file, model, given_settings(arguments, Reading), arguments.relabel)
+    pool = read_pool(arguments.file, model, given_settings(arguments, DataConfig), arguments.relabel)
 
     def label(examples: Sequence[Example]) -> Iterator[Prediction]:
         with closing(model.up_to_the_cap(examples)) as answers:
@@ -186,9 +189,9 @@ def run_llm(arguments: argparse.Namespace) -> None:
         records = list(records)
         require_kept(arguments.out.expanduser(), records)
     write_records(records, arguments.out)
-    say(model.account.summary(model.endpoint.requests))
+    log(model.account.summary(model.endpoint.requests))
     if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
-        say("The same command again asks only for what is missing.")
+        log("The same command again asks only for what is missing.")
     if arguments.json:
         print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))
 
@@ -209,7 +212,7 @@ def configure_review(parser: argparse.ArgumentParser) -> None:
     merging.add_argument("--new-labels", action="store_true", help="accept labels that were not known before")
     merging.add_argument("--reviewed-only", action="store_true", help="write only the items that a person labelled")
     merging.add_argument("--merge-encoding", metavar="NAME", help="the encoding of a corrected CSV, if not UTF-8")
-    add_settings(parser, Reading, Running)
+    add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_review(arguments: argparse.Namespace) -> None:
@@ -217,14 +220,14 @@ def run_review(arguments: argparse.Namespace) -> None:
 
     _check_flags(arguments)
     _check_out(arguments)
-    model, reading = model_and_reading(arguments)
+    model, config = model_and_reading(arguments)
     if arguments.merge:
         choices = arguments.merge_encoding or "utf-8", arguments.all_checked, arguments.new_labels
         corrections = review.Corrections(arguments.merge, *choices)
-        review.take_back(arguments.file, corrections, arguments.out, reading, model, arguments.reviewed_only)
+        review.take_back(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
     else:
         wanted = review.Wanted(arguments.count, arguments.below, arguments.all)
-        review.send(arguments.file, arguments.out, reading, model, wanted)
+        review.send(arguments.file, arguments.out, config, model, wanted)
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:

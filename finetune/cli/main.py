@@ -15,8 +15,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from finetune.config import Prompting, Settings, alternatives, nearest
-from finetune.console import ignore_broken_pipes, printable, say
+from finetune.config import LLMConfig, Settings, alternatives, nearest
+from finetune.console import ignore_broken_pipes, log, printable
 from finetune.errors import DISTRIBUTION, UserError
 
 COMMANDS = {
@@ -75,7 +75,7 @@ def _exit_status(argv: list[str]) -> int:
         print(printable(f"error: {error}"), file=sys.stderr)  # from any process, since it may be the only one to fail
         return 2
     except KeyboardInterrupt:
-        say("Interrupted.")
+        log("Interrupted.")
         return 130
     return 0
 
@@ -130,7 +130,7 @@ def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only
         elif typing.get_origin(kind) is Literal:
             options["metavar"] = "{" + ",".join(typing.get_args(kind)) + "}"
         about = (field.metadata["about"] + default).replace("%", "%%")
-        group = rare if field in dataclasses.fields(Prompting) else usual
+        group = rare if field in dataclasses.fields(LLMConfig) else usual
         group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
 
 

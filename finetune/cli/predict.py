@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import Reading, Running
-from finetune.console import printable, say
+from finetune.config import DataConfig, InferenceConfig
+from finetune.console import log, printable
 from finetune.data.io import lies_in
 from finetune.data.types import Prediction
 from finetune.errors import UserError
@@ -61,25 +61,28 @@ def configure_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
     parser.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest classes")
     add_fallback(parser)
-    add_settings(parser, Reading, Running)
+    add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_predict(arguments: argparse.Namespace) -> None:
-    running, reading = Running.parse(given_settings(arguments, Running)), given_settings(arguments, Reading)
+    inference_config, data_config = (
+        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
+        given_settings(arguments, DataConfig),
+    )
     _check(arguments)
     source = _source(arguments)
-    inputs = [source if isinstance(source, str) else None, *reading.get("labels", ())]
+    inputs = [source if isinstance(source, str) else None, *data_config.get("labels", ())]
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
     require_json_lines(arguments.out)
 
     from finetune.workflows.predict import bursts, load_cascade, load_named, with_origins, write_predictions
 
-    model = load_named(arguments.model, running, arguments.out)
+    model = load_named(arguments.model, inference_config, arguments.out)
     if arguments.top_k and model.task not in ("classification", "multilabel"):
         raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
     if arguments.fallback:
-        model = load_cascade(model, arguments.fallback, arguments.below, running, arguments.out)
-    examples = model.inputs(source, **reading)
+        model = load_cascade(model, arguments.fallback, arguments.below, inference_config, arguments.out)
+    examples = model.inputs(source, **data_config)
     if arguments.text and model.task in ("ner", "pos") and not arguments.out and sys.stdout.isatty():
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         for prediction, origin in with_origins(model, examples):
@@ -147,13 +150,13 @@ def configure_redact(parser: argparse.ArgumentParser) -> None:
         help="a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all.",
     )
     add("--keep", action="append", default=[], metavar="COLUMN", help="leave it, even where it repeats redacted words")
-    add("--encoding", default=Reading.encoding, help="of the file, and of its copy. Default: utf-8.")
+    add("--encoding", default=DataConfig.encoding, help="of the file, and of its copy. Default: utf-8.")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table's first row names its columns")
-    add_settings(parser, Running)
+    add_settings(parser, InferenceConfig)
 
 
 def run_redact(arguments: argparse.Namespace) -> None:
-    running = Running.parse(given_settings(arguments, Running))
+    inference_config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
     if not 0 < arguments.threshold <= 1:
         raise UserError(f"--threshold is a probability above 0 and up to 1, not {arguments.threshold:g}.")
     if both := set(arguments.column) & set(arguments.keep):
@@ -164,11 +167,11 @@ def run_redact(arguments: argparse.Namespace) -> None:
     from finetune.workflows.predict import load_named
     from finetune.workflows.redact import redact
 
-    model = load_named(arguments.model, running, arguments.out)
+    model = load_named(arguments.model, inference_config, arguments.out)
     types = [name for given in arguments.type for name in ([given] if given in model.labels else given.split(","))]
     finder = Finder(model, types, arguments.threshold)
     redactor = Redactor(finder, arguments.column, arguments.keep, model.columns.text if model.columns else None)
-    reading = Reading(task="ner", encoding=arguments.encoding, header=arguments.header)
-    redact(arguments.file, arguments.out, redactor, reading)
+    data_config = DataConfig(task="ner", encoding=arguments.encoding, header=arguments.header)
+    redact(arguments.file, arguments.out, redactor, data_config)
     for line in redactor.summary():
-        say(line)
+        log(line)

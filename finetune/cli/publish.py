@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import Inference, Reading, Running
-from finetune.console import printable, say
+from finetune.config import DataConfig, DeviceConfig, InferenceConfig
+from finetune.console import log, printable
 from finetune.publishing import hub
 
 
@@ -24,8 +24,8 @@ def run_push(arguments: argparse.Namespace) -> None:
     for name in upload.files:
         print(f"{upload.size(name):>13,}  {printable(name)}")
     if upload.left_out:
-        say(f"Not sent: {', '.join(upload.left_out)}")
-    say("This was a dry run: the hub was not contacted.")
+        log(f"Not sent: {', '.join(upload.left_out)}")
+    log("This was a dry run: the hub was not contacted.")
 
 
 def configure_export(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +33,24 @@ def configure_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", type=Path, help="a new or empty folder for the export")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on a CPU")
     parser.add_argument("--data", metavar="FILE", help="texts to check the export on; unset, a run's dev data")
-    add_settings(parser, Reading, Inference, only=(vars(Reading()) | vars(Inference())).keys() - {"precision"})
+    add_settings(
+        parser, DataConfig, DeviceConfig, only=(vars(DataConfig()) | vars(DeviceConfig())).keys() - {"precision"}
+    )
 
 
 def run_export(arguments: argparse.Namespace) -> None:
     from finetune.workflows.export import export
 
-    reading, running = given_settings(arguments, Reading), Running.parse(given_settings(arguments, Inference))
-    checked = export(arguments.model, arguments.out, running, int8=arguments.int8, data=arguments.data, reading=reading)
+    data_config, inference_config = (
+        given_settings(arguments, DataConfig),
+        InferenceConfig.parse(given_settings(arguments, DeviceConfig)),
+    )
+    checked = export(
+        arguments.model,
+        arguments.out,
+        inference_config,
+        int8=arguments.int8,
+        data=arguments.data,
+        data_config=data_config,
+    )
     print(printable("\n".join([*checked, f"The export is in {arguments.out}."])))

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import PARTS, Reading, Recipe, built_in, load_recipe
+from finetune.config import SPLITS, DataConfig, Recipe, built_in, load_recipe
 from finetune.console import printable
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 
 if TYPE_CHECKING:
-    from finetune.workflows.baselines import Ladder
+    from finetune.workflows.baselines import BaselineResults
     from finetune.workflows.train import Trained
 
 SHOWN = 3  # predictions
 
 # A recipe's other settings were chosen for its own model, and its `out` is that model's run.
-SHARED = (*PARTS, "sample", "seed", *(field.name for field in dataclasses.fields(Reading)))
+SHARED = (*SPLITS, "sample", "seed", *(field.name for field in dataclasses.fields(DataConfig)))
 
 
 def configure_train(parser: argparse.ArgumentParser) -> None:
@@ -100,16 +100,16 @@ def _next_steps(trained: "Trained", recipe: Recipe) -> str:
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
     pair = ["--pair", "The second text"] if trained.parts["train"].examples[0].pair is not None else []
-    reading = [
+    config = [
         word
-        for field in dataclasses.fields(Reading)
+        for field in dataclasses.fields(DataConfig)
         if field.name != "task" and (value := getattr(recipe, field.name)) != field.default
         for item in (value if isinstance(value, tuple) else [value])
         for word in ("--" + field.name.replace("_", "-"), str(item))
     ]
     commands = [
         ["predict", str(trained.folder), "--text", "Your own text", *pair],
-        ["evaluate", str(trained.folder), str(test), *reading],
+        ["evaluate", str(trained.folder), str(test), *config],
         ["push", str(trained.folder), "YOUR_NAME/YOUR_MODEL"],
     ]
     steps = [f"Open {Run(trained.folder).report} in a browser."] if trained.scores else []
@@ -131,21 +131,21 @@ def run_baselines(arguments: argparse.Namespace) -> None:
     whole = load_recipe(arguments.recipe, given)
     recipe = Recipe(**{name: getattr(whole, name) for name in {*SHARED, *given}})
 
-    from finetune.metrics.comparison import render_standings
+    from finetune.metrics.comparison import render_ranking
     from finetune.workflows.baselines import baselines
 
     ladder = baselines(recipe, arguments.encoders, arguments.skip)
     if arguments.json:
         rows = [
             row.to_json() | {"run": str(ladder.runs[row.model]), "cheapest": row.model == ladder.cheapest}
-            for row in ladder.standings
+            for row in ladder.ranking
         ]
         print(json.dumps(rows, indent=2))
     else:
-        print(f"{ladder.part.capitalize()} scores\n{render_standings(ladder.standings)}\n\n{_advice(ladder, recipe)}")
+        print(f"{ladder.part.capitalize()} scores\n{render_ranking(ladder.ranking)}\n\n{_advice(ladder, recipe)}")
 
 
-def _advice(ladder: "Ladder", recipe: Recipe) -> str:
+def _advice(ladder: "BaselineResults", recipe: Recipe) -> str:
     lines = [f"{name} is left out: {reason}" for name, reason in ladder.left_out.items()]
     if recipe.sample:
         lines.append("The sample is small and model-labelled: these scores are no benchmark.")

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from finetune.crf.viterbi import Booleans, Chain, Floats, Integers, edges, lockstep, viterbi
+from finetune.crf.viterbi import Booleans, Floats, Integers, Transitions, edges, lockstep, viterbi
 from finetune.tokenization.packing import ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
@@ -17,14 +17,16 @@ _FAINT = 1e-25
 _LARGE_EMISSION = 100
 
 
-class Posterior:
+class ForwardBackward:
     """The distribution over paths, for emissions (words, tags) of sequences that lie end to end.
 
     It rests on messages (2, words, tags): the log weight of all that lies before a tag, and of all that lies after
     it, each row up to a constant. A GPU can supply them.
     """
 
-    def __init__(self, emissions: Floats, lengths: Integers, chain: Chain, messages: Floats | None = None) -> None:
+    def __init__(
+        self, emissions: Floats, lengths: Integers, chain: Transitions, messages: Floats | None = None
+    ) -> None:
         is_large = max(emissions.max(initial=0), -emissions.min(initial=0)) > _LARGE_EMISSION
         self._emissions: Floats = emissions.astype(np.float64) if is_large else emissions
         self._chain = chain
@@ -64,21 +66,23 @@ class Posterior:
         scores = links + self._emissions + self._after
         return float((scores[np.arange(len(path)), path] - _log_sum_exp(scores)).sum(dtype=np.float64))
 
-    def expected_counts(self) -> Chain:
+    def expected_counts(self) -> Transitions:
         """How often each start, transition and end is taken, on average over all paths."""
         words = np.flatnonzero(~self._is_last)
         behind = self._before[words] + self._emissions[words]
         ahead = self._emissions[words + 1] + self._after[words + 1]
         with _one_thread():
             transitions = _expected_links(behind, self._chain.transitions, ahead)
-        return Chain(self.marginals[self._firsts].sum(axis=0), transitions, self.marginals[self._lasts].sum(axis=0))
+        return Transitions(
+            self.marginals[self._firsts].sum(axis=0), transitions, self.marginals[self._lasts].sum(axis=0)
+        )
 
     @cached_property
     def _is_last(self) -> Booleans:
         return np.bincount(self._lasts, minlength=len(self._emissions)) > 0
 
 
-def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Chain) -> Floats:
+def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Transitions) -> Floats:
     """The messages. Going backward is going forward over mirrored sequences, so one loop does both."""
     messages = np.zeros((2, *emissions.shape), emissions.dtype)
     if chain.is_zero:
@@ -164,9 +168,9 @@ def _log_sum_exp(scores: Floats) -> Floats:
     return sums
 
 
-Decoder = Callable[[Floats, Integers, Chain], tuple[Integers, Posterior]]
+Decoder = Callable[[Floats, Integers, Transitions], tuple[Integers, ForwardBackward]]
 
 
-def decode(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
     """The best tags (words,) for emissions (words, tags), and the distribution that scores them."""
-    return viterbi(emissions, lengths, chain), Posterior(emissions, lengths, chain)
+    return viterbi(emissions, lengths, chain), ForwardBackward(emissions, lengths, chain)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from finetune.crf.forward_backward import Posterior
-from finetune.crf.viterbi import Chain, edges
+from finetune.crf.forward_backward import ForwardBackward
+from finetune.crf.viterbi import Transitions, edges
 
 # From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
 _Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
@@ -22,7 +22,7 @@ class CRF(nn.Module):
     allowed_transitions: Tensor
     allowed_end: Tensor
 
-    def __init__(self, allowed: Chain) -> None:
+    def __init__(self, allowed: Transitions) -> None:
         super().__init__()
         self.start = nn.Parameter(torch.zeros(allowed.start.shape, dtype=torch.float32))
         self.transitions = nn.Parameter(torch.zeros(allowed.transitions.shape, dtype=torch.float32))
@@ -45,9 +45,9 @@ class CRF(nn.Module):
         loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
         return loss
 
-    def chain(self) -> Chain:
+    def chain(self) -> Transitions:
         """The learned scores plus the constraints, for decoding."""
-        return Chain(*(scores.numpy(force=True) for scores in self._scores()))
+        return Transitions(*(scores.numpy(force=True) for scores in self._scores()))
 
     def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.start + self.allowed_start, self.transitions + self.allowed_transitions, self.end + self.allowed_end
@@ -76,7 +76,7 @@ def _portable_loss(tags: Tensor, bounds: Tensor, *scores: Tensor) -> tuple[Tenso
     gold = tags.numpy(force=True)[words]
     errors = np.zeros_like(padded)
     with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
-        posterior = Posterior(padded[words], lengths, Chain(*chain))
+        posterior = ForwardBackward(padded[words], lengths, Transitions(*chain))
         loss, counts, errors[words] = -posterior.log_likelihood(gold), posterior.expected_counts(), posterior.marginals
     firsts, lasts = edges(lengths)
     linked = np.delete(words, lasts)

@@ -18,18 +18,18 @@ _PAIRS_AT_ONCE = 1 << 16  # keeps the table of tag pairs in the processor's cach
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class Transitions:
     """Additive scores. Minus infinity forbids."""
 
     start: Floats  # (tags,)
     transitions: Floats  # (from, to)
     end: Floats  # (tags,)
 
-    def __add__(self, other: "Chain") -> "Chain":
-        return Chain(self.start + other.start, self.transitions + other.transitions, self.end + other.end)
+    def __add__(self, other: "Transitions") -> "Transitions":
+        return Transitions(self.start + other.start, self.transitions + other.transitions, self.end + other.end)
 
-    def __mul__(self, factor: float) -> "Chain":
-        return Chain(self.start * factor, self.transitions * factor, self.end * factor)
+    def __mul__(self, factor: float) -> "Transitions":
+        return Transitions(self.start * factor, self.transitions * factor, self.end * factor)
 
     @property
     def is_zero(self) -> bool:
@@ -37,13 +37,13 @@ class Chain:
         return not (self.start.any() or self.transitions.any() or self.end.any())
 
 
-def constraints(tags: Sequence[str], scheme: Literal["bio", "bioes"] | None) -> Chain:
+def allowed_transitions(tags: Sequence[str], scheme: Literal["bio", "bioes"] | None) -> Transitions:
     """Zero where the scheme allows a tag, forbidden elsewhere. No scheme allows everything."""
     roles = [parse_tag(tag)[0] for tag in tags]
     needs_previous = np.array([scheme is not None and role in "IE" for role in roles])
     needs_next = np.array([scheme == "bioes" and role in "BI" for role in roles])
     clashes = (needs_next[:, None] | needs_previous) & ~continuations(tags)
-    return Chain(_forbid(needs_previous), _forbid(clashes), _forbid(needs_next))
+    return Transitions(_forbid(needs_previous), _forbid(clashes), _forbid(needs_next))
 
 
 def continuations(tags: Sequence[str]) -> Booleans:
@@ -76,7 +76,7 @@ def lockstep(lengths: Integers) -> tuple[Integers, Integers, list[slice]]:
     return sequences, positions, [slice(*pair) for pair in pairwise([0, *sizes.cumsum().tolist()])]
 
 
-def viterbi(emissions: Floats, lengths: Integers, chain: Chain) -> Integers:
+def viterbi(emissions: Floats, lengths: Integers, chain: Transitions) -> Integers:
     """The best tags (words,) for emissions (words, tags) of sequences that lie end to end."""
     path: Integers = emissions.argmax(axis=1)
     if chain.is_zero or not len(path):
@@ -90,7 +90,9 @@ def viterbi(emissions: Floats, lengths: Integers, chain: Chain) -> Integers:
     return path
 
 
-def _doubtful_words(emissions: Floats, path: Integers, firsts: Integers, lasts: Integers, chain: Chain) -> Integers:
+def _doubtful_words(
+    emissions: Floats, path: Integers, firsts: Integers, lasts: Integers, chain: Transitions
+) -> Integers:
     """Words where another tag might win back, on the links to both sides, what it loses in emission.
 
     In a sequence without any, the path of best emissions is the best path, and no search is needed.
@@ -105,7 +107,7 @@ def _doubtful_words(emissions: Floats, path: Integers, firsts: Integers, lasts: 
     return np.flatnonzero(rivals) // len(chain.start)
 
 
-def _best_scores(emissions: Floats, steps: list[slice], chain: Chain) -> Floats:
+def _best_scores(emissions: Floats, steps: list[slice], chain: Transitions) -> Floats:
     """(words, tags), in lockstep order: the score of the best path up to each word and tag."""
     scores = emissions.astype(np.float64)  # no sum of float32 values overflows here
     transitions = chain.transitions.astype(np.float64)[:, None, :]
@@ -121,7 +123,7 @@ def _best_scores(emissions: Floats, steps: list[slice], chain: Chain) -> Floats:
     return scores
 
 
-def _trace_back(scores: Floats, steps: list[slice], chain: Chain) -> Integers:
+def _trace_back(scores: Floats, steps: list[slice], chain: Transitions) -> Integers:
     """Finding the one link that is taken again costs less than remembering the best link into every tag."""
     into = np.vstack([chain.transitions.T, chain.end])  # the end of a sequence is one more tag to go to
     following = np.full(steps[0].stop, len(into) - 1)

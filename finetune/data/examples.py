@@ -10,13 +10,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.columns import Shape, as_flag, as_list, as_number, as_string, as_strings, is_blank
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_LABELS, display_name, read_text
-from finetune.data.schema import Layout, cell_values, find_separator
+from finetune.data.schema import Schema, cell_values, find_separator
 from finetune.data.spans import read_spans
-from finetune.data.tag_schemes import SchemeWatch, runs_from_tags
-from finetune.data.types import Context, Example, Notes, Row, excerpt, listing, origin_note, with_own_source
+from finetune.data.tag_schemes import SchemeWatch, token_spans_from_tags
+from finetune.data.types import Example, Notes, ReadContext, Row, excerpt, listing, origin_note, with_own_source
 from finetune.data.words import spans_from_runs, token_bounds
 from finetune.errors import UserError
 from finetune.registry import TaskName
@@ -25,16 +25,16 @@ Fields = dict[str, Any]  # of an Example
 _INFERENCE_CLASSES = {"entailment", "neutral", "contradiction"}
 
 
-def label_names(reading: Reading) -> dict[str, str]:
+def label_names(config: DataConfig) -> dict[str, str]:
     """The `labels` setting, as a map from each number to its name."""
-    names = list(reading.labels)
+    names = list(config.labels)
     if len(names) == 1 and "," in names[0] and not Path(names[0][:200]).is_file():
         names = names[0].split(",")
     elif len(names) == 1:
         if not Path(names[0]).is_file():
             file = display_name(names[0])
             raise UserError(f"There is no file {file}. Give --labels a file of names, or names with commas.")
-        content = read_text(names[0], reading.encoding)
+        content = read_text(names[0], config.encoding)
         names = [as_string(name) for name in as_list(content) or content.strip().splitlines()]
     return {str(number): name.strip() for number, name in enumerate(names)}
 
@@ -103,13 +103,13 @@ def _refuse_if_not_labels(
         raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")
 
 
-class ExampleMaker:
+class RowParser:
     def __init__(
         self,
         sample: Sequence[Row],
-        layout: Layout,
+        layout: Schema,
         task: TaskName,
-        context: Context,
+        context: ReadContext,
         label_names: Mapping[str, str],
         known_labels: Collection[str] = (),
     ) -> None:
@@ -226,7 +226,7 @@ class ExampleMaker:
     def _add_one_flag(self, fields: Fields, cell: Any, row: Row) -> bool:
         flagged: Fields = {}
         self._add_flags(flagged, cell, row)
-        if len(flagged["labels"]) > 1 or self._context.reading.task != "classification":
+        if len(flagged["labels"]) > 1 or self._context.config.task != "classification":
             raise UserError("several columns hold labels. Give --task multilabel, or name one with --label-column.")
         fields["label"] = next(iter(flagged["labels"]), None)
         return fields["label"] is not None
@@ -265,7 +265,7 @@ class ExampleMaker:
             return False
         if tags[0].isdecimal() and all(map(str.isdecimal, tags)):
             raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
-        runs = runs_from_tags(tags)
+        runs = token_spans_from_tags(tags)
         self.schemes.see(tags, runs, row)
         fields["spans"] = spans = spans_from_runs(runs, token_bounds(fields["tokens"])) if runs else ()
         if "" in fields["tokens"]:

@@ -10,13 +10,13 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
-from finetune.config import Reading, nearest
-from finetune.console import say
+from finetune.config import DataConfig, nearest
+from finetune.console import log
 from finetune.data.columns import as_number
-from finetune.data.examples import ExampleMaker, label_names, settle_labels
+from finetune.data.examples import RowParser, label_names, settle_labels
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
-from finetune.data.formats.detect import Part, entries, file_rows, parts_of_folder, parts_of_splits, path_rows
+from finetune.data.formats.detect import Split, entries, file_rows, path_rows, splits_of_dataset, splits_of_folder
 from finetune.data.formats.frames import (
     is_collection,
     is_dataset,
@@ -28,8 +28,8 @@ from finetune.data.formats.frames import (
     task_of,
 )
 from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
-from finetune.data.schema import find_layout, infer_task
-from finetune.data.types import Columns, Context, Corpus, Example, Row, Unlabelled, listing
+from finetune.data.schema import infer_schema, infer_task
+from finetune.data.types import Columns, Corpus, Example, ReadContext, Row, Unlabelled, listing
 from finetune.errors import UserError
 
 _ROWS_TO_JUDGE_A_STREAM = 1_000
@@ -40,8 +40,8 @@ _URL_SET = r"(https?://[^?#]+/)([\w.-]*)\{([\w.,-]+)\}([\w.-]*)(\?.*)?"
 
 def read_corpus(
     source: object,
-    reading: Reading,
-    split: Part | None = None,
+    config: DataConfig,
+    split: Split | None = None,
     *,
     known_labels: Collection[str] = (),
     like: Columns | None = None,
@@ -53,21 +53,21 @@ def read_corpus(
     Dev and test data are read `like` the training data: from the same columns, where they have them.
     """
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
-        reading = replace(reading, task=reading.task or task_of(source[0]))
-    context = Context(reading, trained_on=like)
+        config = replace(config, task=config.task or task_of(source[0]))
+    context = ReadContext(config, trained_on=like)
     return corpus_of(read_rows(source, split, context), context, known_labels, keep_unlabelled)
 
 
 def corpus_of(
-    rows: list[Row], context: Context, known_labels: Collection[str] = (), keep_unlabelled: bool = False
+    rows: list[Row], context: ReadContext, known_labels: Collection[str] = (), keep_unlabelled: bool = False
 ) -> Corpus:
-    reading = context.reading
-    names = label_names(reading)
-    layout = find_layout(rows, context, names)
-    task = reading.task or infer_task(rows, layout, context)
-    maker = ExampleMaker(rows, layout, task, context, names, known_labels)
-    examples = [maker.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled(rows, maker, context))
-    maker.schemes.report(context.notes)
+    config = context.config
+    names = label_names(config)
+    layout = infer_schema(rows, context, names)
+    task = config.task or infer_task(rows, layout, context)
+    parser = RowParser(rows, layout, task, context, names, known_labels)
+    examples = [parser.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled(rows, parser, context))
+    parser.schemes.report(context.notes)
     if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
         raise Unlabelled(
             f"No text in {rows[0].file} has a label in column {layout.labels[0]}. Give labelled data, or name another"
@@ -76,44 +76,44 @@ def corpus_of(
     return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines(), layout)
 
 
-def read_rows(source: object, split: Part | None, context: Context) -> list[Row]:
+def read_rows(source: object, split: Split | None, context: ReadContext) -> list[Row]:
     """The source's rows, before any column is chosen."""
-    rows = list(_rows(_opened(source, context.reading), split, context, source_name(source)))
+    rows = list(_rows(_opened(source, context.config), split, context, source_name(source)))
     if not rows:
         raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
     return rows
 
 
-def has_split(source: object, reading: Reading, split: Part) -> bool:
+def has_split(source: object, config: DataConfig, split: Split) -> bool:
     """Whether a folder, a hub data set or a DatasetDict holds that part as its own."""
-    source = _opened(source, reading)
+    source = _opened(source, config)
     if isinstance(source, Path):
-        return source.is_dir() and split in parts_of_folder(entries(source))
+        return source.is_dir() and split in splits_of_folder(entries(source))
     return split in _splits(source)
 
 
 def stream_examples(
-    source: object, reading: Reading, split: Part | None = None, *, like: Columns | None = None
+    source: object, config: DataConfig, split: Split | None = None, *, like: Columns | None = None
 ) -> Iterator[Example]:
     """An example for each input, in order, labelled or not. Of a source's parts, the default is test."""
-    name, source = source_name(source), _opened(source, reading)
+    name, source = source_name(source), _opened(source, config)
     if isinstance(source, list) or is_collection(source):
         items = enumerate(cast(Iterable[object], source), 1)
         for are_records, run in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
-                context = Context(reading, needs_labels=False, trained_on=like)
+                context = ReadContext(config, needs_labels=False, trained_on=like)
                 yield from examples_of(item_rows(run, context), context, _ROWS_TO_JUDGE_A_STREAM)
             else:
-                yield from (item_example(item, number, reading.task) for number, item in run)
+                yield from (item_example(item, number, config.task) for number, item in run)
     else:
-        context = Context(reading, needs_labels=False, trained_on=like)
+        context = ReadContext(config, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _ROWS_TO_JUDGE_A_STREAM
         yield from examples_of(_rows(source, split, context, name), context, sample_size)
 
 
-def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterator[Example]:
+def _labelled(rows: list[Row], parser: RowParser, context: ReadContext) -> Iterator[Example]:
     for row in rows:
-        example, is_labelled = maker.make(row)
+        example, is_labelled = parser.make(row)
         if not is_labelled:
             context.notes.count("Rows without a label, set aside", row.where)
         elif not example.text.strip() and not example.pair:
@@ -122,25 +122,25 @@ def _labelled(rows: list[Row], maker: ExampleMaker, context: Context) -> Iterato
             yield example
 
 
-def examples_of(rows: Iterator[Row], context: Context, sample_size: int) -> Iterator[Example]:
+def examples_of(rows: Iterator[Row], context: ReadContext, sample_size: int) -> Iterator[Example]:
     sample = list(islice(rows, sample_size))
     if not sample:
         return
-    names = label_names(context.reading)
-    layout = find_layout(sample, context, names)
-    task = context.reading.task or (infer_task(sample, layout, context) if layout.labels else "classification")
-    maker = ExampleMaker(sample, layout, task, context, names)
+    names = label_names(context.config)
+    layout = infer_schema(sample, context, names)
+    task = context.config.task or (infer_task(sample, layout, context) if layout.labels else "classification")
+    parser = RowParser(sample, layout, task, context, names)
     for note in context.notes.lines():
-        say(note)
+        log(note)
     for row in chain(sample, rows):
-        yield maker.make(row)[0]
+        yield parser.make(row)[0]
 
 
 def source_name(source: object) -> str:
     return display_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the data"
 
 
-def _opened(source: object, reading: Reading) -> Any:
+def _opened(source: object, config: DataConfig) -> Any:
     """A Path for what is on disk, a data set for a hub id, and anything else as it is."""
     if not isinstance(source, str | os.PathLike):
         return source
@@ -150,16 +150,16 @@ def _opened(source: object, reading: Reading) -> Any:
     if name and os.path.exists(expanded := os.path.expanduser(name)):  # noqa: PTH110, PTH111  (these never raise)
         return saved_dataset(Path(expanded)) or Path(expanded)
     if isinstance(source, str) and is_hub_id(name):
-        return load_from_hub(name, reading)
+        return load_from_hub(name, config)
     beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
     raise UserError(f"There is no file or folder {display_name(name)[:300]}.{nearest(Path(name).name[:300], beside)}")
 
 
-def _splits(source: object) -> dict[Part, str]:
-    return parts_of_splits(map(str, source)) if isinstance(source, Mapping) and "text" not in source else {}
+def _splits(source: object) -> dict[Split, str]:
+    return splits_of_dataset(map(str, source)) if isinstance(source, Mapping) and "text" not in source else {}
 
 
-def _rows(source: Any, split: Part | None, context: Context, name: str) -> Iterator[Row]:
+def _rows(source: Any, split: Split | None, context: ReadContext, name: str) -> Iterator[Row]:
     if isinstance(source, Path):
         return _path_rows(source, split, context)
     if isinstance(source, str):
@@ -168,24 +168,24 @@ def _rows(source: Any, split: Part | None, context: Context, name: str) -> Itera
         return tables.dataset_rows(source, name)
     if splits := _splits(source):
         chosen = splits[_choose(splits, split, context, name, "as NAME:SPLIT, or by its key")]
-        return _rows(_opened(source[chosen], context.reading), split, context, f"{name} ({chosen})")
+        return _rows(_opened(source[chosen], context.config), split, context, f"{name} ({chosen})")
     return object_rows(source, context)
 
 
-def _path_rows(path: Path, split: Part | None, context: Context) -> Iterator[Row]:
+def _path_rows(path: Path, split: Split | None, context: ReadContext) -> Iterator[Row]:
     if not path.is_dir():
         if path.suffix == ".ann" or (path.suffix == ".txt" and path.with_suffix(".ann").is_file()):
             return iter([brat_row(path.with_suffix(".txt"), context)])
         return file_rows(str(path), context)
     paths = entries(path)
-    if parts := parts_of_folder(paths):
+    if parts := splits_of_folder(paths):
         if others := [other.name for other in paths if not any(other in found for found in parts.values())]:
             context.notes.add(f"Not named train, dev or test, and so not read: {listing(others)}.")
         paths = parts[_choose(parts, split, context, str(path), "by its path")]
     return path_rows(paths, context)
 
 
-def _choose(parts: Collection[Part], split: Part | None, context: Context, name: str, how: str) -> Part:
+def _choose(parts: Collection[Split], split: Split | None, context: ReadContext, name: str, how: str) -> Split:
     if split is None:
         split = next(iter(parts)) if len(parts) == 1 else "train" if context.needs_labels else "test"
         context.notes.add(f"Reading the {split} part of {name}.")
@@ -204,7 +204,7 @@ def url_set(source: str) -> dict[str, str]:
     return {name: folder + name + query for name in names}
 
 
-def url_set_rows(source: str, context: Context) -> Iterator[Row]:
+def url_set_rows(source: str, context: ReadContext) -> Iterator[Row]:
     """The files are read as one folder, under their addresses."""
     with tempfile.TemporaryDirectory() as folder:
         urls = {Path(folder, name): url for name, url in url_set(source).items()}

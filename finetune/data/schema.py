@@ -27,7 +27,7 @@ from finetune.data.columns import (
     sample_columns,
 )
 from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_typed_tag
-from finetune.data.types import SOURCE, Columns, Context, Row, Unlabelled, excerpt, listing
+from finetune.data.types import SOURCE, Columns, ReadContext, Row, Unlabelled, excerpt, listing
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -46,36 +46,36 @@ _RARE_SEPARATORS = "#+ "  # these are also common inside one label
 
 
 @dataclass(frozen=True)
-class Layout(Columns):
+class Schema(Columns):
     shape: Shape
 
 
-def find_layout(rows: Sequence[Row], context: Context, label_names: Mapping[str, str]) -> Layout:
-    reading, file = context.reading, rows[0].file
+def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping[str, str]) -> Schema:
+    config, file = context.config, rows[0].file
     columns = sample_columns(rows)
-    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, reading.task)):
+    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, config.task)):
         return same
     named = {column.name for column in columns if not is_unnamed(column.name)}
     trained = context.trained_on
     if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
-        reading = replace(reading, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
-    is_bare = reading.label_column == NO_LABELS and not context.needs_labels
-    labels = [] if is_bare else columns_as_set(reading.label_column, "label", columns, file)
-    pair = next(iter(columns_as_set(reading.pair_column, "pair", columns, file)), None)
-    free = [c for c in without_bookkeeping(columns, reading.task) if c not in labels and c is not pair]
-    if reading.text_column is not None:
-        text = words = columns_as_set(reading.text_column, "text", columns, file)[0]
+        config = replace(config, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
+    is_bare = config.label_column == NO_LABELS and not context.needs_labels
+    labels = [] if is_bare else columns_as_set(config.label_column, "label", columns, file)
+    pair = next(iter(columns_as_set(config.pair_column, "pair", columns, file)), None)
+    free = [c for c in without_bookkeeping(columns, config.task) if c not in labels and c is not pair]
+    if config.text_column is not None:
+        text = words = columns_as_set(config.text_column, "text", columns, file)[0]
     else:
         text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
         words = _named(WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
     if text in labels or text is pair:
         raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
     free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in LABELS)]
-    shapes = {column: _shape(column, words, label_names, reading.task) for column in (*free, *labels)}
+    shapes = {column: _shape(column, words, label_names, config.task) for column in (*free, *labels)}
     if not labels and not is_bare:
-        labels = _converted_tags(columns, shapes, reading.task) or _choose_labels(shapes, words, context, file)
+        labels = _converted_tags(columns, shapes, config.task) or _choose_labels(shapes, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
-    if pair is None and reading.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
+    if pair is None and config.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
     return _layout(text, words, pair, labels, shape, _width(columns))
 
@@ -103,14 +103,14 @@ def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Co
     return [column for column in columns if column not in ours and column.key not in scores]
 
 
-def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Layout:
+def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Schema:
     tokens = words.name if words.is_listed or shape in _TAGS else None
-    return Layout(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
+    return Schema(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
 
 
 def _as_trained(
     trained: Columns, columns: list[Column], label_names: Mapping[str, str], task: TaskName | None
-) -> Layout | None:
+) -> Schema | None:
     """The training part's columns, where this part has them. A position means the same only in a table as wide."""
     by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
     found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(plain_name(name)))}
@@ -159,7 +159,7 @@ def _named_text(columns: list[Column]) -> Column | None:
     return _named(TEXTS + WORDS, columns)
 
 
-def _guess_text(columns: list[Column], context: Context, file: str) -> Column:
+def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Column:
     flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.name)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
         raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
@@ -194,10 +194,10 @@ def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
     return [column for column in columns if (text.key, column.key) in PAIRS]
 
 
-def _find_pair(text: Column, columns: list[Column], context: Context) -> Column | None:
+def _find_pair(text: Column, columns: list[Column], context: ReadContext) -> Column | None:
     pair = next(iter(_pairs_of(text, columns)), None)
     prose = [column for column in columns if column.is_prose and not column.name.startswith("gold_")]
-    if context.reading.text_column is not None:
+    if context.config.text_column is not None:
         if pair:
             context.notes.add(f"Column {pair} is not used; --pair-column makes it each text's pair.")
         return None
@@ -210,8 +210,8 @@ def _find_pair(text: Column, columns: list[Column], context: Context) -> Column 
     return pair
 
 
-def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context, file: str) -> list[Column]:
-    task = context.reading.task
+def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadContext, file: str) -> list[Column]:
+    task = context.config.task
     if predicted := _predicted(shapes, task):
         return [predicted]
     fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]][::-1]  # the last of equals wins
@@ -235,17 +235,17 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: Context,
     return likely[:1]
 
 
-def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: Context) -> list[Column]:
+def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: ReadContext) -> list[Column]:
     likely = [column for column in columns if column.key in LABELS or _looks_like(column, shapes[column], words)]
     if _named(["label", "labels", "spans", "tags"], likely):  # predictions outrank the gold that was kept beside them
         likely = [column for column in likely if not column.key.startswith("gold_")]
-    if context.reading.task != "ner":  # an empty column of spans is all that a tool exports for classes
+    if context.config.task != "ner":  # an empty column of spans is all that a tool exports for classes
         likely = [c for c in likely if c.key == "labels" or shapes[c] is not Shape.EMPTY_LIST] or likely
     if context.needs_labels:  # a few rows may be too few to tell by
         rest = [c for c in columns if c.cells and not is_identifier(c.name) and c not in _pairs_of(words, [c])]
         return likely or [column for column in rest if not column.is_prose] or rest
     # Among texts to label, a column of countries or of votes is not gold.
-    known = set(LABELS) - set(() if context.reading.task == "regression" else SCALES)
+    known = set(LABELS) - set(() if context.config.task == "regression" else SCALES)
     return [c for c in likely if c.key in known or is_unnamed(c.name) or shapes[c] not in _CLASSES]
 
 
@@ -301,7 +301,7 @@ def _no_label_column(likely: list[Column], others: list[Column], task: TaskName 
     )
 
 
-def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskName:
+def infer_task(rows: Sequence[Row], layout: Schema, context: ReadContext) -> TaskName:
     column = layout.labels[0]
     name = plain_name(column).removeprefix("gold_")
     if len(layout.labels) > 1:
@@ -321,7 +321,7 @@ def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskNam
         return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
     values = cell_values(rows, column)
     _refuse_entity_tags(values, rows[0].file, context)
-    if not context.reading.labels and (task := _task_of_numbers(values, rows[0].file, context)):
+    if not context.config.labels and (task := _task_of_numbers(values, rows[0].file, context)):
         return task
     if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
         context.notes.add(f"Labels are split at {separator!r}; --task classification keeps each cell whole.")
@@ -331,12 +331,12 @@ def infer_task(rows: Sequence[Row], layout: Layout, context: Context) -> TaskNam
     return "classification"
 
 
-def _task_of_word_tags(rows: Sequence[Row], column: str, context: Context) -> TaskName:
+def _task_of_word_tags(rows: Sequence[Row], column: str, context: ReadContext) -> TaskName:
     words = plain_name(column).split("_")
     if "ner" in words:
         return "ner"
     are_numbers = all(tag.isdecimal() for row in rows for tag in as_strings(row.cells.get(column)))
-    if are_numbers and context.needs_labels and not context.reading.labels and not {"pos", "upos", "xpos"} & {*words}:
+    if are_numbers and context.needs_labels and not context.config.labels and not {"pos", "upos", "xpos"} & {*words}:
         raise UserError(
             f"The tags of {rows[0].file} are numbers, which could mark spans. Give their names, in order from 0, with"
             " --labels, or keep the numbers with --task pos."
@@ -344,7 +344,7 @@ def _task_of_word_tags(rows: Sequence[Row], column: str, context: Context) -> Ta
     return "pos"
 
 
-def _refuse_entity_tags(labels: Collection[str], file: str, context: Context) -> None:
+def _refuse_entity_tags(labels: Collection[str], file: str, context: ReadContext) -> None:
     if context.needs_labels and OUTSIDE in labels and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
         raise UserError(
             f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
@@ -371,7 +371,7 @@ def _separates(separator: str, values: Collection[str]) -> bool:
     return bool(joined) and (len(alone | joined) < len(cells) or 2 * len(alone & joined) >= len(joined))
 
 
-def _task_of_numbers(values: Counter[str], file: str, context: Context) -> TaskName | None:
+def _task_of_numbers(values: Counter[str], file: str, context: ReadContext) -> TaskName | None:
     numbers = {value: number for value in values if (number := as_number(value)) is not None}
     fractions = [value for value, number in numbers.items() if not number.is_integer()]
     if len(numbers) < len(values):  # a scale with a few stray words must not become hundreds of classes

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.config import Splitting
+from finetune.config import SplitConfig
 from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates, Indices, joined, whole_text
@@ -136,7 +136,9 @@ class Division(NamedTuple):
 
 
 class Divider:
-    def __init__(self, rows: Sequence[Row], examples: Sequence[Example], source: Source, splitting: Splitting) -> None:
+    def __init__(
+        self, rows: Sequence[Row], examples: Sequence[Example], source: Source, splitting: SplitConfig
+    ) -> None:
         self._rows, self._examples, self._source, self._splitting = rows, examples, source, splitting
         self._shares = splitting.shares(len(rows))
         self._classes = strata(examples)

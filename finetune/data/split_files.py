@@ -16,7 +16,7 @@ from finetune.data.formats.detect import PARTS, are_classes, entries, parallel_f
 from finetune.data.formats.jsonl import is_json_document, read_json
 from finetune.data.formats.text import read_plain
 from finetune.data.io import exact_encoding, is_fenced, open_bytes, without_fence
-from finetune.data.types import Context, Row
+from finetune.data.types import ReadContext, Row
 from finetune.errors import UserError
 
 EVERY_PART = -1  # the owner of a header
@@ -126,7 +126,7 @@ def _members(text: str, position: int, has_keys: bool) -> list[Member]:
 class RowFile:
     """A file whose rows start on these lines, counted from 1."""
 
-    def __init__(self, path: Path, lines: Sequence[int], context: Context, is_plain: bool = False) -> None:
+    def __init__(self, path: Path, lines: Sequence[int], context: ReadContext, is_plain: bool = False) -> None:
         self._path, self._context = path, context
         self._starts = [line - 1 for line in lines]
         self._headers = [line - 1 for file, line in context.repeated_headers if file == str(path)]
@@ -155,7 +155,7 @@ class RowFile:
 
     @cached_property
     def _codec(self) -> str:
-        return exact_encoding(self._context.reading.encoding, self._bytes)
+        return exact_encoding(self._context.config.encoding, self._bytes)
 
     @cached_property
     def _mark(self) -> str:
@@ -234,7 +234,7 @@ class Block(NamedTuple):
 
 
 class Source:
-    def __init__(self, path: Path, rows: Sequence[Row], context: Context) -> None:
+    def __init__(self, path: Path, rows: Sequence[Row], context: ReadContext) -> None:
         self._path, self._rows, self._context = path, rows, context
 
     @property
@@ -273,7 +273,7 @@ class Source:
     def _classes(self) -> set[Path]:
         above = {folder.parent for folder in self._folders - {self._path}}
         siblings = ([path for path in entries(folder) if path.is_dir()] for folder in above)
-        return {path for paths in siblings if are_classes(paths, self._context.reading) for path in paths}
+        return {path for paths in siblings if are_classes(paths, self._context.config) for path in paths}
 
     @cached_property
     def _folders(self) -> set[Path]:

@@ -23,7 +23,7 @@ _PREFIXES = {
 }
 
 
-class Run(NamedTuple):
+class TokenSpan(NamedTuple):
     """Labelled words, by index. The end is exclusive."""
 
     start: int
@@ -47,21 +47,21 @@ def has_prefix(tag: str) -> bool:
     return len(tag) > 2 and tag[1] in "-_" and tag[0].upper() in _ROLES
 
 
-def runs_from_tags(tags: Sequence[str]) -> list[Run]:
+def token_spans_from_tags(tags: Sequence[str]) -> list[TokenSpan]:
     """Read tags of any scheme as conlleval does: a tag that continues nothing starts a run."""
-    runs: list[Run] = []
+    runs: list[TokenSpan] = []
     open_label = None
     for index, tag in enumerate(tags):
         role, label = parse_tag(tag)
         if role in "IE" and label == open_label:
-            runs[-1] = Run(runs[-1].start, index + 1, label)
+            runs[-1] = TokenSpan(runs[-1].start, index + 1, label)
         elif role != OUTSIDE:
-            runs.append(Run(index, index + 1, label))
+            runs.append(TokenSpan(index, index + 1, label))
         open_label = label if role in "BI" else None
     return runs
 
 
-def tags_from_runs(runs: Iterable[Run], length: int, scheme: Scheme = "bio") -> list[str]:
+def tags_from_token_spans(runs: Iterable[TokenSpan], length: int, scheme: Scheme = "bio") -> list[str]:
     """Write runs that do not overlap. IO cannot keep touching runs of one label apart."""
     runs = list(runs)
     first, middle, last, single = tuple(_PREFIXES[scheme])
@@ -107,7 +107,7 @@ class SchemeWatch:
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, Row] = {}
 
-    def see(self, tags: Sequence[str], runs: Sequence[Run], row: Row) -> None:
+    def see(self, tags: Sequence[str], runs: Sequence[TokenSpan], row: Row) -> None:
         previous = None
         for run in runs:
             first, last = parse_tag(tags[run.start])[0], parse_tag(tags[run.end - 1])[0]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -188,10 +188,10 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Context:
+class ReadContext:
     """One reading of one source."""
 
-    reading: Reading
+    config: DataConfig
     needs_labels: bool = True
     notes: Notes = field(default_factory=Notes)
     trained_on: Columns | None = None  # the training part's columns, which the other parts follow
@@ -201,7 +201,7 @@ class Context:
 
     @property
     def may_be_tagged(self) -> bool:
-        return self.reading.task in (None, "ner", "pos")
+        return self.config.task in (None, "ner", "pos")
 
 
 def machine_source(example: Example) -> str | None:

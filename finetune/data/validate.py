@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data import load as sources
 from finetune.data.columns import is_unnamed, plain_name
 from finetune.data.examples import count_labels
-from finetune.data.formats.detect import PARTS, Part, data_sets, part_named
+from finetune.data.formats.detect import PARTS, Split, data_sets, part_named
 from finetune.data.load import has_split, read_corpus, source_name
 from finetune.data.types import Choice, Corpus, Example, listing
 from finetune.registry import TaskName
@@ -115,26 +115,26 @@ class Member(NamedTuple):
 
     name: str
     source: str
-    part: Part | None
+    part: Split | None
 
 
-def check(given: Sequence[str], reading: Reading) -> Iterator[Summary]:
+def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
     """The parts of a folder or a hub data set are compared with each other, and so are all the files given."""
     loose = []
     for source in given:
-        found = list(map(str, data_sets(Path(source), reading))) if Path(source).is_dir() else [source]
+        found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
         for one in found:
             name = source_name(one)
-            if parts := [part for part in PARTS if has_split(one, reading, part)]:
-                yield from _compare([Member(f"{name} ({part})", one, part) for part in parts], reading)
+            if parts := [part for part in PARTS if has_split(one, config, part)]:
+                yield from _compare([Member(f"{name} ({part})", one, part) for part in parts], config)
             elif len(found) > 1:
-                yield from _compare([Member(name, one, None)], reading)
+                yield from _compare([Member(name, one, None)], config)
             else:
                 loose.append(Member(name, one, part_named(Path(name).name)))
-    yield from _compare(loose, reading)
+    yield from _compare(loose, config)
 
 
-def _compare(members: list[Member], reading: Reading) -> Iterator[Summary]:
+def _compare(members: list[Member], config: DataConfig) -> Iterator[Summary]:
     corpora: dict[str, Corpus] = {}
     unlabelled: dict[str, Summary] = {}
     train: Corpus | None = None
@@ -142,7 +142,7 @@ def _compare(members: list[Member], reading: Reading) -> Iterator[Summary]:
     for name, source, part in sorted(members, key=lambda member: member.part != "train"):
         like = train if part else None
         try:
-            settings = replace(reading, task=like.task) if like else reading
+            settings = replace(config, task=like.task) if like else config
             corpora[name] = read_corpus(source, settings, part, known_labels=known, like=like.columns if like else None)
         except sources.Unlabelled as error:
             if not corpora:

@@ -7,7 +7,7 @@ from functools import cache
 
 import regex
 
-from finetune.data.tag_schemes import Run, Scheme, tags_from_runs
+from finetune.data.tag_schemes import Scheme, TokenSpan, tags_from_token_spans
 from finetune.data.types import Example, Span
 
 Bounds = tuple[int, int]  # a word's start and end in its text
@@ -83,7 +83,7 @@ def token_bounds(tokens: Iterable[str]) -> list[Bounds]:
     return bounds
 
 
-def spans_from_runs(runs: Iterable[Run], words: Sequence[Bounds]) -> tuple[Span, ...]:
+def spans_from_runs(runs: Iterable[TokenSpan], words: Sequence[Bounds]) -> tuple[Span, ...]:
     return tuple(Span(words[start][0], words[end - 1][1], label) for start, end, label in runs)
 
 
@@ -94,14 +94,14 @@ def touched(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
 
 
 def tags_from_spans(spans: Iterable[Span], words: Sequence[Bounds], scheme: Scheme = "bio") -> list[str]:
-    return tags_from_runs(runs_from_spans(spans, words), len(words), scheme)
+    return tags_from_token_spans(to_token_spans(spans, words), len(words), scheme)
 
 
-def runs_from_spans(spans: Iterable[Span], words: Sequence[Bounds]) -> list[Run]:
+def to_token_spans(spans: Iterable[Span], words: Sequence[Bounds]) -> list[TokenSpan]:
     """What tags can hold of the spans: each covers the words that it touches, and the outermost wins."""
-    runs: list[Run] = []
+    runs: list[TokenSpan] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         start, end = touched(span, words)
         if start < end and (not runs or start >= runs[-1].end):
-            runs.append(Run(start, end, span.label))
+            runs.append(TokenSpan(start, end, span.label))
     return runs

@@ -10,20 +10,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError, first_line, is_out_of_memory
 from finetune.fast.cpu import check_dropout
 from finetune.fast.packed import attention_probe
 from finetune.fast.paths import EXACT, HALF_GRADIENT, HALF_LOGITS, ONE_LAYER, ONE_LAYER_GRADIENT, Probe, fault_of
 from finetune.fast.triton_crf import check_crf_loss
 from finetune.tasks.base import Task
-from finetune.tokenization.alignment import Sizes, text_windows
-from finetune.tokenization.packing import Pack
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tokenization.alignment import WindowConfig, text_windows
+from finetune.tokenization.packing import PackedBatch
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 if TYPE_CHECKING:
     from finetune.models.device import Hardware
-    from finetune.models.network import BaseNetwork
+    from finetune.models.network import Network
 
 # Whole sentences: on a bare phrase, rounding alone can change XLM-R's gradient entirely. The last two share a row.
 _TEXTS = ("The train was late again today.", "Thank you.", "Yes.")
@@ -36,13 +36,13 @@ HALF = (
 )  # for `network_probe`
 
 
-def tiny_pack(task: Task[Any], subwords: Subwords, sizes: Sizes) -> Pack:
+def tiny_pack(task: Task[Any], subwords: SubwordTokenizer, sizes: WindowConfig) -> PackedBatch:
     pairs = _TEXTS[-1:] * len(_TEXTS) if getattr(task, "pairs", False) else None
     windows = text_windows(_TEXTS, pairs, subwords, sizes._replace(window=min(sizes.window, _LONGEST)))
-    return Pack.of(windows, windows.counts.cumsum() - windows.counts)
+    return PackedBatch.of(windows, windows.counts.cumsum() - windows.counts)
 
 
-def check_network(network: "BaseNetwork[Any]", pack: Pack) -> None:
+def check_network(network: "Network[Any]", pack: PackedBatch) -> None:
     """For a network on its device, in fp32. With gradients enabled, those are compared too."""
     if network.hardware.is_checked:
         return
@@ -58,7 +58,7 @@ def check_network(network: "BaseNetwork[Any]", pack: Pack) -> None:
         ) from error
 
 
-def _check(network: "BaseNetwork[Any]", pack: Pack) -> None:
+def _check(network: "Network[Any]", pack: PackedBatch) -> None:
     hardware, fast_paths = network.hardware, network.hardware.fast_paths
     in_fp32 = cache(partial(_in_fp32, network, pack))
     in_half = cache(partial(network_probe, network, pack))  # first called while every path is off
@@ -89,14 +89,14 @@ def _check_precision(hardware: "Hardware", in_half: Probe, in_fp32: Sequence[Ten
         return
     fault = fault_of(in_half, in_fp32, [HALF_LOGITS, HALF_GRADIENT] * 2)
     if fault and hardware.is_precision_set:
-        say(f"{hardware.precision} fails its check against fp32, since {fault}. It is used, as you set it.")
+        log(f"{hardware.precision} fails its check against fp32, since {fault}. It is used, as you set it.")
         in_half()  # if it raises, it cannot be
     elif fault:
-        say(f"{hardware.precision} fails its check against fp32, since {fault}. fp32 is used.")
+        log(f"{hardware.precision} fails its check against fp32, since {fault}. fp32 is used.")
         hardware.precision = "fp32"
 
 
-def _in_fp32(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
+def _in_fp32(network: "Network[Any]", pack: PackedBatch) -> list[Tensor]:
     hardware = network.hardware
     network.hardware = replace(hardware, precision="fp32")
     try:
@@ -105,13 +105,13 @@ def _in_fp32(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
         network.hardware = hardware
 
 
-def network_probe(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
+def network_probe(network: "Network[Any]", pack: PackedBatch) -> list[Tensor]:
     """The lowest layer's output and gradient, which show a small fault best; then the logits and their gradient."""
     lowest = [torch.zeros(1), torch.zeros(1)]
 
     def probe_layer(layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         # The first window starts the first row, whether the batch is packed or padded.
-        output = layer.forward(*arguments, **keywords)[0, : pack.bounds[1]]
+        output = layer.forward(*arguments, **keywords)[0, : pack.cu_seqlens[1]]
         lowest[:] = _with_gradient(output, [weight for weight in layer.parameters() if weight.requires_grad])
 
     in_bf16 = network.bf16_parameters()
@@ -123,7 +123,9 @@ def network_probe(network: "BaseNetwork[Any]", pack: Pack) -> list[Tensor]:
     # Every bias and norm, and the last few matrices. The rest would take far more time and memory.
     trained = [weight for weight in weights.values() if weight.requires_grad]
     chosen = [w for w in trained if w.ndim == 1] + [w for w in trained if w.ndim > 1][-4:]
-    logits, gradient = _with_gradient(logits[: len(pack.ids) if network.by_token else len(pack.picks)], chosen)
+    logits, gradient = _with_gradient(
+        logits[: len(pack.input_ids) if network.per_token else len(pack.first_subwords)], chosen
+    )
     # A few logits may all lie near 0 by chance. With a 1 beside them, their error is not divided by nothing.
     return [*lowest, functional.pad(logits, (0, 1), value=1), gradient]
 

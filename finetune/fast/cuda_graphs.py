@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from finetune.fast.packed import Flash
+from finetune.fast.packed import VarlenAttention
 from finetune.fast.paths import FastPaths
-from finetune.tokenization.packing import Pack
+from finetune.tokenization.packing import PackedBatch
 
 _CAPTURING = threading.Lock()  # torch allows one capture at a time in a process
 COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and saves about a millisecond on each
@@ -22,25 +22,30 @@ COMPILED_FROM = 30_000  # updates: compiling takes about half a minute, and save
 class Batch(NamedTuple):
     """The fields of a Pack, with the same shapes."""
 
-    ids: Tensor
-    types: Tensor
-    positions: Tensor
-    bounds: Tensor
-    picks: Tensor
-    pick_bounds: Tensor
-    owners: Tensor
-    targets: Tensor
+    input_ids: Tensor
+    token_type_ids: Tensor
+    position_ids: Tensor
+    cu_seqlens: Tensor
+    first_subwords: Tensor
+    word_offsets: Tensor
+    example_ids: Tensor
+    labels: Tensor
     weight: Tensor  # () what the summed loss is multiplied by
 
     @classmethod
-    def of(cls, pack: Pack, weight: float = 1.0) -> "Batch":
+    def of(cls, pack: PackedBatch, weight: float = 1.0) -> "Batch":
         """On the host. Kernels want their bounds in 32 bits."""
-        arrays = {name: rows.astype(np.int32) if name.endswith("bounds") else rows for name, rows in vars(pack).items()}
+        arrays = {
+            name: rows.astype(np.int32) if name in ("cu_seqlens", "word_offsets") else rows
+            for name, rows in vars(pack).items()
+        }
         return cls(**{name: torch.from_numpy(rows) for name, rows in arrays.items()}, weight=torch.tensor(weight))
 
     def token_windows(self) -> Tensor:
         """(tokens,) the window of each token."""
-        return torch.bucketize(torch.arange(len(self.ids), device=self.ids.device), self.bounds[1:], right=True)
+        return torch.bucketize(
+            torch.arange(len(self.input_ids), device=self.input_ids.device), self.cu_seqlens[1:], right=True
+        )
 
     def to(self, device: torch.device) -> "Batch":
         if device.type == "cuda":  # from pinned memory, the host need not wait for the copy
@@ -56,9 +61,9 @@ class Shape(NamedTuple):
     longest: int
 
     @classmethod
-    def around(cls, pack: Pack) -> "Shape":
-        tokens, windows = _rounded(len(pack.ids) + 1, 128), _rounded(len(pack.bounds), 16)
-        longest = max(int((pack.bounds[1:] - pack.bounds[:-1]).max()), tokens - len(pack.ids), 128)
+    def around(cls, pack: PackedBatch) -> "Shape":
+        tokens, windows = _rounded(len(pack.input_ids) + 1, 128), _rounded(len(pack.cu_seqlens), 16)
+        longest = max(int((pack.cu_seqlens[1:] - pack.cu_seqlens[:-1]).max()), tokens - len(pack.input_ids), 128)
         return cls(tokens, windows, 1 << (longest - 1).bit_length())
 
 
@@ -105,11 +110,16 @@ class Graphs:
         return output.clone()  # the graphs share their memory, so the next replay may write over it
 
     def on_pack(
-        self, key: Hashable, function: Callable[[Batch, Flash], Tensor], pack: Pack, by_token: bool, weight: float = 1.0
+        self,
+        key: Hashable,
+        function: Callable[[Batch, VarlenAttention], Tensor],
+        pack: PackedBatch,
+        per_token: bool,
+        weight: float = 1.0,
     ) -> Tensor:
         """Run a function of a batch, on the pack filled up to its shape."""
         shape = Shape.around(pack)
-        batch = Batch.of(pack.filled(shape.tokens, shape.windows, by_token), weight)
+        batch = Batch.of(pack.filled(shape.tokens, shape.windows, per_token), weight)
         return self.run((key, shape), partial(_on_tensors, function, shape), batch)
 
     def _record(self, function: Callable[..., Tensor], slots: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
@@ -135,20 +145,24 @@ class Graphs:
             self._stream.synchronize()
 
 
-def _on_tensors(function: Callable[[Batch, Flash], Tensor], shape: Shape, *parts: Tensor) -> Tensor:
+def _on_tensors(function: Callable[[Batch, VarlenAttention], Tensor], shape: Shape, *parts: Tensor) -> Tensor:
     batch = Batch(*parts)
-    return function(batch, Flash(batch.bounds, shape.longest))
+    return function(batch, VarlenAttention(batch.cu_seqlens, shape.longest))
 
 
 def replay_probe(
-    function: Callable[[Batch, Flash], Tensor], pack: Pack, by_token: bool, device: torch.device, fast_paths: FastPaths
+    function: Callable[[Batch, VarlenAttention], Tensor],
+    pack: PackedBatch,
+    per_token: bool,
+    device: torch.device,
+    fast_paths: FastPaths,
 ) -> Tensor:
     """The function's result on another input than the one that was recorded."""
-    shape, other = Shape.around(pack), replace(pack, ids=np.roll(pack.ids, 1))
+    shape, other = Shape.around(pack), replace(pack, input_ids=np.roll(pack.input_ids, 1))
     if "cuda_graphs" not in fast_paths:  # at the same shape, so that the kernels and their rounding are the same
-        return _on_tensors(function, shape, *Batch.of(other.filled(shape.tokens, shape.windows, by_token)).to(device))
+        return _on_tensors(function, shape, *Batch.of(other.filled(shape.tokens, shape.windows, per_token)).to(device))
     graphs = Graphs(device)
-    return [graphs.on_pack("probe", function, given, by_token) for given in (pack, pack, other)][-1]
+    return [graphs.on_pack("probe", function, given, per_token) for given in (pack, pack, other)][-1]
 
 
 class CompiledLayers:

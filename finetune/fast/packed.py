@@ -19,16 +19,16 @@ _LONGEST_PLAIN = 512  # past this, the table of scores takes too much memory
 _LONGEST_IN_FP32 = 128  # softmax over short rows is faster in fp32
 
 
-class Flash(NamedTuple):
+class VarlenAttention(NamedTuple):
     """Variable-length flash attention, for Ampere and newer."""
 
-    bounds: Tensor  # (windows + 1,) int32
+    cu_seqlens: Tensor  # (windows + 1,) int32
     longest: int  # no window is longer
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, dropout: float, reach: int | None) -> Tensor:
         # This is the kernel behind varlen_attn, which itself has no dropout.
         outputs = torch.ops.aten._flash_attention_forward(
-            *(q, k, v, self.bounds, self.bounds, self.longest, self.longest, dropout, False, False),
+            *(q, k, v, self.cu_seqlens, self.cu_seqlens, self.longest, self.longest, dropout, False, False),
             scale=scale,
             window_size_left=reach,
             window_size_right=reach,
@@ -37,7 +37,7 @@ class Flash(NamedTuple):
         return attended
 
 
-class Shelves(NamedTuple):
+class BlockDiagonalAttention(NamedTuple):
     """The portable way: attention alone sees rows, each as wide as the longest window and shared by several."""
 
     longest: int  # the width of a row
@@ -47,8 +47,8 @@ class Shelves(NamedTuple):
     mask: Tensor | None = None  # (rows, 1, width, width) which slots see which
 
     @classmethod
-    def of(cls, bounds: Ints, width: int, device: torch.device, fast_paths: FastPaths) -> "Shelves":
-        lengths = np.diff(bounds)
+    def of(cls, cu_seqlens: Ints, width: int, device: torch.device, fast_paths: FastPaths) -> "BlockDiagonalAttention":
+        lengths = np.diff(cu_seqlens)
         if lengths.min() == width:
             return cls(width, fast_paths)
         slots = ranges(first_fit(lengths, width), lengths)
@@ -112,7 +112,14 @@ def register_attention() -> None:
 
 
 def _attention(
-    module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, layout: Flash | Shelves, **options: Any
+    module: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: None,
+    *,
+    layout: VarlenAttention | BlockDiagonalAttention,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     """(1, heads, tokens, d) in, (1, tokens, heads, d) out. A call with no layout fails; it cannot be silently wrong."""
     reach = module.config.sliding_window if options.get("sliding_window") else None
@@ -122,15 +129,15 @@ def _attention(
 
 def attention_probe(config: Any, device: torch.device, dtype: torch.dtype, fast_paths: FastPaths) -> list[Tensor]:
     """Attention's output on random input, its gradient, and its dropout, by the fastest way that is on."""
-    bounds = np.array([0, 40, 64, 75, 75])  # with an empty window, as a filled pack has
+    cu_seqlens = np.array([0, 40, 64, 75, 75])  # with an empty window, as a filled pack has
     size = config.hidden_size // config.num_attention_heads
-    inputs = torch.randn(3, bounds[-1], config.num_attention_heads, size).to(device, dtype).requires_grad_()
+    inputs = torch.randn(3, cu_seqlens[-1], config.num_attention_heads, size).to(device, dtype).requires_grad_()
     (q, k, v), scale, outputs = inputs, size**-0.5, []  # (tokens, heads, d)
     for reach in (None, 5) if getattr(config, "sliding_window", None) else (None,):
         if "packing" in fast_paths:
-            outputs.append(_layout(bounds, device, fast_paths).attend(q, k, v, scale, 0.0, reach))
+            outputs.append(_layout(cu_seqlens, device, fast_paths).attend(q, k, v, scale, 0.0, reach))
             continue
-        for start, end in pairwise(np.unique(bounds).tolist()):
+        for start, end in pairwise(np.unique(cu_seqlens).tolist()):
             alone = inputs[:, None, start:end].transpose(2, 3)  # (3, 1, heads, tokens, d)
             mask = _band(end - start, reach, device) if reach else None
             attended = functional.scaled_dot_product_attention(alone[0], alone[1], alone[2], mask, scale=scale)
@@ -151,13 +158,13 @@ def _dropout_probe(size: int, like: Tensor, fast_paths: FastPaths) -> Tensor:
     return torch.stack([output.mean(), gradient.float().sum() / (output * deviation).sum()]).cpu()
 
 
-def _layout(bounds: Ints, device: torch.device, fast_paths: FastPaths) -> Flash | Shelves:
+def _layout(cu_seqlens: Ints, device: torch.device, fast_paths: FastPaths) -> VarlenAttention | BlockDiagonalAttention:
     if "flash_attention" in fast_paths:
-        return Flash(torch.tensor(bounds, dtype=torch.int32, device=device), 64)
-    return Shelves.of(bounds, 64, device, fast_paths)
+        return VarlenAttention(torch.tensor(cu_seqlens, dtype=torch.int32, device=device), 64)
+    return BlockDiagonalAttention.of(cu_seqlens, 64, device, fast_paths)
 
 
-class Heads(NamedTuple):
+class StockHeads(NamedTuple):
     """A stock head reads one sequence a row, so on a pack we call its parts."""
 
     text: Callable[[Any, Tensor], Any]  # (windows, 1, hidden) to (windows, outputs)
@@ -190,13 +197,13 @@ def _modernbert_tags(model: Any, hidden: Tensor) -> Any:
 
 
 PACKED = {
-    "bert": Heads(_bert, _tags),
-    "distilbert": Heads(_distilbert, _tags),
-    "roberta": Heads(_roberta, _tags),
-    "xlm-roberta": Heads(_roberta, _tags),
-    "camembert": Heads(_roberta, _tags),
-    "electra": Heads(_roberta, _tags),
-    "modernbert": Heads(_modernbert, _modernbert_tags),
+    "bert": StockHeads(_bert, _tags),
+    "distilbert": StockHeads(_distilbert, _tags),
+    "roberta": StockHeads(_roberta, _tags),
+    "xlm-roberta": StockHeads(_roberta, _tags),
+    "camembert": StockHeads(_roberta, _tags),
+    "electra": StockHeads(_roberta, _tags),
+    "modernbert": StockHeads(_modernbert, _modernbert_tags),
 }
 
 

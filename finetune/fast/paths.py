@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from finetune.config import FastPath
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError, first_line, is_out_of_memory
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class FastPaths:
     def turn_off(self, name: FastPath, reason: str) -> None:
         self._on.discard(name)
         self.failures[name] = reason
-        say(f"The fast path {name} is off, since {reason}.")
+        log(f"The fast path {name} is off, since {reason}.")
 
     def retrying(self, work: Callable[[], T], suspects: Iterable[FastPath] = FAST_PATHS) -> T:
         """Do work that is safe to repeat. If it raises, find the path without which it does not, and drop that."""

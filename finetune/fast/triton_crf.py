@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finetune.crf.forward_backward import Posterior, decode
+from finetune.crf.forward_backward import ForwardBackward, decode
 from finetune.crf.loss import CRF
-from finetune.crf.viterbi import Chain, Floats, Integers, viterbi
+from finetune.crf.viterbi import Floats, Integers, Transitions, viterbi
 from finetune.fast.paths import EXACT, FastPaths
-from finetune.tokenization.packing import IGNORED, bounds_of
+from finetune.tokenization.packing import IGNORE_INDEX, offsets_of
 
 MOST_TAGS = 512  # a kernel gives each tag a thread
 FEWEST_SCORES = 100_000  # NumPy decodes fewer in a few milliseconds
@@ -24,8 +24,8 @@ def check_crf_loss(crf: CRF, fast_paths: FastPaths) -> None:
         for scores in trial.parameters():
             torch.nn.init.normal_(scores)
         noise, emissions = torch.randn(2, lengths.sum() + 1, len(crf.start))  # the last word is filler
-        tags = torch.tensor([*viterbi(noise[:-1].numpy(), lengths, trial.chain()), IGNORED], device=device)
-        bounds = torch.tensor(bounds_of(lengths), dtype=torch.int32, device=device)
+        tags = torch.tensor([*viterbi(noise[:-1].numpy(), lengths, trial.chain()), IGNORE_INDEX], device=device)
+        bounds = torch.tensor(offsets_of(lengths), dtype=torch.int32, device=device)
         emissions = emissions.to(device).requires_grad_()
         loss = trial(emissions, tags, bounds, kernels="triton_crf" in fast_paths)
         gradients = torch.autograd.grad(loss, [emissions, *trial.parameters()])
@@ -36,13 +36,13 @@ def check_crf_loss(crf: CRF, fast_paths: FastPaths) -> None:
 
 
 def decode_on(
-    device: torch.device, fast_paths: FastPaths, emissions: Floats, lengths: Integers, chain: Chain
-) -> tuple[Integers, Posterior]:
+    device: torch.device, fast_paths: FastPaths, emissions: Floats, lengths: Integers, chain: Transitions
+) -> tuple[Integers, ForwardBackward]:
     """`decode`, which hands large inputs to the GPU. The kernels are compiled, and so checked, only then."""
     if emissions.size < FEWEST_SCORES or chain.is_zero or len(chain.start) > MOST_TAGS:
         return decode(emissions, lengths, chain)
 
-    def chosen(emissions: Floats, lengths: Integers) -> tuple[Integers, Posterior]:
+    def chosen(emissions: Floats, lengths: Integers) -> tuple[Integers, ForwardBackward]:
         if "triton_viterbi" not in fast_paths:
             return decode(emissions, lengths, chain)
         from finetune.fast import triton_kernels

@@ -14,9 +14,9 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finetune.crf.forward_backward import Posterior
-from finetune.crf.viterbi import Chain, Floats, Integers
-from finetune.tokenization.packing import IGNORED
+from finetune.crf.forward_backward import ForwardBackward
+from finetune.crf.viterbi import Floats, Integers, Transitions
+from finetune.tokenization.packing import IGNORE_INDEX
 
 _FORBIDDEN = tl.constexpr(float("-inf"))
 _LOWEST = tl.constexpr(-3e38)  # unlike minus infinity, it can be subtracted from a forbidden score
@@ -131,13 +131,13 @@ def loss_and_gradients(
     is_real = (torch.arange(words, device=tags.device) < bounds[-1])[:, None]
     is_edge = tags.new_zeros((words + 1, 1), dtype=torch.bool).index_fill_(0, bounds.long(), True)
     is_first, is_last = is_edge[:-1], is_edge[1:]
-    emissions, tags = emissions.where(is_real, 0).contiguous(), tags.where(is_real[:, 0], IGNORED)
+    emissions, tags = emissions.where(is_real, 0).contiguous(), tags.where(is_real[:, 0], IGNORE_INDEX)
     before, after = _messages(emissions, bounds, start, transitions, end)
     ahead = after + emissions
 
     # The likelihood is taken tag by tag, each given the one before.
     links = start.where(is_first, transitions[tags.roll(1).clamp(min=0)])
-    loss = cross_entropy(links + ahead, tags, ignore_index=IGNORED, reduction="sum")
+    loss = cross_entropy(links + ahead, tags, ignore_index=IGNORE_INDEX, reduction="sum")
 
     log_marginals = (before + ahead).log_softmax(dim=1)
     gold = (tags[:, None] == torch.arange(tag_count, device=tags.device)).float()
@@ -151,7 +151,9 @@ def loss_and_gradients(
     return loss, errors, (errors * is_first).sum(dim=0), link_errors, (errors * is_last).sum(dim=0)
 
 
-def decode(emissions: Floats, lengths: Integers, chain: Chain, device: torch.device) -> tuple[Integers, Posterior]:
+def decode(
+    emissions: Floats, lengths: Integers, chain: Transitions, device: torch.device
+) -> tuple[Integers, ForwardBackward]:
     """A stand-in for `finetune.decoding.decoder.decode`."""
     # On a stream of its own, it does not wait for the encoder's next batches.
     with torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext():
@@ -163,7 +165,7 @@ def decode(emissions: Floats, lengths: Integers, chain: Chain, device: torch.dev
         bounds = torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32, device=device)
         path = _best_paths(scores, bounds, start, transitions, end)
         messages = _messages(scores, bounds, start, transitions, end)
-        return path.numpy(force=True), Posterior(emissions, lengths, chain, messages.numpy(force=True))
+        return path.numpy(force=True), ForwardBackward(emissions, lengths, chain, messages.numpy(force=True))
 
 
 def _best_paths(emissions: Tensor, bounds: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from finetune.config import Reading
-from finetune.console import say
+from finetune.config import DataConfig
+from finetune.console import log
 from finetune.data.columns import LABELS, NO_LABELS, as_list, as_string, is_blank, plain_name
-from finetune.data.examples import ExampleMaker, label_names
+from finetune.data.examples import RowParser, label_names
 from finetune.data.load import read_rows
-from finetune.data.schema import find_layout, infer_task
-from finetune.data.types import PERSON, SOURCE, Columns, Context, Example, Prediction, Row, Span, machine_source
+from finetune.data.schema import infer_schema, infer_task
+from finetune.data.types import PERSON, SOURCE, Columns, Example, Prediction, ReadContext, Row, Span, machine_source
 from finetune.data.words import tags_from_spans, token_bounds
 from finetune.data.write import as_record
 from finetune.registry import TaskName
@@ -60,23 +60,23 @@ def logged(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     return record | {LOG: [*entries, entry]} if entry and entry not in entries else record
 
 
-def read_items(source: object, reading: Reading, like: Columns | None = None) -> tuple[list[Item], TaskName | None]:
+def read_items(source: object, config: DataConfig, like: Columns | None = None) -> tuple[list[Item], TaskName | None]:
     """Every row, and the task where the settings or the labels tell it."""
-    context = Context(reading, needs_labels=False, trained_on=None if reading.names_a_column else like)
-    rows, names = read_rows(source, None, context), label_names(reading)
-    layout = find_layout(rows, context, names)
-    task = reading.task or (infer_task(rows, layout, context) if layout.labels else None)
-    maker = ExampleMaker(rows, layout, task or "classification", context, names)
-    taken = LABELS if reading.label_column == NO_LABELS else ()
+    context = ReadContext(config, needs_labels=False, trained_on=None if config.names_a_column else like)
+    rows, names = read_rows(source, None, context), label_names(config)
+    layout = infer_schema(rows, context, names)
+    task = config.task or (infer_task(rows, layout, context) if layout.labels else None)
+    parser = RowParser(rows, layout, task or "classification", context, names)
+    taken = LABELS if config.label_column == NO_LABELS else ()
     items = [
-        Item(_tidied(maker.make(row)[0], taken), row.cells, position, id)
+        Item(_tidied(parser.make(row)[0], taken), row.cells, position, id)
         for position, (row, id) in enumerate(zip(rows, _ids(rows), strict=True), 1)
     ]
-    if reading.label_column is None and any(plain_name(name) not in _ANSWERS for name in layout.labels):
-        say(f"Column {', '.join(layout.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
+    if config.label_column is None and any(plain_name(name) not in _ANSWERS for name in layout.labels):
+        log(f"Column {', '.join(layout.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
     for note in context.notes.lines():
-        say(note)
-    return items, reading.task or (task if any(item.example.is_labelled for item in items) else None)
+        log(note)
+    return items, config.task or (task if any(item.example.is_labelled for item in items) else None)
 
 
 def _ids(rows: Sequence[Row]) -> Iterator[Any]:

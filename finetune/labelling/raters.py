@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import PurePath
 from typing import NamedTuple
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.columns import (
     TEXTS,
     WORDS,
@@ -25,9 +25,9 @@ from finetune.data.columns import (
 from finetune.data.examples import count_labels, folded, label_names
 from finetune.data.formats.jsonl import TASK
 from finetune.data.load import corpus_of, read_rows, source_name
-from finetune.data.schema import columns_as_set, find_layout, without_bookkeeping
+from finetune.data.schema import columns_as_set, infer_schema, without_bookkeeping
 from finetune.data.tag_schemes import parse_tag
-from finetune.data.types import Context, Corpus, Example, Notes, Row, excerpt, listing
+from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, excerpt, listing
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -46,20 +46,20 @@ class Sheet(NamedTuple):
 
     rows: list[Row]
     raters: list[str]
-    context: Context
+    context: ReadContext
 
     def read(self, task: TaskName | None, known: Sequence[str] = ()) -> Corpus:
-        context = replace(self.context, reading=replace(self.context.reading, task=task))
+        context = replace(self.context, data_config=replace(self.context.config, task=task))
         return corpus_of(self.rows, context, known, keep_unlabelled=True)
 
 
-def read_ratings(files: Sequence[str], reading: Reading, columns: str | None = None) -> Ratings:
+def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None = None) -> Ratings:
     if columns and len(files) > 1:
         raise UserError("--raters names columns of one file. With a file for each rater, give --label-column.")
     sheets = [
-        _sheet(file, name, reading, columns, len(files) == 1) for file, name in zip(files, _names(files), strict=True)
+        _sheet(file, name, config, columns, len(files) == 1) for file, name in zip(files, _names(files), strict=True)
     ]
-    corpora = _read_alike(sheets, reading.task)
+    corpora = _read_alike(sheets, config.task)
     by_rater: dict[str, list[Example]] = defaultdict(list)
     for sheet, examples in zip(sheets, _with_tags_as_written(sheets, corpora), strict=True):
         for rater, example in zip(sheet.raters, examples, strict=True):
@@ -101,7 +101,7 @@ def _with_tags_as_written(sheets: list[Sheet], corpora: list[Corpus]) -> list[li
     if corpora[0].task != "ner" or any(getattr(c.columns, "shape", None) is not Shape.ENTITY_TAGS for c in corpora):
         return plain
     tagged = [
-        sheet._replace(context=Context(sheet.context.reading, trained_on=corpus.columns)).read("pos").examples
+        sheet._replace(context=ReadContext(sheet.context.config, trained_on=corpus.columns)).read("pos").examples
         for sheet, corpus in zip(sheets, corpora, strict=True)
     ]
     used: dict[str, set[str]] = defaultdict(set)
@@ -114,9 +114,9 @@ def _with_tags_as_written(sheets: list[Sheet], corpora: list[Corpus]) -> list[li
     return [[replace(a, tags=b.tags) for a, b in zip(*both, strict=True)] for both in zip(plain, tagged, strict=True)]
 
 
-def _sheet(file: str, name: str, reading: Reading, columns: str | None, is_alone: bool) -> Sheet:
-    context = Context(reading, by_rater=True)
-    rows = _with_id_and_text(read_rows(file, None, context), reading, is_alone)
+def _sheet(file: str, name: str, config: DataConfig, columns: str | None, is_alone: bool) -> Sheet:
+    context = ReadContext(config, by_rater=True)
+    rows = _with_id_and_text(read_rows(file, None, context), config, is_alone)
     titles = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
     who = [title for title in titles if re.fullmatch(rf"{_RATER}(_?(id|name))?", plain_name(title))]
     if len(who) == 1 and not columns:
@@ -128,14 +128,14 @@ def _sheet(file: str, name: str, reading: Reading, columns: str | None, is_alone
     return _stacked(rows, context, columns) if is_alone else Sheet(rows, [name] * len(rows), context)
 
 
-def _with_id_and_text(rows: list[Row], reading: Reading, is_alone: bool) -> list[Row]:
+def _with_id_and_text(rows: list[Row], config: DataConfig, is_alone: bool) -> list[Row]:
     """The items' own numbers go under `id`. A table of only ids and labels has them as its texts too."""
     columns = sample_columns(rows)
     # Label Studio numbers the tasks of each project anew, and pandas the rows of each file.
     fitting = [c for c in columns if re.fullmatch(r"((item|text|example|sample|tweet)_?)?(id|uuid)", c.key)]
     own = [c for c in columns if c.name == TASK and is_alone] or sorted(fitting, key=lambda c: c.key != "id")
     key = next((column.name for column in own if not column.is_listed), None)
-    has_text = reading.text_column is not None or any(
+    has_text = config.text_column is not None or any(
         c.key in (*TEXTS, *WORDS) or c.is_prose or c.is_listed or is_unnamed(c.name) for c in columns
     )
     if key is None and not has_text and not is_alone:
@@ -147,19 +147,19 @@ def _with_id_and_text(rows: list[Row], reading: Reading, is_alone: bool) -> list
     return rows
 
 
-def _stacked(rows: list[Row], context: Context, given: str | None) -> Sheet:
+def _stacked(rows: list[Row], context: ReadContext, given: str | None) -> Sheet:
     """A table with a column for each rater, as one with a row for each rating."""
-    reading, file, columns = context.reading, rows[0].file, sample_columns(rows)
+    config, file, columns = context.config, rows[0].file, sample_columns(rows)
     chosen = (
         columns_as_set(int(given) if given.isdecimal() else given, "label", columns, file, "raters") if given else []
     )
-    inputs = replace(reading, label_column=given)
-    layout = find_layout(rows, Context(inputs, needs_labels=False), label_names(reading))
+    inputs = replace(config, label_column=given)
+    layout = infer_schema(rows, ReadContext(inputs, needs_labels=False), label_names(config))
     texts = [name for name in (layout.text, layout.words, layout.pair) if name]
     if not chosen:
         [words] = (column for column in columns if column.name == (layout.words or layout.text))
         free = [c for c in without_bookkeeping(columns, None) if c.name not in texts and not is_identifier(c.name)]
-        chosen = _rater_columns({c: c.shape(words, label_names(reading)) for c in free if c.cells})
+        chosen = _rater_columns({c: c.shape(words, label_names(config)) for c in free if c.cells})
         context.notes.add(f"The raters are columns {listing([*map(str, chosen)], 20)}; --raters picks others.")
     if len(set(chosen)) < 2:
         raise UserError(
@@ -172,9 +172,9 @@ def _stacked(rows: list[Row], context: Context, given: str | None) -> Sheet:
         for c in chosen
         for row in rows
     ]
-    same = replace(reading, text_column=layout.text, pair_column=layout.pair, label_column="label")
+    same = replace(config, text_column=layout.text, pair_column=layout.pair, label_column="label")
     titles = [f"column {column}" if is_unnamed(column.name) else column.name for column in chosen]
-    return Sheet(stacked, [title for title in titles for _ in rows], replace(context, reading=same))
+    return Sheet(stacked, [title for title in titles for _ in rows], replace(context, data_config=same))
 
 
 def _rater_columns(shapes: dict[Column, Shape]) -> list[Column]:

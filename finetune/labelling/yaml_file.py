@@ -17,7 +17,7 @@ _TASKS = ("classification", "multilabel", "ner")
 
 
 @dataclass(frozen=True)
-class Written:
+class YamlNode:
     node: yaml.Node
     path: Path
     name: str = "the file"  # what messages call it
@@ -73,23 +73,23 @@ class Written:
             raise self.error(f"the label {label} is spelled {first} further up. Spell it one way.")
         return label
 
-    def items(self) -> list["Written"]:
+    def items(self) -> list["YamlNode"]:
         """The entries of a list. A lone value is a list of one."""
         nodes = self.node.value if self.is_list else [self.node]
-        return [Written(node, self.path, f"an entry of {self.name}" if self.is_list else self.name) for node in nodes]
+        return [YamlNode(node, self.path, f"an entry of {self.name}" if self.is_list else self.name) for node in nodes]
 
-    def pairs(self) -> list[tuple["Written", "Written"]]:
+    def pairs(self) -> list[tuple["YamlNode", "YamlNode"]]:
         if not self.is_mapping:
             raise self.error(f"{self.name} takes lines of the form `key: value`.")
-        pairs: dict[str, tuple[Written, Written]] = {}
+        pairs: dict[str, tuple[YamlNode, YamlNode]] = {}
         for key_node, node in self.node.value:
-            key = Written(key_node, self.path, "a key")
+            key = YamlNode(key_node, self.path, "a key")
             if (name := key.text()) in pairs:
                 raise key.error(f"{name} is given twice. Keep one, or start a new entry with a dash.")
-            pairs[name] = key, Written(node, self.path, name)
+            pairs[name] = key, YamlNode(node, self.path, name)
         return list(pairs.values())
 
-    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, "Written"]:
+    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, "YamlNode"]:
         known = [*required, *optional]
         pairs = self.pairs()
         for key, value in pairs:
@@ -108,7 +108,7 @@ class Written:
         return [item.plain() for item in self.items()] if self.is_list else self.node.value
 
 
-def read_written(name: str | Path) -> Written:
+def read_yaml(name: str | Path) -> YamlNode:
     path = Path(name).expanduser()
     if not path.exists():
         raise UserError(f"There is no file {name}.{nearest(path.name, (p.name for p in path.parent.glob('*.y*ml')))}")
@@ -122,4 +122,4 @@ def read_written(name: str | Path) -> Written:
         ) from None
     if not isinstance(node, yaml.MappingNode):
         raise UserError(f"{name} holds neither rules nor a prompt. Give a YAML file that starts as in `task: ner`.")
-    return Written(node, path)
+    return YamlNode(node, path)

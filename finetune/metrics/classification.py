@@ -14,7 +14,7 @@ from finetune.metrics.report import (
     LEARNED_NOTHING,
     Confusion,
     Report,
-    Tally,
+    SufficientStats,
     count_scores,
     f1_of,
     labelled_report,
@@ -57,27 +57,27 @@ def score_label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -
     return replace(report, notes=_label_set_verdict(wanted, found, report))
 
 
-def class_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+def class_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     return _accuracy_tally([[answer] for answer in class_answers(gold, predicted)])
 
 
-def tag_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+def tag_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     return _accuracy_tally(tag_answers(gold, predicted))
 
 
-def label_set_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+def label_set_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     sides = _label_sets(gold, predicted)
     labels = {label: index for index, label in enumerate(sorted(frozenset().union(*chain(*sides))))}
     rows = [
         [side * len(labels) + labels[label] for side, names in enumerate(sets) for label in names]
         for sets in zip(*sides, strict=True)
     ]
-    return Tally(sparse_terms(rows, 3 * len(labels)), mean_f1)
+    return SufficientStats(sparse_terms(rows, 3 * len(labels)), mean_f1)
 
 
-def _accuracy_tally(rows: Sequence[Sequence[Answer]]) -> Tally:
+def _accuracy_tally(rows: Sequence[Sequence[Answer]]) -> SufficientStats:
     correct = [sum(gold == found for gold, found in row) for row in rows]
-    return Tally(np.array([correct, list(map(len, rows))]), lambda sums: share(*sums))
+    return SufficientStats(np.array([correct, list(map(len, rows))]), lambda sums: share(*sums))
 
 
 def _label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Sets, Sets, Sets]:
@@ -148,8 +148,8 @@ def score_values(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Re
     return replace(report, notes=(note,)) if rmse >= spread else report
 
 
-def value_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
-    return Tally(_moments(*value_answers(gold, predicted)), _correlation)
+def value_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+    return SufficientStats(_moments(*value_answers(gold, predicted)), _correlation)
 
 
 def _root_mean_square(values: Values) -> float:

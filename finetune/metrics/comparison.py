@@ -31,7 +31,7 @@ class Difference(NamedTuple):
         return not self.low <= 0 <= self.high
 
 
-class Standing(NamedTuple):
+class RankedModel(NamedTuple):
     model: str
     report: Report
     difference: Difference | None  # None for the best
@@ -51,11 +51,11 @@ class Step(NamedTuple):
     score: float  # the task's headline figure
 
 
-def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[Standing]:
+def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[RankedModel]:
     """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
     (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
-    behind = (Standing(name, other, _minus(other, best), costs[name]) for name, other in others)
-    return [Standing(winner, best, None, costs[winner]), *behind]
+    behind = (RankedModel(name, other, _minus(other, best), costs[name]) for name, other in others)
+    return [RankedModel(winner, best, None, costs[winner]), *behind]
 
 
 def _minus(report: Report, best: Report) -> Difference:
@@ -64,7 +64,7 @@ def _minus(report: Report, best: Report) -> Difference:
     return Difference(figure - best.headline[1], low, high)
 
 
-Column = Callable[[Standing], str]
+Column = Callable[[RankedModel], str]
 
 
 _COSTS: dict[str, Column] = {
@@ -75,9 +75,9 @@ _COSTS: dict[str, Column] = {
 }
 
 
-def render_standings(standings: Sequence[Standing]) -> str:
+def render_ranking(ranking: Sequence[RankedModel]) -> str:
     """A row for each model, with the costs that any of them has."""
-    best = standings[0]
+    best = ranking[0]
     name = best.report.headline[0]
     columns: dict[str, Column] = {
         "model": lambda row: row.model,
@@ -86,18 +86,18 @@ def render_standings(standings: Sequence[Standing]) -> str:
         "difference": lambda row: figure_text(name, row.difference.value) if row.difference else "best",
         "paired 95% interval": lambda row: interval_text(name, *row.difference[1:]) if row.difference else "",
     }
-    columns |= {title: cell for title, cell in _COSTS.items() if any(map(cell, standings))}
-    rows = grid(list(columns), [[cell(row) for cell in columns.values()] for row in standings], names=1)
-    worse = [row.model for row in standings if row.difference and row.difference.is_significant]
+    columns |= {title: cell for title, cell in _COSTS.items() if any(map(cell, ranking))}
+    rows = grid(list(columns), [[cell(row) for cell in columns.values()] for row in ranking], names=1)
+    worse = [row.model for row in ranking if row.difference and row.difference.is_significant]
     verdicts = [
         f"The difference between {row.model} and {best.model} is not significant: it may be chance."
-        for row in standings[1:]
+        for row in ranking[1:]
         if row.model not in worse
     ]
     if worse:
         verb = "is" if len(worse) == 1 else "are"
         verdicts.append(f"{', '.join(worse)} {verb} significantly worse than {best.model}.")
-    notes = [f"{row.model}: {note}" for row in standings for note in row.report.notes]
+    notes = [f"{row.model}: {note}" for row in ranking for note in row.report.notes]
     return paragraphs([[*map(str.rstrip, rows)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
 
 

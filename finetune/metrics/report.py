@@ -137,7 +137,7 @@ def _score(gold: int, found: int, correct: int) -> LabelScore:
     return LabelScore(share(correct, found), share(correct, gold), f1, gold)
 
 
-class Tally(NamedTuple):
+class SufficientStats(NamedTuple):
     """A figure as a function of sums over the examples, so that a resample costs one matrix product."""
 
     terms: Any  # (sums, examples): what each example adds to each sum; an array, or a sparse one
@@ -152,7 +152,7 @@ def sparse_terms(rows: Sequence[Sequence[int]], sums: int) -> Any:
     return csc_array((np.ones(len(places)), places, np.cumsum([0, *map(len, rows)])), (sums, len(rows)))
 
 
-def resample(tally: Tally) -> tuple[float, ...]:
+def resample(tally: SufficientStats) -> tuple[float, ...]:
     """The figure on each resample. The draws depend only on the number of examples, so two models' figures pair up."""
     from scipy.sparse import csr_array  # type: ignore[import-untyped, unused-ignore]
 

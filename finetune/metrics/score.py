@@ -32,7 +32,7 @@ from finetune.metrics.hf_evaluate import (
 from finetune.metrics.report import (
     Outcome,
     Report,
-    Tally,
+    SufficientStats,
     calibration_error,
     class_outcomes,
     no_outcomes,
@@ -54,7 +54,7 @@ class Scorer(NamedTuple):
     field: str  # where an Example keeps the gold, and a Prediction the answer
     report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
     forms: Callable[[Sequence[Example], Sequence[Prediction]], list[Form]]
-    tally: Callable[[Sequence[Example], Sequence[Prediction]], Tally]  # of the headline
+    tally: Callable[[Sequence[Example], Sequence[Prediction]], SufficientStats]  # of the headline
     outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
 
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.data.tag_schemes import Run, parse_tag, runs_from_tags, tags_from_runs
+from finetune.data.tag_schemes import TokenSpan, parse_tag, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.data.words import Bounds, own_words, runs_from_spans, spans_from_runs
+from finetune.data.words import Bounds, own_words, spans_from_runs, to_token_spans
 from finetune.metrics.classification import Answer
 from finetune.metrics.report import (
     LEARNED_NOTHING,
     LabelScore,
     Report,
     Scores,
-    Tally,
+    SufficientStats,
     count_scores,
     labelled_report,
     mean_f1,
@@ -27,13 +27,13 @@ class Marked(NamedTuple):
     """The spans of one text, and what tags can hold of them."""
 
     spans: frozenset[Span]
-    runs: list[Run]
+    runs: list[TokenSpan]
     length: int  # in words
     untaggable: int  # spans that are nested, overlap, or have an edge inside a word
 
     @property
     def tags(self) -> list[str]:
-        return tags_from_runs(self.runs, self.length)
+        return tags_from_token_spans(self.runs, self.length)
 
 
 def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
@@ -53,11 +53,11 @@ def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Rep
     return replace(report, notes=(*report.notes, note))
 
 
-def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Tally:
+def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     """Micro F1 counts all spans as of one label."""
     wanted, found = ([_distinct(record.spans or ()) for record in side] for side in (gold, predicted))
     correct = list(map(frozenset.intersection, wanted, found))
-    return Tally(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
+    return SufficientStats(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
 
 
 def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
@@ -102,12 +102,12 @@ def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
 
 def _marked(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> Marked:
     spans = _distinct(given)
-    runs = runs_from_spans(sorted(spans), words)
+    runs = to_token_spans(sorted(spans), words)
     return Marked(spans, runs, len(words), len(spans.difference(spans_from_runs(runs, words))))
 
 
 def _coded_tags(text: Marked, codes: dict[str, str]) -> list[str]:
-    return tags_from_runs((Run(start, end, codes[label]) for start, end, label in text.runs), text.length)
+    return tags_from_token_spans((TokenSpan(start, end, codes[label]) for start, end, label in text.runs), text.length)
 
 
 def _plain(precision: float, recall: float, f1: float, support: int) -> LabelScore:
@@ -134,5 +134,5 @@ def _tag_accuracy(
 def _habits(rows: Sequence[Sequence[str]]) -> tuple[bool, bool]:
     """What tells schemes apart: whether ends are marked, and whether most runs open with no mark."""
     marks_ends = any(parse_tag(tag)[0] in "ES" for tag in {tag for tags in rows for tag in tags})
-    openers = [parse_tag(tags[run.start])[0] for tags in rows for run in runs_from_tags(tags)]
+    openers = [parse_tag(tags[run.start])[0] for tags in rows for run in token_spans_from_tags(tags)]
     return marks_ends, 2 * sum(role in "IE" for role in openers) > len(openers)

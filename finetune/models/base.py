@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from finetune.config import Precision, Reading, Recipe
-from finetune.console import say
-from finetune.crf.forward_backward import Posterior
-from finetune.crf.viterbi import Chain, Floats, Integers
+from finetune.config import DataConfig, Precision, Recipe
+from finetune.console import log
+from finetune.crf.forward_backward import ForwardBackward
+from finetune.crf.viterbi import Floats, Integers, Transitions
 from finetune.data.columns import as_number
 from finetune.data.examples import folded
 from finetune.data.load import read_corpus, stream_examples
@@ -23,13 +23,13 @@ from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
 from finetune.metrics.score import score
-from finetune.models.metadata import Facts, kind_of
+from finetune.models.metadata import ModelMetadata, kind_of
 from finetune.registry import TaskName
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import NO_YES, Multilabel
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Windows, bounds_of
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import Windows, offsets_of
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
 T = TypeVar("T")
@@ -73,15 +73,15 @@ def _clearance(probability: float, threshold: float) -> float:
     return 0.5 + 0.5 * abs(probability - threshold) / room if room else 0.5
 
 
-def read_for_probability(data: object, reading: Reading, output: str) -> list[Example]:
+def read_for_probability(data: object, config: DataConfig, output: str) -> list[Example]:
     """Two classes, as 0 and 1; or else numbers on a scale."""
-    corpus = read_corpus(data, reading, "test")
+    corpus = read_corpus(data, config, "test")
     examples, names = corpus.examples, {folded(example.label or "") for example in corpus.examples}
     own = {folded(output)} - _NO  # an output called toxic is the probability of toxic
     if names <= _NO | _YES or (names & own and len(names) <= 2):
         yes = names & own or _YES
         examples = [replace(example, label=NO_YES[folded(example.label or "") in yes]) for example in examples]
-    elif not reading.task and None not in map(as_number, names):
+    elif not config.task and None not in map(as_number, names):
         return [replace(example, label=None, value=as_number(example.label)) for example in examples]
     elif corpus.task != "regression":
         raise UserError(
@@ -89,7 +89,7 @@ def read_for_probability(data: object, reading: Reading, output: str) -> list[Ex
             "Give 1 and 0, yes and no, or true and false; or numbers, with --task regression."
         )
     for note in corpus.notes:
-        say(note)
+        log(note)
     return examples
 
 
@@ -134,30 +134,30 @@ class Model(ABC):
         """`stream`, with each word's marginals where the model is a tagger that has them."""
         return ((prediction, None) for prediction in self.stream(examples))
 
-    def predict(self, data: Any, **reading: Any) -> list[Prediction]:
+    def predict(self, data: Any, **config: Any) -> list[Prediction]:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
         if isinstance(data, str) and re.fullmatch(r"\S{1,200}\.(csv|tsv|xlsx|jsonl?|parquet|conllu?|txt)", data):
-            say(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
-        return list(self.stream(self.inputs([data] if isinstance(data, str) else data, **reading)))
+            log(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
+        return list(self.stream(self.inputs([data] if isinstance(data, str) else data, **config)))
 
-    def inputs(self, data: Any, **reading: Any) -> Iterator[Example]:
-        settings = self.reading(**reading)
+    def inputs(self, data: Any, **config: Any) -> Iterator[Example]:
+        settings = self.data_config(**config)
         return stream_examples(data, settings, like=None if settings.names_a_column else self.columns)
 
-    def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **reading: Any) -> Report:
+    def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **config: Any) -> Report:
         """Score the model on labelled data; of a folder or a hub data set, on the test part."""
         check_metrics(metrics)
-        return self.report(self.labelled(data, **reading), metrics)
+        return self.report(self.labelled(data, **config), metrics)
 
-    def labelled(self, data: Any, **reading: Any) -> list[Example]:
+    def labelled(self, data: Any, **config: Any) -> list[Example]:
         """The examples that `evaluate` scores."""
-        if self.probability_of and reading.get("task") != self.task:
-            return read_for_probability(data, Reading.parse(reading), self.probability_of)
-        settings = self.reading(**reading)
+        if self.probability_of and config.get("task") != self.task:
+            return read_for_probability(data, DataConfig.parse(config), self.probability_of)
+        settings = self.data_config(**config)
         like = None if settings.names_a_column else self.columns
         corpus = read_corpus(data, settings, "test", known_labels=self.labels, like=like)
         for note in corpus.notes:
-            say(note)
+            log(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")
         return corpus.examples
 
@@ -173,12 +173,12 @@ class Model(ABC):
         """Against two classes, a probability is scored as a classifier."""
         return "classification" if self.probability_of and examples and examples[0].label else self.task
 
-    def reading(self, **settings: Any) -> Reading:
+    def data_config(self, **settings: Any) -> DataConfig:
         """The settings for reading this model's input."""
-        reading = Reading.parse({"task": self.task, **settings})
-        if reading.task != self.task:
-            raise UserError(f"The model's task is {self.task}, not {reading.task}. Leave the task out.")
-        return reading
+        config = DataConfig.parse({"task": self.task, **settings})
+        if config.task != self.task:
+            raise UserError(f"The model's task is {self.task}, not {config.task}. Leave the task out.")
+        return config
 
 
 def require_shared_labels(examples: Sequence[Example], known: Collection[str], whose: str) -> None:
@@ -214,62 +214,64 @@ def example_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
     return batches(examples, lambda example: example.characters)
 
 
-class Scored(NamedTuple):
+class ScoredBatch(NamedTuple):
     examples: Sequence[Example]
     windows: Any  # the task's own kind
     scores: Scores
 
 
 @dataclass(repr=False, eq=False)
-class DecodedModel(Model):
-    job: Task[Any]
+class Pipeline(Model):
+    task_spec: Task[Any]
 
     @abstractmethod
-    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]: ...
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]: ...
 
     @property
     def task(self) -> TaskName:
-        return self.job.name
+        return self.task_spec.name
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self.job.labels
+        return self.task_spec.labels
 
     @property
     def thresholds(self) -> Mapping[str, float]:
-        tuned = self.job.thresholds if isinstance(self.job, Multilabel) else None
+        tuned = self.task_spec.thresholds if isinstance(self.task_spec, Multilabel) else None
         return dict(zip(self.labels, tuned, strict=True)) if tuned else {}
 
-    def tune(self, dev: Sequence[Example]) -> None:
+    def calibrate(self, dev: Sequence[Example]) -> None:
         for scored in self.scored_batches([dev] if dev else []):
-            self.job = self.job.tuned(*scored)
+            self.task_spec = self.task_spec.calibrate(*scored)
 
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         for scored in self.scored_batches(example_batches(examples)):
-            yield from self.job.answer(*scored)
+            yield from self.task_spec.decode(*scored)
 
     def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
-        if not self.job.by_token:
+        if not self.task_spec.per_token:
             return super().with_marginals(examples)
         return (pair for scored in self.scored_batches(example_batches(examples)) for pair in self._tagged(scored))
 
-    def _tagged(self, scored: Scored) -> Iterator[tuple[Prediction, Marginals]]:
+    def _tagged(self, scored: ScoredBatch) -> Iterator[tuple[Prediction, Marginals]]:
         examples, windows, scores = scored
         marginals: list[Marginals] = []
 
-        def decode(emissions: Floats, lengths: Integers, chain: Chain) -> tuple[Integers, Posterior]:
+        def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
             """The task's one decoding, with its marginals kept."""
             path, posterior = scores.decode(emissions, lengths, chain)
             chosen = posterior.marginals[np.arange(len(path)), path]
-            for words, (first, end) in zip(windows.words, pairwise(bounds_of(lengths).tolist()), strict=True):
-                marginals.append(Marginals(words, self.job.outputs, posterior.marginals[first:end], chosen[first:end]))
+            for words, (first, end) in zip(windows.words, pairwise(offsets_of(lengths).tolist()), strict=True):
+                marginals.append(
+                    Marginals(words, self.task_spec.outputs, posterior.marginals[first:end], chosen[first:end])
+                )
             return path, posterior
 
-        return zip(self.job.answer(examples, windows, scores._replace(decode=decode)), marginals, strict=True)
+        return zip(self.task_spec.decode(examples, windows, scores._replace(decode=decode)), marginals, strict=True)
 
-    def learned_chain(self) -> Chain | None:
+    def learned_chain(self) -> Transitions | None:
         """A tagger's transitions, with its scheme's constraints. None where it learned none."""
-        if not self.job.by_token:
+        if not self.task_spec.per_token:
             return None
         [(_, _, scores)] = self.scored_batches([[Example("word")]])
         chain = scores.chain
@@ -277,45 +279,45 @@ class DecodedModel(Model):
 
 
 @dataclass(repr=False, eq=False)
-class WindowedModel(DecodedModel):
-    subwords: Subwords
-    sizes: Sizes
+class WindowedPipeline(Pipeline):
+    subwords: SubwordTokenizer
+    sizes: WindowConfig
     backend: Backend
 
-    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[Scored]:
-        running = None
+    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]:
+        pending = None
         for batch in batches:
-            windows = self.job.windows(batch, self.subwords, self.sizes)
-            finished = running and Scored(running[0], running[1], running[2]())
-            running = batch, windows, self.backend(windows)
+            windows = self.task_spec.windows(batch, self.subwords, self.sizes)
+            finished = pending and ScoredBatch(pending[0], pending[1], pending[2]())
+            pending = batch, windows, self.backend(windows)
             if finished:
                 yield finished
-        if running:
-            yield Scored(running[0], running[1], running[2]())
+        if pending:
+            yield ScoredBatch(pending[0], pending[1], pending[2]())
 
 
-class Folders(NamedTuple):
+class RunFolders(NamedTuple):
     model: Path
     checkpoint: Path
     logs: Path
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainInputs:
     recipe: Recipe  # without its data, which has been read
     encoder: Path | None  # None for a model that starts from nothing
     train: Corpus
     dev: list[Example]
-    folders: Folders | None  # only the main process writes
+    folders: RunFolders | None  # only the main process writes
 
-    def facts(self, task: Task[Any], sizes: Sizes | None = None, *, crf: bool = False) -> Facts:
+    def metadata(self, task: Task[Any], sizes: WindowConfig | None = None, *, crf: bool = False) -> ModelMetadata:
         """What is saved with the model that this job has trained."""
         precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
         columns = self.train.columns if self.recipe.names_a_column else None
-        return Facts(task, sizes, crf, precision, columns, kind_of(self.recipe.model))
+        return ModelMetadata(task, sizes, crf, precision, columns, kind_of(self.recipe.model))
 
 
-class Outcome(NamedTuple):
+class TrainResult(NamedTuple):
     chosen: dict[str, Any]  # the values of the settings that a recipe may leave unset
     history: dict[str, Any]  # for metrics.json
     model: Model | None  # only in a process that has no folder to load it from

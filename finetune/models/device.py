@@ -11,8 +11,8 @@ from typing import Any, Self
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from finetune.config import Inference, Precision
-from finetune.console import launched_processes, say
+from finetune.config import DeviceConfig, Precision
+from finetune.console import launched_processes, log
 from finetune.errors import UserError, first_line, is_out_of_memory
 from finetune.fast.paths import FAST_PATHS, FastPaths
 
@@ -29,7 +29,7 @@ class Hardware:
     is_checked: bool = False
 
     @classmethod
-    def choose(cls, settings: Inference, unset: Precision = "auto") -> Self:
+    def choose(cls, settings: DeviceConfig, unset: Precision = "auto") -> Self:
         """`unset` stands in for a precision that the settings leave at auto."""
         device = choose_device(settings.device)
         precision = unset if settings.precision == "auto" else settings.precision
@@ -107,7 +107,7 @@ def _best_device() -> torch.device:
             return choose_device(gpu.type)
         if not (fault := device_fault(gpu)):
             return gpu
-        say(f"{gpu} does not work, so it is not used ({fault}).")
+        log(f"{gpu} does not work, so it is not used ({fault}).")
     return torch.device("cpu")
 
 

@@ -10,15 +10,22 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from finetune.config import Running
+from finetune.config import InferenceConfig
 from finetune.errors import UserError
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.fast.cpu import check_prepacking
-from finetune.fast.packed import NAME, PACKED, Flash, Shelves, mix_precision, register_attention
-from finetune.models.base import WindowedModel
+from finetune.fast.packed import (
+    NAME,
+    PACKED,
+    BlockDiagonalAttention,
+    VarlenAttention,
+    mix_precision,
+    register_attention,
+)
+from finetune.models.base import WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.metadata import Facts, write_facts
-from finetune.models.network import BaseNetwork, Batch, TorchBackend, mean_by
+from finetune.models.metadata import ModelMetadata, write_metadata
+from finetune.models.network import Batch, Network, TorchBackend, mean_by
 from finetune.models.pretrained import (
     Transformer,
     first_position,
@@ -26,29 +33,29 @@ from finetune.models.pretrained import (
     load_crf,
     load_tokenizer,
     load_transformer,
-    longest_input,
     mark_word_starts,
+    max_input_length,
     quietly,
-    subwords_of,
+    subword_tokenizer,
 )
 from finetune.registry import CRF_FILE
 from finetune.tasks.base import Task
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Pack
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import PackedBatch
 
 NARROWEST = 8  # Funnel pools its rows, and fails on shorter ones
 CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
 SHAPE_STEPS = {"mps": (64, 32)}  # of tokens and of a row's width: MPS keeps a graph for each shape of each operation
-FOREIGN_SIZES = Sizes(window=512, passage=64)  # most published taggers were trained on sentences
+FOREIGN_SIZES = WindowConfig(window=512, passage=64)  # most published taggers were trained on sentences
 
 
-class Network(BaseNetwork[Flash | Shelves]):
+class EncoderNetwork(Network[VarlenAttention | BlockDiagonalAttention]):
     def __init__(self, transformer: Transformer, task: Task[Any], crf: bool, hardware: Hardware) -> None:
         super().__init__(task, crf, hardware)
         self.transformer = transformer
         config, device_type = transformer.config, hardware.device.type
         self.is_known = config.model_type in PACKED and not getattr(config, "is_decoder", False)
-        self._first_position, self._longest = first_position(transformer), longest_input(transformer)
+        self._first_position, self._longest = first_position(transformer), max_input_length(transformer)
         self._padded_attention = "sdpa" if transformer._supports_sdpa and device_type != "mps" else "eager"
         self._bf16_modules: set[nn.Module] = set()
         if self.is_known:
@@ -71,20 +78,20 @@ class Network(BaseNetwork[Flash | Shelves]):
         modules = self._bf16_modules if self._has_bf16_weights else ()
         return {parameter for module in modules for parameter in module.parameters(recurse=False)}
 
-    def inputs(self, pack: Pack, weight: float = 1.0) -> tuple[Batch, Flash | Shelves]:
+    def inputs(self, pack: PackedBatch, weight: float = 1.0) -> tuple[Batch, VarlenAttention | BlockDiagonalAttention]:
         device, fast_paths = self.hardware.device, self.hardware.fast_paths
         is_cpu_training = self.is_packed and torch.is_grad_enabled() and device.type == "cpu"
         token_step, width_step = SHAPE_STEPS.get(device.type, (CPU_TOKEN_STEP if is_cpu_training else 1, 1))
-        pack = pack.rounded(token_step if self.is_packed else min(token_step, self._longest), self.by_token)
-        batch, longest = Batch.of(pack, weight).to(device), int(np.diff(pack.bounds).max())
+        pack = pack.rounded(token_step if self.is_packed else min(token_step, self._longest), self.per_token)
+        batch, longest = Batch.of(pack, weight).to(device), int(np.diff(pack.cu_seqlens).max())
         width = longest + -longest % width_step
         if "flash_attention" in fast_paths:
-            return batch, Flash(batch.bounds, longest)
+            return batch, VarlenAttention(batch.cu_seqlens, longest)
         if self.is_packed:
-            return batch, Shelves.of(pack.bounds, width, device, fast_paths)
-        return batch, Shelves(min(width, self._longest), fast_paths)
+            return batch, BlockDiagonalAttention.of(pack.cu_seqlens, width, device, fast_paths)
+        return batch, BlockDiagonalAttention(min(width, self._longest), fast_paths)
 
-    def forward(self, batch: Batch, layout: Flash | Shelves) -> Tensor:
+    def forward(self, batch: Batch, layout: VarlenAttention | BlockDiagonalAttention) -> Tensor:
         hardware = self.hardware
         attention = NAME if self.is_packed else self._padded_attention
         if self.transformer.config._attn_implementation != attention:
@@ -94,57 +101,57 @@ class Network(BaseNetwork[Flash | Shelves]):
             logits: Tensor = self._packed(batch, layout) if self.is_packed else self._padded(batch, layout.longest)
         return logits.float()
 
-    def _packed(self, batch: Batch, layout: Flash | Shelves) -> Any:
+    def _packed(self, batch: Batch, layout: VarlenAttention | BlockDiagonalAttention) -> Any:
         model, heads = self.transformer, PACKED[self.transformer.config.model_type]
-        inputs = {"input_ids": batch.ids[None], "position_ids": batch.positions[None] + self._first_position}
+        inputs = {"input_ids": batch.input_ids[None], "position_ids": batch.position_ids[None] + self._first_position}
         if hasattr(model.config, "type_vocab_size"):
-            inputs["token_type_ids"] = batch.types[None].clamp(max=model.config.type_vocab_size - 1)
+            inputs["token_type_ids"] = batch.token_type_ids[None].clamp(max=model.config.type_vocab_size - 1)
         hidden = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0)  # (tokens, hidden)
-        if self.by_token:
+        if self.per_token:
             return heads.token(model, hidden.float())
         if getattr(model.config, "classifier_pooling", None) == "mean":
-            pooled = mean_by(batch.token_windows(), hidden.float(), len(batch.picks))
+            pooled = mean_by(batch.token_windows(), hidden.float(), len(batch.first_subwords))
         else:
-            pooled = hidden.index_select(0, batch.picks).float()
+            pooled = hidden.index_select(0, batch.first_subwords).float()
         return heads.text(model, pooled[:, None])
 
     def _padded(self, batch: Batch, width: int) -> Tensor:
         config = self.transformer.config
         if config.model_type == "fnet":  # it takes no mask, so padding would change its answers
-            return torch.cat([self._alone(batch, start, end) for start, end in pairwise(batch.bounds.tolist())])
+            return torch.cat([self._alone(batch, start, end) for start, end in pairwise(batch.cu_seqlens.tolist())])
         mask = (
-            torch.arange(max(width, NARROWEST), device=batch.ids.device) < batch.bounds.diff()[:, None]
+            torch.arange(max(width, NARROWEST), device=batch.input_ids.device) < batch.cu_seqlens.diff()[:, None]
         )  # (windows, width)
         if getattr(config, "summary_type", None) == "last":  # XLNet's head reads the end of the row
             mask = mask.flip(1)
         padding = torch.full_like(mask, config.pad_token_id or 0, dtype=torch.int64)
-        inputs = {"input_ids": padding.masked_scatter(mask, batch.ids), "attention_mask": mask.long()}
-        if batch.types.any():
-            inputs["token_type_ids"] = torch.zeros_like(padding).masked_scatter(mask, batch.types)
+        inputs = {"input_ids": padding.masked_scatter(mask, batch.input_ids), "attention_mask": mask.long()}
+        if batch.token_type_ids.any():
+            inputs["token_type_ids"] = torch.zeros_like(padding).masked_scatter(mask, batch.token_type_ids)
         logits: Tensor = self.transformer(**inputs).logits
-        return logits[mask] if self.by_token else logits
+        return logits[mask] if self.per_token else logits
 
     def _alone(self, batch: Batch, start: int, end: int) -> Tensor:
         logits: Tensor = self.transformer(
-            batch.ids[None, start:end], token_type_ids=batch.types[None, start:end]
+            batch.input_ids[None, start:end], token_type_ids=batch.token_type_ids[None, start:end]
         ).logits
-        return logits[0] if self.by_token else logits
+        return logits[0] if self.per_token else logits
 
 
-def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
-    hardware = Hardware.choose(running, facts.precision)
-    transformer, missing = load_transformer(folder, facts.task.by_token)
+def load(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> WindowedPipeline:
+    hardware = Hardware.choose(config, metadata.precision)
+    transformer, missing = load_transformer(folder, metadata.task.per_token)
     if missing:
         raise UserError(f"The weights in {folder} lack {min(missing)}, so its answers would be random. Train it first.")
-    network = Network(transformer, facts.task, facts.crf, hardware)
+    network = EncoderNetwork(transformer, metadata.task, metadata.crf, hardware)
     if network.crf:
-        load_crf(network.crf, folder, facts.task.outputs, facts.task.outputs)
-    sizes = facts.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, longest_input(transformer)))
-    return for_prediction(network, facts.task, load_tokenizer(folder, transformer), sizes)
+        load_crf(network.crf, folder, metadata.task.outputs, metadata.task.outputs)
+    sizes = metadata.sizes or FOREIGN_SIZES._replace(window=min(FOREIGN_SIZES.window, max_input_length(transformer)))
+    return for_prediction(network, metadata.task, load_tokenizer(folder, transformer), sizes)
 
 
-def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Sizes) -> WindowedModel:
-    hardware, subwords = network.hardware, subwords_of(tokenizer)
+def for_prediction(network: EncoderNetwork, task: Task[Any], tokenizer: Any, sizes: WindowConfig) -> WindowedPipeline:
+    hardware, subwords = network.hardware, subword_tokenizer(tokenizer)
     with hardware.in_use(), torch.no_grad():
         network.requires_grad_(False).eval().to(hardware.device)
         check_network(network, tiny_pack(task, subwords, sizes))
@@ -153,15 +160,15 @@ def for_prediction(network: Network, task: Task[Any], tokenizer: Any, sizes: Siz
         # Autocast would hand a prepacked weight an input of another type.
         if network.is_packed and (hardware.precision == "fp32" or "bf16_weights" in hardware.fast_paths):
             check_prepacking(network.transformer.base_model, hardware.fast_paths)
-    return WindowedModel(task, subwords, sizes, TorchBackend(network, replays=True))
+    return WindowedPipeline(task, subwords, sizes, TorchBackend(network, replays=True))
 
 
-def save_encoder_model(folder: Path, network: Network, tokenizer: Any, facts: Facts) -> None:
+def save_encoder_model(folder: Path, network: EncoderNetwork, tokenizer: Any, metadata: ModelMetadata) -> None:
     """Plain transformers loads the result."""
     folder.mkdir(exist_ok=True)
-    write_facts(folder, facts)  # first, so that half a model never passes for someone else's
-    tokenizer.model_max_length = longest_input(network.transformer)
-    if facts.task.by_token:
+    write_metadata(folder, metadata)  # first, so that half a model never passes for someone else's
+    tokenizer.model_max_length = max_input_length(network.transformer)
+    if metadata.task.per_token:
         mark_word_starts(tokenizer)
     try:
         with quietly():

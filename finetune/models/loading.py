@@ -9,13 +9,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, Recipe, Running, is_commit, nearest
-from finetune.console import say
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, is_commit, nearest
+from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.models.base import Job, Model, Outcome
-from finetune.models.metadata import FACTS_FILE, kind_of, read_facts
-from finetune.registry import KINDS, SENTENCE_ENCODER, SIMPLER, TOKENIZER_FILE, YAML_LOADER, TaskName
+from finetune.models.base import Model, TrainInputs, TrainResult
+from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
+from finetune.registry import BASELINES, MODELS, SENTENCE_ENCODER, TOKENIZER_FILE, YAML_LOADER, TaskName
 from finetune.tasks.sequence_classification import Regression
 from finetune.tokenization.tokenizer import (
     MOST_FRAGMENTATION,
@@ -53,7 +53,7 @@ def fetch(name: str | Path, *, pooling: bool = False) -> Fetched:
     if path.exists():
         # Training scores its model's folder before the run is finished.
         return Fetched(path if (path / "config.json").is_file() else model_folder(path))
-    if name in SIMPLER:
+    if name in BASELINES:
         raise UserError(f"{name} is a kind of model. Train one first: finetune train --model {name} --train FILE")
     if isinstance(name, Path) or name.startswith("runs/") or not (match := re.fullmatch(_HUB_NAME, name)):
         raise UserError(f"There is no folder {name}.{nearest_model(path)}")
@@ -79,9 +79,9 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
     if recipe.model == "embeddings":
         return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True)
     try:
-        return None if recipe.model in SIMPLER else fetch(recipe.model)
+        return None if recipe.model in BASELINES else fetch(recipe.model)
     except UserError as error:
-        raise UserError(f"{error}{'' if '/' in recipe.model else nearest(recipe.model.lower(), SIMPLER)}") from error
+        raise UserError(f"{error}{'' if '/' in recipe.model else nearest(recipe.model.lower(), BASELINES)}") from error
 
 
 def model_folder(path: Path) -> Path:
@@ -107,7 +107,7 @@ def nearest_model(path: Path) -> str:
 
 
 def _models_in(folder: Path) -> list[Path]:
-    return [path.parent for name in (FACTS_FILE, "metrics.json") for path in folder.glob(f"*/{name}")]
+    return [path.parent for name in (METADATA_FILE, "metrics.json") for path in folder.glob(f"*/{name}")]
 
 
 def hub_outage(repo: str) -> Exception | None:
@@ -154,22 +154,22 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
     raise UserError(f"{name} on the hub holds no weights for transformers. Check the name, and any subfolder in it.")
 
 
-def load_model(name: str | Path, running: Running | None = None) -> Model:
+def load_model(name: str | Path, config: InferenceConfig | None = None) -> Model:
     path = Path(name).expanduser()
     if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
-        written: Model = resolve(YAML_LOADER)(name, running or Running())
+        written: Model = resolve(YAML_LOADER)(name, config or InferenceConfig())
         return written
     folder = fetch(name).folder
-    facts = read_facts(folder)
-    if facts is None:
+    metadata = read_metadata(folder)
+    if metadata is None:
         raise UserError(
             f"{name} has no head for classes, tags, or one number or probability; a head for several numbers cannot be "
             f"run. Train it first: finetune train --model {name} --train FILE"
         )
-    model: Model = resolve(KINDS[facts.kind].load)(folder, facts, running or Running())
-    model.columns = facts.columns
-    if isinstance(facts.task, Regression) and facts.task.sigmoid:
-        model.probability_of = facts.task.outputs[0]
+    model: Model = resolve(MODELS[metadata.kind].load)(folder, metadata, config or InferenceConfig())
+    model.columns = metadata.columns
+    if isinstance(metadata.task, Regression) and metadata.task.sigmoid:
+        model.probability_of = metadata.task.outputs[0]
     return model
 
 
@@ -180,7 +180,7 @@ def default_encoder(examples: Sequence[Example]) -> str:
     other = _tokenizer(MULTILINGUAL_ENCODER)
     if other and subwords_per_byte(words, english) < LEAST_SAVING * subwords_per_byte(words, other):
         return ENGLISH_ENCODER
-    say(
+    log(
         f"The encoder is {MULTILINGUAL_ENCODER}, since {ENGLISH_ENCODER} would cut this text {times:.1f} times as "
         "finely as English. --model chooses another."
     )
@@ -201,11 +201,11 @@ def _tokenizer(hub_id: str) -> Encode | None:
 
 
 def baselines_for(task: TaskName) -> list[str]:
-    return [name for name, kind in SIMPLER.items() if task in kind.tasks]
+    return [name for name, kind in BASELINES.items() if task in kind.tasks]
 
 
 def require_supported(model: str, task: TaskName) -> None:
-    if task not in KINDS[kind_of(model)].tasks:
+    if task not in MODELS[kind_of(model)].tasks:
         raise UserError(
             f"{model} cannot do {task}. Give --model an encoder, or one of: {', '.join(baselines_for(task))}."
         )
@@ -216,8 +216,8 @@ def resolve(name: str) -> Callable[..., Any]:
     return found
 
 
-def fit_model(job: Job) -> Outcome:
-    fit = KINDS[kind_of(job.recipe.model)].fit
+def fit_model(inputs: TrainInputs) -> TrainResult:
+    fit = MODELS[kind_of(inputs.recipe.model)].fit
     assert fit
-    outcome: Outcome = resolve(fit)(job)
+    outcome: TrainResult = resolve(fit)(inputs)
     return outcome

@@ -10,15 +10,16 @@ from finetune.config import PROVENANCE, Precision
 from finetune.data.tag_schemes import OUTSIDE, has_prefix
 from finetune.data.types import Columns
 from finetune.errors import UserError
-from finetune.registry import CRF_FILE, ENCODER, KINDS, SIMPLER, TEXTS
+from finetune.registry import BASELINES, CRF_FILE, ENCODER, MODELS, SEQUENCE_TASKS
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
 from finetune.tasks.token_classification import Ner, Pos
-from finetune.tokenization.alignment import Sizes
+from finetune.tokenization.alignment import WindowConfig
 
 FORMAT_VERSION = 2
-FACTS_FILE = "finetune.json"
+_SAVED_AS = {"outside_bias": "leaning"}  # a task's fields that have another key in the file
+METADATA_FILE = "finetune.json"
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
 MARK = "saved_by"  # the key in an encoder's config.json which shows that there should be facts beside it
 
@@ -27,53 +28,65 @@ _SETTINGS_FILE = "config_sentence_transformers.json"
 ACTIVATION_KEYS = ("sentence_transformers", "sbert_ce_default_activation_function")
 
 
-class Facts(NamedTuple):
+class ModelMetadata(NamedTuple):
     task: Task[Any]
-    sizes: Sizes | None = None  # unknown for someone else's model
+    sizes: WindowConfig | None = None  # unknown for someone else's model
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
     columns: Columns | None = None  # of the training data, where the user had to name one
     kind: str = ENCODER  # a row of KINDS
 
 
-def write_facts(folder: Path, facts: Facts) -> None:
-    task, columns = facts.task, facts.columns
+def write_metadata(folder: Path, metadata: ModelMetadata) -> None:
+    task, columns = metadata.task, metadata.columns
     details = {f.name: getattr(task, f.name) for f in dataclasses.fields(task) if getattr(task, f.name) != f.default}
     del details["outputs"]  # config.json holds the one label map
+    details = {_SAVED_AS.get(name, name): value for name, value in details.items()}
     written = {
         "format_version": FORMAT_VERSION,
-        "kind": facts.kind,
+        "kind": metadata.kind,
         "task": task.name,
         "details": details,
-        "sizes": facts.sizes and facts.sizes._asdict(),
-        "crf": facts.crf,
-        "precision": facts.precision,
+        "sizes": metadata.sizes and metadata.sizes._asdict(),
+        "crf": metadata.crf,
+        "precision": metadata.precision,
         "columns": columns and {field.name: getattr(columns, field.name) for field in dataclasses.fields(Columns)},
     }
-    (folder / FACTS_FILE).write_text(json.dumps(written, indent=2) + "\n", encoding="utf-8")
+    (folder / METADATA_FILE).write_text(json.dumps(written, indent=2) + "\n", encoding="utf-8")
 
 
-def read_facts(folder: Path) -> Facts | None:
+def read_metadata(folder: Path) -> ModelMetadata | None:
     """Our own facts, or what config.json shows of someone else's model. None for an encoder with no head of use."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
         names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
         outputs = tuple(str(names[str(number)]) for number in range(len(names)))
-        if not (folder / FACTS_FILE).is_file():
+        if not (folder / METADATA_FILE).is_file():
             require_foreign(folder, config)
             task = foreign_task(folder, config, outputs)
-            return Facts(task) if task else None
-        facts = json.loads((folder / FACTS_FILE).read_bytes())
-        if facts["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was saved by a newer finetune, in format {facts['format_version']}. Upgrade.")
-        task = TASKS[facts["task"]](outputs, **facts["details"])
-        columns = facts["columns"] and Columns(**facts["columns"] | {"labels": tuple(facts["columns"]["labels"])})
-        kind = facts["kind"] if facts["format_version"] > 1 else ENCODER
-        if kind not in KINDS:
+            return ModelMetadata(task) if task else None
+        metadata = json.loads((folder / METADATA_FILE).read_bytes())
+        if metadata["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was saved by a newer finetune, in format {metadata['format_version']}. Upgrade.")
+        fields = {key: name for name, key in _SAVED_AS.items()}
+        details = {fields.get(key, key): value for key, value in metadata["details"].items()}
+        task = TASKS[metadata["task"]](outputs, **details)
+        columns = metadata["columns"] and Columns(
+            **metadata["columns"] | {"labels": tuple(metadata["columns"]["labels"])}
+        )
+        kind = metadata["kind"] if metadata["format_version"] > 1 else ENCODER
+        if kind not in MODELS:
             raise UserError(f"{folder} holds a kind of model that this finetune does not know, {kind}. Upgrade.")
-        return Facts(task, facts["sizes"] and Sizes(**facts["sizes"]), facts["crf"], facts["precision"], columns, kind)
+        return ModelMetadata(
+            task,
+            metadata["sizes"] and WindowConfig(**metadata["sizes"]),
+            metadata["crf"],
+            metadata["precision"],
+            columns,
+            kind,
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"config.json or {FACTS_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
+        raise UserError(f"config.json or {METADATA_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
 
 
 def require_foreign(folder: Path, config: dict[str, Any]) -> None:
@@ -85,7 +98,7 @@ def require_foreign(folder: Path, config: dict[str, Any]) -> None:
             f'"{MARK}" from the config.json there: it is then read as anyone\'s checkpoint.'
         )
         raise UserError(
-            f"{folder} lacks {FACTS_FILE}, which says how to run it. Copy the model's whole folder again."
+            f"{folder} lacks {METADATA_FILE}, which says how to run it. Copy the model's whole folder again."
             + further * (is_plain and "sentence_pooling" not in config)
         )
     if not is_plain:
@@ -155,9 +168,9 @@ def _tagging(outputs: tuple[str, ...]) -> Task[Any]:
 
 def kind_of(model: str) -> str:
     """The kind that the setting `model` asks for."""
-    return model if model in SIMPLER else ENCODER
+    return model if model in BASELINES else ENCODER
 
 
 def training_vocabulary(kind: str, task: str | None) -> str | None:
     """The model's file that holds words of the training text, if it has one."""
-    return None if kind == "majority" and task in TEXTS else KINDS[kind].vocabulary
+    return None if kind == "majority" and task in SEQUENCE_TASKS else MODELS[kind].vocabulary

@@ -20,7 +20,7 @@ from finetune.errors import UserError
 from finetune.models.metadata import ACTIVATION_KEYS, MARK
 from finetune.registry import CRF_FILE, TOKENIZER_FILE
 from finetune.tasks.base import Task
-from finetune.tokenization.tokenizer import Subwords, Template, plain_encoder
+from finetune.tokenization.tokenizer import SubwordTokenizer, Template, plain_encoder
 
 Transformer = Any  # a PreTrainedModel, whose attributes differ by family
 # Buffers, and tables that a checkpoint holds although its own configuration turns them off, as DeBERTa-v3's do.
@@ -54,11 +54,13 @@ def _loading(what: str, folder: Path) -> Iterator[None]:
         ) from error
 
 
-def load_transformer(folder: Path, by_token: bool) -> tuple[Transformer, set[str]]:
+def load_transformer(folder: Path, per_token: bool) -> tuple[Transformer, set[str]]:
     """The model in fp32, whatever its file holds, and the names of the head's weights that the file lacks."""
     import transformers
 
-    auto = transformers.AutoModelForTokenClassification if by_token else transformers.AutoModelForSequenceClassification
+    auto = (
+        transformers.AutoModelForTokenClassification if per_token else transformers.AutoModelForSequenceClassification
+    )
     with _loading("model", folder):
         # Naming the attention keeps a config.json from asking for a kernel, which is code, from the hub.
         transformer, report = auto.from_pretrained(
@@ -131,7 +133,7 @@ def first_position(transformer: Transformer) -> int:
     return 0 if padding is None else int(padding) + 1
 
 
-def longest_input(transformer: Transformer) -> int:
+def max_input_length(transformer: Transformer) -> int:
     """From the model, since a tokenizer's own limit may be anything."""
     positions = getattr(transformer.config, "max_position_embeddings", 0)
     return int(positions) - first_position(transformer) if positions > 0 else 512
@@ -162,7 +164,7 @@ def mark_word_starts(tokenizer: Any) -> None:
         splitter.add_prefix_space = tokenizer.add_prefix_space = tokenizer.init_kwargs["add_prefix_space"] = True
 
 
-def subwords_of(tokenizer: Any) -> Subwords:
+def subword_tokenizer(tokenizer: Any) -> SubwordTokenizer:
     single, pair = _template(tokenizer, "a"), _template(tokenizer, "a", "b")
     specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
     unknown = tokenizer.pad_token_id if tokenizer.unk_token_id is None else tokenizer.unk_token_id
@@ -170,7 +172,7 @@ def subwords_of(tokenizer: Any) -> Subwords:
         encode = plain_encoder(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()))  # of a copy
     else:
         encode = partial(_encode_in_python, tokenizer)
-    return Subwords(encode, single, pair, specials, unknown)
+    return SubwordTokenizer(encode, single, pair, specials, unknown)
 
 
 def _encode_in_python(tokenizer: Any, texts: list[str]) -> list[list[int]]:
@@ -195,13 +197,16 @@ def last_layer(transformer: Transformer) -> nn.Linear:
     return linears[-1]
 
 
-def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None) -> None:
+def resize_head(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None) -> None:
     """Resize the head for the task. Outputs that the old head's task names too keep their weights."""
     layer, config = last_layer(transformer), transformer.config
     new, old = _matches(task.outputs, earlier.outputs if earlier else ())
     weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
     # Before training, only regression has a scale: that of the user's numbers.
-    factor, offset = task.affine[0], float(np.max(task.affine[1]) - (np.max(earlier.affine[1]) if earlier else 0))
+    factor, offset = (
+        task.calibration[0],
+        float(np.max(task.calibration[1]) - (np.max(earlier.calibration[1]) if earlier else 0)),
+    )
     weight[new] = layer.weight.detach()[old] / factor
     layer.weight, layer.out_features = nn.Parameter(weight), len(task.outputs)
     if layer.bias is not None:  # plain transformers would drop one that we added
@@ -217,7 +222,7 @@ def relabel(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None
     transformer.num_labels = len(task.outputs)
 
 
-def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
+def init_identity(transformer: Transformer, missing: Collection[str]) -> None:
     """Start the hidden layer of a head as the identity, where it is new or a pooler, which was made for another job."""
     for name, module in transformer.named_modules():
         is_hidden_layer = isinstance(module, nn.Linear) and module.in_features == module.out_features
@@ -232,12 +237,12 @@ def pass_through(transformer: Transformer, missing: Collection[str]) -> None:
 
 
 @torch.no_grad()
-def fold(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task[Any]:
+def fold_calibration(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task[Any]:
     """Move the task's scale into the head's weights, so that plain transformers applies it too. Gives the rest."""
-    folded, (factor, offset) = task.scaled() if layer.bias is None else task.folded(), task.affine
+    folded, (factor, offset) = task.scaled() if layer.bias is None else task.without_calibration(), task.calibration
     layer.weight.mul_(factor)
     if layer.bias is not None:
-        layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.affine[1]).to(layer.bias))
+        layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.calibration[1]).to(layer.bias))
     for scores in crf.parameters() if crf else ():
         scores.mul_(factor)
     return folded
@@ -267,7 +272,7 @@ def _matches(outputs: Sequence[str], known: Sequence[str]) -> tuple[torch.Tensor
     return new, old
 
 
-def prepare_dropout(network: nn.Module, rate: float | None) -> None:
+def set_dropout(network: nn.Module, rate: float | None) -> None:
     for module in network.modules() if rate is not None else ():
         if isinstance(module, nn.Dropout):
             module.p = rate  # type: ignore[assignment]

@@ -18,8 +18,8 @@ from onnxscript import rewriter, version_converter
 from onnxscript.rewriter import pattern
 
 from finetune.errors import UserError
-from finetune.models.metadata import Facts, write_facts
-from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subwords_of
+from finetune.models.metadata import ModelMetadata, write_metadata
+from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subword_tokenizer
 from finetune.onnx.quantize import quantize, smooth
 from finetune.onnx.runtime import GRAPH_FILE, subwords_config
 from finetune.registry import CRF_FILE, EXPORTED, TOKENIZER_FILE
@@ -109,7 +109,7 @@ def _fused(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, q_heads: Any,
     return op.Attention(q, k, v, mask, q_num_heads=heads, kv_num_heads=heads, scale=scale.const_value.numpy().item())
 
 
-def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, int8: bool) -> None:
+def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: Ragged, *, int8: bool) -> None:
     """`samples` are the ids of some windows. They shape the weights in int8, so they are never the user's."""
     tokenizer = load_tokenizer(source)
     if not hasattr(tokenizer, "backend_tokenizer"):
@@ -117,12 +117,12 @@ def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, i
             f"{type(tokenizer).__name__} runs only in transformers, so its model cannot be exported. "
             "Train an encoder that has a tokenizer.json."
         )
-    subwords = subwords_of(tokenizer)
+    subwords = subword_tokenizer(tokenizer)
     tokenizer.backend_tokenizer.no_truncation()
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
 
-    transformer, _ = load_transformer(source, facts.task.by_token)
+    transformer, _ = load_transformer(source, metadata.task.per_token)
     if int8:
         smooth(transformer, samples)
     graph = trace(transformer, has_types=bool(subwords.pair.second_type))
@@ -131,12 +131,12 @@ def write_export(source: Path, facts: Facts, folder: Path, samples: Ragged, *, i
         quantize(graph)
     save_graph(graph, folder / GRAPH_FILE)
 
-    if facts.crf:
+    if metadata.crf:
         shutil.copyfile(source / CRF_FILE, folder / CRF_FILE)
-    write_facts(folder, facts._replace(kind=EXPORTED))
+    write_metadata(folder, metadata._replace(kind=EXPORTED))
     specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
     config = {
-        "id2label": dict(enumerate(facts.task.outputs)),
+        "id2label": dict(enumerate(metadata.task.outputs)),
         "weights": "int8" if int8 else "fp32",
         "subwords": subwords_config(subwords, specials),
     }

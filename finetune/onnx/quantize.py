@@ -159,7 +159,7 @@ def _input_ranges(transformer: Transformer, samples: Ragged) -> dict[nn.Linear, 
 
     layers = (module for module in transformer.modules() if isinstance(module, nn.Linear))
     hooks = [layer.register_forward_pre_hook(record) for layer in layers]
-    for ids in np.split(samples.values, samples.bounds[1:-1])[:SAMPLE_WINDOWS]:
+    for ids in np.split(samples.values, samples.offsets[1:-1])[:SAMPLE_WINDOWS]:
         transformer(torch.tensor(ids)[None])
     for hook in hooks:
         hook.remove()

@@ -15,36 +15,36 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from finetune.config import Running
-from finetune.console import say
-from finetune.crf.viterbi import Chain
+from finetune.config import InferenceConfig
+from finetune.console import log
+from finetune.crf.viterbi import Transitions
 from finetune.errors import UserError, first_line, needing_extra
-from finetune.models.base import WindowedModel
-from finetune.models.metadata import Facts
+from finetune.models.base import WindowedPipeline
+from finetune.models.metadata import ModelMetadata
 from finetune.registry import CRF_FILE, TOKENIZER_FILE
 from finetune.tasks.base import Scores, Task
-from finetune.tokenization.packing import Ints, Pack, Windows, ranges
-from finetune.tokenization.tokenizer import Subwords, Template, plain_encoder
+from finetune.tokenization.packing import Ints, PackedBatch, Windows, ranges
+from finetune.tokenization.tokenizer import SubwordTokenizer, Template, plain_encoder
 
 GRAPH_FILE = "model.onnx"
 BATCH_TOKENS = 320  # enough to pay for reading the weights, and few enough to stay in a core's cache
 _SLOW_FUSIONS = ["SkipLayerNormFusion", "BiasGeluFusion"]  # on a CPU, each is slower than its parts
 
 
-def load(folder: Path, facts: Facts, running: Running) -> WindowedModel:
+def load(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfig) -> WindowedPipeline:
     with _reading(folder / TOKENIZER_FILE):
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
     with _reading(folder / "config.json"):
         config = json.loads((folder / "config.json").read_bytes())
         subwords, weights = _subwords(tokenizer, **config["subwords"]), config["weights"]
-    if running.precision not in ("auto", weights):
-        say(f"{folder} was exported in {weights}, so it does not run in {running.precision}.")
-    if running.device not in (None, "cpu"):
-        say(f"{folder} is an export, so it runs on the CPU and not on {running.device}.")
-    chain = _chain(folder / CRF_FILE, facts.task) if facts.crf else None
-    backend = OnnxBackend(_session(folder / GRAPH_FILE), len(facts.task.outputs), chain, _thread_count())
-    assert facts.sizes is not None
-    return WindowedModel(facts.task, subwords, facts.sizes, backend)
+    if inference_config.precision not in ("auto", weights):
+        log(f"{folder} was exported in {weights}, so it does not run in {inference_config.precision}.")
+    if inference_config.device not in (None, "cpu"):
+        log(f"{folder} is an export, so it runs on the CPU and not on {inference_config.device}.")
+    chain = _chain(folder / CRF_FILE, metadata.task) if metadata.crf else None
+    backend = OnnxBackend(_session(folder / GRAPH_FILE), len(metadata.task.outputs), chain, _thread_count())
+    assert metadata.sizes is not None
+    return WindowedPipeline(metadata.task, subwords, metadata.sizes, backend)
 
 
 @dataclass(frozen=True)
@@ -53,33 +53,37 @@ class OnnxBackend:
 
     session: Any
     outputs: int
-    chain: Chain | None
+    chain: Transitions | None
     threads: int
 
     def __call__(self, windows: Windows) -> Callable[[], Scores]:
-        logits = np.empty((len(windows.picks.values), self.outputs), np.float32)
-        batches = list(_batches(windows.ids.lengths, self.threads))
+        logits = np.empty((len(windows.first_subwords.values), self.outputs), np.float32)
+        batches = list(_batches(windows.input_ids.lengths, self.threads))
         with ThreadPoolExecutor(self.threads) as pool:
             parts = (pool.map if len(batches) > 1 else map)(partial(self._logits, windows), batches)
             for rows, part in zip(batches, parts, strict=True):
-                logits[ranges(windows.picks.bounds[rows], windows.picks.lengths[rows])] = part
+                logits[ranges(windows.first_subwords.offsets[rows], windows.first_subwords.lengths[rows])] = part
         if not np.isfinite(logits).all():
             raise UserError("The export's scores are not finite. Use the model that it was made from.")
         return lambda: Scores(logits, self.chain)
 
     def _logits(self, windows: Windows, rows: Ints) -> NDArray[np.float32]:
         """(picks, outputs)"""
-        pack = Pack.of(windows, rows)
-        known = {"input_ids": pack.ids, "attention_mask": np.ones_like(pack.ids), "token_type_ids": pack.types}
+        pack = PackedBatch.of(windows, rows)
+        known = {
+            "input_ids": pack.input_ids,
+            "attention_mask": np.ones_like(pack.input_ids),
+            "token_type_ids": pack.token_type_ids,
+        }
         inputs = {wanted.name: known[wanted.name].reshape(len(rows), -1) for wanted in self.session.get_inputs()}
         try:
             logits: NDArray[np.float32] = self.session.run(None, inputs)[0]
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
-                f"The export fails on {len(pack.ids) // len(rows)} subwords ({first_line(error)}). "
+                f"The export fails on {len(pack.input_ids) // len(rows)} subwords ({first_line(error)}). "
                 "Use the model that it was made from."
             ) from error
-        return logits.reshape(len(pack.ids), -1)[pack.picks] if logits.ndim == 3 else logits
+        return logits.reshape(len(pack.input_ids), -1)[pack.first_subwords] if logits.ndim == 3 else logits
 
 
 def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:
@@ -109,21 +113,23 @@ def _session(path: Path) -> Any:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS)
 
 
-def _chain(path: Path, task: Task[Any]) -> Chain:
+def _chain(path: Path, task: Task[Any]) -> Transitions:
     assert task.allowed is not None
     with _reading(path):
-        return Chain(**load_file(path)) + task.allowed
+        return Transitions(**load_file(path)) + task.allowed
 
 
-def subwords_config(subwords: Subwords, specials: Mapping[int, str]) -> dict[str, Any]:
+def subwords_config(subwords: SubwordTokenizer, specials: Mapping[int, str]) -> dict[str, Any]:
     """What transformers knows of a tokenizer, and tokenizer.json does not say."""
     templates = {"single": subwords.single._asdict(), "pair": subwords.pair._asdict()}
     return templates | {"specials": dict(specials), "unknown": subwords.unknown}
 
 
-def _subwords(tokenizer: Tokenizer, single: Any, pair: Any, specials: Mapping[str, str], unknown: int) -> Subwords:
+def _subwords(
+    tokenizer: Tokenizer, single: Any, pair: Any, specials: Mapping[str, str], unknown: int
+) -> SubwordTokenizer:
     by_id = {int(number): token for number, token in specials.items()}
-    return Subwords(plain_encoder(tokenizer), Template(**single), Template(**pair), by_id, unknown)
+    return SubwordTokenizer(plain_encoder(tokenizer), Template(**single), Template(**pair), by_id, unknown)
 
 
 @contextmanager

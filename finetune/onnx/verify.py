@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from finetune.data.types import Example, Prediction
 from finetune.metrics.report import percentile_interval
 from finetune.metrics.score import SCORERS, score
-from finetune.models.base import WindowedModel
+from finetune.models.base import WindowedPipeline
 
 _SENTENCES = (
     "Hydro Quebec opened a site in Saguenay on Monday, its third in Canada.",
@@ -80,7 +80,7 @@ class _Seen(NamedTuple):
 
 
 def compare(
-    source: WindowedModel, export: WindowedModel, groups: Sequence[Sequence[Example]], limits: Limits
+    source: WindowedPipeline, export: WindowedPipeline, groups: Sequence[Sequence[Example]], limits: Limits
 ) -> list[Finding]:
     """The examples of one group are all pairs or all single texts."""
     before, after = _run(source, groups), _run(export, groups)
@@ -96,14 +96,14 @@ def compare(
     return [*findings, *_gold(source, examples, before.predictions, after.predictions)]
 
 
-def _run(model: WindowedModel, groups: Sequence[Sequence[Example]]) -> _Seen:
+def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Seen:
     subwords, logits, predictions = [], [], []
     for examples in groups:
-        windows = model.job.windows(examples, model.subwords, model.sizes)
+        windows = model.task_spec.windows(examples, model.subwords, model.sizes)
         scores = model.backend(windows)()
-        subwords += windows.ids.values.tolist()
+        subwords += windows.input_ids.values.tolist()
         logits.append(scores.logits)
-        predictions += model.job.answer(examples, windows, scores)
+        predictions += model.task_spec.decode(examples, windows, scores)
     return _Seen(subwords, np.concatenate(logits, dtype=np.float64), predictions)
 
 
@@ -134,7 +134,7 @@ def _parts(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
 
 
 def _gold(
-    source: WindowedModel, examples: Sequence[Example], before: Sequence[Prediction], after: Sequence[Prediction]
+    source: WindowedPipeline, examples: Sequence[Example], before: Sequence[Prediction], after: Sequence[Prediction]
 ) -> list[Finding]:
     """A loss counts when it is large, and more than the chance of which examples were drawn."""
     if all(getattr(example, SCORERS[source.task].field) is None for example in examples):

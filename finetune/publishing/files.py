@@ -10,12 +10,12 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError
 from finetune.models.loading import model_folder, nearest_model
-from finetune.models.metadata import FACTS_FILE, HEAD_FILE, require_foreign, training_vocabulary
+from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
 from finetune.publishing.model_card import with_repository
-from finetune.registry import CRF_FILE, ENCODER, EXPORTED, KINDS, TOKENIZER_FILE, VOCABULARY_FILE, Kind
+from finetune.registry import CRF_FILE, ENCODER, EXPORTED, MODELS, TOKENIZER_FILE, VOCABULARY_FILE, ModelSpec
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (
@@ -95,35 +95,35 @@ def gather(model: Path, repo: str) -> Upload:
 
 
 def _vocabulary(folder: Path) -> str | None:
-    saved = _read_json(folder / FACTS_FILE) if (folder / FACTS_FILE).is_file() else {}
+    saved = _read_json(folder / METADATA_FILE) if (folder / METADATA_FILE).is_file() else {}
     return training_vocabulary(saved.get("kind", ENCODER), saved.get("task"))
 
 
-def _kind(folder: Path) -> Kind:
-    if not (folder / FACTS_FILE).is_file():
+def _kind(folder: Path) -> ModelSpec:
+    if not (folder / METADATA_FILE).is_file():
         require_foreign(folder, _read_json(folder / "config.json"))
-        return KINDS[ENCODER]
-    name = _read_json(folder / FACTS_FILE).get("kind", ENCODER)
-    if name not in KINDS:
+        return MODELS[ENCODER]
+    name = _read_json(folder / METADATA_FILE).get("kind", ENCODER)
+    if name not in MODELS:
         raise UserError(f"{folder} holds a kind of model that this finetune does not know, {name}. Upgrade.")
-    return KINDS[name]
+    return MODELS[name]
 
 
 def _own_files(folder: Path) -> list[str]:
     kind = _kind(folder)
     if kind.is_classical:
         vocabulary = _vocabulary(folder)
-        return [*_weights(folder), "config.json", FACTS_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
+        return [*_weights(folder), "config.json", METADATA_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
-    names += _required(folder, _ONNX_FILE) if kind is KINDS[EXPORTED] else _weights(folder)
+    names += _required(folder, _ONNX_FILE) if kind is MODELS[EXPORTED] else _weights(folder)
     names += [_ONNX_DATA] if _ONNX_FILE in names and (folder / _ONNX_DATA).is_file() else []
-    names += _required(folder, HEAD_FILE) if kind is KINDS["embeddings"] else []
+    names += _required(folder, HEAD_FILE) if kind is MODELS["embeddings"] else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
-    if (folder / FACTS_FILE).is_file():
+    if (folder / METADATA_FILE).is_file():
         is_small = kind.vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
-        _required(folder, TOKENIZER_FILE if is_small or kind is KINDS[EXPORTED] else "tokenizer_config.json")
-        if _read_json(folder / FACTS_FILE).get("crf") and not is_small:
+        _required(folder, TOKENIZER_FILE if is_small or kind is MODELS[EXPORTED] else "tokenizer_config.json")
+        if _read_json(folder / METADATA_FILE).get("crf") and not is_small:
             _required(folder, CRF_FILE)
     return names
 
@@ -146,7 +146,7 @@ def _require_whole_graph(folder: Path) -> None:
     if importlib.util.find_spec("onnxruntime"):
         load_model(folder)
     else:
-        say(f"{_ONNX_FILE} is not checked, since ONNX Runtime is not installed.")
+        log(f"{_ONNX_FILE} is not checked, since ONNX Runtime is not installed.")
 
 
 def _required(folder: Path, name: str) -> list[str]:

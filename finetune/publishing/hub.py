@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError
 from finetune.models.loading import hub_outage
 from finetune.publishing.files import Upload, gather
@@ -22,7 +22,7 @@ def plan(model: Path, repo: str) -> Upload:
     _check_id(repo)
     upload = gather(model, repo)
     if upload.vocabulary:
-        say(f"The vocabulary, {upload.vocabulary}, holds words of the training text, which its users can read.")
+        log(f"The vocabulary, {upload.vocabulary}, holds words of the training text, which its users can read.")
     return upload
 
 
@@ -46,17 +46,17 @@ def push(model: Path, repo: str, *, public: bool = False) -> str:
 
     upload = plan(model, repo)
     if upload.left_out:
-        say(f"Not sent: {', '.join(upload.left_out)}")
+        log(f"Not sent: {', '.join(upload.left_out)}")
     retry = f"The model on disk is unchanged. To try again:\n  {_command(model, repo, public)}"
     with _client(repo, f"The push to {repo} failed.", retry) as api:
         revision = _open_repository(api, repo, public)
         stale = upload.stale(api.list_repo_files(repo, revision=revision))
-        say(f"Pushing {len(upload.files)} files to the {'public' if public else 'private'} repository {repo}.")
+        log(f"Pushing {len(upload.files)} files to the {'public' if public else 'private'} repository {repo}.")
         additions = [CommitOperationAdd(name, content) for name, content in upload.files.items()]
         deletions = [CommitOperationDelete(name) for name in stale]
         commit = api.create_commit(repo, [*additions, *deletions], commit_message="Upload the model with finetune")
         if stale:
-            say(f"Removed an earlier model's files: {', '.join(stale)}")
+            log(f"Removed an earlier model's files: {', '.join(stale)}")
         # The client skips, without a word, whatever the repository's .gitignore matches.
         if skipped := upload.files.keys() - set(api.list_repo_files(repo, revision=commit.oid)):
             raise UserError(f"The hub did not take {', '.join(sorted(skipped))}. Check the repository's .gitignore.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from finetune.console import printable
 from finetune.metrics.report import Report
-from finetune.registry import ENCODER, KINDS, TaskName
+from finetune.registry import ENCODER, MODELS, TaskName
 
 # The comment marks the line, so that a push finds it again in an edited or downloaded card.
 _MARK = "  # this model's folder or hub id"
@@ -101,7 +101,7 @@ for word in re.finditer(r"\\S+", text):
 
 
 @dataclass(frozen=True)
-class CardFacts:
+class CardData:
     task: TaskName
     labels: Sequence[str]  # classes, word tags or span types
     base_model: str | None  # a hub id; None when the encoder was a local folder
@@ -121,127 +121,134 @@ class CardFacts:
         return self.task in ("ner", "pos")
 
 
-def write_card(facts: CardFacts, model_folder: Path) -> None:
+def write_card(metadata: CardData, model_folder: Path) -> None:
     sections = [_metadata, _summary, _usage, _additions, _scores, _labels, _settings]
-    card = "\n\n".join(block for section in sections for block in section(facts))
+    card = "\n\n".join(block for section in sections for block in section(metadata))
     (model_folder / "README.md").write_text(card + "\n", encoding="utf-8")
 
 
-def _metadata(facts: CardFacts) -> list[str]:
+def _metadata(metadata: CardData) -> list[str]:
     import yaml
 
-    pipeline_tag = "token-classification" if facts.tags_words else "text-classification"
-    results = [_result(facts, part, pipeline_tag) for part in facts.scores]
+    pipeline_tag = "token-classification" if metadata.tags_words else "text-classification"
+    results = [_result(metadata, part, pipeline_tag) for part in metadata.scores]
     metadata = {
-        "library_name": "transformers" if facts.kind == ENCODER else "finetune-encoders",
+        "library_name": "transformers" if metadata.kind == ENCODER else "finetune-encoders",
         "pipeline_tag": pipeline_tag,
-        "base_model": facts.base_model,
-        "tags": ["finetune-encoders", facts.task, *["crf"] * facts.crf, *[facts.kind] * (facts.kind != ENCODER)],
-        "model-index": results and [{"name": _TITLES[facts.task], "results": results}],
+        "base_model": metadata.base_model,
+        "tags": [
+            "finetune-encoders",
+            metadata.task,
+            *["crf"] * metadata.crf,
+            *[metadata.kind] * (metadata.kind != ENCODER),
+        ],
+        "model-index": results and [{"name": _TITLES[metadata.task], "results": results}],
     }
     known = {key: value for key, value in metadata.items() if value}
     return [f"---\n{yaml.safe_dump(known, sort_keys=False)}---"]
 
 
-def _result(facts: CardFacts, part: str, pipeline_tag: str) -> dict[str, Any]:
-    data = "Model-labelled sample (no benchmark)" if facts.on_sample else "Held-out data"
+def _result(metadata: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
+    data = "Model-labelled sample (no benchmark)" if metadata.on_sample else "Held-out data"
     return {
         "task": {"type": pipeline_tag},
         "dataset": {"type": "custom", "name": data, "split": part},
         "metrics": [
             {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
-            for field, value in facts.scores[part].figures.items()
+            for field, value in metadata.scores[part].figures.items()
         ],
     }
 
 
-def _summary(facts: CardFacts) -> list[str]:
-    about, base = KINDS[facts.kind].about, facts.base_model and _literal(facts.base_model)
+def _summary(metadata: CardData) -> list[str]:
+    about, base = MODELS[metadata.kind].about, metadata.base_model and _literal(metadata.base_model)
     model = (
-        f"{base or about}, fine-tuned" if facts.kind == ENCODER else f"{about}{f' ({base})' if base else ''}, trained"
+        f"{base or about}, fine-tuned"
+        if metadata.kind == ENCODER
+        else f"{about}{f' ({base})' if base else ''}, trained"
     )
-    head = " with a CRF" if facts.crf else ""
-    examples = "pairs of texts" if facts.pairs else "examples"
-    blocks = [f"# {_TITLES[facts.task]}", f"{model}{head} on {facts.examples:,} {examples}."]
-    if facts.has_vocabulary:
+    head = " with a CRF" if metadata.crf else ""
+    examples = "pairs of texts" if metadata.pairs else "examples"
+    blocks = [f"# {_TITLES[metadata.task]}", f"{model}{head} on {metadata.examples:,} {examples}."]
+    if metadata.has_vocabulary:
         blocks.append("Its vocabulary holds words of the training text.")
-    if facts.on_sample:
+    if metadata.on_sample:
         blocks.append("Its data is finetune's small model-labelled sample, so **the scores are no benchmark**.")
     return blocks
 
 
-def _usage(facts: CardFacts) -> list[str]:
+def _usage(metadata: CardData) -> list[str]:
     return [
         "## Use",
         "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
-        with_finetune(facts.task, pairs=facts.pairs),
-        *_plain_usage(facts),
+        with_finetune(metadata.task, pairs=metadata.pairs),
+        *_plain_usage(metadata),
     ]
 
 
-def _plain_usage(facts: CardFacts) -> list[str]:
-    if facts.kind != ENCODER:
+def _plain_usage(metadata: CardData) -> list[str]:
+    if metadata.kind != ENCODER:
         return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone"
-    if facts.task == "pos":
+    if metadata.task == "pos":
         return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
-    if facts.task == "ner" and facts.scheme == "bioes":
+    if metadata.task == "ner" and metadata.scheme == "bioes":
         caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
         return [f"{lead}. {caveat}:", word_pipeline()]
-    if facts.task == "ner":
+    if metadata.task == "ner":
         return [f"{lead}:", span_pipeline()]
-    return [f"{lead}:", text_pipeline(facts.task, pairs=facts.pairs, window=facts.window or 512)]
+    return [f"{lead}:", text_pipeline(metadata.task, pairs=metadata.pairs, window=metadata.window or 512)]
 
 
-def _additions(facts: CardFacts) -> list[str]:
-    if facts.kind != ENCODER:
+def _additions(metadata: CardData) -> list[str]:
+    if metadata.kind != ENCODER:
         return []
-    additions = [f"Long text is read whole, in windows of up to {facts.window} subwords. transformers cuts it off."]
-    if facts.tags_words:
+    additions = [f"Long text is read whole, in windows of up to {metadata.window} subwords. transformers cuts it off."]
+    if metadata.tags_words:
         additions.append("Raw text is split into words as it was in training, with offsets into your own string.")
-    if facts.crf:
+    if metadata.crf:
         additions.append("The CRF in `crf.safetensors` chooses the tags together. transformers does not read it.")
-    if facts.task == "ner":
+    if metadata.task == "ner":
         additions.append("Decoding is constrained, so the tags always form valid spans.")
-    if facts.task == "multilabel":
+    if metadata.task == "multilabel":
         additions.append("Thresholds choose the labels. transformers gives only each label's probability.")
     return ["## What only finetune adds", "\n".join(f"- {addition}" for addition in additions)]
 
 
-def _scores(facts: CardFacts) -> list[str]:
-    if not facts.scores:
+def _scores(metadata: CardData) -> list[str]:
+    if not metadata.scores:
         return ["## Scores", "The model was not scored on held-out data."]
-    fields = [field for field in _METRICS if any(field in report.figures for report in facts.scores.values())]
+    fields = [field for field in _METRICS if any(field in report.figures for report in metadata.scores.values())]
     rows = [
         [part, f"{report.examples:,}", *(_number(report.figures.get(field)) for field in fields)]
-        for part, report in facts.scores.items()
+        for part, report in metadata.scores.items()
     ]
     note = "Measured with finetune."
-    if facts.task == "ner":
+    if metadata.task == "ner":
         note += " A span counts when its type and both of its ends are right."
-    if "dev" in facts.scores:
+    if "dev" in metadata.scores:
         note += " Training could consult the dev part, so its scores may be optimistic."
     return ["## Scores", _table(["Part", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
 
 
-def _labels(facts: CardFacts) -> list[str]:
+def _labels(metadata: CardData) -> list[str]:
     """The model's own labels. Those that only the held-out data has are that data's text, and stay out."""
-    if facts.task == "regression":
+    if metadata.task == "regression":
         return []
-    part = "test" if "test" in facts.scores else "dev"
-    per_label = facts.scores[part].per_label if part in facts.scores else None
+    part = "test" if "test" in metadata.scores else "dev"
+    per_label = metadata.scores[part].per_label if part in metadata.scores else None
     if not per_label:
-        return ["## Labels", ", ".join(map(_literal, facts.labels))]
+        return ["## Labels", ", ".join(map(_literal, metadata.labels))]
     rows = []
-    for label in facts.labels:
+    for label in metadata.labels:
         score = per_label.get(label)
         figures = (score.precision, score.recall, score.f1) if score else (None, None, None)
         rows.append([_literal(label), *map(_number, figures), f"{score.support if score else 0:,}"])
     return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {part} part"], rows)]
 
 
-def _settings(facts: CardFacts) -> list[str]:
-    rows = [[_literal(name), _literal(str(value))] for name, value in facts.settings.items()]
+def _settings(metadata: CardData) -> list[str]:
+    rows = [[_literal(name), _literal(str(value))] for name, value in metadata.settings.items()]
     return ["## Training settings", _table(["Setting", "Value"], rows)] if rows else []
 
 

@@ -11,13 +11,13 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise, product
 from typing import Any, BinaryIO
 
-from finetune.console import say
+from finetune.console import log
 from finetune.data.columns import LABELS, OTHERS, TEXTS, WORDS, as_string, plain_name
 from finetune.data.formats import delimited
 from finetune.data.formats.jsonl import is_json_document
 from finetune.data.formats.tables import column_titles, find_header, known_names
 from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, joined
-from finetune.data.types import Context, Row, place, unnamed
+from finetune.data.types import ReadContext, Row, place, unnamed
 from finetune.errors import UserError
 from finetune.redaction.detect import Names, Redactor
 from finetune.redaction.records import Cell, Record, Value, replaced
@@ -80,14 +80,14 @@ def _texts(block: str) -> Iterator[tuple[int, int]]:
         yield start, paragraph.end()
 
 
-def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is_alone: bool) -> Iterator[Record]:
+def named(records: Iterator[Record], redactor: Redactor, context: ReadContext, *, is_alone: bool) -> Iterator[Record]:
     """Give a grid's cells their columns. The header is left as it is, and a title above it is plain text."""
     head = list(islice(records, HEAD_ROWS))
     width = max((len(record.cells) for record in head), default=0)
     grid = [[cell.text for cell in record.cells] + [""] * (width - len(record.cells)) for record in head]
     position = _header(grid, [*redactor.columns, *redactor.kept, redactor.usual_column or "text"], context)
-    if position is not None and context.reading.header is None and _could_be_data(grid[position:], redactor):
-        say("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
+    if position is not None and context.config.header is None and _could_be_data(grid[position:], redactor):
+        log("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
         position = None
     header = [] if position is None else grid[position]
     titles = column_titles(header) if header else unnamed(width)
@@ -109,9 +109,9 @@ def named(records: Iterator[Record], redactor: Redactor, context: Context, *, is
             yield record._replace(cells=cells)
 
 
-def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) -> int | None:
+def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: ReadContext) -> int | None:
     """A row of data that passed for the header would stay unredacted, so a header needs a name that is known."""
-    if context.reading.header is False:
+    if context.config.header is False:
         return None
     keys = {plain_name(name) for name in wanted if not name.isdecimal()} - {""}
     for position, cells in enumerate(grid[:MOST_TITLE_ROWS]):
@@ -122,7 +122,7 @@ def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: Context) 
         if is_first and any(all(row[index] != cells[index] for row in others) for index in known):
             return position
     found = find_header(grid, context) if grid else None
-    return found if found is not None and (context.reading.header or known_names(grid[found], context)) else None
+    return found if found is not None and (context.config.header or known_names(grid[found], context)) else None
 
 
 def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
@@ -146,7 +146,7 @@ def _is_plainly_a_title(cell: str) -> bool:
     return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or usual.issuperset(plain_name(cell).split("_"))
 
 
-def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
+def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
     unwritten: deque[str] = deque()
 
     def lines() -> Iterator[str]:
@@ -154,7 +154,7 @@ def delimited_records(file: TextFile, context: Context) -> Iterator[Record]:
             unwritten.append(line)
             yield line
 
-    headless = Context(replace(context.reading, header=False, task="classification"), needs_labels=False)
+    headless = ReadContext(replace(context.config, header=False, task="classification"), needs_labels=False)
     rows = delimited.read_delimited(file._replace(lines=lines()), headless)
     number = 1  # of the first unwritten line
     for row, following in pairwise(chain(rows, [None])):
@@ -261,7 +261,7 @@ def _apart(cell: Cell) -> list[Cell]:
     return [cell._replace(values=[value]) for value in cell.values]
 
 
-def redact_workbook(content: bytes, name: str, redactor: Redactor, context: Context, output: BinaryIO) -> None:
+def redact_workbook(content: bytes, name: str, redactor: Redactor, context: ReadContext, output: BinaryIO) -> None:
     from openpyxl.packaging.core import DocumentProperties
     from openpyxl.packaging.custom import CustomPropertyList
 
@@ -287,7 +287,7 @@ def _opened(content: bytes, name: str) -> Any:
     return book
 
 
-def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: Context) -> Iterator[tuple[str, str]]:
+def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: ReadContext) -> Iterator[tuple[str, str]]:
     """Gives what it hides."""
     rows = [row for row in sheet.iter_rows() if any(cell.value is not None for cell in row)]
     texts = (list(map(_text, row)) for row in rows)

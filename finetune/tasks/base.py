@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from finetune.config import Recipe
 from finetune.crf.forward_backward import Decoder, decode
-from finetune.crf.viterbi import Booleans, Chain, Floats
+from finetune.crf.viterbi import Booleans, Floats, Transitions
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.report import Outcome
 from finetune.metrics.score import SCORERS
 from finetune.registry import TaskName
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Lessons, Windows
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import EncodedDataset, Windows
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 W = TypeVar("W", bound=Windows)
 FEWEST_ANSWERS = 30
@@ -31,27 +31,27 @@ class Scores(NamedTuple):
     """What a back end makes of windows, or of whole texts."""
 
     logits: NDArray[np.float32]  # (picks, outputs)
-    chain: Chain | None = None  # a CRF's transitions, with the constraints
+    chain: Transitions | None = None  # a CRF's transitions, with the constraints
     decode: Decoder = decode  # or the back end's stand-in for it
 
 
 @dataclass(frozen=True)
 class Task(ABC, Generic[W]):
     name: ClassVar[TaskName]
-    by_token: ClassVar[bool]  # whether the head scores words or whole texts
+    per_token: ClassVar[bool]  # whether the head scores words or whole texts
     problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
-    usual_window: ClassVar[int]
-    usual_epochs: ClassVar[int] = 4
+    default_max_length: ClassVar[int]
+    default_epochs: ClassVar[int] = 4
     narrow_epochs: ClassVar[int] = 0  # up to which a narrow encoder still gains, where that is more
-    usual_dropout: ClassVar[float | None] = None  # for an encoder; None keeps its own
-    usually_has_crf: ClassVar[bool] = False
+    default_dropout: ClassVar[float | None] = None  # for an encoder; None keeps its own
+    default_crf: ClassVar[bool] = False
 
     outputs: tuple[str, ...]  # a name for each column of the logits
     temperature: float = field(default=1.0, kw_only=True)
 
     @classmethod
     @abstractmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         """The task that these examples teach, on top of the labels that an earlier run knows."""
 
     @property
@@ -60,28 +60,28 @@ class Task(ABC, Generic[W]):
         return self.outputs
 
     @property
-    def allowed(self) -> Chain | None:
+    def allowed(self) -> Transitions | None:
         """For taggers, which tags may follow which."""
         return None
 
     @property
-    def affine(self) -> tuple[float, Floats | float]:
-        """The factor and the offset that turn the head's output into what `answer` reads."""
+    def calibration(self) -> tuple[float, Floats | float]:
+        """The factor and the offset that turn the head's output into what `decode` reads."""
         return 1 / self.temperature, 0.0
 
     def scaled(self) -> Self:
-        """The same task for a head that has the factor of `affine` in its weights."""
+        """The same task for a head that has the factor of `calibration` in its weights."""
         return replace(self, temperature=1.0)
 
-    def folded(self) -> Self:
+    def without_calibration(self) -> Self:
         """The same task for a head that has the offset in its bias as well."""
         return self.scaled()
 
-    def tuned(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
+    def calibrate(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
         """The task with its answers fitted to dev data: by default, with scores that mean what they say."""
 
         def outcomes_at(temperature: float) -> list[Outcome]:
-            answers = zip(dev, replace(self, temperature=temperature).answer(dev, windows, scores), strict=True)
+            answers = zip(dev, replace(self, temperature=temperature).decode(dev, windows, scores), strict=True)
             return [outcome for pair in answers for outcome in SCORERS[self.name].outcomes(*pair)]
 
         return replace(self, temperature=best_temperature(outcomes_at))
@@ -90,22 +90,22 @@ class Task(ABC, Generic[W]):
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
         raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 
-    def sizes_after(self, lessons: Lessons, sizes: Sizes) -> Sizes:
+    def inference_windows(self, dataset: EncodedDataset, sizes: WindowConfig) -> WindowConfig:
         """How a model that was trained on these lessons should cut its input."""
         return sizes
 
     @abstractmethod
-    def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> W: ...
+    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> W: ...
 
     @abstractmethod
-    def whole(self, examples: Sequence[Example]) -> W:
+    def whole_texts(self, examples: Sequence[Example]) -> W:
         """Each text as one window with no subwords, for a back end that reads the text itself."""
 
     @abstractmethod
-    def lessons(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> Lessons: ...
+    def encode(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> EncodedDataset: ...
 
     @abstractmethod
-    def answer(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]: ...
+    def decode(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]: ...
 
 
 def label_names(examples: Iterable[Example], known: Iterable[str]) -> tuple[str, ...]:
@@ -135,7 +135,7 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
     return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.02}).x)
 
 
-def best_leaning(f1_at: Callable[[float], float]) -> float:
+def best_outside_bias(f1_at: Callable[[float], float]) -> float:
     """How much to take from the score of O for the best F1. Neighbours are averaged, since F1 is noisy."""
     candidates = np.arange(-6, 15) / 4
     smoothed = np.convolve([f1_at(float(candidate)) for candidate in candidates], np.ones(5) / 5, "valid")

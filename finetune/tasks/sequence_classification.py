@@ -12,35 +12,35 @@ from finetune.config import Recipe
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.tasks.base import Scores, Task, best_thresholds, label_names
-from finetune.tokenization.alignment import Sizes, text_windows
-from finetune.tokenization.packing import Lessons, Ragged, Windows, bounds_of, ranges
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tokenization.alignment import WindowConfig, text_windows
+from finetune.tokenization.packing import EncodedDataset, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
 NO_YES = ("0", "1")  # the classes of a model whose one output is a probability
 
 
 @dataclass(frozen=True)
-class TextTask(Task[Windows]):
-    by_token = False
-    usual_window = 512
+class SequenceClassification(Task[Windows]):
+    per_token = False
+    default_max_length = 512
 
     pairs: bool | None = None  # whether it was trained on pairs; unknown for someone else's model
 
     @abstractmethod
-    def targets(self, examples: Sequence[Example]) -> NDArray[Any]: ...
+    def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]: ...
+    def _predictions(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]: ...
 
-    def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> Windows:
+    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> Windows:
         seconds = [example.pair or "" for example in examples] if self._is_paired(examples) else None
         return text_windows([example.text for example in examples], seconds, subwords, sizes)
 
-    def whole(self, examples: Sequence[Example]) -> Windows:
+    def whole_texts(self, examples: Sequence[Example]) -> Windows:
         self._is_paired(examples)
-        ids, picks = Ragged.repeated([], len(examples)), Ragged.repeated([0], len(examples))
-        return Windows(ids, picks, picks.lengths, ids.lengths)
+        ids, first_subwords = Ragged.repeated([], len(examples)), Ragged.repeated([0], len(examples))
+        return Windows(ids, first_subwords, first_subwords.lengths, ids.lengths)
 
     def _is_paired(self, examples: Sequence[Example]) -> bool:
         """Refuses input of the other shape."""
@@ -53,32 +53,32 @@ class TextTask(Task[Windows]):
                 raise UserError(f"{example.where}: the model takes {takes}.")
         return paired
 
-    def lessons(self, examples: Sequence[Example], windows: Windows, recipe: Recipe) -> Lessons:
+    def encode(self, examples: Sequence[Example], windows: Windows, recipe: Recipe) -> EncodedDataset:
         parts = -(-windows.counts // POOLED_WINDOWS)
-        firsts = bounds_of(windows.counts)
+        firsts = offsets_of(windows.counts)
         starts = np.repeat(firsts[:-1], parts) + POOLED_WINDOWS * ranges(np.zeros_like(parts), parts)
-        targets = np.repeat(self.targets(examples), parts, axis=0)
-        return Lessons(windows, np.append(starts, firsts[-1]), targets, by_token=False)
+        targets = np.repeat(self.labels_of(examples), parts, axis=0)
+        return EncodedDataset(windows, np.append(starts, firsts[-1]), targets, per_token=False)
 
-    def answer(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
-        return self._answer(examples, self.pooled(windows, scores))
+    def decode(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
+        return self._predictions(examples, self.pooled(windows, scores))
 
     def pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
         """(texts, outputs): the logits that the answers come from, or for regression the values."""
-        sums = np.add.reduceat(scores.logits, bounds_of(windows.counts)[:-1], dtype=np.float64)
-        factor, offset = self.affine
+        sums = np.add.reduceat(scores.logits, offsets_of(windows.counts)[:-1], dtype=np.float64)
+        factor, offset = self.calibration
         pooled: NDArray[np.float64] = sums / windows.counts[:, None] * factor + offset
         return pooled
 
 
 @dataclass(frozen=True)
-class Classification(TextTask):
+class Classification(SequenceClassification):
     name = "classification"
     problem_type = "single_label_classification"
-    usual_epochs = 6
+    default_epochs = 6
 
     @classmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         names = label_names(examples, known)
         if len(names) < 2:
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
@@ -88,11 +88,11 @@ class Classification(TextTask):
         counts = np.bincount(targets, minlength=len(self.outputs))
         return len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
-    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
         return np.array([numbers[example.label] for example in examples], np.int64)
 
-    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+    def _predictions(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         rows = (odds / odds.sum(axis=1, keepdims=True)).tolist()
         return [
@@ -107,21 +107,23 @@ class Classification(TextTask):
 
 
 @dataclass(frozen=True)
-class Multilabel(TextTask):
+class Multilabel(SequenceClassification):
     name = "multilabel"
     problem_type = "multi_label_classification"
 
     thresholds: Sequence[float] | None = None  # (outputs,); a half for each where unset
 
     @classmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         names = label_names(examples, known)
         if not names:
             raise UserError("No training example has a label. Name the column of labels with --label-column.")
         return cls(names, pairs=examples[0].pair is not None)
 
-    def tuned(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
-        return replace(self, thresholds=best_thresholds(_sigmoid(self.pooled(windows, scores)), self.targets(dev) > 0))
+    def calibrate(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
+        return replace(
+            self, thresholds=best_thresholds(_sigmoid(self.pooled(windows, scores)), self.labels_of(dev) > 0)
+        )
 
     def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
         """Of each label's positive examples."""
@@ -129,11 +131,11 @@ class Multilabel(TextTask):
         weights: NDArray[np.float64] = np.maximum(len(targets) - positives, 1) / np.maximum(positives, 1)
         return weights
 
-    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:
         golds = (example.label_names for example in examples)
         return np.array([[name in gold for name in self.outputs] for gold in golds], np.int8)
 
-    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+    def _predictions(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
         probabilities = _sigmoid(logits)
         chosen = probabilities >= np.asarray(self.thresholds or 0.5)
         return [
@@ -151,19 +153,19 @@ def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Regression(TextTask):
+class Regression(SequenceClassification):
     """The head learns standard scores, so that one learning rate serves every scale."""
 
     name = "regression"
     problem_type = "regression"
-    usual_dropout = 0.0  # a scale that is learned under dropout is off once it is gone
+    default_dropout = 0.0  # a scale that is learned under dropout is off once it is gone
 
     spread: float = 1.0
     mean: float = 0.0
     sigmoid: bool = False  # someone else's model, whose one output is the logit of a probability
 
     @classmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         values = np.array([example.value for example in examples], np.float64)
         if values.min() == values.max():
             raise UserError(f"Every training example has the value {values[0]:g}, so there is nothing to learn.")
@@ -174,22 +176,22 @@ class Regression(TextTask):
         return ()
 
     @property
-    def affine(self) -> tuple[float, float]:
+    def calibration(self) -> tuple[float, float]:
         return self.spread, self.mean
 
     def scaled(self) -> Self:
         return replace(self, spread=1.0)
 
-    def folded(self) -> Self:
+    def without_calibration(self) -> Self:
         # Beside a mean this large, a bias in fp32 would round the answers' differences away.
         return replace(self, spread=1.0, mean=self.mean if abs(self.mean) > 1e4 * self.spread else 0.0)
 
-    def targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+    def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:
         values = np.array([[example.value] for example in examples], np.float64)
         return ((values - self.mean) / self.spread).astype(np.float32)
 
-    def _answer(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
+    def _predictions(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]:
         if self.sigmoid and examples and examples[0].label:  # it is being scored as a classifier
-            return Classification(NO_YES)._answer(examples, np.hstack([np.zeros_like(logits), logits]))
+            return Classification(NO_YES)._predictions(examples, np.hstack([np.zeros_like(logits), logits]))
         values = (_sigmoid(logits) if self.sigmoid else logits)[:, 0].tolist()
         return [Prediction(example.text, value=value) for example, value in zip(examples, values, strict=True)]

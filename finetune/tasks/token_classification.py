@@ -11,25 +11,25 @@ from typing import Literal, Self
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.crf.viterbi import Booleans, Chain, Floats, constraints, continuations
+from finetune.crf.viterbi import Booleans, Floats, Transitions, allowed_transitions, continuations
 from finetune.data.split import SMALLEST_DEV
-from finetune.data.tag_schemes import OUTSIDE, parse_tag, runs_from_tags, tag_set, tags_from_runs
+from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.data.words import Bounds, own_words, runs_from_spans, split_words, tags_from_spans, token_bounds
+from finetune.data.words import Bounds, own_words, split_words, tags_from_spans, to_token_spans, token_bounds
 from finetune.errors import UserError
 from finetune.metrics.score import score
-from finetune.tasks.base import Scores, Task, best_leaning, label_names
-from finetune.tokenization.alignment import Sizes, WordWindows, word_windows
-from finetune.tokenization.packing import IGNORED, Ints, Lessons, Ragged, bounds_of, ranges
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tasks.base import Scores, Task, best_outside_bias, label_names
+from finetune.tokenization.alignment import WindowConfig, WordWindows, word_windows
+from finetune.tokenization.packing import IGNORE_INDEX, EncodedDataset, Ints, Ragged, offsets_of, ranges
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 SHORTEST_WINDOW = 64
 
 
 @dataclass(frozen=True)
-class Tagging(Task[WordWindows]):
-    by_token = True
-    usual_window = 256
+class TokenClassification(Task[WordWindows]):
+    per_token = True
+    default_max_length = 256
 
     scheme: Literal["bio", "bioes"] | None = None  # None constrains nothing: pos, or someone else's model
 
@@ -61,43 +61,47 @@ class Tagging(Task[WordWindows]):
         return tag
 
     @cached_property
-    def allowed(self) -> Chain:
-        return constraints(self.outputs, self.scheme)
+    def allowed(self) -> Transitions:
+        return allowed_transitions(self.outputs, self.scheme)
 
-    def windows(self, examples: Sequence[Example], subwords: Subwords, sizes: Sizes) -> WordWindows:
+    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> WordWindows:
         return word_windows([example.text for example in examples], list(map(self.words, examples)), subwords, sizes)
 
-    def whole(self, examples: Sequence[Example]) -> WordWindows:
+    def whole_texts(self, examples: Sequence[Example]) -> WordWindows:
         words = list(map(self.words, examples))
-        ids, picks = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
-        each = np.arange(len(picks.values))
-        return WordWindows(ids, picks, np.ones_like(ids.lengths), ids.lengths, words, each, np.zeros_like(each), each)
+        ids, first_subwords = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
+        each = np.arange(len(first_subwords.values))
+        return WordWindows(
+            ids, first_subwords, np.ones_like(ids.lengths), ids.lengths, words, each, np.zeros_like(each), each
+        )
 
-    def sizes_after(self, lessons: Lessons, sizes: Sizes) -> Sizes:
+    def inference_windows(self, dataset: EncodedDataset, sizes: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
-        lengths = lessons.windows.ids.lengths
+        lengths = dataset.windows.input_ids.lengths
         window = min(sizes.window, max(int(lengths.max()), SHORTEST_WINDOW))
-        return Sizes(window, int(np.quantile(lengths, 0.75)))
+        return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 
-    def targets(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
+    def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
         """(picks,) the number of each word's tag."""
         numbers = {tag: number for number, tag in enumerate(self.outputs)}
         gold = [tag for pair in zip(examples, windows.words, strict=True) for tag in self._gold_tags(*pair)]
-        seen = [gold[word] for word in windows.word_numbers.tolist()]
-        cut = (self._as_window(seen[start:end]) for start, end in pairwise(windows.picks.bounds.tolist()))
+        seen = [gold[word] for word in windows.word_ids.tolist()]
+        cut = (self._as_window(seen[start:end]) for start, end in pairwise(windows.first_subwords.offsets.tolist()))
         return np.array([numbers[tag] for window in cut for tag in window], np.int64)
 
-    def lessons(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> Lessons:
-        tags = self.targets(examples, windows)
-        firsts = windows.picks.values + np.repeat(windows.ids.bounds[:-1], windows.picks.lengths)
-        targets = np.full(len(windows.ids.values), IGNORED)
+    def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
+        tags = self.labels_of(examples, windows)
+        firsts = windows.first_subwords.values + np.repeat(
+            windows.input_ids.offsets[:-1], windows.first_subwords.lengths
+        )
+        targets = np.full(len(windows.input_ids.values), IGNORE_INDEX)
         if recipe.label_all_subwords:
             inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
-            targets[ranges(firsts, windows.widths)] = np.repeat(inside[tags], windows.widths)
+            targets[ranges(firsts, windows.subwords_per_word)] = np.repeat(inside[tags], windows.subwords_per_word)
         targets[firsts] = tags
-        return Lessons(windows, np.arange(len(windows.ids.bounds)), targets, by_token=True)
+        return EncodedDataset(windows, np.arange(len(windows.input_ids.offsets)), targets, per_token=True)
 
-    def answer(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
+    def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
         found = zip(examples, windows.words, self._runs(windows, scores), strict=True)
         predictions = []
         for example, words, runs in found:
@@ -109,10 +113,10 @@ class Tagging(Task[WordWindows]):
     def _runs(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
         """For each text, decoded whole however many windows it took: first word, end, label and probability."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
-        factor, offset = self.affine
-        emissions, chain = scores.logits[windows.kept] * factor + offset, (scores.chain or self.allowed) * factor
+        factor, offset = self.calibration
+        emissions, chain = scores.logits[windows.best_pick] * factor + offset, (scores.chain or self.allowed) * factor
         path, posterior = scores.decode(emissions, lengths, chain)
-        firsts = bounds_of(lengths)
+        firsts = offsets_of(lengths)
         is_joined = np.zeros(len(path) + 1, bool)  # to the word before
         is_joined[1:-1] = self._continues[path[:-1], path[1:]]
         is_joined[firsts] = False
@@ -129,15 +133,15 @@ class Tagging(Task[WordWindows]):
 
 
 @dataclass(frozen=True)
-class Ner(Tagging):
+class Ner(TokenClassification):
     name = "ner"
     narrow_epochs = 6
-    usually_has_crf = True
+    default_crf = True
 
-    leaning: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
+    outside_bias: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
 
     @classmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         if not any(example.spans for example in examples):
             raise UserError("The training data holds no span. Name the column of tags or spans with --label-column.")
         return cls(tuple(tag_set(label_names(examples, known), recipe.scheme)), recipe.scheme)
@@ -147,22 +151,26 @@ class Ner(Tagging):
         return tuple(label for label in dict.fromkeys(self._run_labels) if label is not None)
 
     @property
-    def affine(self) -> tuple[float, Floats]:
+    def calibration(self) -> tuple[float, Floats]:
         is_outside = np.array([label is None for label in self._run_labels], np.float32)
-        return 1 / self.temperature, -self.leaning / self.temperature * is_outside
+        return 1 / self.temperature, -self.outside_bias / self.temperature * is_outside
 
     def scaled(self) -> Self:
-        return replace(super().scaled(), leaning=self.leaning / self.temperature)
+        return replace(super().scaled(), outside_bias=self.outside_bias / self.temperature)
 
-    def folded(self) -> Self:
-        return replace(super().folded(), leaning=0.0)
+    def without_calibration(self) -> Self:
+        return replace(super().without_calibration(), outside_bias=0.0)
 
-    def tuned(self, dev: Sequence[Example], windows: WordWindows, scores: Scores) -> Self:
-        def f1_at(leaning: float) -> float:
-            return score(self.name, dev, replace(self, leaning=leaning).answer(dev, windows, scores)).headline[1]
+    def calibrate(self, dev: Sequence[Example], windows: WordWindows, scores: Scores) -> Self:
+        def f1_at(outside_bias: float) -> float:
+            return score(
+                self.name, dev, replace(self, outside_bias=outside_bias).decode(dev, windows, scores)
+            ).headline[1]
 
         has_enough = sum(len(example.spans or ()) for example in dev) >= SMALLEST_DEV
-        return Task.tuned(replace(self, leaning=best_leaning(f1_at) if has_enough else 0.0), dev, windows, scores)
+        return Task.calibrate(
+            replace(self, outside_bias=best_outside_bias(f1_at) if has_enough else 0.0), dev, windows, scores
+        )
 
     @cached_property
     def _run_labels(self) -> list[str | None]:
@@ -180,7 +188,7 @@ class Ner(Tagging):
         return tags_from_spans(example.spans or (), words)
 
     def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
-        return tags_from_runs(runs_from_tags(tags), len(tags), self.scheme or "bio")
+        return tags_from_token_spans(token_spans_from_tags(tags), len(tags), self.scheme or "bio")
 
     def _inside(self, tag: str) -> str:
         return tag if tag == OUTSIDE else "I" + tag[1:]
@@ -194,22 +202,22 @@ def span_prediction(example: Example, spans: Sequence[PredictedSpan]) -> Predict
     if example.tokens is None:
         return Prediction(example.text, spans=tuple(spans))
     tokens = token_bounds(example.tokens)
-    runs = runs_from_spans((Span(*span[:3]) for span in spans), tokens)
+    runs = to_token_spans((Span(*span[:3]) for span in spans), tokens)
     widened = []
     for first, last, label in runs:
         start, end = tokens[first][0], tokens[last - 1][1]
         probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
         widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
-    tags = tuple(tags_from_runs(runs, len(tokens)))
+    tags = tuple(tags_from_token_spans(runs, len(tokens)))
     return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
 
 
 @dataclass(frozen=True)
-class Pos(Tagging):
+class Pos(TokenClassification):
     name = "pos"
 
     @classmethod
-    def learning(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         return cls(label_names(examples, known))
 
     @cached_property

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from finetune.data.words import Bounds, sentence_starts, words_at
-from finetune.tokenization.packing import Ints, Ragged, Windows, bounds_of, ranges
-from finetune.tokenization.tokenizer import Subwords
+from finetune.tokenization.packing import Ints, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.tokenizer import SubwordTokenizer
 
 OVERLAP = 0.25  # of a window, shared with the next
 
 
-class Sizes(NamedTuple):
+class WindowConfig(NamedTuple):
     """In subwords, special tokens included."""
 
     window: int  # the longest input to the encoder
@@ -24,14 +24,16 @@ class Sizes(NamedTuple):
 @dataclass(frozen=True)
 class WordWindows(Windows):
     words: list[list[Bounds]]  # of each text
-    word_numbers: Ints  # (picks,) counted through all the texts
-    widths: Ints  # (picks,) the subwords of each word
-    kept: Ints  # (words,) the pick that speaks for each word: the one with the most context
+    word_ids: Ints  # (picks,) counted through all the texts
+    subwords_per_word: Ints  # (picks,) the subwords of each word
+    best_pick: Ints  # (words,) the pick that speaks for each word: the one with the most context
 
 
-def text_windows(texts: Sequence[str], pairs: Sequence[str] | None, subwords: Subwords, sizes: Sizes) -> Windows:
+def text_windows(
+    texts: Sequence[str], pairs: Sequence[str] | None, subwords: SubwordTokenizer, sizes: WindowConfig
+) -> Windows:
     template = subwords.single if pairs is None else subwords.pair
-    sides = [subwords.of_texts(side) for side in (texts, pairs) if side is not None]
+    sides = [subwords.encode_texts(side) for side in (texts, pairs) if side is not None]
     widths = _shares([side.lengths for side in sides], sizes.window - template.size)
     needed = [_windows_needed(side.lengths, width) for side, width in zip(sides, widths, strict=True)]
     counts = np.max(needed, axis=0)
@@ -40,7 +42,7 @@ def text_windows(texts: Sequence[str], pairs: Sequence[str] | None, subwords: Su
     parts = []
     for side, width in zip(sides, widths, strict=True):
         offsets = np.rint(progress * np.repeat(side.lengths - width, counts)).astype(np.int64)
-        parts.append(side.slices(np.repeat(side.bounds[:-1], counts) + offsets, np.repeat(width, counts)))
+        parts.append(side.slices(np.repeat(side.offsets[:-1], counts) + offsets, np.repeat(width, counts)))
     ids = template.wrap(*parts)
     seconds = parts[0].lengths + sum(map(len, template.gaps[:2])) if template.second_type else ids.lengths
     return Windows(ids, Ragged.repeated([0], int(counts.sum())), counts, seconds)
@@ -63,11 +65,13 @@ def _windows_needed(lengths: Ints, widths: Ints) -> Ints:
     return needed
 
 
-def word_windows(texts: Sequence[str], words: list[list[Bounds]], subwords: Subwords, sizes: Sizes) -> WordWindows:
+def word_windows(
+    texts: Sequence[str], words: list[list[Bounds]], subwords: SubwordTokenizer, sizes: WindowConfig
+) -> WordWindows:
     room, passage = (size - subwords.single.size for size in sizes)
     spelled = [word for text, bounds in zip(texts, words, strict=True) for word in words_at(text, bounds)]
-    pieces = subwords.of_words(spelled, most=room)
-    offsets, firsts = pieces.bounds, bounds_of(list(map(len, words)))
+    pieces = subwords.encode_words(spelled, most=room)
+    offsets, firsts = pieces.offsets, offsets_of(list(map(len, words)))
     is_short = np.diff(offsets[firsts]) <= min(room, 2 * passage)
 
     cuts: list[tuple[int, int, int]] = []  # each window's text, first word and end
@@ -81,14 +85,14 @@ def word_windows(texts: Sequence[str], words: list[list[Bounds]], subwords: Subw
     owners, starts, ends = np.array(cuts, np.int64).reshape(-1, 3).T
 
     ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends] - offsets[starts]))
-    word_numbers = ranges(starts, ends - starts)
-    positions = offsets[word_numbers] - np.repeat(offsets[starts], ends - starts) + len(subwords.single.gaps[0])
-    picks = Ragged(positions, bounds_of(ends - starts))
+    word_ids = ranges(starts, ends - starts)
+    positions = offsets[word_ids] - np.repeat(offsets[starts], ends - starts) + len(subwords.single.gaps[0])
+    first_subwords = Ragged(positions, offsets_of(ends - starts))
     # Neighbours part in the middle of what they share.
     middles = np.concatenate((starts[:1], (starts[1:] + ends[:-1]) // 2, ends[-1:]))
-    kept = ranges(picks.bounds[:-1] + middles[:-1] - starts, np.diff(middles))
+    best_pick = ranges(first_subwords.offsets[:-1] + middles[:-1] - starts, np.diff(middles))
     counts = np.bincount(owners, minlength=len(texts))
-    return WordWindows(ids, picks, counts, ids.lengths, words, word_numbers, pieces.lengths[word_numbers], kept)
+    return WordWindows(ids, first_subwords, counts, ids.lengths, words, word_ids, pieces.lengths[word_ids], best_pick)
 
 
 def _passages(breaks: list[int], offsets: Ints, passage: int) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,7 @@ import numpy as np
 import regex
 
 from finetune.config import MULTILINGUAL_ENCODER
-from finetune.console import say
+from finetune.console import log
 from finetune.data.types import Example
 from finetune.data.words import composed
 from finetune.tokenization.packing import Ints, Ragged
@@ -56,7 +56,7 @@ class Template(NamedTuple):
         return Ragged.side_by_side([before, *(part for pair in zip(texts, after, strict=True) for part in pair)])
 
 
-class Subwords:
+class SubwordTokenizer:
     def __init__(self, encode: Encode, single: Template, pair: Template, specials: Mapping[int, str], unknown: int):
         self.single, self.pair, self.unknown = single, pair, unknown
         self._encode = encode
@@ -70,10 +70,10 @@ class Subwords:
         both, first, second = encode(["the end", "the", "end"])
         self.needs_space = both != first + second
 
-    def of_texts(self, texts: Sequence[str]) -> Ragged:
+    def encode_texts(self, texts: Sequence[str]) -> Ragged:
         return Ragged.of(self.rows(texts))
 
-    def of_words(self, words: Sequence[str], most: int) -> Ragged:
+    def encode_words(self, words: Sequence[str], most: int) -> Ragged:
         """At least one subword for every word and at most `most`. Each distinct word is tokenized once."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
         rows = self.rows([" " + word for word in numbers] if self.needs_space else list(numbers))
@@ -113,7 +113,7 @@ def fragmentation(words: Counter[str], encode: Encode) -> float:
     return subwords_per_byte(words, encode) / subwords_per_byte(plain_words([_ENGLISH]), encode)
 
 
-def markless_share(words: Counter[str], subwords: Subwords) -> float:
+def markless_share(words: Counter[str], subwords: SubwordTokenizer) -> float:
     """The share of words that lose a vowel sign or such, or an accent that tells them from a commoner word."""
     stripped = [regex.sub(r"\p{Mn}", "", unicodedata.normalize("NFD", word)) for word in words]
     rows = zip(words, stripped, subwords.rows(list(words)), subwords.rows(stripped), strict=True)
@@ -127,9 +127,9 @@ def markless_share(words: Counter[str], subwords: Subwords) -> float:
     return lost / max(1, words.total())
 
 
-def warn_of_unknown_text(examples: Sequence[Example], subwords: Subwords) -> None:
+def warn_of_unknown_text(examples: Sequence[Example], subwords: SubwordTokenizer) -> None:
     texts = sample_texts(examples)
-    ids, words = subwords.of_texts(texts).values, plain_words(texts)
+    ids, words = subwords.encode_texts(texts).values, plain_words(texts)
     if (unknown := (ids == subwords.unknown).sum() / max(1, len(ids))) > MOST_UNKNOWN:
         fault = f"does not know {unknown:.0%} of this text, so it will learn little"
     elif (markless := markless_share(words, subwords)) > MOST_MARKLESS:
@@ -138,4 +138,4 @@ def warn_of_unknown_text(examples: Sequence[Example], subwords: Subwords) -> Non
         fault = f"cuts this text {times:.1f} times as finely as English, so it may not know the language"
     else:
         return
-    say(f"The encoder's tokenizer {fault}. Give an encoder for the text's language; {MULTILINGUAL_ENCODER} reads many.")
+    log(f"The encoder's tokenizer {fault}. Give an encoder for the text's language; {MULTILINGUAL_ENCODER} reads many.")

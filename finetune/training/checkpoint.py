@@ -15,9 +15,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from finetune.console import say
+from finetune.console import log
 from finetune.errors import UserError
-from finetune.training.optimization import Optimiser
+from finetune.training.optimization import Optimizer
 
 STATE_FILE = "state.safetensors"
 
@@ -28,7 +28,7 @@ class DevScore(NamedTuple):
 
 
 @dataclass
-class Progress:
+class TrainerState:
     """All that a run knows besides its optimiser."""
 
     losses: list[float] = field(default_factory=list)  # of each update that has been read
@@ -68,58 +68,58 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 class Checkpoint:
     """Tensors go by their parameters' names, since the optimiser's order depends on the precision and fast paths."""
 
-    def __init__(self, folder: Path | None, network: nn.Module, optimiser: Optimiser) -> None:
+    def __init__(self, folder: Path | None, network: nn.Module, optimizer: Optimizer) -> None:
         """Only the main process has a folder, so machines need no shared disk."""
-        self._folder, self._optimiser = folder, optimiser
+        self._folder, self._optimizer = folder, optimizer
         names = {parameter: name for name, parameter in network.named_parameters()}
-        self._names = [names[parameter] for parameter in optimiser.parameters]
+        self._names = [names[parameter] for parameter in optimizer.parameters]
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainerState) -> None:
         """A failure, such as a full disk, costs this checkpoint and not the run."""
         if self._folder is None:
             return
         progress.read_losses()
-        scaler = self._optimiser.scaler.state_dict()
-        facts = {"losses": progress.losses, "dev_scores": progress.dev_scores, "scaler": scaler}
+        scaler = self._optimizer.scaler.state_dict()
+        metadata = {"losses": progress.losses, "dev_scores": progress.dev_scores, "scaler": scaler}
         try:
             with scratch_in(self._folder) as scratch:
-                save_file(self.tensors(progress.best_weights), scratch / STATE_FILE, {"facts": json.dumps(facts)})
+                save_file(self.tensors(progress.best_weights), scratch / STATE_FILE, {"facts": json.dumps(metadata)})
                 with (scratch / STATE_FILE).open("rb+") as file:
                     os.fsync(file.fileno())
                 (scratch / STATE_FILE).replace(self._folder / STATE_FILE)
         except (OSError, SafetensorError) as error:
-            say(f"Could not write a checkpoint ({error}). The last one is whole.")
+            log(f"Could not write a checkpoint ({error}). The last one is whole.")
 
-    def restore(self, accelerator: Any) -> Progress:
+    def restore(self, accelerator: Any) -> TrainerState:
         """Bring every process to the main one's state: that of its checkpoint, or else its first weights."""
-        optimiser, path = self._optimiser, self._folder and self._folder / STATE_FILE
-        facts, best = self._read(path) if path and path.exists() else (None, None)
+        optimizer, path = self._optimizer, self._folder and self._folder / STATE_FILE
+        metadata, best = self._read(path) if path and path.exists() else (None, None)
         if accelerator.num_processes > 1:
-            facts, has_best = broadcast_object_list([facts, best is not None])
-            broadcast([optimiser.master, optimiser.moments, optimiser.steps] if facts else optimiser.master)
+            metadata, has_best = broadcast_object_list([metadata, best is not None])
+            broadcast([optimizer.master, optimizer.moments, optimizer.steps] if metadata else optimizer.master)
             if has_best:
-                best = torch.empty_like(optimiser.master) if best is None else best.to(optimiser.master.device)
+                best = torch.empty_like(optimizer.master) if best is None else best.to(optimizer.master.device)
                 best = broadcast(best).cpu()
-        optimiser.refresh()
-        if facts is None:
-            return Progress()
-        if facts["scaler"]:
-            optimiser.scaler.load_state_dict(facts["scaler"])
-        return Progress(facts["losses"], [], [DevScore(*dev) for dev in facts["dev_scores"]], best)
+        optimizer.refresh()
+        if metadata is None:
+            return TrainerState()
+        if metadata["scaler"]:
+            optimizer.scaler.load_state_dict(metadata["scaler"])
+        return TrainerState(metadata["losses"], [], [DevScore(*dev) for dev in metadata["dev_scores"]], best)
 
     def tensors(self, best: Tensor | None = None) -> dict[str, Tensor]:
         """Views of the optimiser's state. It has no moments after its last update."""
-        optimiser = self._optimiser
-        flats = {"weights": optimiser.master} | dict(zip(("exp_avg", "exp_avg_sq"), optimiser.moments, strict=False))
+        optimizer = self._optimizer
+        flats = {"weights": optimizer.master} | dict(zip(("exp_avg", "exp_avg_sq"), optimizer.moments, strict=False))
         flats |= {} if best is None else {"best": best}
-        return {"step": optimiser.steps[:1]} | {
+        return {"step": optimizer.steps[:1]} | {
             f"{kind}/{name}": view
             for kind, flat in flats.items()
-            for name, view in zip(self._names, optimiser.views(flat), strict=True)
+            for name, view in zip(self._names, optimizer.views(flat), strict=True)
         }
 
     def _read(self, path: Path) -> tuple[dict[str, Any], Tensor | None]:
-        optimiser = self._optimiser
+        optimizer = self._optimizer
         try:
             with safe_open(path, "pt") as file:
                 names = file.keys()
@@ -129,11 +129,11 @@ class Checkpoint:
                         f"An earlier finetune wrote {path} without the names of its weights, so they cannot be put "
                         "back safely. Finish the run with that version, or delete the file to start the run again."
                     )
-                best = torch.zeros_like(optimiser.master, device="cpu") if "best" in kinds else None
+                best = torch.zeros_like(optimizer.master, device="cpu") if "best" in kinds else None
                 for name, view in self.tensors(best).items():
                     if "exp_avg" in kinds or not name.startswith("exp_avg"):
                         view.copy_(file.get_tensor(name).view_as(view))
-                optimiser.steps.fill_(float(optimiser.steps[0]))
+                optimizer.steps.fill_(float(optimizer.steps[0]))
                 return json.loads(file.metadata()["facts"]), best
         except (SafetensorError, RuntimeError) as error:
             raise UserError(

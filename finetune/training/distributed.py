@@ -19,10 +19,10 @@ import torch
 from accelerate.utils import gather_object
 
 from finetune.config import Recipe
-from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, say
+from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, log
 from finetune.errors import DISTRIBUTION, UserError
 from finetune.fast.paths import FastPaths, seeded
-from finetune.models.base import Job, Outcome
+from finetune.models.base import TrainInputs, TrainResult
 from finetune.models.device import DTYPES, Hardware, choose_device, gpus
 from finetune.models.loading import fit_model
 
@@ -70,7 +70,7 @@ def agree(hardware: Hardware) -> None:
     share_failures(fast_paths)
     precisions, in_bf16 = zip(*gather_object([(hardware.precision, "bf16_weights" in fast_paths)]), strict=True)
     if len(set(precisions)) > 1:
-        say("The processes have no half precision in common, so fp32 is used.")
+        log("The processes have no half precision in common, so fp32 is used.")
         hardware.precision = "fp32"
         if "flash_attention" in fast_paths:
             fast_paths.turn_off("flash_attention", "it needs half precision")
@@ -91,23 +91,23 @@ def check_trackers(names: Sequence[str]) -> None:
             )
 
 
-def fit_in_processes(job: Job) -> Outcome:
-    count, device, gpus = job.recipe.processes, choose_device(job.recipe.device).type, torch.cuda.device_count()
+def fit_in_processes(inputs: TrainInputs) -> TrainResult:
+    count, device, gpus = inputs.recipe.processes, choose_device(inputs.recipe.device).type, torch.cuda.device_count()
     if device == "cuda" and gpus < count:
         raise UserError(f"{count} processes were asked for, but this machine has {gpus} GPU{'s' * (gpus > 1)}.")
     if device not in ("cuda", "cpu"):
         raise UserError("Several processes need CUDA GPUs or the CPU. Leave processes unset.")
-    if ":" in (job.recipe.device or ""):
+    if ":" in (inputs.recipe.device or ""):
         raise UserError(f"Each process takes a GPU of its own. Give --device {device}, and set CUDA_VISIBLE_DEVICES.")
-    job = dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, device=device))
+    inputs = dataclasses.replace(inputs, recipe=dataclasses.replace(inputs.recipe, device=device))
     # A safe path keeps a script of the user's that is named finetune.py from being imported in our place.
     changes = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONSAFEPATH": "1"}
     changes["PYTHONUNBUFFERED"] = "1"  # a warning left in the buffer of a broken pipe would fail the launcher's exit
-    if job.recipe.fast_paths:  # glibc keeps freed memory for reuse, as it does for the command itself
+    if inputs.recipe.fast_paths:  # glibc keeps freed memory for reuse, as it does for the command itself
         changes |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
-        (folder / "job").write_bytes(pickle.dumps(job))
+        (folder / "job").write_bytes(pickle.dumps(inputs))
         # The workers watch this pipe, and end when it closes: with us, even if we are killed.
         with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | changes) as launcher:
             while launcher.poll() is None and not any(folder.glob("error-*")):
@@ -116,7 +116,7 @@ def fit_in_processes(job: Job) -> Outcome:
             raise UserError(path.read_text(encoding="utf-8"))
         if launcher.returncode or not (folder / "outcome").exists():
             raise UserError("A training process died, as reported above. The same command resumes the run.")
-        outcome: Outcome = pickle.loads((folder / "outcome").read_bytes())
+        outcome: TrainResult = pickle.loads((folder / "outcome").read_bytes())
     return outcome
 
 
@@ -133,9 +133,9 @@ def _command(count: int, folder: Path) -> list[str]:
 
 def _work(folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    job: Job = pickle.loads((folder / "job").read_bytes())
+    inputs: TrainInputs = pickle.loads((folder / "job").read_bytes())
     try:
-        outcome = fit_model(job if is_main_process() else dataclasses.replace(job, folders=None))
+        outcome = fit_model(inputs if is_main_process() else dataclasses.replace(inputs, folders=None))
         if is_main_process():
             (folder / "outcome").write_bytes(pickle.dumps(outcome))
     except (UserError, OSError) as error:

@@ -31,7 +31,7 @@ class EncoderSize(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     items: int
     epochs: int
     batch_size: int
@@ -53,7 +53,7 @@ class Plan:
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps)
 
-    def rate_factor(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         """Rises and then falls in straight lines, and is never 0 on a step that is taken."""
         if step < self.warmup_steps:
             return (step + 1) / self.warmup_steps
@@ -68,27 +68,27 @@ class Plan:
                 yield order[start : start + self.batch_size]
 
 
-def make_plan(
+def make_schedule(
     recipe: Recipe, tokens: Ints, task: type[Task[Any]], dev_share: float, encoder: EncoderSize, processes: int
-) -> Plan:
+) -> Schedule:
     """Fill in what the recipe leaves unset, from each item's `tokens` and the dev data's size beside theirs."""
-    items, usual_epochs = len(tokens), task.usual_epochs
+    items, default_epochs = len(tokens), task.default_epochs
     one_process = 16 if tokens.mean() <= 128 else 8
     if items > LARGE_DATA:
-        one_process, usual_epochs = 2 * one_process, 3
-    affordable = items * (recipe.epochs or usual_epochs) // (one_process * FEWEST_UPDATES)
+        one_process, default_epochs = 2 * one_process, 3
+    affordable = items * (recipe.epochs or default_epochs) // (one_process * FEWEST_UPDATES)
     growth = 1 if recipe.batch_size else max(1, min(processes, affordable))
     batch_size = recipe.batch_size or one_process * growth
     steps_per_epoch = math.ceil(items / batch_size)
     if encoder.hidden < NARROW:
-        usual_epochs = max(usual_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
-    epochs = recipe.epochs or min(max(usual_epochs, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
+        default_epochs = max(default_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
+    epochs = recipe.epochs or min(max(default_epochs, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
     # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
     rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
     # Dev is scored after each epoch, or less often where that would cost more than a sixth of the training.
     dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), LONGEST_UNSCORED)
     patience = max(3, epochs * steps_per_epoch // dev_every // 3)
-    return Plan(
+    return Schedule(
         items=items,
         epochs=epochs,
         batch_size=batch_size,
@@ -100,7 +100,7 @@ def make_plan(
     )
 
 
-class Treatment(NamedTuple):
+class ParamGroup(NamedTuple):
     """Parameters that are treated alike lie side by side in memory, the fp32 ones last."""
 
     is_fp32: bool
@@ -108,12 +108,12 @@ class Treatment(NamedTuple):
     decay: float
 
 
-class Optimiser:
+class Optimizer:
     """Takes over the parameters' memory: they become views of the master, or of its bf16 copy."""
 
     def __init__(
         self,
-        groups: Mapping[Treatment, Sequence[nn.Parameter]],
+        groups: Mapping[ParamGroup, Sequence[nn.Parameter]],
         max_norm: float,
         scaler: torch.amp.GradScaler,
         fused: bool = False,
@@ -122,7 +122,7 @@ class Optimiser:
         self.parameters = [parameter for group in groups.values() for parameter in group]
         self.scaler, self._max_norm = scaler, max_norm or torch.inf
         self._starts = [0, *accumulate(-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters)]
-        self._bf16_count = sum(len(group) for treatment, group in groups.items() if not treatment.is_fp32)
+        self._bf16_count = sum(len(group) for group, group in groups.items() if not group.is_fp32)
         device = self.parameters[0].device
 
         self.master = torch.zeros(self._starts[-1], device=device)
@@ -140,7 +140,7 @@ class Optimiser:
         self._slots = self.views(self._gradient)
         self.moments = torch.zeros(2, len(self.master), device=device)
         self.steps = torch.zeros(len(groups), device=device)
-        self._peaks = torch.tensor([treatment.rate for treatment in groups], device=device)
+        self._peaks = torch.tensor([group.rate for group in groups], device=device)
         self._rates = self._peaks.clone()
         edges = [self._starts[index] for index in (0, *accumulate(map(len, groups.values())))]
         self._groups = [(slice(*ends), group.decay) for group, ends in zip(groups, pairwise(edges), strict=True)]
@@ -162,7 +162,7 @@ class Optimiser:
         combine([*self._slots[split:], self._loss], [*gradients[split:], loss.detach()])
         return self._loss
 
-    def set_rate(self, factor: float) -> None:
+    def set_lr(self, factor: float) -> None:
         torch.mul(self._peaks, factor, out=self._rates)
 
     def update(self) -> Tensor:
@@ -216,14 +216,14 @@ class Optimiser:
             parameter.data = master.clone()
 
 
-def optimiser_probe(device: torch.device, fast_paths: FastPaths) -> Tensor:
+def optimizer_probe(device: torch.device, fast_paths: FastPaths) -> Tensor:
     """How a few made-up weights move in updates that are clipped, change their rate, and once overflow."""
     first, second = (nn.Parameter(part.to(device) / 10) for part in torch.randn(2, 100))
-    groups = {Treatment(True, 0.1, 0.1): [first], Treatment(True, 0.2, 0.0): [second]}
-    optimiser = Optimiser(groups, 1.0, torch.amp.GradScaler(enabled=False), "fused_adamw" in fast_paths)
-    before, graphs = optimiser.master.clone(), Graphs(device)
+    groups = {ParamGroup(True, 0.1, 0.1): [first], ParamGroup(True, 0.2, 0.0): [second]}
+    optimizer = Optimizer(groups, 1.0, torch.amp.GradScaler(enabled=False), "fused_adamw" in fast_paths)
+    before, graphs = optimizer.master.clone(), Graphs(device)
     for factor, size in [(0.5, 1.0), (1.0, 30.0), (1.0, torch.nan), (0.25, 0.01)]:
-        optimiser.accumulate(size * (first - second).square().sum(), first=True)
-        optimiser.set_rate(factor)
-        graphs.run("update", optimiser.update) if "cuda_graphs" in fast_paths else optimiser.update()
-    return optimiser.master - before
+        optimizer.accumulate(size * (first - second).square().sum(), first=True)
+        optimizer.set_lr(factor)
+        graphs.run("update", optimizer.update) if "cuda_graphs" in fast_paths else optimizer.update()
+    return optimizer.master - before

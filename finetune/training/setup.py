@@ -12,43 +12,43 @@ import torch
 from torch import Tensor, nn
 
 from finetune.config import Recipe
-from finetune.console import say
+from finetune.console import log
 from finetune.data.types import Corpus, listing
 from finetune.errors import UserError
-from finetune.models.base import Job, WindowedModel
+from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.encoder import Network, for_prediction, save_encoder_model
-from finetune.models.metadata import Facts, read_facts
-from finetune.models.network import BaseNetwork
+from finetune.models.encoder import EncoderNetwork, for_prediction, save_encoder_model
+from finetune.models.metadata import ModelMetadata, read_metadata
+from finetune.models.network import Network
 from finetune.models.pretrained import (
     Transformer,
     in_body,
+    init_identity,
     last_layer,
     layers_of,
     load_crf,
     load_tokenizer,
     load_transformer,
-    longest_input,
-    pass_through,
-    prepare_dropout,
-    relabel,
-    subwords_of,
+    max_input_length,
+    resize_head,
+    set_dropout,
+    subword_tokenizer,
 )
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task, label_names
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Ints, Lessons
-from finetune.tokenization.tokenizer import Subwords, warn_of_unknown_text
-from finetune.training.optimization import EncoderSize, Treatment
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import EncodedDataset, Ints
+from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
+from finetune.training.optimization import EncoderSize, ParamGroup
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CRF_RATE = 5e-3  # transitions hardly move at an encoder's rate
 
 
-def treatments(
-    network: Network, rate: float, decay: float, lowest_rate: float = 1.0
-) -> dict[Treatment, list[nn.Parameter]]:
-    groups: dict[Treatment, list[nn.Parameter]] = {}
+def param_groups(
+    network: EncoderNetwork, rate: float, decay: float, lowest_rate: float = 1.0
+) -> dict[ParamGroup, list[nn.Parameter]]:
+    groups: dict[ParamGroup, list[nn.Parameter]] = {}
     in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
     # Lower layers hold what is general, and are best changed least.
     depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
@@ -57,13 +57,13 @@ def treatments(
         if not parameter.requires_grad:
             continue
         if name.startswith("crf."):
-            treatment = Treatment(True, CRF_RATE if rate else 0.0, 0.0)
+            group = ParamGroup(True, CRF_RATE if rate else 0.0, 0.0)
         else:
             is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
             decays = parameter.ndim > 1 and "embed" not in name
             factor = lowest_rate ** depths.get(parameter, "embed" in name) if is_encoder else HEAD_FACTOR
-            treatment = Treatment(parameter not in in_bf16, rate * factor, decay * decays)
-        groups.setdefault(treatment, []).append(parameter)
+            group = ParamGroup(parameter not in in_bf16, rate * factor, decay * decays)
+        groups.setdefault(group, []).append(parameter)
     return dict(sorted(groups.items(), key=lambda group: group[0]))
 
 
@@ -81,7 +81,7 @@ def freeze(transformer: Transformer, count: int) -> None:
 
 
 @contextmanager
-def frozen_in_bf16(network: Network) -> Iterator[None]:
+def frozen_in_bf16(network: EncoderNetwork) -> Iterator[None]:
     """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
     kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
     for parameter, values in kept.items():
@@ -91,7 +91,7 @@ def frozen_in_bf16(network: Network) -> Iterator[None]:
         parameter.data = values.to(parameter.device)
 
 
-class SeenRows(nn.Module):
+class SubsetEmbedding(nn.Module):
     """An embedding table that trains only the rows that the training data uses.
 
     Under Adam the others would stay as they are, so the result is the same. But they are most of a small or a
@@ -117,14 +117,14 @@ class SeenRows(nn.Module):
 
 
 @contextmanager
-def only_seen_rows(network: Network, ids: Ints) -> Iterator[None]:
+def subset_embedding(network: EncoderNetwork, ids: Ints) -> Iterator[None]:
     """Train through SeenRows, and then write its rows back into the whole table."""
     # Encoders that we do not know may use their table in ways of their own.
     embedding = network.transformer.get_input_embeddings() if network.is_known else None
     if embedding is None or not embedding.weight.requires_grad:
         yield
         return
-    rows = SeenRows(embedding, torch.from_numpy(np.flatnonzero(np.bincount(ids))))
+    rows = SubsetEmbedding(embedding, torch.from_numpy(np.flatnonzero(np.bincount(ids))))
     network.transformer.set_input_embeddings(rows)
     yield
     embedding.weight.data = rows.table.index_copy(0, rows.seen, rows.weight.detach())
@@ -132,41 +132,41 @@ def only_seen_rows(network: Network, ids: Ints) -> Iterator[None]:
 
 
 class Start(NamedTuple):
-    network: Network
+    network: EncoderNetwork
     task: Task[Any]
-    sizes: Sizes
+    sizes: WindowConfig
 
 
 def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> Start:
     """Put a head for the corpus on the encoder. A head for the same task keeps the labels that it shares."""
-    kind, earlier = TASKS[corpus.task], read_facts(folder)
+    kind, earlier = TASKS[corpus.task], read_metadata(folder)
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
     is_earlier_run = earlier is not None and earlier.sizes is not None
     known = _kept_labels(folder, earlier.task.labels, corpus, recipe) if earlier and is_earlier_run else ()
-    task = kind.learning(corpus.examples, known, recipe)
+    task = kind.from_examples(corpus.examples, known, recipe)
     crf = has_crf(task, recipe)
 
     torch.default_generator.manual_seed(recipe.seed)
-    transformer, missing = load_transformer(folder, task.by_token)
-    relabel(transformer, task, earlier.task if earlier and not missing else None)
+    transformer, missing = load_transformer(folder, task.per_token)
+    resize_head(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier:
-        pass_through(transformer, missing)
-    network = Network(transformer, task, crf, hardware)
+        init_identity(transformer, missing)
+    network = EncoderNetwork(transformer, task, crf, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
     network.label_smoothing = recipe.label_smoothing
-    prepare_dropout(network, recipe.dropout)
+    set_dropout(network, recipe.dropout)
     freeze(transformer, recipe.frozen_layers)
     if recipe.gradient_checkpointing:
         _recompute(transformer)
 
-    limit = longest_input(transformer)
+    limit = max_input_length(transformer)
     if recipe.max_length and recipe.max_length > limit:
         raise UserError(
             f"max_length is {recipe.max_length}, but this encoder takes {limit}. Longer text is windowed anyway."
         )
-    window = recipe.max_length or min(task.usual_window, limit)
-    return Start(network, task, Sizes(window, window))
+    window = recipe.max_length or min(task.default_max_length, limit)
+    return Start(network, task, WindowConfig(window, window))
 
 
 def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Recipe) -> list[str]:
@@ -181,14 +181,14 @@ def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Re
         )
     if lacking:
         fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
-        say(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, most=20)}.")
+        log(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, most=20)}.")
     return [name for name in names if name in taught or not recipe.drop_labels]
 
 
 def has_crf(task: Task[Any], recipe: Recipe) -> bool:
-    if recipe.crf and not task.by_token:
+    if recipe.crf and not task.per_token:
         raise UserError(f"A CRF links the tags of words, and {task.name} has none. Leave crf unset.")
-    return task.usually_has_crf if recipe.crf is None else recipe.crf
+    return task.default_crf if recipe.crf is None else recipe.crf
 
 
 def _recompute(transformer: Transformer) -> None:
@@ -200,60 +200,60 @@ def _recompute(transformer: Transformer) -> None:
     transformer.disable_input_require_grads()  # only the reentrant kind needs it
 
 
-class Trainee(ABC):
-    network: BaseNetwork[Any]
+class TrainSetup(ABC):
+    network: Network[Any]
     head: nn.Linear  # the network's last layer
     size: EncoderSize
     task: Task[Any]
-    subwords: Subwords
-    sizes: Sizes
-    lessons: Lessons
+    subwords: SubwordTokenizer
+    sizes: WindowConfig
+    dataset: EncodedDataset
     recipe: Recipe  # with the defaults that are this network's own
 
-    def _lessons(self, job: Job) -> Lessons:
-        examples = job.train.examples
-        return self.task.lessons(examples, self.task.windows(examples, self.subwords, self.sizes), job.recipe)
+    def _dataset(self, inputs: TrainInputs) -> EncodedDataset:
+        examples = inputs.train.examples
+        return self.task.encode(examples, self.task.windows(examples, self.subwords, self.sizes), inputs.recipe)
 
     def training(self) -> AbstractContextManager[None]:
         """Within it, the network is in its form for training."""
         return nullcontext()
 
     @abstractmethod
-    def treatments(self, rate: float) -> dict[Treatment, list[nn.Parameter]]: ...
+    def param_groups(self, rate: float) -> dict[ParamGroup, list[nn.Parameter]]: ...
 
     @abstractmethod
-    def for_prediction(self, task: Task[Any], sizes: Sizes) -> WindowedModel: ...
+    def for_prediction(self, task: Task[Any], sizes: WindowConfig) -> WindowedPipeline: ...
 
     @abstractmethod
-    def save(self, folder: Path, facts: Facts) -> None: ...
+    def save(self, folder: Path, metadata: ModelMetadata) -> None: ...
 
 
-class Pretrained(Trainee):
-    network: Network
+class EncoderSetup(TrainSetup):
+    network: EncoderNetwork
 
-    def __init__(self, job: Job, hardware: Hardware) -> None:
-        assert job.encoder
-        dropout = TASKS[job.train.task].usual_dropout if job.recipe.dropout is None else job.recipe.dropout
-        self.recipe = dataclasses.replace(job.recipe, dropout=dropout)
-        self.network, self.task, self.sizes = starting_point(job.encoder, job.train, self.recipe, hardware)
+    def __init__(self, inputs: TrainInputs, hardware: Hardware) -> None:
+        assert inputs.encoder
+        dropout = TASKS[inputs.train.task].default_dropout if inputs.recipe.dropout is None else inputs.recipe.dropout
+        self.recipe = dataclasses.replace(inputs.recipe, dropout=dropout)
+        self.network, self.task, self.sizes = starting_point(inputs.encoder, inputs.train, self.recipe, hardware)
         transformer = self.network.transformer
         self.head = last_layer(transformer)
         self.size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
-        self._tokenizer = load_tokenizer(job.encoder, transformer)
-        self.subwords = subwords_of(self._tokenizer)
-        self.lessons = self._lessons(job)
-        warn_of_unknown_text(job.train.examples, self.subwords)
+        self._tokenizer = load_tokenizer(inputs.encoder, transformer)
+        self.subwords = subword_tokenizer(self._tokenizer)
+        self.dataset = self._dataset(inputs)
+        warn_of_unknown_text(inputs.train.examples, self.subwords)
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        with only_seen_rows(self.network, self.lessons.windows.ids.values), frozen_in_bf16(self.network):
+        with subset_embedding(self.network, self.dataset.windows.input_ids.values), frozen_in_bf16(self.network):
             yield
 
-    def treatments(self, rate: float) -> dict[Treatment, list[nn.Parameter]]:
-        return treatments(self.network, rate, self.recipe.weight_decay, self.recipe.lowest_rate)
+    def param_groups(self, rate: float) -> dict[ParamGroup, list[nn.Parameter]]:
+        return param_groups(self.network, rate, self.recipe.weight_decay, self.recipe.lowest_rate)
 
-    def for_prediction(self, task: Task[Any], sizes: Sizes) -> WindowedModel:
+    def for_prediction(self, task: Task[Any], sizes: WindowConfig) -> WindowedPipeline:
         return for_prediction(self.network, task, self._tokenizer, sizes)
 
-    def save(self, folder: Path, facts: Facts) -> None:
-        save_encoder_model(folder, self.network, self._tokenizer, facts)
+    def save(self, folder: Path, metadata: ModelMetadata) -> None:
+        save_encoder_model(folder, self.network, self._tokenizer, metadata)

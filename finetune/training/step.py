@@ -12,27 +12,27 @@ from finetune.errors import UserError, is_out_of_memory
 from finetune.fast.checks import HALF, network_probe
 from finetune.fast.cuda_graphs import COMPILED_FROM, CompiledLayers, Graphs, replay_probe
 from finetune.fast.paths import EXACT, ONE_LAYER, seed_generators
-from finetune.models.network import BaseNetwork, Batch
-from finetune.tokenization.packing import Ints, Lessons, within_budget
-from finetune.training.optimization import Optimiser, Plan, optimiser_probe
+from finetune.models.network import Batch, Network
+from finetune.tokenization.packing import EncodedDataset, Ints, within_budget
+from finetune.training.optimization import Optimizer, Schedule, optimizer_probe
 
 # Off CUDA, running out of memory can seldom be caught. A fixed budget also keeps a resumed run exact.
 PORTABLE_TOKENS = 2048
 
 
-class Stepper:
+class TrainStep:
     def __init__(
         self,
-        network: BaseNetwork[Any],
-        optimiser: Optimiser,
-        lessons: Lessons,
-        plan: Plan,
+        network: Network[Any],
+        optimizer: Optimizer,
+        dataset: EncodedDataset,
+        plan: Schedule,
         accelerator: Any,
         recipe: Recipe,
     ) -> None:
-        self.network, self.optimiser, self.plan = network, optimiser, plan
-        self._lessons, self._tokens, self._terms = lessons, lessons.tokens, lessons.terms
-        self._window_lengths = lessons.window_lengths
+        self.network, self.optimizer, self.plan = network, optimizer, plan
+        self._dataset, self._tokens, self._terms = dataset, dataset.tokens, dataset.terms
+        self._window_lengths = dataset.window_lengths
         self._accelerator, self._passes = accelerator, recipe.accumulation
         self._device, self._fast_paths = network.hardware.device, network.hardware.fast_paths
         # The tokens in a pass.
@@ -44,7 +44,7 @@ class Stepper:
 
     def __call__(self, step: int, items: Ints) -> Tensor:
         """Gives the update's mean loss, on the device."""
-        accelerator, optimiser = self._accelerator, self.optimiser
+        accelerator, optimizer = self._accelerator, self.optimizer
         # Every process knows the whole update, so each can weigh its share without asking the others.
         weight = 1 / int(self._terms[items].sum())
         by_size = items[np.argsort(-self._tokens[items], kind="stable")]
@@ -52,8 +52,8 @@ class Stepper:
         while not self._fast_paths.retrying(partial(self._accumulated, step, share, weight)):
             self._make_room(share)
         if accelerator.num_processes > 1:
-            torch.distributed.all_reduce(optimiser.totals)  # in place, where Accelerate would copy the whole gradient
-        optimiser.set_rate(self.plan.rate_factor(step))
+            torch.distributed.all_reduce(optimizer.totals)  # in place, where Accelerate would copy the whole gradient
+        optimizer.set_lr(self.plan.lr_factor(step))
         return self._fast_paths.retrying(self._update, ["cuda_graphs"])
 
     def _accumulated(self, step: int, share: Ints, weight: float) -> bool:
@@ -62,8 +62,8 @@ class Stepper:
         entropy = [self.plan.seed, step, self._accelerator.process_index]
         seed_generators(self._device, int(np.random.SeedSequence(entropy).generate_state(1)[0]))
         if not len(share):
-            self.optimiser.totals.zero_()
-            self.optimiser.scaler.scale(self.optimiser.totals[-1])  # a scaler starts up at its first loss
+            self.optimizer.totals.zero_()
+            self.optimizer.scaler.scale(self.optimizer.totals[-1])  # a scaler starts up at its first loss
         parts = [part for part in np.array_split(share, self._passes) if len(part)]
         passes = [
             part[run]
@@ -72,9 +72,9 @@ class Stepper:
         ]
         try:
             for number, items in enumerate(passes):
-                pack, learn = self._lessons.pack(items), partial(self._learn, first=number == 0)
+                pack, learn = self._dataset.pack(items), partial(self._learn, first=number == 0)
                 if self._replays:
-                    self._graphs.on_pack(number == 0, learn, pack, self._lessons.by_token, weight)
+                    self._graphs.on_pack(number == 0, learn, pack, self._dataset.per_token, weight)
                 else:
                     learn(*self.network.inputs(pack, weight))
         except Exception as error:
@@ -85,10 +85,10 @@ class Stepper:
 
     def _learn(self, batch: Batch, layout: object, *, first: bool) -> Tensor:
         with self._compiled.in_use():
-            return self.optimiser.accumulate(self.network.loss(batch, layout), first=first)
+            return self.optimizer.accumulate(self.network.loss(batch, layout), first=first)
 
     def _update(self) -> Tensor:
-        return self._graphs.run("update", self.optimiser.update) if self._replays else self.optimiser.update()
+        return self._graphs.run("update", self.optimizer.update) if self._replays else self.optimizer.update()
 
     def _make_room(self, share: Ints) -> None:
         windows = self._window_lengths.take(share).values
@@ -104,7 +104,7 @@ class Stepper:
 
     @property
     def _is_capturable(self) -> bool:
-        return self.optimiser.is_fused and (self.network.crf is None or "triton_crf" in self._fast_paths)
+        return self.optimizer.is_fused and (self.network.crf is None or "triton_crf" in self._fast_paths)
 
     @property
     def _replays(self) -> bool:
@@ -112,11 +112,11 @@ class Stepper:
 
     def _check_fast_paths(self) -> None:
         network, fast_paths = self.network, self._fast_paths
-        pack = self._lessons.pack(np.argsort(self._tokens)[len(self._tokens) // 2 :][:2])
+        pack = self._dataset.pack(np.argsort(self._tokens)[len(self._tokens) // 2 :][:2])
 
         def replayed() -> list[Tensor]:
-            loss = replay_probe(partial(self._learn, first=True), pack, network.by_token, self._device, fast_paths)
-            return [loss.clone(), self.optimiser.totals[::17].clone(), optimiser_probe(self._device, fast_paths)]
+            loss = replay_probe(partial(self._learn, first=True), pack, network.per_token, self._device, fast_paths)
+            return [loss.clone(), self.optimizer.totals[::17].clone(), optimizer_probe(self._device, fast_paths)]
 
         def compiled() -> list[Tensor]:
             with self._compiled.in_use():

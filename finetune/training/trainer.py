@@ -17,24 +17,24 @@ import torch
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from finetune.console import say
+from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.fast.paths import EXACT
 from finetune.metrics.score import score
-from finetune.models.base import Job, Model, Outcome, WindowedModel
+from finetune.models.base import Model, TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.network import BaseNetwork, TorchBackend
-from finetune.models.pretrained import fold
+from finetune.models.network import Network, TorchBackend
+from finetune.models.pretrained import fold_calibration
 from finetune.tasks.base import Task
-from finetune.tokenization.alignment import Sizes
-from finetune.tokenization.packing import Lessons
-from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, Progress, scratch_in
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import EncodedDataset
+from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
 from finetune.training.distributed import accelerated, agree, check_trackers, share_failures
-from finetune.training.optimization import Optimiser, Plan, make_plan, optimiser_probe
-from finetune.training.setup import Pretrained, Trainee
-from finetune.training.step import Stepper
+from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
+from finetune.training.setup import EncoderSetup, TrainSetup
+from finetune.training.step import TrainStep
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
 MOST_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
@@ -44,16 +44,16 @@ LONG_SECONDS = 120  # a shorter wait needs no word
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
 
 
-def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Progress) -> Iterator[None]:
+def train(train_step: TrainStep, score_dev: Callable[[], float] | None, progress: TrainerState) -> Iterator[None]:
     """Go on from `progress`, yielding after each update. Ends with the best weights in place."""
-    plan, optimiser = stepper.plan, stepper.optimiser
+    plan, optimizer = train_step.plan, train_step.optimizer
     skipped: list[int] = []  # since this start, which may have mended their cause
-    counted, allowance = progress.step, SCALER_START if optimiser.scaler.is_enabled() else 0
-    stepper.network.train()
+    counted, allowance = progress.step, SCALER_START if optimizer.scaler.is_enabled() else 0
+    train_step.network.train()
     for items in plan.batches(progress.step):
         if _has_stalled(progress.dev_scores, plan.patience, plan.warmup_steps):
             break
-        progress.unread.append(stepper(progress.step, items))
+        progress.unread.append(train_step(progress.step, items))
         is_last = progress.step == plan.steps
         is_dev_due = is_last or progress.step % plan.dev_every == 0
         if is_dev_due or progress.step % READ_EVERY == 0:
@@ -64,16 +64,16 @@ def train(stepper: Stepper, score_dev: Callable[[], float] | None, progress: Pro
             if is_last or any(map(math.isfinite, progress.losses[-3:])):  # an unbroken row has a clearer cause
                 _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
         if score_dev and is_dev_due and math.isfinite(progress.losses[-1]):
-            stepper.network.eval()
+            train_step.network.eval()
             progress.dev_scores.append(DevScore(progress.step, score_dev()))
-            stepper.network.train()
+            train_step.network.train()
             if progress.best == progress.dev_scores[-1]:
                 progress.best_weights = None  # freed before its successor is made
-                progress.best_weights = None if is_last else optimiser.master.to("cpu", copy=True)
+                progress.best_weights = None if is_last else optimizer.master.to("cpu", copy=True)
         yield
     if progress.best_weights is not None:
-        optimiser.master.copy_(progress.best_weights)
-        optimiser.refresh()
+        optimizer.master.copy_(progress.best_weights)
+        optimizer.refresh()
 
 
 def _has_stalled(scores: list[DevScore], patience: int, warmup_steps: int) -> bool:
@@ -105,8 +105,13 @@ def _check_skipped(skipped: list[int], step: int, window: int) -> None:
         )
 
 
-def watch(
-    updates: Iterator[None], progress: Progress, steps: int, accelerator: Any, save: Callable[[], None], seconds: float
+def run_with_callbacks(
+    updates: Iterator[None],
+    progress: TrainerState,
+    steps: int,
+    accelerator: Any,
+    save: Callable[[], None],
+    seconds: float,
 ) -> None:
     """Run the updates to their end."""
     first_step, saved_at, shown, scored = (
@@ -139,7 +144,7 @@ def watch(
                 saved_at = time.monotonic()
             if stop.is_set():
                 bar.close()
-                say(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
+                log(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
                 raise KeyboardInterrupt
 
 
@@ -153,7 +158,7 @@ def _with_forecast(updates: Iterator[None], count: int, make_room: Callable[[], 
             if (left := elapsed / done * (count - 1 - done)) >= LONG_SECONDS:
                 make_room()
                 wait = f"{left / 60:.0f} minutes" if left < 7200 else f"{left / 3600:.1f} hours"
-                say(f"At this pace, the rest takes about {wait}. If you stop it, the same command goes on from there.")
+                log(f"At this pace, the rest takes about {wait}. If you stop it, the same command goes on from there.")
             break
     yield from updates
 
@@ -185,106 +190,118 @@ def _deferred_stop(alone: bool) -> Iterator[threading.Event]:
 
 
 @torch.enable_grad()
-def fit(job: Job, setup: Callable[[Job, Hardware], Trainee] = Pretrained) -> Outcome:
+def fit(inputs: TrainInputs, setup: Callable[[TrainInputs, Hardware], TrainSetup] = EncoderSetup) -> TrainResult:
     """Train, and save the model if this process has a folder."""
-    check_trackers(job.recipe.trackers)
-    with accelerated(job.recipe, job.folders and job.folders.logs) as (accelerator, hardware), ExitStack() as unsaved:
-        trainee = prepared(job, setup(job, hardware))
-        network, task, sizes, lessons = trainee.network, trainee.task, trainee.sizes, trainee.lessons
-        model = WindowedModel(task, trainee.subwords, task.sizes_after(lessons, sizes), TorchBackend(network))
-        plan = plan_of(job, trainee, accelerator.num_processes)
+    check_trackers(inputs.recipe.trackers)
+    with (
+        accelerated(inputs.recipe, inputs.folders and inputs.folders.logs) as (accelerator, hardware),
+        ExitStack() as unsaved,
+    ):
+        setup = prepared(inputs, setup(inputs, hardware))
+        network, task, sizes, dataset = setup.network, setup.task, setup.sizes, setup.dataset
+        model = WindowedPipeline(task, setup.subwords, task.inference_windows(dataset, sizes), TorchBackend(network))
+        plan = schedule_of(inputs, setup, accelerator.num_processes)
         chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
         chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
-        chosen |= {} if trainee.recipe.dropout is None else {"dropout": trainee.recipe.dropout}
-        say(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
+        chosen |= {} if setup.recipe.dropout is None else {"dropout": setup.recipe.dropout}
+        log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         accelerator.init_trackers("finetune", chosen)
-        with trainee.training():
-            history = _train(job, accelerator, trainee, model, plan, unsaved)
-        task = fold(trainee.head, network.crf, model.job)
-        if job.folders:
-            _save(job, trainee, task, model.sizes, job.folders.model)
+        with setup.training():
+            history = _train(inputs, accelerator, setup, model, plan, unsaved)
+        task = fold_calibration(setup.head, network.crf, model.task_spec)
+        if inputs.folders:
+            _save(inputs, setup, task, model.sizes, inputs.folders.model)
         unsaved.pop_all()
-    return Outcome(chosen, history, None if job.folders else trainee.for_prediction(task, model.sizes))
+    return TrainResult(chosen, history, None if inputs.folders else setup.for_prediction(task, model.sizes))
 
 
-def prepared(job: Job, trainee: Trainee) -> Trainee:
+def prepared(inputs: TrainInputs, setup: TrainSetup) -> TrainSetup:
     """The network on its device, with its saving, its precision and its fast paths tried."""
-    network, task, hardware = trainee.network, trainee.task, trainee.network.hardware
-    if job.recipe.class_weights:
-        network.class_weights = torch.tensor(task.class_weights(trainee.lessons.targets), dtype=torch.float32)
-    if job.folders and not (job.folders.checkpoint / STATE_FILE).exists():
-        with scratch_in(job.folders.checkpoint) as scratch:
-            _save(job, trainee, task, trainee.sizes, scratch)
-    check_network(network.to(hardware.device), tiny_pack(task, trainee.subwords, trainee.sizes))
-    hardware.fast_paths.check("fused_adamw", lambda: [optimiser_probe(hardware.device, hardware.fast_paths)], [EXACT])
+    network, task, hardware = setup.network, setup.task, setup.network.hardware
+    if inputs.recipe.class_weights:
+        network.class_weights = torch.tensor(task.class_weights(setup.dataset.labels), dtype=torch.float32)
+    if inputs.folders and not (inputs.folders.checkpoint / STATE_FILE).exists():
+        with scratch_in(inputs.folders.checkpoint) as scratch:
+            _save(inputs, setup, task, setup.sizes, scratch)
+    check_network(network.to(hardware.device), tiny_pack(task, setup.subwords, setup.sizes))
+    hardware.fast_paths.check("fused_adamw", lambda: [optimizer_probe(hardware.device, hardware.fast_paths)], [EXACT])
     agree(hardware)
-    return trainee
+    return setup
 
 
-def _save(job: Job, trainee: Trainee, task: Task[Any], sizes: Sizes, folder: Path) -> None:
-    facts = job.facts(task, sizes, crf=trainee.network.crf is not None)
+def _save(inputs: TrainInputs, setup: TrainSetup, task: Task[Any], sizes: WindowConfig, folder: Path) -> None:
+    metadata = inputs.metadata(task, sizes, crf=setup.network.crf is not None)
     try:
-        trainee.save(folder, facts)
+        setup.save(folder, metadata)
     except Exception as error:  # each file format raises its own
         raise UserError(
             f"The model cannot be saved ({first_line(error)}). Mend that, and give the same command again."
         ) from error
 
 
-def stepper_of(trainee: Trainee, plan: Plan, accelerator: Any) -> Stepper:
-    recipe, hardware = trainee.recipe, trainee.network.hardware
-    network = trainee.network.to(hardware.device)
+def train_step_of(setup: TrainSetup, plan: Schedule, accelerator: Any) -> TrainStep:
+    recipe, hardware = setup.recipe, setup.network.hardware
+    network = setup.network.to(hardware.device)
     scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
-    groups = trainee.treatments(plan.learning_rate)
-    optimiser = Optimiser(groups, recipe.max_grad_norm, scaler, "fused_adamw" in hardware.fast_paths)
-    return Stepper(network, optimiser, trainee.lessons, plan, accelerator, recipe)
+    groups = setup.param_groups(plan.learning_rate)
+    optimizer = Optimizer(groups, recipe.max_grad_norm, scaler, "fused_adamw" in hardware.fast_paths)
+    return TrainStep(network, optimizer, setup.dataset, plan, accelerator, recipe)
 
 
-def plan_of(job: Job, trainee: Trainee, processes: int) -> Plan:
-    lessons = trainee.lessons
-    dev_share = sum(len(example.text) for example in job.dev) / max(1, sum(len(e.text) for e in job.train.examples))
-    plan = make_plan(trainee.recipe, lessons.tokens, type(trainee.task), dev_share, trainee.size, processes)
-    if len(set(gather_object([(plan, int(lessons.windows.ids.values.sum()), len(job.dev))]))) > 1:
+def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Schedule:
+    dataset = setup.dataset
+    dev_share = sum(len(example.text) for example in inputs.dev) / max(
+        1, sum(len(e.text) for e in inputs.train.examples)
+    )
+    plan = make_schedule(setup.recipe, dataset.tokens, type(setup.task), dev_share, setup.size, processes)
+    if len(set(gather_object([(plan, int(dataset.windows.input_ids.values.sum()), len(inputs.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
     return plan
 
 
-def _say_how(network: BaseNetwork[Any], lessons: Lessons, plan: Plan, processes: int) -> None:
+def _say_how(network: Network[Any], dataset: EncodedDataset, plan: Schedule, processes: int) -> None:
     batches, device = "packed" if network.is_packed else "padded", network.hardware.device.type
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
-    say(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")
-    say(f"Training for {plan.steps:,} updates on {batches} batches, on {where}.")
-    if processes > 1 and lessons.tokens.mean() * min(plan.batch_size, plan.items) / processes < BUSY_TOKENS:
-        say(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
+    log(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")
+    log(f"Training for {plan.steps:,} updates on {batches} batches, on {where}.")
+    if processes > 1 and dataset.tokens.mean() * min(plan.batch_size, plan.items) / processes < BUSY_TOKENS:
+        log(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
 
 
 def _train(
-    job: Job, accelerator: Any, trainee: Trainee, model: WindowedModel, plan: Plan, unsaved: ExitStack
+    inputs: TrainInputs,
+    accelerator: Any,
+    setup: TrainSetup,
+    model: WindowedPipeline,
+    plan: Schedule,
+    unsaved: ExitStack,
 ) -> dict[str, Any]:
     """After the last update, it leaves a checkpoint on `unsaved`, to be written if the model is not."""
-    stepper, started = stepper_of(trainee, plan, accelerator), time.perf_counter()
-    network, optimiser, hardware = stepper.network, stepper.optimiser, stepper.network.hardware
-    checkpoint = Checkpoint(job.folders and job.folders.checkpoint, network, optimiser)
+    train_step, started = train_step_of(setup, plan, accelerator), time.perf_counter()
+    network, optimizer, hardware = train_step.network, train_step.optimizer, train_step.network.hardware
+    checkpoint = Checkpoint(inputs.folders and inputs.folders.checkpoint, network, optimizer)
     progress = checkpoint.restore(accelerator)
-    _say_how(network, trainee.lessons, plan, accelerator.num_processes)
+    _say_how(network, setup.dataset, plan, accelerator.num_processes)
     if progress.step:
-        say(f"Resuming from update {progress.step:,}.")
-    updates = train(stepper, partial(_dev_score, model, job.dev, accelerator) if job.dev else None, progress)
-    watch(updates, progress, plan.steps, accelerator, partial(checkpoint.save, progress), job.recipe.checkpoint_seconds)
+        log(f"Resuming from update {progress.step:,}.")
+    updates = train(train_step, partial(_dev_score, model, inputs.dev, accelerator) if inputs.dev else None, progress)
+    run_with_callbacks(
+        updates, progress, plan.steps, accelerator, partial(checkpoint.save, progress), inputs.recipe.checkpoint_seconds
+    )
     unsaved.callback(checkpoint.save, progress)
-    if job.dev:
+    if inputs.dev:
         network.eval()
-        model.tune(job.dev)
-    optimiser.release()
+        model.calibrate(inputs.dev)
+    optimizer.release()
     share_failures(hardware.fast_paths)
 
     if progress.step < plan.steps:
-        say(f"Stopped early, after {plan.patience} dev scores with no gain.")
+        log(f"Stopped early, after {plan.patience} dev scores with no gain.")
     best = progress.best.step if progress.best else progress.step
     if best < progress.step:
-        say(f"Kept the weights of update {best:,}, which scored best on dev.")
+        log(f"Kept the weights of update {best:,}, which scored best on dev.")
     if skipped := sum(not math.isfinite(loss) for loss in progress.losses):
-        say(f"Updates that were skipped, since their loss or gradient was not finite: {skipped:,}.")
+        log(f"Updates that were skipped, since their loss or gradient was not finite: {skipped:,}.")
     return {
         **hardware.summary(),
         "processes": accelerator.num_processes,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from finetune.config import Reading
-from finetune.console import say
+from finetune.config import DataConfig
+from finetune.console import log
 from finetune.data.types import Example, Notes, Prediction
 from finetune.labelling.raters import Item, item_id, matched_items, read_ratings
 from finetune.metrics.classification import class_answers, tag_answers, value_answers
@@ -110,11 +110,11 @@ class Agreement:
     disputed: list[Dispute]  # the most disputed first
 
 
-def agreement(files: Sequence[str], reading: Reading, columns: str | None = None) -> Agreement:
-    task, by_rater, read = read_ratings(files, reading, columns)
+def agreement(files: Sequence[str], config: DataConfig, columns: str | None = None) -> Agreement:
+    task, by_rater, read = read_ratings(files, config, columns)
     items = matched_items(by_rater, notes := Notes())
     for note in (*read, *notes.lines()):
-        say(note)
+        log(note)
     shared: dict[tuple[str, str], list[Item]] = defaultdict(list)
     for item in items:
         for raters in combinations(item, 2):

@@ -6,29 +6,29 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import Recipe, Running, nearest
-from finetune.console import launched_processes, say
+from finetune.config import InferenceConfig, Recipe, nearest
+from finetune.console import launched_processes, log
 from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.metrics.comparison import Cost, Standing, rank
+from finetune.metrics.comparison import Cost, RankedModel, rank
 from finetune.metrics.report import Report
 from finetune.models.loading import baselines_for, load_model
-from finetune.registry import SIMPLER
+from finetune.registry import BASELINES
 from finetune.workflows.compare import measure
-from finetune.workflows.train import is_trained, read_parts, train_on
+from finetune.workflows.train import is_trained, read_splits, train_on
 
 
-class Ladder(NamedTuple):
+class BaselineResults(NamedTuple):
     part: str  # that the standings are scored on
-    standings: list[Standing]
+    ranking: list[RankedModel]
     cheapest: str | None  # None without dev data
     runs: dict[str, Path]
     left_out: dict[str, str]  # with the reason
 
 
-def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> Ladder:
+def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> BaselineResults:
     _check(skip)
-    parts = read_parts(recipe)
+    parts = read_splits(recipe)
     scored = [part for part in ("dev", "test") if part in parts]
     if not scored:
         raise UserError("There is nothing to score the models on. Give --test FILE.")
@@ -37,19 +37,21 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
     costs: dict[str, Cost] = {}
     for name, folder in runs.items():
-        model = load_model(folder, Running.after(recipe))
+        model = load_model(folder, InferenceConfig.after(recipe))
         for part in scored:
             reports[part][name], costs[name] = measure(model, folder, parts[part].examples)
     cheapest = _cheapest(rank(reports["dev"], costs), len(parts["train"].examples)) if "dev" in parts else None
-    return Ladder(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
+    return BaselineResults(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
 
 
 def _check(skip: Collection[str]) -> None:
     if (launched_processes() or 1) > 1:
         raise UserError("The baselines train in one process. Give the command without a launcher.")
     for name in skip:
-        if name not in SIMPLER:
-            raise UserError(f"There is no model named {name}.{nearest(name, SIMPLER)} There are: {', '.join(SIMPLER)}.")
+        if name not in BASELINES:
+            raise UserError(
+                f"There is no model named {name}.{nearest(name, BASELINES)} There are: {', '.join(BASELINES)}."
+            )
 
 
 def _train_all(
@@ -66,7 +68,7 @@ def _train_all(
                 train_on(parts, own)
             runs[name] = folder
         except UserError as error:
-            say(f"{name} is left out: {error}")
+            log(f"{name} is left out: {error}")
             left_out[name] = str(error)
     if not runs:
         raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
@@ -77,10 +79,10 @@ def _new_folder() -> Path:
     return next(path for number in itertools.count(1) if not (path := Path("runs", f"baselines-{number}")).exists())
 
 
-def _cheapest(on_dev: Sequence[Standing], examples: int) -> str:
+def _cheapest(on_dev: Sequence[RankedModel], examples: int) -> str:
     """By the time to train, and then to label as much again."""
 
-    def seconds(row: Standing) -> float:
+    def seconds(row: RankedModel) -> float:
         return (row.cost.training_seconds or 0) + examples / (row.cost.examples_per_second or 1)
 
     return min((row for row in on_dev if not (row.difference and row.difference.is_significant)), key=seconds).model

@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from finetune.config import Running
-from finetune.console import say
+from finetune.config import InferenceConfig
+from finetune.console import log
 from finetune.data.io import STANDARD_INPUT
 from finetune.data.types import Example
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
-from finetune.metrics.comparison import Cost, Standing, rank
+from finetune.metrics.comparison import Cost, RankedModel, rank
 from finetune.metrics.report import Report
 from finetune.models.base import Model
 from finetune.models.loading import fetch, load_model
 from finetune.workflows.runs import training_history
 
 
-def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], running: Running) -> list[Standing]:
+def compare(
+    models: Sequence[str], data: str, data_config: Mapping[str, Any], inference_config: InferenceConfig
+) -> list[RankedModel]:
     """The data is read anew for each model, since a model's own labels decide how the gold's are spelled."""
     if len(models) < 2 or len(set(models)) < len(models):
         raise UserError("Give two or more models, each once. To score one model, use `finetune evaluate`.")
@@ -28,9 +30,9 @@ def compare(models: Sequence[str], data: str, reading: Mapping[str, Any], runnin
     reports: dict[str, Report] = {}
     costs: dict[str, Cost] = {}
     for name in models:
-        say(f"Scoring {name}.")
-        model = load_model(name, running)
-        reports[name], costs[name] = measure(model, name, _paired_examples(model, name, data, reading, reports))
+        log(f"Scoring {name}.")
+        model = load_model(name, inference_config)
+        reports[name], costs[name] = measure(model, name, _paired_examples(model, name, data, data_config, reports))
         del model
         gc.collect()  # one model in memory at a time
     return rank(reports, costs)
@@ -54,15 +56,15 @@ def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tupl
 
 
 def _paired_examples(
-    model: Model, name: str, data: str, reading: Mapping[str, Any], earlier: Mapping[str, Report]
+    model: Model, name: str, data: str, config: Mapping[str, Any], earlier: Mapping[str, Report]
 ) -> list[Example]:
     # What a probability is scored as depends on the data. Any other task is known before a misreading can fail.
-    examples = model.labelled(data, **reading) if model.probability_of else []
+    examples = model.labelled(data, **config) if model.probability_of else []
     task = model.scored_as(examples)
     for other, report in earlier.items():
         if report.task != task:
             raise UserError(f"The task of {other} is {report.task}, but that of {name} is {task}. Give one task.")
-    examples = examples or model.labelled(data, **reading)
+    examples = examples or model.labelled(data, **config)
     for other, report in earlier.items():
         if report.examples != len(examples):
             raise UserError(

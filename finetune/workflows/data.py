@@ -11,18 +11,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from finetune.config import Reading, Splitting
-from finetune.console import say
+from finetune.config import DataConfig, SplitConfig
+from finetune.console import log
 from finetune.data import load as sources
 from finetune.data.columns import LABELS, plain_name
 from finetune.data.examples import count_labels
-from finetune.data.formats.detect import PARTS, Part, is_plain_text, part_named
+from finetune.data.formats.detect import PARTS, Split, is_plain_text, part_named
 from finetune.data.io import lies_in
 from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, read_rows, source_name, stream_examples
 from finetune.data.split import Divider
 from finetune.data.split_files import Source
 from finetune.data.tag_schemes import Scheme
-from finetune.data.types import Context, Corpus, Example, Notes, Row, listing
+from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, listing
 from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.registry import TaskName
@@ -32,25 +32,25 @@ from finetune.workflows.outputs import is_input, output_file, require_replaceabl
 def convert(
     source: str,
     out: Path,
-    reading: Reading,
+    config: DataConfig,
     form: str | None = None,
     scheme: Scheme = "bio",
-    part: Part | None = None,
+    part: Split | None = None,
     overwrite: bool = False,
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
     form, out = form or _format_of(out), out.expanduser()
-    if any(is_input(out, name) for name in (source, *reading.labels[:1])):
+    if any(is_input(out, name) for name in (source, *config.labels[:1])):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
     require_replaceable(out, overwrite)
-    corpus = _everything(source, reading, part)
+    corpus = _everything(source, config, part)
     notes = Notes()
     with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
         for text in WRITERS[form].write(corpus, scheme, notes):
             file.write(text.encode())
     for note in (*corpus.notes, *notes.lines()):
-        say(note)
-    say(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+        log(note)
+    log(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
 
 
 def _format_of(out: Path) -> str:
@@ -61,14 +61,14 @@ def _format_of(out: Path) -> str:
     raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
 
 
-def _everything(source: str, reading: Reading, part: Part | None) -> Corpus:
+def _everything(source: str, config: DataConfig, part: Split | None) -> Corpus:
     try:
-        return read_corpus(source, reading, part, keep_unlabelled=True)
+        return read_corpus(source, config, part, keep_unlabelled=True)
     except sources.Unlabelled:
         if source == "-":  # it cannot be read a second time
             raise
-        examples = list(stream_examples(source, reading, part))
-        return Corpus(examples, reading.task or "classification", ("Found no labels, so only the texts are written.",))
+        examples = list(stream_examples(source, config, part))
+        return Corpus(examples, config.task or "classification", ("Found no labels, so only the texts are written.",))
 
 
 @dataclass(frozen=True)
@@ -84,20 +84,20 @@ class Balance:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitSummary:
     task: TaskName | None  # None without labels
     parts: dict[str, Balance]
     notes: list[str]
 
 
-def split(given: str, out: Path, reading: Reading, splitting: Splitting) -> Split:
+def split(given: str, out: Path, config: DataConfig, splitting: SplitConfig) -> SplitSummary:
     path, out = Path(given).expanduser(), out.expanduser()
-    _require_whole(path, given, reading)
+    _require_whole(path, given, config)
     _require_free(out, path)
     column = splitting.group or splitting.time
-    rows, context, corpus = _read(path, reading, plain_name(column) if column else None)
+    rows, context, corpus = _read(path, config, plain_name(column) if column else None)
     for note in corpus.notes:
-        say(note)
+        log(note)
     source = Source(path, rows, context)
     division = Divider(rows, corpus.examples, source, splitting).divide()
     files = _write(source, division.parts, out)
@@ -110,16 +110,16 @@ def split(given: str, out: Path, reading: Reading, splitting: Splitting) -> Spli
         if examples
     }
     is_labelled = any(balance.unlabelled < balance.examples for balance in parts.values())
-    return Split(corpus.task if is_labelled else None, parts, [*division.notes, *_untrained(parts)])
+    return SplitSummary(corpus.task if is_labelled else None, parts, [*division.notes, *_untrained(parts)])
 
 
-def _require_whole(path: Path, given: str, reading: Reading) -> None:
+def _require_whole(path: Path, given: str, config: DataConfig) -> None:
     if not os.path.isfile(path) and not os.path.isdir(path):  # noqa: PTH112, PTH113  (these never raise)
         raise UserError(
             f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
             " or a pipe, save it first, as `finetune data convert` does."
         )
-    if path.is_dir() and any(has_split(path, reading, part) for part in PARTS):
+    if path.is_dir() and any(has_split(path, config, part) for part in PARTS):
         raise UserError(f"{path} is split into parts already. Name the one file or folder in it to split.")
     if path.is_dir() and (path / "state.json").is_file():
         raise UserError(f"{path} was saved by the datasets library. Run `finetune data convert` to JSONL first.")
@@ -139,9 +139,9 @@ def _require_no_parts(out: Path) -> None:
         raise UserError(f"{out} holds {listing(taken)} already, which would be read as a part. Give another --out.")
 
 
-def _read(path: Path, reading: Reading, split_by: str | None) -> tuple[list[Row], Context, Corpus]:
+def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Row], ReadContext, Corpus]:
     """Every row, with or without a label. Data that has no labels at all is split too."""
-    context, bare = (Context(reading, needs_labels, split_by=split_by) for needs_labels in (True, False))
+    context, bare = (ReadContext(config, needs_labels, split_by=split_by) for needs_labels in (True, False))
     rows: list[Row] = []
     try:
         rows = read_rows(path, None, context)
@@ -149,8 +149,8 @@ def _read(path: Path, reading: Reading, split_by: str | None) -> tuple[list[Row]
     except UserError as error:
         has_labels = not rows or any(plain_name(name) in LABELS for name in rows[0].cells)
         is_prose = path.is_file() and is_plain_text(str(path), bare)
-        is_expected = reading.label_column or reading.task or (has_labels and not is_prose)
-        if is_expected and (reading.label_column or not isinstance(error, sources.Unlabelled)):
+        is_expected = config.label_column or config.task or (has_labels and not is_prose)
+        if is_expected and (config.label_column or not isinstance(error, sources.Unlabelled)):
             raise
         reason = "" if is_prose or isinstance(error, sources.Unlabelled) else f" {error}"
     rows = read_rows(path, None, bare)

@@ -15,19 +15,19 @@ import numpy as np
 import torch
 import transformers
 
-from finetune.config import FastPath, Inference, Recipe, Running
+from finetune.config import DeviceConfig, FastPath, InferenceConfig, Recipe
 from finetune.console import grid
 from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import COMPILED_FROM
 from finetune.fast.paths import DEVICE_TYPES, FAST_PATHS, seeded
-from finetune.models.base import Job, WindowedModel
+from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware, device_fault, gpus
 from finetune.models.loading import load_model
 from finetune.models.network import TorchBackend
 from finetune.training.distributed import accelerated
-from finetune.training.setup import Pretrained
-from finetune.training.trainer import plan_of, prepared, stepper_of
+from finetune.training.setup import EncoderSetup
+from finetune.training.trainer import prepared, schedule_of, train_step_of
 from finetune.workflows.runs import LIBRARIES
 from finetune.workflows.train import train
 
@@ -36,7 +36,7 @@ _WORDS = (*_TAGS, "the", "train", "was", "late", "again", "today", "thank", "you
 Timed = tuple[float, Hardware]
 
 
-def diagnose(settings: Inference) -> Iterator[str]:
+def diagnose(settings: DeviceConfig) -> Iterator[str]:
     """The lines of the report, as they become known. It raises where training would not work."""
     yield f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
@@ -90,17 +90,19 @@ def _verdict(name: FastPath, recipe: Recipe, training: Timed, prediction: Timed)
 
 
 def _update_seconds(recipe: Recipe) -> Timed:
-    job = Job(recipe, Path(recipe.model), read_corpus(_rows(16), recipe), [], None)
+    inputs = TrainInputs(recipe, Path(recipe.model), read_corpus(_rows(16), recipe), [], None)
     with accelerated(recipe, None) as (accelerator, hardware):
-        trainee = prepared(job, Pretrained(job, hardware))
-        with trainee.training():
-            stepper = stepper_of(trainee, plan_of(job, trainee, 1), accelerator)
-            return _seconds(lambda: stepper(0, np.arange(16)).item()), hardware
+        setup = prepared(inputs, EncoderSetup(inputs, hardware))
+        with setup.training():
+            train_step = train_step_of(setup, schedule_of(inputs, setup, 1), accelerator)
+            return _seconds(lambda: train_step(0, np.arange(16)).item()), hardware
 
 
 def _prediction_seconds(recipe: Recipe) -> Timed:
-    model = load_model(Path(recipe.out or ""), Running(**{key: vars(recipe)[key] for key in vars(Inference())}))
-    assert isinstance(model, WindowedModel) and isinstance(model.backend, TorchBackend)
+    model = load_model(
+        Path(recipe.out or ""), InferenceConfig(**{key: vars(recipe)[key] for key in vars(DeviceConfig())})
+    )
+    assert isinstance(model, WindowedPipeline) and isinstance(model.backend, TorchBackend)
     rows = _rows(100 if model.backend.hardware.device.type == "cpu" else 2000)
     return _seconds(lambda: model.predict(rows)), model.backend.hardware
 

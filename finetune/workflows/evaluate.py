@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from finetune.console import say
+from finetune.console import log
 from finetune.data.load import source_name
 from finetune.data.types import Example, Prediction
 from finetune.metrics.comparison import Step
@@ -27,7 +27,7 @@ def evaluate_cascade(
     """The cascade's answers, or without a threshold the first model's own, and the score at each share handed on."""
     has_threshold = math.isfinite(cascade.below)
     if not has_threshold:
-        say(
+        log(
             f"All {len(examples):,} examples go to the fallback, to score every share. --below P sends only the unsure."
         )
     answers = list(cascade.with_both(examples))
@@ -74,4 +74,4 @@ def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> No
     page = render_page(short_name(model), evaluation.report.task, parts, history)
     with output_file(out) as file:
         file.write(page)
-    say(f"Report: {out}")
+    log(f"Report: {out}")

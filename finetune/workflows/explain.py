@@ -11,8 +11,8 @@ import numpy as np
 from finetune.data.types import Example, Prediction
 from finetune.data.words import split_words
 from finetune.errors import UserError
-from finetune.models.base import DecodedModel, Model, example_batches
-from finetune.tasks.sequence_classification import TextTask
+from finetune.models.base import Model, Pipeline, example_batches
+from finetune.tasks.sequence_classification import SequenceClassification
 
 MOST_PIECES = 200  # A longer text is taken apart in runs of words, so that the cost stays linear in its length.
 SUREST = 1 - 1e-9
@@ -39,8 +39,8 @@ def explain_model(model: Model, count: int) -> Explanation:
 
 def _transitions(model: Model) -> Iterator[Weighed]:
     """Those that the tag scheme allows."""
-    if isinstance(model, DecodedModel) and (chain := model.learned_chain()):
-        tags = model.job.outputs
+    if isinstance(model, Pipeline) and (chain := model.learned_chain()):
+        tags = model.task_spec.outputs
         for before, after in zip(*np.nonzero(np.isfinite(chain.transitions)), strict=True):
             yield Weighed(f"{tags[before]} -> {tags[after]}", float(chain.transitions[before, after]))
 
@@ -85,7 +85,7 @@ def _answers(prediction: Prediction) -> list[str | None]:
 
 def _strengths(model: Model, examples: list[Example], labels: list[str | None]) -> list[list[float]]:
     """(labels, examples). From the logits where there are any, since a sure answer's probability is rounded to 1."""
-    if not (isinstance(model, DecodedModel) and isinstance(task := model.job, TextTask)):
+    if not (isinstance(model, Pipeline) and isinstance(task := model.task_spec, SequenceClassification)):
         predictions = list(model.stream(examples))
         return [[_strength(prediction, label) for prediction in predictions] for label in labels]
     scored = model.scored_batches(example_batches(examples))

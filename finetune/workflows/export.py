@@ -10,18 +10,18 @@ from typing import Any
 
 import yaml
 
-from finetune.config import Reading, Recipe, Running
-from finetune.console import say
+from finetune.config import DataConfig, InferenceConfig, Recipe
+from finetune.console import log
 from finetune.data.io import lies_in
 from finetune.data.load import read_corpus
 from finetune.data.types import Example
 from finetune.errors import UserError, needing_extra
-from finetune.models.base import WindowedModel
+from finetune.models.base import WindowedPipeline
 from finetune.models.loading import fetch, load_model
-from finetune.models.metadata import read_facts
+from finetune.models.metadata import read_metadata
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED
-from finetune.workflows.train import read_parts
+from finetune.workflows.train import read_splits
 
 MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
@@ -40,15 +40,17 @@ It was made by `finetune export`, which checked it against its source. The sourc
 """
 
 
-def given_texts(source: WindowedModel, data: str, reading: Mapping[str, Any]) -> list[Example]:
-    examples = list(source.inputs(data, **reading))
+def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
+    examples = list(source.inputs(data, **config))
     if not examples:
         raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
-    source.job.windows(examples[:1], source.subwords, source.sizes)  # pairs for a model of single texts fail at once
+    source.task_spec.windows(
+        examples[:1], source.subwords, source.sizes
+    )  # pairs for a model of single texts fail at once
     return examples
 
 
-def dev_texts(source: WindowedModel, folder: Path) -> list[Example]:
+def dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
     """An even sample of a run's dev data, if that is still on this machine."""
     path = folder.resolve().parent / "recipe.yaml"
     if folder.resolve().name != "model" or not path.is_file():
@@ -56,30 +58,36 @@ def dev_texts(source: WindowedModel, folder: Path) -> list[Example]:
     try:
         # Only what finds the data, so that a setting that has since been dropped does not matter.
         recorded = yaml.safe_load(path.read_bytes())
-        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(Reading))
+        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(DataConfig))
         recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
         if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
             raise UserError("It is not on this machine.")
         if recipe.dev:
             dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
         else:
-            parts = read_parts(recipe)
+            parts = read_splits(recipe)
             dev = parts.get("dev", parts["train"]).examples
     except (UserError, OSError, yaml.YAMLError, TypeError):
-        say("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
+        log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
         return []
     characters = sum(example.characters for example in dev)
     return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
 
 
-def built_in_texts(source: WindowedModel, examples: list[Example]) -> list[list[Example]]:
+def built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:
     """Single texts or pairs, or both where nothing tells which the model takes."""
-    paired = examples[0].pair is not None if examples else getattr(source.job, "pairs", False)
+    paired = examples[0].pair is not None if examples else getattr(source.task_spec, "pairs", False)
     return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
 
 
 def export(
-    name: str, out: Path, running: Running, *, int8: bool, data: str | None, reading: Mapping[str, Any]
+    name: str,
+    out: Path,
+    inference_config: InferenceConfig,
+    *,
+    int8: bool,
+    data: str | None,
+    data_config: Mapping[str, Any],
 ) -> list[str]:
     """The lines that say what was checked."""
     out = Path(os.path.normpath(out.expanduser()))  # named through a missing folder, a full one would look absent
@@ -87,25 +95,25 @@ def export(
     folder = fetch(name).folder
     if lies_in(out, folder):
         raise UserError(f"{out} is in the model's folder. Give a folder outside it.")
-    facts = read_facts(folder)
-    if facts and facts.kind != ENCODER:
-        what = "an export already" if facts.kind == EXPORTED else f"a {facts.kind} model"
+    metadata = read_metadata(folder)
+    if metadata and metadata.kind != ENCODER:
+        what = "an export already" if metadata.kind == EXPORTED else f"a {metadata.kind} model"
         raise UserError(f"{name} is {what}, and only encoders are exported. It runs as it is, with finetune predict.")
     with needing_extra("onnx", "finetune export"):
         from finetune.onnx.export import write_export
 
-    source = _windowed(name, dataclasses.replace(running, precision="fp32"))
-    assert facts is not None
-    examples = given_texts(source, data, reading) if data else dev_texts(source, folder)
+    source = _windowed(name, dataclasses.replace(inference_config, precision="fp32"))
+    assert metadata is not None
+    examples = given_texts(source, data, data_config) if data else dev_texts(source, folder)
     origin = data or "the run's dev data"
     built_in = built_in_texts(source, examples)
     with _staged(out) as staging:
-        say("Writing the graph.")
-        samples = source.job.windows(built_in[0], source.subwords, source.sizes).ids
-        write_export(folder, facts._replace(sizes=source.sizes), staging, samples, int8=int8)
-        say("Checking it against the source.")
+        log("Writing the graph.")
+        samples = source.task_spec.windows(built_in[0], source.subwords, source.sizes).input_ids
+        write_export(folder, metadata._replace(sizes=source.sizes), staging, samples, int8=int8)
+        log("Checking it against the source.")
         groups = [examples, *built_in] if examples else built_in
-        findings = compare(source, _windowed(staging, Running()), groups, INT8 if int8 else FP32)
+        findings = compare(source, _windowed(staging, InferenceConfig()), groups, INT8 if int8 else FP32)
         texts = (
             f"{len(examples):,} texts of {origin} and " * bool(examples) + f"{sum(map(len, built_in))} built-in texts"
         )
@@ -126,9 +134,9 @@ def _require_free(out: Path, data: str | None) -> None:
         raise UserError(f"{out} lies in the data. Give a folder outside it.")
 
 
-def _windowed(name: str | Path, running: Running) -> WindowedModel:
-    model = load_model(name, running)
-    assert isinstance(model, WindowedModel)
+def _windowed(name: str | Path, config: InferenceConfig) -> WindowedPipeline:
+    model = load_model(name, config)
+    assert isinstance(model, WindowedPipeline)
     return model
 
 

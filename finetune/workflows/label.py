@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from finetune.config import Reading
-from finetune.console import say
+from finetune.config import DataConfig
+from finetune.console import log
 from finetune.data.dedup import whole_text
 from finetune.data.load import read_rows
-from finetune.data.types import SOURCE, Context, Example, Prediction
+from finetune.data.types import SOURCE, Example, Prediction, ReadContext
 from finetune.errors import UserError
 from finetune.labelling.active_learning import Pick, pick
 from finetune.labelling.items import CERTAINTY, ID, Item, logged, read_items
@@ -37,9 +37,9 @@ class Pool:
         next(answers, None)  # lets the labeller finish
 
 
-def read_pool(source: str, model: Model, reading: Mapping[str, Any], relabel: bool) -> Pool:
+def read_pool(source: str, model: Model, config: Mapping[str, Any], relabel: bool) -> Pool:
     """All of it, so that a faulty row is met before any request is paid for."""
-    pool = Pool(read_items(source, model.reading(**reading))[0], model, relabel)
+    pool = Pool(read_items(source, model.data_config(**config))[0], model, relabel)
     kept = sum(not pool.wants_a_label(item) for item in pool.items)
     if kept == len(pool.items):
         raise UserError(
@@ -47,7 +47,7 @@ def read_pool(source: str, model: Model, reading: Mapping[str, Any], relabel: bo
             "label them anew and keep the old labels beside the new."
         )
     if kept:
-        say(f"Texts that keep the label they have: {kept:,}. --relabel labels them anew.")
+        log(f"Texts that keep the label they have: {kept:,}. --relabel labels them anew.")
     return pool
 
 
@@ -61,42 +61,48 @@ def answer_row(item: Item, answer: Prediction, model: Model, certainty: float | 
 
 
 def select(
-    source: str, count: int, labelled: Sequence[str], model: Model | None, reading: Reading, seed: int, out: Path | None
+    source: str,
+    count: int,
+    labelled: Sequence[str],
+    model: Model | None,
+    config: DataConfig,
+    seed: int,
+    out: Path | None,
 ) -> None:
-    items = read_items(source, reading, model.columns if model else None)[0]
+    items = read_items(source, config, model.columns if model else None)[0]
     done = [item.example for item in items if item.is_settled]
     if done:
-        say(f"Items of the pool that a person has labelled, left out: {len(done):,}.")
+        log(f"Items of the pool that a person has labelled, left out: {len(done):,}.")
     pool = [item for item in items if not item.is_settled and whole_text(item.example).strip()]
     if not pool:
         raise UserError(f"No text in {items[0].example.file} lacks a person's label. Give a pool of unlabelled texts.")
-    done += (example for name in labelled for example in _labelled(name, reading, model))
+    done += (example for name in labelled for example in _labelled(name, config, model))
     picks = pick([item.example for item in pool], count, model, done, seed)
     write_records((_row(pool[one.position], one, model) for one in picks), out)
-    say(f"Chose {len(picks):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
+    log(f"Chose {len(picks):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
     if len(picks) < count:
-        say(f"That is fewer than {count:,}: no others are left that are neither labelled nor duplicates.")
+        log(f"That is fewer than {count:,}: no others are left that are neither labelled nor duplicates.")
 
 
-def _labelled(source: str, reading: Reading, model: Model | None) -> list[Example]:
+def _labelled(source: str, config: DataConfig, model: Model | None) -> list[Example]:
     """A file with no labels at all is a batch that someone is still working on."""
-    items = _items_beside_pool(source, reading, model)
+    items = _items_beside_pool(source, config, model)
     done = [item for item in items if item.example.is_labelled or item.is_settled]
     if not done:
-        say(f"{source} has no labels, so all its texts are taken to be out for labelling.")
+        log(f"{source} has no labels, so all its texts are taken to be out for labelling.")
     elif len(done) < len(items):
-        say(f"Items of {source} that have no label, and so can be chosen: {len(items) - len(done):,}.")
+        log(f"Items of {source} that have no label, and so can be chosen: {len(items) - len(done):,}.")
     return [item.example for item in done or items]
 
 
-def _items_beside_pool(source: str, reading: Reading, model: Model | None) -> list[Item]:
+def _items_beside_pool(source: str, config: DataConfig, model: Model | None) -> list[Item]:
     """It may have the pool's columns and encoding, or be what a labelling step wrote, which has its own."""
     if (
         source.lower().endswith(".jsonl")
-        and {"text", ID} <= read_rows(source, None, Context(Reading()))[0].cells.keys()
+        and {"text", ID} <= read_rows(source, None, ReadContext(DataConfig()))[0].cells.keys()
     ):
-        return read_items(source, Reading(task=reading.task))[0]
-    return read_items(source, reading, model.columns if model else None)[0]
+        return read_items(source, DataConfig(task=config.task))[0]
+    return read_items(source, config, model.columns if model else None)[0]
 
 
 def _row(item: Item, chosen: Pick, model: Model | None) -> dict[str, Any]:

@@ -10,17 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from finetune.config import Running
-from finetune.console import say
+from finetune.config import InferenceConfig
+from finetune.console import log
 from finetune.data.io import lies_in
-from finetune.data.tag_schemes import tags_from_runs
+from finetune.data.tag_schemes import tags_from_token_spans
 from finetune.data.types import SOURCE, Example, Prediction
-from finetune.data.words import runs_from_spans, token_bounds
+from finetune.data.words import to_token_spans, token_bounds
 from finetune.errors import UserError
 from finetune.labelling.rules.model import RulesModel
-from finetune.models.base import DecodedModel, Model, batches, is_answered
+from finetune.models.base import Model, Pipeline, batches, is_answered
 from finetune.models.loading import fetch, load_model
-from finetune.models.metadata import read_facts
+from finetune.models.metadata import read_metadata
 from finetune.registry import TaskName
 from finetune.workflows.outputs import json_lines
 
@@ -69,22 +69,24 @@ def short_name(name: str) -> str:
     return path.parent.name if path.name == "model" else path.name
 
 
-def load_named(name: str, running: Running, out: Path | None) -> Model:
+def load_named(name: str, config: InferenceConfig, out: Path | None) -> Model:
     """A model that has a `source`, for a command that writes `out`."""
-    model = load_model(name, running)
+    model = load_model(name, config)
     if out and isinstance(model, RulesModel) and any(lies_in(out, path) for path in model.file.paths):
         raise UserError(f"{out} is a gazetteer that {name} reads. Write to another file.")
     model.source = model.source or f"model:{short_name(name)}"
     return model
 
 
-def load_cascade(first: Model, fallback: str, below: float | None, running: Running, out: Path | None) -> Cascade:
+def load_cascade(
+    first: Model, fallback: str, below: float | None, config: InferenceConfig, out: Path | None
+) -> Cascade:
     """A fallback that cannot serve fails now. One whose folder shows that it can is loaded when it is first needed."""
     if first.task == "regression":
         raise UserError("A regression model cannot say how sure it is, so it has no use for --fallback. Leave it out.")
-    cascade = Cascade(first, lambda: load_named(fallback, running, out), math.inf if below is None else below)
-    if Path(fallback).expanduser().is_dir() and (facts := read_facts(fetch(fallback).folder)):
-        _require_alike(first, fallback, facts.task.name, facts.task.labels)
+    cascade = Cascade(first, lambda: load_named(fallback, config, out), math.inf if below is None else below)
+    if Path(fallback).expanduser().is_dir() and (metadata := read_metadata(fetch(fallback).folder)):
+        _require_alike(first, fallback, metadata.task.name, metadata.task.labels)
     else:
         _require_alike(first, fallback, cascade.second().task, cascade.second().labels)
     return cascade
@@ -96,13 +98,13 @@ def _require_alike(first: Model, fallback: str, task: TaskName, labels: Collecti
     if set(labels).isdisjoint(first.labels):
         raise UserError(f"{fallback} shares no label with the first model. Give a --fallback with the same labels.")
     if others := sorted(set(labels) ^ set(first.labels)):
-        say(f"Labels that only one of the two models knows: {len(others):,}, such as {', '.join(others[:5])}.")
+        log(f"Labels that only one of the two models knows: {len(others):,}, such as {', '.join(others[:5])}.")
 
 
 def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
     inputs, copies = itertools.tee(examples)
     # A review would take the input's own for the model's. A trained classifier's answer always has its own score.
-    reserved = ("certainty",) if isinstance(model, DecodedModel) else ("score", "certainty")
+    reserved = ("certainty",) if isinstance(model, Pipeline) else ("score", "certainty")
     rows = (
         as_row(example, prediction, top_k, origin if is_answered(prediction) else None, reserved)
         for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True)
@@ -152,7 +154,7 @@ def as_row(
 def _gold(example: Example) -> dict[str, Any]:
     spans, tags = example.spans, example.tags
     if spans is not None and example.tokens is not None:
-        tags = tuple(tags_from_runs(runs_from_spans(spans, token_bounds(example.tokens)), len(example.tokens)))
+        tags = tuple(tags_from_token_spans(to_token_spans(spans, token_bounds(example.tokens)), len(example.tokens)))
     return {
         "gold_label": example.label if example.value is None else example.value,
         "gold_labels": example.labels,

@@ -12,11 +12,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.formats import conll, delimited
 from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json
 from finetune.data.io import STANDARD_INPUT, TextFile, display_name, exact_encoding
-from finetune.data.types import Context
+from finetune.data.types import ReadContext
 from finetune.errors import UserError
 from finetune.redaction.detect import Redactor
 from finetune.redaction.formats import (
@@ -39,9 +39,9 @@ _BINARY = (b"%PDF", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 _HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 
 
-def redact(source: str, out: Path | None, redactor: Redactor, reading: Reading) -> None:
+def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig) -> None:
     """Nothing is written until all of it has been redacted."""
-    name, context = display_name(source), Context(reading, needs_labels=False)
+    name, context = display_name(source), ReadContext(config, needs_labels=False)
     with ExitStack() as stack:
         stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_opened(source))
         stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
@@ -67,8 +67,8 @@ def _opened(source: str) -> BinaryIO:
     return path.open("rb")
 
 
-def _redact_text(stream: Any, name: str, redactor: Redactor, context: Context, output: BinaryIO) -> None:
-    encoding = exact_encoding(context.reading.encoding, stream.peek(4))
+def _redact_text(stream: Any, name: str, redactor: Redactor, context: ReadContext, output: BinaryIO) -> None:
+    encoding = exact_encoding(context.config.encoding, stream.peek(4))
     encode = codecs.getincrementalencoder(encoding)("replace").encode  # only a placeholder can be unencodable
     pieces = _pieces(stream, name, encoding)
     first = next(pieces, "")
@@ -95,7 +95,7 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
             text.detach()
 
 
-def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Context) -> Iterator[Record]:
+def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: ReadContext) -> Iterator[Record]:
     head = list(_head(pieces))
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import Reading
-from finetune.console import say
+from finetune.config import DataConfig
+from finetune.console import log
 from finetune.data.dedup import whole_text
 from finetune.data.examples import count_labels, label_names
 from finetune.data.load import read_rows
-from finetune.data.types import Context, listing
+from finetune.data.types import ReadContext, listing
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
 from finetune.labelling.review.answers import FORMS, Doubt, Speller, doubts
@@ -42,46 +42,46 @@ def config_beside(out: Path) -> Path | None:
     return out.with_suffix(".xml") if out.suffix.lower() == ".json" else None
 
 
-def send(source: str, out: Path, reading: Reading, model: Model | None, wanted: Wanted) -> None:
-    items, found = _read(source, reading, model)
-    task, labels, config = found or "classification", _labels(items, reading, model), config_beside(out)
+def send(source: str, out: Path, data_config: DataConfig, model: Model | None, wanted: Wanted) -> None:
+    items, found = _read(source, data_config, model)
+    task, labels, config = found or "classification", _labels(items, data_config, model), config_beside(out)
     if config and not labels:
         raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
     chosen = _doubtful(items, model, wanted)
     chosen = chosen[: wanted.most] if config else _for_sheet(chosen, task, min(wanted.most or _MOST_ROWS, _MOST_ROWS))
     if not chosen:
-        say(f"There is nothing to review, so {out} is not written.")
+        log(f"There is nothing to review, so {out} is not written.")
         return
     with output_file(out) as file:
         WRITERS[out.suffix.lower()](chosen, task, labels, file)
-    say(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
+    log(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
     if config:
         with output_file(config) as file:
             file.write(labelling_config(task, labels, any(item.example.pair is not None for item in items)))
-        say(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
+        log(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
     else:
-        say(f"{FORMS[task].advice} Put an x under {CHECKED} in each row that you have read.")
+        log(f"{FORMS[task].advice} Put an x under {CHECKED} in each row that you have read.")
 
 
-def _read(source: str, reading: Reading, model: Model | None) -> tuple[list[Item], TaskName | None]:
-    items, task = read_items(source, reading, model.columns if model else None)
+def _read(source: str, config: DataConfig, model: Model | None) -> tuple[list[Item], TaskName | None]:
+    items, task = read_items(source, config, model.columns if model else None)
     if task is not None and task not in FORMS:
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
     return items, task
 
 
-def _labels(items: Sequence[Item], reading: Reading, model: Model | None) -> list[str]:
+def _labels(items: Sequence[Item], config: DataConfig, model: Model | None) -> list[str]:
     used = count_labels(item.example for item in items)
-    return list(dict.fromkeys([*label_names(reading).values(), *(model.labels if model else ()), *sorted(used)]))
+    return list(dict.fromkeys([*label_names(config).values(), *(model.labels if model else ()), *sorted(used)]))
 
 
 def _doubtful(items: Sequence[Item], model: Model | None, wanted: Wanted) -> list[Doubt]:
     pending = [item for item in items if wanted.settled_too or not item.is_settled]
     if len(pending) < len(items):
-        say(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
+        log(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
     ranked = doubts([item for item in pending if whole_text(item.example).strip()], model)
     if unknown := sum(doubt.certainty is None for doubt in ranked):
-        say(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
+        log(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
     return [doubt for doubt in ranked if wanted.below is None or (doubt.certainty or 0) < wanted.below]
 
 
@@ -93,7 +93,7 @@ def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doub
         if len(fitting) == count:
             break
     if unfit:
-        say(
+        log(
             f"Items that are too long for a cell, or whose spans cross, left out: {len(unfit):,}"
             f" (first: {unfit[0].item.example.where}). Label Studio takes them: --out NAME.json."
         )
@@ -101,11 +101,16 @@ def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doub
 
 
 def take_back(
-    source: str, corrections: Corrections, out: Path | None, reading: Reading, model: Model | None, settled_only: bool
+    source: str,
+    corrections: Corrections,
+    out: Path | None,
+    config: DataConfig,
+    model: Model | None,
+    settled_only: bool,
 ) -> None:
-    context = Context(Reading(encoding=corrections.encoding, header=True), needs_labels=False)
+    context = ReadContext(DataConfig(encoding=corrections.encoding, header=True), needs_labels=False)
     returned = _returned(corrections, context)
-    items, task = _read(source, reading, model)
+    items, task = _read(source, config, model)
     if task not in (None, returned.task):
         raise UserError(
             f"{corrections.source} is a review for {returned.task}, and the task of {source} is {task}."
@@ -116,15 +121,15 @@ def take_back(
             f"Nothing in {corrections.source} has been reviewed. In a sheet, put an x under {CHECKED} in the rows"
             " that were read, or give --all-checked if all were. In Label Studio, submit the tasks and export as JSON."
         )
-    spell = Speller(_labels(items, reading, model), dict.fromkeys(returned.labels))
+    spell = Speller(_labels(items, config, model), dict.fromkeys(returned.labels))
     merged = merge(items, returned, spell, corrections.new_labels or not spell.known)
     is_kept = (not settled_only or item.is_settled or item.position in merged.answers for item in items)
     write_records((record for record, kept in zip(merged.records(), is_kept, strict=True) if kept), out)
     for line in (*context.notes.lines(), *_summary(merged, returned, spell, settled_only)):
-        say(line)
+        log(line)
 
 
-def _returned(corrections: Corrections, context: Context) -> Returned:
+def _returned(corrections: Corrections, context: ReadContext) -> Returned:
     try:
         rows = read_rows(corrections.source, None, context)
     except UserError as error:

@@ -14,13 +14,13 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from finetune.config import PARTS, PROVENANCE, REVISION, Recipe
+from finetune.config import PROVENANCE, REVISION, SPLITS, Recipe
 from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.models.base import Folders
+from finetune.models.base import RunFolders
 from finetune.models.loading import Fetched
 from finetune.publishing.files import is_saved_by_training
-from finetune.registry import SENTENCE_ENCODER, SIMPLER
+from finetune.registry import BASELINES, SENTENCE_ENCODER
 
 # These change nothing in the weights, so they may differ when a run is resumed.
 INCIDENTAL = (
@@ -44,7 +44,7 @@ def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]
 
 
 def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in PARTS}
+    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in SPLITS}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     return comparable(settings | revision | hashes)
@@ -69,11 +69,11 @@ def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
-    for part in (*PARTS, "sentence_encoder"):
+    for part in (*SPLITS, "sentence_encoder"):
         source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
         path = os.path.expanduser(source or "")  # noqa: PTH111
         settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
-    if encoder and recipe.model not in SIMPLER:
+    if encoder and recipe.model not in BASELINES:
         settings["model"] = encoder.hub_path or str(encoder.folder.resolve())
     elif encoder and encoder.hub_path and recipe.sentence_encoder:
         settings["sentence_encoder"] = encoder.hub_path  # its revision is in the provenance
@@ -91,7 +91,7 @@ def fingerprint(corpus: Corpus) -> str:
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.folders = Folders(path / "model", path / "checkpoint", path / "logs")
+        self.folders = RunFolders(path / "model", path / "checkpoint", path / "logs")
         self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
         self.report = path / "report.html"  # quotes the user's text, so it lies outside the model's folder
         self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # where a run writes

@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from finetune.config import Reading
-from finetune.console import say
+from finetune.config import DataConfig
+from finetune.console import log
 from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
-from finetune.data.examples import ExampleMaker, count_labels, label_names, settle_labels
+from finetune.data.examples import RowParser, count_labels, label_names, settle_labels
 from finetune.data.load import read_rows
-from finetune.data.schema import Layout, find_layout, infer_task
-from finetune.data.types import Context, Example, PredictedSpan, Prediction, Row, Span, excerpt, listing
-from finetune.data.words import runs_from_spans, spans_from_runs, token_bounds
+from finetune.data.schema import Schema, infer_schema, infer_task
+from finetune.data.types import Example, PredictedSpan, Prediction, ReadContext, Row, Span, excerpt, listing
+from finetune.data.words import spans_from_runs, to_token_spans, token_bounds
 from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
@@ -142,7 +142,7 @@ def _moved(example: Example, answer: Example) -> Sequence[Span]:
         visible = ((bisect_left(old, start), bisect_left(old, end), label) for start, end, label in spans)
         return [Span(new[start], new[end - 1] + 1, label) for start, end, label in visible if start < end]
     if example.tokens is not None and answer.tokens is not None:
-        return spans_from_runs(runs_from_spans(spans, token_bounds(answer.tokens)), token_bounds(example.tokens))
+        return spans_from_runs(to_token_spans(spans, token_bounds(answer.tokens)), token_bounds(example.tokens))
     raise UserError(f"{_contrast(example, answer)} Spans count characters, so give both files the same texts.")
 
 
@@ -151,22 +151,22 @@ class Side:
     """The gold or the predictions: every row of a source, with or without a label, so that positions match."""
 
     rows: list[Row]
-    context: Context
+    context: ReadContext
 
     @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row.cells))
 
     @cached_property
-    def layout(self) -> Layout:
-        return find_layout(self.rows, self.context, label_names(self.context.reading))
+    def layout(self) -> Schema:
+        return infer_schema(self.rows, self.context, label_names(self.context.config))
 
     @cached_property
     def task(self) -> TaskName:
-        return self.context.reading.task or infer_task(self.rows, self.layout, Context(self.context.reading))
+        return self.context.config.task or infer_task(self.rows, self.layout, ReadContext(self.context.config))
 
-    def read_as(self, reading: Reading) -> "Side":
-        return Side(self.rows, replace(self.context, reading=reading))
+    def read_as(self, config: DataConfig) -> "Side":
+        return Side(self.rows, replace(self.context, data_config=config))
 
     def examples(self, task: TaskName, known: Collection[str] = ()) -> list[Example]:
         examples = self._made(task, known)
@@ -177,40 +177,44 @@ class Side:
         return [replace(a, tags=b.tags) for a, b in zip(examples, self._made("pos", ()), strict=True)]
 
     def _made(self, task: TaskName, known: Collection[str]) -> list[Example]:
-        maker = ExampleMaker(self.rows, self.layout, task, self.context, label_names(self.context.reading), known)
-        examples = [maker.make(row)[0] for row in self.rows]
-        maker.schemes.report(self.context.notes)
+        parser = RowParser(self.rows, self.layout, task, self.context, label_names(self.context.config), known)
+        examples = [parser.make(row)[0] for row in self.rows]
+        parser.schemes.report(self.context.notes)
         return examples
 
 
 def score_files(
-    gold: str, predicted: str | None, reading: Reading, predicted_column: ColumnName = None, metrics: Sequence[str] = ()
+    gold: str,
+    predicted: str | None,
+    config: DataConfig,
+    predicted_column: ColumnName = None,
+    metrics: Sequence[str] = (),
 ) -> Report:
     """Score one file against another, or two columns of one file."""
     check_metrics(metrics)
     if predicted is None:
-        wanted, found = _one_file(_open(gold, reading), predicted_column)
+        wanted, found = _one_file(_open(gold, config), predicted_column)
     else:
-        wanted, found = _two_files(gold, predicted, reading, predicted_column)
+        wanted, found = _two_files(gold, predicted, config, predicted_column)
     task = _task(wanted, found)
     examples = wanted.examples(task)
     answers = found.examples(task, _label_counts(task, examples))
-    say(f"Task: {task}.")
+    log(f"Task: {task}.")
     for name, side in (("gold", wanted), ("predicted", found)):
-        say(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.layout.labels])}.")
+        log(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.layout.labels])}.")
         for note in side.context.notes.lines():
-            say(f"{name}: {note}")
+            log(f"{name}: {note}")
     return _report(task, examples, answers, found, metrics)
 
 
-def _open(source: str, reading: Reading) -> Side:
+def _open(source: str, config: DataConfig) -> Side:
     """Rows, not examples: the columns' names say which holds what, and a pipe can be read only once."""
-    context = Context(reading)
+    context = ReadContext(config)
     return Side(read_rows(source, "test", context), context)
 
 
 def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:
-    reading, file = both.context.reading, both.rows[0].file
+    config, file = both.context.config, both.rows[0].file
     is_conlleval = len(both.columns) > 2 and all(map(is_unnamed, both.columns))
     column = predicted_column or (-1 if is_conlleval else _marked_answers(both))
     if column is None:
@@ -218,9 +222,9 @@ def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:
             f"Found no predictions beside the gold in {file}. Give a second file, or name their column with "
             f"--predicted-column: {listing(both.columns)}."
         )
-    found = Side(both.rows, Context(replace(reading, label_column=column)))
-    gold_column = reading.label_column or (-2 if is_conlleval else _marked_gold(both))
-    wanted = both.read_as(replace(reading, label_column=gold_column))
+    found = Side(both.rows, ReadContext(replace(config, label_column=column)))
+    gold_column = config.label_column or (-2 if is_conlleval else _marked_gold(both))
+    wanted = both.read_as(replace(config, label_column=gold_column))
     if gold_column is None:  # the reader chooses among the other columns
         wanted = replace(wanted, rows=[_without(row, found.layout.labels) for row in both.rows])
     if wanted.layout.labels == found.layout.labels:
@@ -228,21 +232,21 @@ def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:
     return wanted, found
 
 
-def _two_files(gold: str, predicted: str, reading: Reading, predicted_column: ColumnName) -> tuple[Side, Side]:
-    wanted = _open(gold, reading)
-    wanted = wanted.read_as(replace(reading, label_column=reading.label_column or _marked_gold(wanted)))
+def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: ColumnName) -> tuple[Side, Side]:
+    wanted = _open(gold, config)
+    wanted = wanted.read_as(replace(config, label_column=config.label_column or _marked_gold(wanted)))
     if PurePath(predicted).suffix == ".jsonl" != PurePath(gold).suffix:  # `predict` writes UTF-8 whatever it read
-        reading = replace(reading, encoding="utf-8")
-    found = _open(predicted, replace(reading, task=wanted.task))
+        config = replace(config, encoding="utf-8")
+    found = _open(predicted, replace(config, task=wanted.task))
 
     def shared(column: ColumnName) -> ColumnName:
         return column if column in found.columns or found.columns == wanted.columns else None
 
     own = next((name for name in _answer_names(wanted.task) if name in found.columns), None)
-    column = predicted_column or _marked_answers(found) or shared(reading.label_column) or own
-    texts, pairs = shared(reading.text_column), shared(reading.pair_column)
-    task = reading.task if column else wanted.task  # the task guides the reader to a column
-    return wanted, found.read_as(replace(reading, task=task, text_column=texts, pair_column=pairs, label_column=column))
+    column = predicted_column or _marked_answers(found) or shared(config.label_column) or own
+    texts, pairs = shared(config.text_column), shared(config.pair_column)
+    task = config.task if column else wanted.task  # the task guides the reader to a column
+    return wanted, found.read_as(replace(config, task=task, text_column=texts, pair_column=pairs, label_column=column))
 
 
 def _answer_names(task: TaskName) -> tuple[str, ...]:
@@ -250,7 +254,7 @@ def _answer_names(task: TaskName) -> tuple[str, ...]:
 
 
 def _marked_gold(side: Side) -> str | None:
-    names = ["gold_tags"] if side.context.reading.task == "pos" else [*_ANSWER_TO_GOLD.values(), "gold"]
+    names = ["gold_tags"] if side.context.config.task == "pos" else [*_ANSWER_TO_GOLD.values(), "gold"]
     return next((name for name in names if name in side.columns), None)
 
 

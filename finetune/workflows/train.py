@@ -6,8 +6,8 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.config import AUTO, ENGLISH_ENCODER, PARTS, Inference, Reading, Recipe, Running
-from finetune.console import is_main_process, launched_processes, say
+from finetune.config import AUTO, ENGLISH_ENCODER, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
+from finetune.console import is_main_process, launched_processes, log
 from finetune.data import load as sources
 from finetune.data.io import lies_in
 from finetune.data.load import has_split, read_corpus
@@ -16,7 +16,7 @@ from finetune.data.types import Corpus, machine_source, origin_note
 from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.metrics.report import Report
-from finetune.models.base import Folders, Job, Model, require_shared_labels
+from finetune.models.base import Model, RunFolders, TrainInputs, require_shared_labels
 from finetune.models.loading import (
     Fetched,
     default_encoder,
@@ -25,45 +25,45 @@ from finetune.models.loading import (
     load_model,
     require_supported,
 )
-from finetune.models.metadata import FACTS_FILE, kind_of, read_facts, training_vocabulary
+from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
-from finetune.publishing.model_card import CardFacts, write_card
+from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.errors import evaluation_of
 from finetune.publishing.report.page import render_page
-from finetune.registry import ENCODER, KINDS, SENTENCE_ENCODER, SIMPLER, TEXTS, TaskName
+from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
 from finetune.workflows.runs import INCIDENTAL, Run, claim, provenance, recorded
 
-_OF_EVERY_MODEL = (*PARTS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
-_OF_NETWORKS = tuple(field.name for field in dataclasses.fields(Inference))
+_OF_EVERY_MODEL = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
+_OF_NETWORKS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
 _SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
 _OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def read_parts(recipe: Recipe) -> dict[str, Corpus]:
+def read_splits(recipe: Recipe) -> dict[str, Corpus]:
     """The parts that there are, checked against each other, so that no mistake waits until after training."""
     train = read_corpus(recipe.train, recipe, "train")
-    parts, reading = {"train": train}, dataclasses.replace(recipe, task=train.task)
+    parts, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
     for name in ("dev", "test"):
         source = getattr(recipe, name)
         if source is not None:
-            parts[name] = read_corpus(source, reading, name, known_labels=labels, like=train.columns)
-        elif has_split(recipe.train, reading, name):
+            parts[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
+        elif has_split(recipe.train, config, name):
             try:
-                parts[name] = read_corpus(recipe.train, reading, name, known_labels=labels, like=train.columns)
+                parts[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
             except sources.Unlabelled:  # as the test part of a benchmark often is
-                say(f"The {name} part has no labels, so it is not used.")
+                log(f"The {name} part has no labels, so it is not used.")
 
     sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
-    say(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
+    log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
     for name, corpus in parts.items():
         for note in corpus.notes:
-            say(f"{name}: {note}")
+            log(f"{name}: {note}")
         require_shared_labels(corpus.examples, labels, "the training data's")
         _require_same_shape(corpus, train)
     for finding in findings(parts):
-        say(finding)
+        log(finding)
     return parts if "dev" in parts else _with_dev(parts.pop("train"), recipe.seed) | parts
 
 
@@ -77,23 +77,23 @@ def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
 def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
     rest, dev = split_off_dev(train.examples, seed)
     if not dev:
-        say("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
+        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
         return {"train": train}
-    say(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
+    log(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
     if origins := origin_note(dev):
-        say(f"dev: {origins}")
+        log(f"dev: {origins}")
     elif any(map(machine_source, rest)):
-        say("dev: Only labels from people were taken.")
+        log("dev: Only labels from people were taken.")
     return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
 
 
 def unused_settings(model: str) -> list[str]:
-    own = KINDS[kind_of(model)].settings
+    own = MODELS[kind_of(model)].settings
     if own is None:
-        theirs = [name for kind in SIMPLER.values() for name in kind.settings or ()]
-        theirs += _OF_PRETRAINED if model in SIMPLER else ()
+        theirs = [name for kind in BASELINES.values() for name in kind.settings or ()]
+        theirs += _OF_PRETRAINED if model in BASELINES else ()
         return [name for name in dict.fromkeys(theirs) if name not in _SHARED_WITH_THE_LOOP]
-    used = {*own, *_OF_EVERY_MODEL, *(field.name for field in dataclasses.fields(Reading))}
+    used = {*own, *_OF_EVERY_MODEL, *(field.name for field in dataclasses.fields(DataConfig))}
     return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
 
 
@@ -102,38 +102,42 @@ def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
     unused, defaults = unused_settings(recipe.model), Recipe()
     if recipe.processes > 1 and "processes" in unused:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
-    if encoder and (facts := read_facts(encoder.folder)) and facts.kind != ENCODER:
-        anew = f", or --model {facts.kind} to train one anew" if facts.kind in SIMPLER.keys() - {recipe.model} else ""
+    if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
+        anew = (
+            f", or --model {metadata.kind} to train one anew"
+            if metadata.kind in BASELINES.keys() - {recipe.model}
+            else ""
+        )
         raise UserError(
-            f"{encoder.hub_id or encoder.folder} is a model of the kind {facts.kind}, which training cannot start "
+            f"{encoder.hub_id or encoder.folder} is a model of the kind {metadata.kind}, which training cannot start "
             f"from. Give an encoder{anew}."
         )
     ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
     if ignored:
-        say(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
+        log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
 
 
-def card_facts(
+def card_data(
     folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
-) -> CardFacts:
-    facts = read_facts(folder)
-    assert facts
-    private = {*INCIDENTAL, *PARTS, "model", "sentence_encoder", *unused_settings(recipe.model)}
-    private |= {field.name for field in dataclasses.fields(Reading)}
-    return CardFacts(
+) -> CardData:
+    metadata = read_metadata(folder)
+    assert metadata
+    private = {*INCIDENTAL, *SPLITS, "model", "sentence_encoder", *unused_settings(recipe.model)}
+    private |= {field.name for field in dataclasses.fields(DataConfig)}
+    return CardData(
         task=corpus.task,
-        labels=facts.task.labels,
+        labels=metadata.task.labels,
         base_model=encoder.hub_id if encoder else None,
         pairs=corpus.examples[0].pair is not None,
-        crf=facts.crf,
-        scheme=getattr(facts.task, "scheme", None),
-        window=facts.sizes.window if facts.sizes else None,
+        crf=metadata.crf,
+        scheme=getattr(metadata.task, "scheme", None),
+        window=metadata.sizes.window if metadata.sizes else None,
         examples=len(corpus.examples),
         settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
         scores=scores,
         on_sample=recipe.sample,
-        kind=facts.kind,
-        has_vocabulary=bool(training_vocabulary(facts.kind, facts.task.name)),
+        kind=metadata.kind,
+        has_vocabulary=bool(training_vocabulary(metadata.kind, metadata.task.name)),
     )
 
 
@@ -154,7 +158,7 @@ class Trained(NamedTuple):
 
 def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
-    parts = read_parts(recipe)
+    parts = read_splits(recipe)
     if recipe.model == AUTO:
         recipe = _resolved(recipe, parts)
         _offer_quicker(parts["train"].task, recipe)
@@ -166,9 +170,9 @@ def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
     from finetune.models.device import choose_device
 
     if choose_device(recipe.device).type == "cpu":
-        linear = "logistic" if task in TEXTS else "feature-crf"
+        linear = "logistic" if task in SEQUENCE_TASKS else "feature-crf"
         small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
-        say(
+        log(
             f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
             f"its arithmetic, and --model {linear} is quicker still."
         )
@@ -207,24 +211,26 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
     with claim(recipe.out, name, origin["identity"], recipe.overwrite) as run:
         run.write_recipe(recorded(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, parts, recipe.seed + step) for step in range(1, recipe.seeds)]
-        say(f"Run: {run.path}. Model: {recipe.model}.")
-        job = _job(recipe, encoder, parts, run.folders)
+        log(f"Run: {run.path}. Model: {recipe.model}.")
+        inputs = _job(recipe, encoder, parts, run.folders)
         if recipe.processes > 1 and not launched_processes():
             from finetune.training.distributed import fit_in_processes
 
-            outcome = fit_in_processes(job)
+            outcome = fit_in_processes(inputs)
         else:
-            outcome = fit_model(job)
+            outcome = fit_model(inputs)
         for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
-            shutil.copymode(run.folders.model / FACTS_FILE, path)
+            shutil.copymode(run.folders.model / METADATA_FILE, path)
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        model = load_model(run.folders.model, Running.after(recipe, outcome.history.get("failed_fast_paths", ())))
+        model = load_model(
+            run.folders.model, InferenceConfig.after(recipe, outcome.history.get("failed_fast_paths", ()))
+        )
         evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
         scores = {part: evaluation.report for part, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))
-        write_card(card_facts(run.folders.model, recipe, encoder, parts["train"], scores), run.folders.model)
+        write_card(card_data(run.folders.model, recipe, encoder, parts["train"], scores), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {part: report.to_json() for part, report in scores.items()}
         spreads = {part: _spread(part, report, others) for part, report in scores.items() if others}
         if spreads:
@@ -250,16 +256,16 @@ def _spread(part: str, report: Report, others: list[dict[str, Any]]) -> Spread:
     return Spread(figure, statistics.fmean(values), statistics.stdev(values), values)
 
 
-def _job(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], folders: Folders | None) -> Job:
+def _job(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], folders: RunFolders | None) -> TrainInputs:
     dev = parts["dev"].examples if "dev" in parts else []
     settings = dataclasses.replace(recipe, train=None, dev=None, test=None)
-    return Job(settings, encoder.folder if encoder else None, parts["train"], dev, folders)
+    return TrainInputs(settings, encoder.folder if encoder else None, parts["train"], dev, folders)
 
 
 def publish(trained: Trained, recipe: Recipe) -> None:
     """The run is finished by now, so a failed upload leaves it whole."""
     if recipe.push_to and trained.folder:
-        say(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
+        log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
 
 
 def _processes(recipe: Recipe) -> int:
@@ -274,7 +280,7 @@ def _processes(recipe: Recipe) -> int:
 def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
-    sources = [source for part in PARTS if isinstance(source := getattr(recipe, part), str)]
+    sources = [source for part in SPLITS if isinstance(source := getattr(recipe, part), str)]
     for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):

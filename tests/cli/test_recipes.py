@@ -7,13 +7,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from finetune.config import PARTS, Reading, built_in, load_recipe
+from finetune.config import SPLITS, DataConfig, built_in, load_recipe
 from finetune.data import load as sources
 from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import url_set
 from finetune.errors import UserError
 from finetune.workflows.runs import fingerprint
-from finetune.workflows.train import read_parts
+from finetune.workflows.train import read_splits
 
 GITHUB = "https://raw.githubusercontent.com"
 # The published numbers of train, dev and test examples, and of labels.
@@ -67,7 +67,7 @@ def manifest(shared_data):
 
 
 def named_parts(recipe):
-    return {part: source for part in PARTS if (source := getattr(recipe, part))}
+    return {part: source for part in SPLITS if (source := getattr(recipe, part))}
 
 
 def urls_of(recipe):
@@ -78,7 +78,7 @@ def urls_of(recipe):
 def test_a_recipe_gives_its_credit_and_leaves_the_schedule_to_the_defaults(name):
     text = built_in()[name].read_text(encoding="utf-8")
     assert text.startswith("# ")
-    assert yaml.safe_load(text).keys() <= {*PARTS, "model", *(field.name for field in dataclasses.fields(Reading))}
+    assert yaml.safe_load(text).keys() <= {*SPLITS, "model", *(field.name for field in dataclasses.fields(DataConfig))}
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -94,15 +94,15 @@ def test_urls_and_local_files_give_the_published_data(name, manifest, shared_dat
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(manifest[url])
     served = {part: source.replace(GITHUB, host) for part, source in named_parts(recipe).items()}
-    parts = read_parts(dataclasses.replace(recipe, **served))
+    parts = read_splits(dataclasses.replace(recipe, **served))
 
     train, dev, test, labels = PUBLISHED[name]
-    sizes = [len(parts[part].examples) for part in PARTS]
+    sizes = [len(parts[part].examples) for part in SPLITS]
     assert sizes == ([train, dev, test] if dev else [train - sizes[1], sizes[1], test])
     assert labels in (None, len({label for example in parts["train"].examples for label in example.label_names}))
 
-    local = read_parts(load_recipe(name, {key: shared_data / path for key, path in LOCAL[name].items()}))
-    assert [fingerprint(local[part]) for part in PARTS] == [fingerprint(parts[part]) for part in PARTS]
+    local = read_splits(load_recipe(name, {key: shared_data / path for key, path in LOCAL[name].items()}))
+    assert [fingerprint(local[part]) for part in SPLITS] == [fingerprint(parts[part]) for part in SPLITS]
 
 
 @pytest.mark.parametrize(("name", "label"), [("conll2003", "LOC"), ("conll2000", "NP"), ("sst2", "positive")])
@@ -120,12 +120,12 @@ def test_files_in_braces_are_named_by_their_address_without_its_query(host, tmp_
     (tmp_path / "seq.in").write_text("in Oslo\nto Lima\n")
     (tmp_path / "seq.out").write_text("O B-LOC\nO B-LOC\n")
     source = host + "/seq.{in,out}?token=secret"
-    assert sources.read_corpus(source, Reading()).examples[1].where == f"{host}/seq.in, line 2"
+    assert sources.read_corpus(source, DataConfig()).examples[1].where == f"{host}/seq.in, line 2"
     (tmp_path / "seq.out").write_text("O B-LOC\n")
     with pytest.raises(UserError, match=f"{host}/seq.in, line 2 has no partner: {host}/seq.out ends"):
-        sources.read_corpus(source, Reading())
+        sources.read_corpus(source, DataConfig())
     with pytest.raises(UserError, match=f"Could not download {host}/seq.tags"):
-        sources.read_corpus(host + "/seq.{in,tags}", Reading())
+        sources.read_corpus(host + "/seq.{in,tags}", DataConfig())
 
 
 @pytest.mark.parametrize("source", ["http://h/{a,../b}", "http://{a,b}/c", "http://h/a?q=/{b,c}", "data/{a,b}.csv"])

@@ -8,7 +8,7 @@ import pytest
 from finetune import UserError
 from finetune.cli.main import COMMANDS
 from finetune.config import Recipe, built_in, load_recipe
-from finetune.registry import SIMPLER
+from finetune.registry import BASELINES
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,11 +62,11 @@ def test_another_kind_of_model_drops_what_suited_the_old(tmp_path, capsys):
     assert load_recipe(recipe, {"model": "other"}).learning_rate == 2e-5
 
 
-@pytest.mark.parametrize("name", SIMPLER)
+@pytest.mark.parametrize("name", BASELINES)
 def test_a_simpler_models_name_is_never_a_folder_beside_the_recipe(tmp_path, name):
     (tmp_path / name).mkdir()
     (tmp_path / "mine.yaml").write_text(f"train: a\nmodel: {name}\n")
-    assert load_recipe(tmp_path / "mine.yaml", {}).model in SIMPLER
+    assert load_recipe(tmp_path / "mine.yaml", {}).model in BASELINES
 
 
 @pytest.mark.parametrize("name", built_in())

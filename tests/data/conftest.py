@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data import load as sources
 
 
@@ -23,4 +23,4 @@ def save(tmp_path):
 
 @pytest.fixture
 def load(save):
-    return lambda name, content, **settings: sources.read_corpus(save(name, content), Reading(**settings))
+    return lambda name, content, **settings: sources.read_corpus(save(name, content), DataConfig(**settings))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.load import read_corpus
 from tests.data.views import contents
 
@@ -124,5 +124,5 @@ def test_public_data_has_its_known_faults(command, shared_data, name, finding):
 )
 def test_public_data_survives_conversion_with_its_task(command, shared_data, tmp_path, name, suffix):
     command("data", "convert", shared_data / name, tmp_path / f"out{suffix}")
-    before, after = read_corpus(shared_data / name, Reading()), read_corpus(tmp_path / f"out{suffix}", Reading())
+    before, after = read_corpus(shared_data / name, DataConfig()), read_corpus(tmp_path / f"out{suffix}", DataConfig())
     assert (after.task, contents(after.examples)) == (before.task, contents(before.examples))

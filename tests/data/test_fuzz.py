@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, MAX_JSON_DEPTH, MAX_LABELS, MAX_LINE_CHARACTERS
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.validate import findings
@@ -92,7 +92,7 @@ def damaged_value(value, draw):
 
 def try_out(source, draw):
     column = [None] * 8 + [1, 2, "1,2"]
-    reading = Reading(task=draw.choice(TASKS), label_column=draw.choice(column), text_column=draw.choice(column))
+    reading = DataConfig(task=draw.choice(TASKS), label_column=draw.choice(column), text_column=draw.choice(column))
     with suppress(UserError):
         corpus = read_corpus(source, reading)
         findings({"train": corpus, "test": corpus})

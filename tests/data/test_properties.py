@@ -6,11 +6,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.load import read_corpus
-from finetune.data.tag_schemes import Run, runs_from_tags, tag_set, tags_from_runs
+from finetune.data.tag_schemes import TokenSpan, tag_set, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Corpus, Example, Notes, Span
-from finetune.data.words import runs_from_spans, sentence_starts, spans_from_runs, split_words, token_bounds
+from finetune.data.words import sentence_starts, spans_from_runs, split_words, to_token_spans, token_bounds
 from finetune.data.write import WRITERS
 from tests.data.views import contents
 
@@ -25,19 +25,21 @@ names = st.sampled_from(["PER", "LOC", "creative-work", "work of art", "=sum", "
 @st.composite
 def runs_in(draw, length):
     edges = sorted({0, length, *draw(st.lists(st.integers(0, length), max_size=6))})
-    return [Run(start, end, draw(names)) for start, end in itertools.pairwise(edges) if draw(st.booleans())]
+    return [TokenSpan(start, end, draw(names)) for start, end in itertools.pairwise(edges) if draw(st.booleans())]
 
 
 @given(runs_in(8), st.sampled_from(LOSSLESS), st.sampled_from(LOSSLESS))
 def test_conversion_between_schemes_keeps_the_runs(runs, first, second):
-    tags = tags_from_runs(runs_from_tags(tags_from_runs(runs, 8, first)), 8, second)
-    assert runs_from_tags(tags) == runs
+    tags = tags_from_token_spans(token_spans_from_tags(tags_from_token_spans(runs, 8, first)), 8, second)
+    assert token_spans_from_tags(tags) == runs
     assert set(tags) <= set(tag_set({run.label for run in runs}, second))
 
 
 @given(st.lists(st.sampled_from(["O", *(f"{prefix}-{label}" for prefix in "BIES" for label in "XY")]), max_size=10))
 def test_ill_formed_tags_read_as_in_seqeval(tags):
-    assert runs_from_tags(tags) == [Run(start, last + 1, label) for label, start, last in get_entities(tags)]
+    assert token_spans_from_tags(tags) == [
+        TokenSpan(start, last + 1, label) for label, start, last in get_entities(tags)
+    ]
 
 
 @settings(max_examples=500)
@@ -54,7 +56,7 @@ def test_every_visible_character_lands_in_one_word(text):
 def test_runs_and_spans_convert_both_ways(text, data):
     bounds = split_words(text)
     runs = data.draw(runs_in(len(bounds)))
-    assert runs_from_spans(spans_from_runs(runs, bounds), bounds) == runs
+    assert to_token_spans(spans_from_runs(runs, bounds), bounds) == runs
 
 
 @st.composite
@@ -107,7 +109,7 @@ def test_what_is_written_reads_back(write, kind, form, data):
     task, strategy = KINDS[kind]
     examples = data.draw(st.lists(strategy, min_size=1, max_size=4))
     path = write(Corpus(examples, task), form, data.draw(st.sampled_from(LOSSLESS)))
-    assert contents(read_corpus(path, Reading(task=task)).examples) == contents(examples)
+    assert contents(read_corpus(path, DataConfig(task=task)).examples) == contents(examples)
 
 
 @given(marked_texts())
@@ -117,7 +119,7 @@ def test_a_column_file_keeps_the_characters_of_flat_spans(write, example):
 
     assume(all(before.end <= after.start for before, after in itertools.pairwise(example.spans)))
     [back] = read_corpus(
-        write(Corpus([example], "ner"), "conll"), Reading(text_column=1, label_column=2, task="ner")
+        write(Corpus([example], "ner"), "conll"), DataConfig(text_column=1, label_column=2, task="ner")
     ).examples
     assert marked(back) == marked(example)
 
@@ -131,6 +133,6 @@ def test_formulas_stay_text_and_numbers_stay_numbers(write):
     assert rows == [
         [text, "-0.5", "'=2"] for text in ["'=1+1", "'+A1", "'-x", "'@sum", "'\t=1", "''=1", "-3.5", "it's"]
     ]
-    assert [(e.text, e.extra) for e in read_corpus(path, Reading()).examples] == [
+    assert [(e.text, e.extra) for e in read_corpus(path, DataConfig()).examples] == [
         (text, {"=note": "=2"}) for text in cells
     ]

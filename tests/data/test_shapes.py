@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.io import display_name
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.validate import check, findings
@@ -72,13 +72,13 @@ def test_no_other_column_stands_in_for_empty_texts(save, row):
     path = save("a.csv", "".join(row.format(label) + "\n" for _, label in ROWS))
     for use in (read_corpus, stream_examples):
         with pytest.raises(UserError, match="is empty"):
-            list(use(path, Reading()))
+            list(use(path, DataConfig()))
 
 
 def test_labels_that_pandas_saved_as_floats(save):
     path = save("a.csv", "text,label\none,1.0\ntwo,0.0\nthree,\n")
-    assert classes(read_corpus(path, Reading(), known_labels={"0", "1"})) == [("one", "1"), ("two", "0")]
-    assert classes(read_corpus(path, Reading(labels=("no", "yes")))) == [("one", "yes"), ("two", "no")]
+    assert classes(read_corpus(path, DataConfig(), known_labels={"0", "1"})) == [("one", "1"), ("two", "0")]
+    assert classes(read_corpus(path, DataConfig(labels=("no", "yes")))) == [("one", "yes"), ("two", "no")]
 
 
 @pytest.mark.parametrize("title", ["Training data\n\n", "Export 2024\n", "My own data set\n\n", "Report\n\n"])
@@ -137,7 +137,7 @@ def test_a_word_on_each_row(load, header, keys):
     frame = DataFrame(rows, columns=header.split(","))
     for corpus in (
         load("a.csv", table(header, rows)),
-        read_corpus(frame, Reading()),
+        read_corpus(frame, DataConfig()),
         load("a.parquet", frame.to_parquet()),
     ):
         assert entities(corpus) == [ENTITIES] * 4
@@ -186,21 +186,21 @@ def test_spacy(load):
 )
 def test_prose_that_looks_like_columns(save, task, content):
     assert [
-        example.text for example in stream_examples(save("a.txt", content), Reading(task=task))
+        example.text for example in stream_examples(save("a.txt", content), DataConfig(task=task))
     ] == content.splitlines()
 
 
 def test_a_lone_column_of_reviews_keeps_its_commas(save):
     path = save("a.csv", "review\nyes, good\nno, bad\n")
-    assert [example.text for example in stream_examples(path, Reading())] == ["yes, good", "no, bad"]
+    assert [example.text for example in stream_examples(path, DataConfig())] == ["yes, good", "no, bad"]
 
 
 def test_dev_data_follows_the_columns_of_the_training_data(save):
     train = save("train.csv", table("de,en,kind", [("ja" * n, text, label) for n, (text, label) in enumerate(ROWS)]))
     dev = save("dev.csv", "de,en,kind\nmeine Karte ist weg,lost,billing\nmein Handy ist alt,old,tech\n")
-    trained = read_corpus(train, Reading())
-    assert classes(read_corpus(dev, Reading(), like=trained.columns)) == [("lost", "billing"), ("old", "tech")]
-    assert [summary.characters["max"] for summary in check([str(dev), str(train)], Reading())] == [4, 18]
+    trained = read_corpus(train, DataConfig())
+    assert classes(read_corpus(dev, DataConfig(), like=trained.columns)) == [("lost", "billing"), ("old", "tech")]
+    assert [summary.characters["max"] for summary in check([str(dev), str(train)], DataConfig())] == [4, 18]
 
 
 def test_parts_read_from_different_columns_are_reported(load):
@@ -214,20 +214,20 @@ def test_parts_read_from_different_columns_are_reported(load):
 @pytest.mark.parametrize("name", ["b.jsonl", "b.csv"])
 def test_converted_word_tags_read_back_beside_entity_tags(save, tmp_path, name):
     source = save("a.conll", column_file(0, 1, 2))
-    convert(str(source), tmp_path / name, Reading(task="pos"))
-    assert read_corpus(tmp_path / name, Reading()).examples[0].tags == ("NNP", "VBD", "NNP", "NNP")
+    convert(str(source), tmp_path / name, DataConfig(task="pos"))
+    assert read_corpus(tmp_path / name, DataConfig()).examples[0].tags == ("NNP", "VBD", "NNP", "NNP")
 
 
 def test_convert_replaces_a_file_only_when_asked_and_never_its_input(save):
     source, out = save("a.csv", table("text,label", ROWS)), save("b.csv", "precious")
     with pytest.raises(UserError, match="--overwrite"):
-        convert(str(source), out, Reading())
+        convert(str(source), out, DataConfig())
     assert out.read_text() == "precious"
-    convert(str(source), out, Reading(), overwrite=True)
-    assert classes(read_corpus(out, Reading())) == ROWS
+    convert(str(source), out, DataConfig(), overwrite=True)
+    assert classes(read_corpus(out, DataConfig())) == ROWS
     text, annotations = save("doc.txt", "Ada"), save("doc.ann", "T1\tPER 0 3\tAda\n")
     with pytest.raises(UserError, match="is the input"):
-        convert(str(annotations), text, Reading(), "conll", overwrite=True)
+        convert(str(annotations), text, DataConfig(), "conll", overwrite=True)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_addresses_are_shown_without_their_secrets(url, shown):
 
 def test_an_address_of_another_scheme_is_no_hub_data_set():
     with pytest.raises(UserError, match=r"^There is no file or folder s3://bucket/a\.$"):
-        read_corpus("s3://key:secret@bucket/a", Reading())
+        read_corpus("s3://key:secret@bucket/a", DataConfig())
 
 
 def test_labels_as_many_as_the_words_are_not_tags_where_the_task_is_given(load):

@@ -8,13 +8,13 @@ from functools import partial
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.load import Unlabelled, has_split, read_corpus, stream_examples
 from finetune.data.types import Example, Span
 from finetune.errors import UserError
 from tests.data.views import classes, contents, entities, noted
 
-CLASSIFY, TAG = Reading(task="classification"), Reading(task="ner")
+CLASSIFY, TAG = DataConfig(task="classification"), DataConfig(task="ner")
 
 
 def table(text):
@@ -35,30 +35,30 @@ def test_a_folder_s_parts(save, tmp_path, names):
     save("labels.txt", "a\n")
     for name, part in zip(names, ("train", "dev", "test"), strict=True):
         file = save(name, table(part))
-        assert not has_split(file, Reading(), part)
+        assert not has_split(file, DataConfig(), part)
     for part in ("train", "dev", "test"):
-        assert has_split(tmp_path, Reading(), part)
-        assert classes(read_corpus(tmp_path, Reading(), part)) == [(part, "a")]
+        assert has_split(tmp_path, DataConfig(), part)
+        assert classes(read_corpus(tmp_path, DataConfig(), part)) == [(part, "a")]
 
 
 def test_a_test_file_is_never_trained_on(save, tmp_path):
     save("all.csv", table("one"))
     save("test.csv", table("two"))
     with pytest.raises(UserError, match="no train part"):
-        read_corpus(tmp_path, Reading(), "train")
+        read_corpus(tmp_path, DataConfig(), "train")
 
 
 def test_a_folder_of_files_is_one_data_set(save, tmp_path):
     for name in ("b.csv", "a.csv", "more/c.csv", ".hidden.csv"):
         save(name, table(name))
-    assert not has_split(tmp_path, Reading(), "dev")
-    assert [e.text for e in read_corpus(tmp_path, Reading(), "train").examples] == ["a.csv", "b.csv", "more/c.csv"]
+    assert not has_split(tmp_path, DataConfig(), "dev")
+    assert [e.text for e in read_corpus(tmp_path, DataConfig(), "train").examples] == ["a.csv", "b.csv", "more/c.csv"]
 
 
 def test_a_folder_for_each_class(save, tmp_path):
     for name in ("car/1.txt", "train/1.txt", "train/2.txt", "unsup/1.txt"):
         save(name, f"About {name}\r\nand more\n")
-    corpus = read_corpus(tmp_path, Reading(), "train")
+    corpus = read_corpus(tmp_path, DataConfig(), "train")
     assert [example.label for example in corpus.examples] == ["car", "train", "train"]
     assert corpus.examples[0].text == "About car/1.txt\nand more"
 
@@ -67,17 +67,17 @@ def test_parallel_files(save, tmp_path):
     save("seq.in", "fly to Rome\nplay it\n")
     save("seq.out", "O O B-city\nO O\n")
     save("label", "travel\nmusic\n")
-    assert entities(read_corpus(tmp_path, Reading())) == [[("Rome", "city")], []]
+    assert entities(read_corpus(tmp_path, DataConfig())) == [[("Rome", "city")], []]
     assert classes(read_corpus(tmp_path, CLASSIFY)) == [("fly to Rome", "travel"), ("play it", "music")]
     save("label", "travel\n")
     with pytest.raises(UserError, match="line 2 has no partner"):
-        read_corpus(tmp_path, Reading())
+        read_corpus(tmp_path, DataConfig())
 
 
 def test_a_mistyped_path_gets_a_suggestion(save, tmp_path):
     save("train.csv", table("one"))
     with pytest.raises(UserError, match=r"Did you mean train\.csv"):
-        read_corpus(str(tmp_path / "trian.csv"), Reading())
+        read_corpus(str(tmp_path / "trian.csv"), DataConfig())
 
 
 def test_a_url_is_read_and_its_query_is_never_shown(save, tmp_path, monkeypatch):
@@ -87,9 +87,9 @@ def test_a_url_is_read_and_its_query_is_never_shown(save, tmp_path, monkeypatch)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         base = f"http://127.0.0.1:{server.server_port}"
-        [example] = read_corpus(f"{base}/a.csv?token=secret", Reading()).examples
+        [example] = read_corpus(f"{base}/a.csv?token=secret", DataConfig()).examples
         with pytest.raises(UserError, match="404") as refusal:
-            read_corpus(f"{base}/b.csv?token=secret", Reading())
+            read_corpus(f"{base}/b.csv?token=secret", DataConfig())
         server.shutdown()
     assert (example.text, example.file) == ("one", f"{base}/a.csv")
     assert "secret" not in str(refusal.value)
@@ -104,7 +104,7 @@ def test_python_data():
     examples = [Example("one", label="1"), Example("two"), Example("three", label="0")]
     frames = [pandas.DataFrame(records), pandas.DataFrame(records).convert_dtypes()]
     for source in (records, iter(records), columns, tuples, examples, *frames):
-        assert classes(read_corpus(source, Reading())) == [("one", "1"), ("three", "0")]
+        assert classes(read_corpus(source, DataConfig())) == [("one", "1"), ("three", "0")]
 
 
 def test_class_labels_of_data_sets_and_their_files(tmp_path):
@@ -125,13 +125,13 @@ def test_class_labels_of_data_sets_and_their_files(tmp_path):
         tmp_path / "a.parquet",
         tmp_path / "saved",
     ):
-        corpus = read_corpus(source, Reading(), "train")
+        corpus = read_corpus(source, DataConfig(), "train")
         assert classes(corpus) == [("one", "yes")]
         assert ": 1 (" in noted(corpus, "without a label")
-    assert has_split(parts, Reading(), "dev")
-    assert classes(read_corpus(parts, Reading(), "dev")) == [("one", "no"), ("two", "no")]
+    assert has_split(parts, DataConfig(), "dev")
+    assert classes(read_corpus(parts, DataConfig(), "dev")) == [("one", "no"), ("two", "no")]
     with pytest.raises(Unlabelled):
-        read_corpus(parts, Reading(), "test")
+        read_corpus(parts, DataConfig(), "test")
     assert [example.label for example in stream_examples(parts, CLASSIFY)] == [None, None]
 
 
@@ -139,12 +139,12 @@ def test_class_labels_for_each_word():
     from datasets import ClassLabel, Dataset, List
 
     words = Dataset.from_dict({"tokens": [["in", "Rome"]], "ner_tags": [[0, 1]]})
-    assert entities(read_corpus(words.cast_column("ner_tags", List(ClassLabel(names=["O", "B-LOC"]))), Reading())) == [
-        [("Rome", "LOC")]
-    ]
+    assert entities(
+        read_corpus(words.cast_column("ner_tags", List(ClassLabel(names=["O", "B-LOC"]))), DataConfig())
+    ) == [[("Rome", "LOC")]]
 
 
-@pytest.mark.parametrize("reading", [CLASSIFY, TAG, Reading(task="pos")])
+@pytest.mark.parametrize("reading", [CLASSIFY, TAG, DataConfig(task="pos")])
 @pytest.mark.parametrize(
     "content",
     [
@@ -285,7 +285,7 @@ def test_predictions_read_back(load, cells, task, field, answer, column, gold):
 
 def test_tuples_with_the_label_first_are_not_read_swapped_in_silence():
     tuples = [("pos", "a good day"), ("neg", "a bad day"), ("pos", "a fine day")]
-    corpus = read_corpus(tuples, Reading())
+    corpus = read_corpus(tuples, DataConfig())
     assert [(example.label, example.text) for example in corpus.examples] == tuples
     assert corpus.notes == ("The tuples are read as (label, text).",)
-    assert "'a good day' is a label" in read_corpus(tuples[:2], Reading()).notes[0]
+    assert "'a good day' is a label" in read_corpus(tuples[:2], DataConfig()).notes[0]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from tests.data.views import classes, entities, noted
@@ -112,7 +112,7 @@ def test_brat(save, tmp_path, line_end):
     save("the_test.ann", "")
     save("undone.txt", "Not yet")
     save("annotation.conf", "[entities]")
-    corpus = read_corpus(tmp_path, Reading(), "train")
+    corpus = read_corpus(tmp_path, DataConfig(), "train")
     assert entities(corpus) == [[("Ann", "PER"), ("Bo", "PER"), ("Lee", "PER")], []]
     for case in ("Discontinuous", "Relations", "without a label"):
         assert ": 1 (first:" in noted(corpus, case)
@@ -121,4 +121,4 @@ def test_brat(save, tmp_path, line_end):
 def test_brat_offsets_that_do_not_fit_name_the_line(save):
     save("one.txt", "Hello Ann")
     with pytest.raises(UserError, match=r"one\.ann, line 2"):
-        read_corpus(save("one.ann", "T1\tX 0 5\tHello\nT2\tPER 5 8\tAnn\n"), Reading())
+        read_corpus(save("one.ann", "T1\tX 0 5\tHello\nT2\tPER 5 8\tAnn\n"), DataConfig())

@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data import load as sources
 from finetune.data.formats.detect import PARTS
 from tests.data.views import contents
@@ -47,8 +47,8 @@ def sides(parts, key):
 
 
 def assert_reads_the_same(source, out, **settings):
-    whole = sources.read_corpus(source, Reading(**settings))
-    parts = [sources.read_corpus(out, Reading(**settings), part, like=whole.columns).examples for part in PARTS]
+    whole = sources.read_corpus(source, DataConfig(**settings))
+    parts = [sources.read_corpus(out, DataConfig(**settings), part, like=whole.columns).examples for part in PARTS]
     assert Counter(contents(example for part in parts for example in part)) == Counter(contents(whole.examples))
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.load import Unlabelled, read_corpus, stream_examples
 from finetune.errors import UserError
 from tests.data.views import classes, noted
@@ -69,7 +69,7 @@ def test_excel_gives_its_longest_sheet(tmp_path):
     for row in (["May"], [], ["Text", "Label"], ["007", 1], [None, None], [12.5, 2.0], ["none yet"]):
         sheet.append(row)
     book.save(tmp_path / "book.xlsx")
-    corpus = read_corpus(tmp_path / "book.xlsx", Reading())
+    corpus = read_corpus(tmp_path / "book.xlsx", DataConfig())
     assert classes(corpus) == [("007", "1"), ("12.5", "2")]
     assert [example.line for example in corpus.examples] == [4, 6]
     assert "Tickets" in noted(corpus, "sheet")
@@ -146,7 +146,7 @@ def test_spellings_of_a_label_are_merged_aloud(load, save):
     corpus = load("a.csv", CLEAN + "one,Card \ntwo, REFUND\n")
     assert {example.label for example in corpus.examples} == {"card", "refund"}
     assert "'Card ' as 'card'" in noted(corpus, "differ only in case")
-    known = read_corpus(save("b.csv", CLEAN), Reading(), known_labels=["Card", "other"])
+    known = read_corpus(save("b.csv", CLEAN), DataConfig(), known_labels=["Card", "other"])
     assert {example.label for example in known.examples} == {"Card", "refund"}
 
 
@@ -308,11 +308,11 @@ def test_an_accent_is_the_same_however_it_is_composed(load):
 
 def test_a_fence_is_no_row_but_stays_in_a_cell_and_in_plain_text(save):
     table = save("a.csv", '```csv\ntext,label\n"run\n```\nls\n```\nnow",code\nhello there,talk\n```\n')
-    assert [(e.text, e.line) for e in stream_examples(table, Reading())] == [
+    assert [(e.text, e.line) for e in stream_examples(table, DataConfig())] == [
         ("run\n```\nls\n```\nnow", 3),
         ("hello there", 8),
     ]
-    assert [e.text for e in stream_examples(save("a.txt", "```\nls\n```\n"), Reading())] == ["```", "ls", "```"]
+    assert [e.text for e in stream_examples(save("a.txt", "```\nls\n```\n"), DataConfig())] == ["```", "ls", "```"]
 
 
 def test_a_dash_is_no_label_among_the_classes_of_inference_and_a_class_elsewhere(load):

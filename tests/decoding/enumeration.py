@@ -6,18 +6,18 @@ from itertools import pairwise, product
 import numpy as np
 from hypothesis import strategies as st
 
-from finetune.crf.viterbi import Chain, constraints
-from finetune.data.tag_schemes import runs_from_tags, tag_set, tags_from_runs
+from finetune.crf.viterbi import Transitions, allowed_transitions
+from finetune.data.tag_schemes import tag_set, tags_from_token_spans, token_spans_from_tags
 
 TAGS = {None: tag_set("X", "bioes"), "bio": tag_set("XY", "bio"), "bioes": tag_set("XY", "bioes")}
 
 
 def is_well_formed(tags, scheme):
-    return scheme is None or list(tags) == tags_from_runs(runs_from_tags(tags), len(tags), scheme)
+    return scheme is None or list(tags) == tags_from_token_spans(token_spans_from_tags(tags), len(tags), scheme)
 
 
 def random_chain(rng, tags, scale=1.0):
-    return Chain(*(scale * rng.standard_normal(shape, np.float32) for shape in (tags, (tags, tags), tags)))
+    return Transitions(*(scale * rng.standard_normal(shape, np.float32) for shape in (tags, (tags, tags), tags)))
 
 
 def path_scores(emissions, paths, chain):
@@ -36,7 +36,7 @@ class Problem:
     scheme: str | None
     emissions: np.ndarray
     lengths: np.ndarray
-    learned: Chain
+    learned: Transitions
 
     @property
     def tags(self):
@@ -44,7 +44,7 @@ class Problem:
 
     @property
     def chain(self):
-        return self.learned + constraints(self.tags, self.scheme)
+        return self.learned + allowed_transitions(self.tags, self.scheme)
 
     def sequences(self):
         """For each sequence with words: its rows, its well-formed paths, and their log probabilities."""

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from finetune.crf.viterbi import constraints, continuations
+from finetune.crf.viterbi import allowed_transitions, continuations
 from tests.decoding.enumeration import TAGS, is_well_formed, path_scores
 
 
@@ -12,7 +12,7 @@ from tests.decoding.enumeration import TAGS, is_well_formed, path_scores
 def test_constraints_allow_exactly_the_well_formed_paths(scheme, length):
     tags = TAGS[scheme]
     paths = np.array(list(product(range(len(tags)), repeat=length)))
-    scores = path_scores(np.zeros((length, len(tags))), paths, constraints(tags, scheme))
+    scores = path_scores(np.zeros((length, len(tags))), paths, allowed_transitions(tags, scheme))
     assert scores.tolist() == [0 if is_well_formed([tags[t] for t in path], scheme) else -np.inf for path in paths]
 
 

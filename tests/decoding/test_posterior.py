@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from finetune.crf.forward_backward import Posterior
-from finetune.crf.viterbi import constraints, continuations, viterbi
+from finetune.crf.forward_backward import ForwardBackward
+from finetune.crf.viterbi import allowed_transitions, continuations, viterbi
 from tests.decoding.enumeration import TAGS, path_scores, problems, random_chain
 
 
@@ -14,14 +14,14 @@ def test_marginals_sum_the_paths_through_a_tag(problem):
     expected = np.zeros(problem.emissions.shape)
     for rows, paths, scores in problem.sequences():
         expected[rows] = np.einsum("p,pwt->wt", np.exp(scores), np.eye(len(problem.tags))[paths])
-    marginals = Posterior(problem.emissions, problem.lengths, problem.chain).marginals
+    marginals = ForwardBackward(problem.emissions, problem.lengths, problem.chain).marginals
     np.testing.assert_allclose(marginals, expected, atol=2e-5)
 
 
 @given(problems())
 def test_a_run_sums_the_paths_that_hold_it_and_stop(problem):
     continues = continuations(problem.tags)
-    posterior = Posterior(problem.emissions, problem.lengths, problem.chain)
+    posterior = ForwardBackward(problem.emissions, problem.lengths, problem.chain)
     for rank in (-1, -2):
         path, runs, expected = np.zeros(len(problem.emissions), int), [], []
         for rows, paths, scores in problem.sequences():
@@ -40,7 +40,7 @@ def test_a_run_sums_the_paths_that_hold_it_and_stop(problem):
 def test_a_tag_reached_only_through_an_unlikely_one_can_win(gap):
     tags = ["O", "B-X", "I-X"]
     emissions = np.float32([[gap, -gap, 0], [-2 * gap, -2 * gap, 2 * gap]])
-    marginals = Posterior(emissions, np.array([2]), constraints(tags, "bio")).marginals
+    marginals = ForwardBackward(emissions, np.array([2]), allowed_transitions(tags, "bio")).marginals
     np.testing.assert_allclose(marginals, [[0, 1, 0], [0, 0, 1]], atol=1e-6)
 
 
@@ -48,13 +48,13 @@ def test_a_long_sequence_loses_no_precision():
     rng = np.random.default_rng(0)
     tags = TAGS["bioes"]
     emissions = 5 * rng.standard_normal((5000, len(tags)), np.float32)
-    chain = random_chain(rng, len(tags)) + constraints(tags, "bioes")
+    chain = random_chain(rng, len(tags)) + allowed_transitions(tags, "bioes")
     forward, backward = [chain.start + emissions[0].astype(float)], [chain.end.astype(float)]
     for row, mirrored in zip(emissions[1:], emissions[:0:-1], strict=True):
         forward.append(np.logaddexp.reduce(forward[-1][:, None] + chain.transitions) + row)
         backward.append(np.logaddexp.reduce(backward[-1] + mirrored + chain.transitions, axis=1))
     log_partition = np.logaddexp.reduce(forward[-1] + chain.end)
-    posterior = Posterior(emissions, np.array([len(emissions)]), chain)
+    posterior = ForwardBackward(emissions, np.array([len(emissions)]), chain)
     path = viterbi(emissions, np.array([len(emissions)]), chain)
     expected = path_scores(emissions, path[None], chain)[0] - log_partition
     assert posterior.log_likelihood(path) == pytest.approx(expected, rel=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from finetune.crf.viterbi import constraints, viterbi
+from finetune.crf.viterbi import allowed_transitions, viterbi
 from finetune.data.tag_schemes import tag_set
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 
@@ -33,7 +33,7 @@ def test_the_path_is_the_best_of_all(problem):
 def test_no_emission_buys_a_forbidden_path(scheme):
     tags, limit = TAGS[scheme], np.finfo(np.float32).max
     emissions = np.random.default_rng(0).choice(np.float32([-limit, -1e9, 0, 1e9, limit]), (2000, len(tags)))
-    path = viterbi(emissions, np.full(200, 10), constraints(tags, scheme))
+    path = viterbi(emissions, np.full(200, 10), allowed_transitions(tags, scheme))
     assert all(is_well_formed([tags[t] for t in row], scheme) for row in path.reshape(200, 10))
 
 
@@ -46,6 +46,6 @@ def test_a_long_sequence_among_short_ones(scheme, labels, longest, confidence):
     lengths = rng.permutation([longest, *rng.integers(1, 12, 60)])
     emissions = rng.standard_normal((lengths.sum(), len(tags)), np.float32)
     emissions[np.arange(len(emissions)), rng.integers(0, len(tags), len(emissions))] += confidence
-    chain = random_chain(rng, len(tags), 0.7) + constraints(tags, scheme)
+    chain = random_chain(rng, len(tags), 0.7) + allowed_transitions(tags, scheme)
     expected = [t for a, b in pairwise([0, *lengths.cumsum()]) for t in textbook_viterbi(emissions[a:b], chain)]
     assert viterbi(emissions, lengths, chain).tolist() == expected

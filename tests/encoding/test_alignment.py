@@ -7,19 +7,21 @@ import transformers
 
 from finetune.config import Recipe
 from finetune.data.types import Example, Span
-from finetune.models.pretrained import subwords_of
+from finetune.models.pretrained import subword_tokenizer
 from finetune.tasks import TASKS
-from finetune.tokenization.alignment import Sizes
+from finetune.tokenization.alignment import WindowConfig
 from tests import tiny
 
 
 def aligned(tokenizer, examples, task="ner", window=64, **settings):
     """The ids and the labels of each window; None where ignored. Only this function knows the package's insides."""
     recipe = Recipe(**settings)
-    task = TASKS[task].learning(examples, (), recipe)
-    lessons = task.lessons(examples, task.windows(examples, subwords_of(tokenizer), Sizes(window, window)), recipe)
-    ids, bounds = lessons.windows.ids.values.tolist(), lessons.windows.ids.bounds.tolist()
-    labels = [None if label == -100 else task.outputs[label] for label in lessons.targets.tolist()]
+    task = TASKS[task].from_examples(examples, (), recipe)
+    dataset = task.encode(
+        examples, task.windows(examples, subword_tokenizer(tokenizer), WindowConfig(window, window)), recipe
+    )
+    ids, bounds = dataset.windows.input_ids.values.tolist(), dataset.windows.input_ids.offsets.tolist()
+    labels = [None if label == -100 else task.outputs[label] for label in dataset.labels.tolist()]
     return [(ids[start:end], labels[start:end]) for start, end in pairwise(bounds)]
 
 

@@ -7,12 +7,12 @@ import yaml
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import finetune
-from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, Reading
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, DataConfig
 from finetune.data import load as sources
 from finetune.data.types import Example
 from finetune.models.loading import default_encoder
-from finetune.models.pretrained import load_tokenizer, subwords_of
-from finetune.tokenization.tokenizer import Subwords, Template, plain_encoder, warn_of_unknown_text
+from finetune.models.pretrained import load_tokenizer, subword_tokenizer
+from finetune.tokenization.tokenizer import SubwordTokenizer, Template, plain_encoder, warn_of_unknown_text
 from tests import tiny, toys
 from tests.hub_server import Repository
 
@@ -39,7 +39,7 @@ def knowing(texts, strips):
     tokenizer.normalizer = normalizers.BertNormalizer(strip_accents=strips)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.train_from_iterator(texts, trainers.WordLevelTrainer(special_tokens=["[UNK]"]))
-    return Subwords(plain_encoder(tokenizer), Template(()), Template(()), {}, 0)
+    return SubwordTokenizer(plain_encoder(tokenizer), Template(()), Template(()), {}, 0)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_the_real_tokenizers_tell_english_from_the_rest(texts):
     ],
 )
 def test_real_data_gets_an_encoder_that_is_not_warned_of(shared_data, capsys, name, expected):
-    examples = sources.read_corpus(shared_data / name, Reading()).examples
+    examples = sources.read_corpus(shared_data / name, DataConfig()).examples
     assert default_encoder(examples) == expected
-    warn_of_unknown_text(examples, subwords_of(load_tokenizer(expected)))
+    warn_of_unknown_text(examples, subword_tokenizer(load_tokenizer(expected)))
     assert "The encoder's tokenizer" not in capsys.readouterr().err

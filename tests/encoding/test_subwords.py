@@ -1,6 +1,6 @@
 import pytest
 
-from finetune.models.pretrained import load_tokenizer, subwords_of
+from finetune.models.pretrained import load_tokenizer, subword_tokenizer
 from tests import tiny
 
 TINY = ["bert", "roberta", "xlm-roberta", "modernbert"]
@@ -19,12 +19,12 @@ def tokenizer(request):
 
 @pytest.fixture(scope="module")
 def subwords(tokenizer):
-    return subwords_of(tokenizer)
+    return subword_tokenizer(tokenizer)
 
 
 def test_every_word_gets_a_subword(subwords):
     words = ["a", "\u200b", "\u00ad", "\ufe0f", "\ufffd", "\x00", "\x07", "", " ", "\ud83d", "b"]
-    lengths = subwords.of_words(words, most=50).lengths
+    lengths = subwords.encode_words(words, most=50).lengths
     assert len(lengths) == len(words)
     assert lengths.min() >= 1
 
@@ -33,21 +33,21 @@ def test_words_keep_the_marker_that_they_have_inside_a_sentence(tokenizer, subwo
     words = ["visited", "the", "Louvre", "in", "Paris", ",", "twice"]
     in_a_sentence = tokenizer.encode("She " + " ".join(words), add_special_tokens=False)
     before = len(tokenizer.encode("She", add_special_tokens=False))
-    assert subwords.of_words(words, most=50).values.tolist() == in_a_sentence[before:]
+    assert subwords.encode_words(words, most=50).values.tolist() == in_a_sentence[before:]
 
 
 def test_special_tokens_in_text_stay_text(tokenizer, subwords):
     literals = [token for token in tokenizer.all_special_tokens if token != tokenizer.unk_token]
     texts = literals + [f"one {token} two{token}" for token in literals]
-    for found in (subwords.of_texts(texts), subwords.of_words(texts, most=50)):
+    for found in (subwords.encode_texts(texts), subwords.encode_words(texts, most=50)):
         assert set(found.values.tolist()).isdisjoint(tokenizer.all_special_ids)
         assert found.lengths.min() >= 2
 
 
 def test_templates_are_the_tokenizers_own(tokenizer, subwords):
     first, second = "Is it far?", "It is near the river."
-    assert subwords.single.wrap(subwords.of_texts([first])).values.tolist() == tokenizer.encode(first)
-    pair = subwords.pair.wrap(subwords.of_texts([first]), subwords.of_texts([second]))
+    assert subwords.single.wrap(subwords.encode_texts([first])).values.tolist() == tokenizer.encode(first)
+    pair = subwords.pair.wrap(subwords.encode_texts([first]), subwords.encode_texts([second]))
     assert pair.values.tolist() == tokenizer.encode(first, second)
 
 
@@ -55,12 +55,12 @@ def test_a_saved_truncation_cuts_nothing():
     tokenizer = tiny.tokenizer_of("bert")
     tokenizer.backend_tokenizer.enable_truncation(8)
     tokenizer.backend_tokenizer.enable_padding(length=64)
-    assert subwords_of(tokenizer).of_texts(["the " * 300, "the"]).lengths.tolist() == [300, 1]
+    assert subword_tokenizer(tokenizer).encode_texts(["the " * 300, "the"]).lengths.tolist() == [300, 1]
 
 
 def test_a_tokenizer_written_in_python_works_too(tmp_path):
     import transformers
 
     tokenizer = transformers.CanineTokenizer()
-    subwords = subwords_of(tokenizer)
-    assert subwords.single.wrap(subwords.of_texts(["Oslo"])).values.tolist() == tokenizer.encode("Oslo")
+    subwords = subword_tokenizer(tokenizer)
+    assert subwords.single.wrap(subwords.encode_texts(["Oslo"])).values.tolist() == tokenizer.encode("Oslo")

@@ -35,7 +35,7 @@ def test_it_scores_as_its_run_did(export, toy_run):
 
 def test_it_decodes_with_the_runs_crf(export, toy_run):
     source, exported = finetune.load(toy_run("ner"), precision="fp32"), finetune.load(export)
-    windows = source.job.windows([Example(TEXT)], source.subwords, source.sizes)
+    windows = source.task_spec.windows([Example(TEXT)], source.subwords, source.sizes)
     for name, scores in vars(source.backend(windows)().chain).items():
         np.testing.assert_array_equal(getattr(exported.backend(windows)().chain, name), scores)
 
@@ -134,10 +134,10 @@ def test_it_answers_the_same_from_the_hub(export, hub, command):
 def test_finding_nothing_twice_is_not_agreement(export):
     """Both say O to every word, but one of them does not read the text."""
     model = finetune.load(export)
-    model.job = dataclasses.replace(model.job, leaning=-1000.0)
+    model.task_spec = dataclasses.replace(model.task_spec, outside_bias=-1000.0)
 
     def deaf(windows):
-        ids = windows.ids._replace(values=np.full_like(windows.ids.values, model.subwords.unknown))
+        ids = windows.input_ids._replace(values=np.full_like(windows.input_ids.values, model.subwords.unknown))
         return model.backend(dataclasses.replace(windows, ids=ids))
 
     _, scores, answers = compare(model, dataclasses.replace(model, backend=deaf), [probes(paired=False)], INT8)
@@ -147,7 +147,7 @@ def test_finding_nothing_twice_is_not_agreement(export):
 
 def test_changed_answers_and_a_lower_score_fail_the_check(export, toy_run):
     model = finetune.load(export)
-    timid = dataclasses.replace(model, job=dataclasses.replace(model.job, leaning=-1000.0))
+    timid = dataclasses.replace(model, inputs=dataclasses.replace(model.task_spec, outside_bias=-1000.0))
     examples = list(model.inputs(toy_run("ner").parent / "test.jsonl"))
     assert [finding.is_good for finding in compare(model, timid, [examples], INT8)] == [True, True, False, False]
 

@@ -31,16 +31,18 @@ def test_every_kind_and_task(quick_run, model, task):
     run = quick_run(model, task)
     files = {path.relative_to(run).as_posix(): path for path in run.rglob("*")}
     assert_keys(files, "recipe.yaml report.html model/README.md model/model.safetensors")
-    metrics, facts, config = (read_json(run / f"{name}.json") for name in ("metrics", "model/finetune", "model/config"))
+    metrics, metadata, config = (
+        read_json(run / f"{name}.json") for name in ("metrics", "model/finetune", "model/config")
+    )
     assert_keys(metrics, "task dev test training")
     assert_keys(metrics["training"], "seconds")
-    assert_keys(facts, FACTS)
-    assert (facts["kind"], facts["task"]) == (model, task)
-    assert_keys(facts["details"], DETAILS.get(task, ""))
+    assert_keys(metadata, FACTS)
+    assert (metadata["kind"], metadata["task"]) == (model, task)
+    assert_keys(metadata["details"], DETAILS.get(task, ""))
     if model in (*SMALL, "encoder"):
         assert_keys(metrics["training"], "device processes packed updates best_update dev_scores losses")
         assert_keys(metrics["training"]["dev_scores"], "step score")
-        assert_keys(facts["sizes"], "window passage")
+        assert_keys(metadata["sizes"], "window passage")
         assert_keys(files, "model/tokenizer.json")
     if model in SMALL:
         assert_keys(config, "id2label features width size dropout")
@@ -51,7 +53,7 @@ def test_every_kind_and_task(quick_run, model, task):
         assert_report(metrics["dev"], task)
         assert_report(metrics["test"], task)
     if (model, task) == ("logistic", "regression"):  # a network has these in its weights
-        assert_keys(facts["details"], "spread mean")
+        assert_keys(metadata["details"], "spread mean")
     if model == "embeddings":
         assert_keys(config["sentence_pooling"], "mode window")
         assert_keys(files, "model/head.safetensors")
@@ -63,9 +65,9 @@ def test_an_export(quick_run, output, tmp_path):
     output("export", quick_run("encoder", "ner"), tmp_path)
     files = {path.name: path for path in tmp_path.iterdir()}
     assert_keys(files, "model.onnx tokenizer.json crf.safetensors README.md")
-    facts, config = read_json(tmp_path / "finetune.json"), read_json(tmp_path / "config.json")
-    assert_keys(facts, FACTS)
-    assert facts["kind"] == "onnx"
+    metadata, config = read_json(tmp_path / "finetune.json"), read_json(tmp_path / "config.json")
+    assert_keys(metadata, FACTS)
+    assert metadata["kind"] == "onnx"
     assert_keys(config["subwords"], "single pair specials unknown")
     assert_keys([config["subwords"]["single"], config["subwords"]["pair"]], "gaps second_type")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import finetune
-from finetune.config import Prompting
+from finetune.config import LLMConfig
 from finetune.labelling.llm.client import named_server, retry_after
 from finetune.labelling.llm.prompt import Fault, locate
 from tests.chat_server import ChatServer, Sent, completion, fault
@@ -331,14 +331,14 @@ def test_only_the_caller_names_the_server(serve, refused, label, command, monkey
 def test_the_openai_key_is_for_openai_alone(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     urls = ["https://api.openai.com/v1", "http://api.openai.com/v1", "https://api.openai.com.example/v1"]
-    assert [named_server(Prompting(endpoint=url)).key for url in urls] == [KEY, "", ""]  # nothing is sent
+    assert [named_server(LLMConfig(endpoint=url)).key for url in urls] == [KEY, "", ""]  # nothing is sent
 
 
 def test_a_proxy_that_cannot_be_used(monkeypatch):
     monkeypatch.setenv("all_proxy", "gopher://127.0.0.1")
     monkeypatch.setenv("no_proxy", "localhost")
     with pytest.raises(finetune.UserError, match="proxy"):
-        named_server(Prompting(endpoint="https://llm.example/v1")).client(1)  # nothing is sent
+        named_server(LLMConfig(endpoint="https://llm.example/v1")).client(1)  # nothing is sent
 
 
 @pytest.mark.parametrize(

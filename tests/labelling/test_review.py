@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data import load as sources
 from finetune.data.types import Span, machine_source
 from finetune.labelling.review.answers import essence, mark, unmark
@@ -241,7 +241,7 @@ def test_an_old_sheet_does_not_undo_a_later_round(desk):
     merged = second.edit({"label": "refund"}).merge()
     toys.write(first.file, merged)
     assert first.merge() == merged
-    examples = sources.read_corpus(first.file, Reading()).examples
+    examples = sources.read_corpus(first.file, DataConfig()).examples
     assert [machine_source(example) for example in examples] == ["model:m", None, "model:m", None, None]
 
 
@@ -362,7 +362,10 @@ def test_an_empty_text_does_not_go_out_and_is_not_lost(desk):
 
 def test_a_sheet_that_is_read_as_data_does_not_pass_for_a_persons_work(desk):
     review = desk(TICKETS[:2]).send("todo.csv").edit({"label": "refund"})
-    assert list(map(machine_source, sources.read_corpus(review.sent, Reading()).examples)) == [None, "model:unmerged"]
+    assert list(map(machine_source, sources.read_corpus(review.sent, DataConfig()).examples)) == [
+        None,
+        "model:unmerged",
+    ]
 
 
 def test_an_inputs_own_score_does_not_order_a_taggers_answers(command, tmp_path):

@@ -14,7 +14,7 @@ from transformers import AutoModelForTokenClassification as ForWords
 
 import finetune
 from finetune import UserError
-from finetune.models.pretrained import fold, load_tokenizer, subwords_of
+from finetune.models.pretrained import fold_calibration, load_tokenizer, subword_tokenizer
 from finetune.tasks.token_classification import Ner
 from tests import tiny, toys
 
@@ -46,7 +46,7 @@ def test_a_sentencepiece_model_alone_trains_reloads_and_exports(command, tmp_pat
     folder = tiny.save_sentencepiece_encoder(tmp_path / "theirs")
     model = train(folder, tmp_path / "run")
     pieces = sentencepiece.SentencePieceProcessor(str(folder / "spm.model")).encode(TEXTS[2])
-    assert model.subwords.of_texts(TEXTS[2:]).values.tolist() == pieces
+    assert model.subwords.encode_texts(TEXTS[2:]).values.tolist() == pieces
     scores = pytest.approx(plain_scores(tmp_path / "run/model"), abs=1e-4)
     assert [p.score for p in model.predict(TEXTS)] == scores
     assert command("export", tmp_path / "run", tmp_path / "onnx")[0] == 0
@@ -58,7 +58,7 @@ def test_a_published_sentencepiece_model_gives_the_ids_of_its_tokenizer_file(tmp
     for name in ("config.json", "spiece.model"):
         shutil.copy(hf_hub_download("albert/albert-base-v2", name), tmp_path)
     theirs = transformers.AutoTokenizer.from_pretrained("albert/albert-base-v2")(TEXTS[2], add_special_tokens=False)
-    assert subwords_of(load_tokenizer(tmp_path)).of_texts(TEXTS[2:]).values.tolist() == theirs["input_ids"]
+    assert subword_tokenizer(load_tokenizer(tmp_path)).encode_texts(TEXTS[2:]).values.tolist() == theirs["input_ids"]
 
 
 @pytest.mark.parametrize("family", ["bert", "albert", "deberta-v2"])
@@ -88,11 +88,11 @@ def test_folding_changes_no_score_of_a_tagger(bias):
     layer, hidden = torch.nn.Linear(4, 3, bias), torch.randn(5, 4)
 
     def scores(task):
-        return layer(hidden).detach().numpy() * task.affine[0] + task.affine[1]
+        return layer(hidden).detach().numpy() * task.calibration[0] + task.calibration[1]
 
-    task = Ner(("O", "B-X", "I-X"), "bio", leaning=1.5, temperature=2.0)
+    task = Ner(("O", "B-X", "I-X"), "bio", outside_bias=1.5, temperature=2.0)
     before = scores(task)
-    assert scores(fold(layer, None, task)) == pytest.approx(before, abs=1e-6)
+    assert scores(fold_calibration(layer, None, task)) == pytest.approx(before, abs=1e-6)
 
 
 def test_a_head_for_several_numbers_is_never_read_as_classes(tmp_path):

@@ -156,7 +156,7 @@ def test_the_hmm_agrees_with_every_path_counted_out(train):
 
     for words in SENTENCES:
         examples = list(model.inputs([{"tokens": words}]))
-        rows = np.exp(model.emissions(examples, model.job.whole(examples)))
+        rows = np.exp(model.emissions(examples, model.task_spec.whole_texts(examples)))
         emitted = [dict(zip(model.labels, row, strict=True)) for row in rows]
         weights = {
             path: math.prod(itertools.starmap(link, itertools.pairwise(["", *path, ""])))
@@ -174,7 +174,7 @@ def test_the_hmm_emits_a_frequent_word_as_often_as_it_was_counted(train):
     rows = [{"tokens": ["walk"] * 300 + ["talk"] * 100, "tags": [tag] * 400} for tag in "NV"]
     model = train("hmm", [*rows, {"tokens": ["talk"] * 400, "tags": ["V"] * 400}], task="pos")
     examples = list(model.inputs(["walk"]))
-    ((noun, verb),) = np.exp(model.emissions(examples, model.job.whole(examples)))
+    ((noun, verb),) = np.exp(model.emissions(examples, model.task_spec.whole_texts(examples)))
     assert noun / verb == pytest.approx((300 / 400) / (300 / 800), rel=0.01)
 
 
@@ -189,7 +189,7 @@ def test_the_feature_crf_tags_as_crfsuite_does(train, tmp_path):
 
     def features(words):
         examples = list(model.inputs([{"tokens": words}]))
-        return list(features_of(examples, model.job.whole(examples)))
+        return list(features_of(examples, model.task_spec.whole_texts(examples)))
 
     trainer = pycrfsuite.Trainer(verbose=False)
     for row in AMBIGUOUS:

@@ -7,14 +7,14 @@ import unicodedata
 import pytest
 
 import finetune
-from finetune.data.tag_schemes import runs_from_tags, tags_from_runs
+from finetune.data.tag_schemes import tags_from_token_spans, token_spans_from_tags
 from finetune.errors import UserError
 from finetune.publishing.hub import plan
-from finetune.registry import ENCODER, KINDS, SIMPLER, TAGS, TEXTS
+from finetune.registry import BASELINES, ENCODER, MODELS, SEQUENCE_TASKS, TOKEN_TASKS
 from tests import toys
 from tests.tiny import metrics_of
 
-TRAINABLE = {name: kind for name, kind in KINDS.items() if kind.fit}
+TRAINABLE = {name: kind for name, kind in MODELS.items() if kind.fit}
 GUESSERS = ("majority", "random")
 AWKWARD = [
     "",
@@ -42,9 +42,9 @@ def train(encoder, tmp_path_factory, device):
             settings |= {"sentence_encoder": encoder(), "precision": "fp32"}
         elif name == ENCODER:
             settings |= {"model": encoder(), "epochs": 1, "precision": "fp32"}
-        elif KINDS[name].settings is None:
+        elif MODELS[name].settings is None:
             settings |= {"epochs": 6, "precision": "fp32"}
-        if not KINDS[name].is_classical:
+        if not MODELS[name].is_classical:
             settings |= {"device": device}
         out = tmp_path_factory.mktemp(name) / "run"
         finetune.train(out=out, test=toys.rows(toy, 40, 3), **settings | changes)
@@ -126,7 +126,7 @@ def test_it_reads_an_accent_alike_as_part_of_its_letter_and_as_a_mark(train, nam
         "classification": [{"text": text, "label": "accents"}, {"text": "Karl lost", "label": "none"}],
         "ner": [{"tokens": text.split(), "tags": ["B-PER", "O", "O", "B-LOC", "O"]}],
     }
-    for toy in sorted(rows.keys() & KINDS[name].tasks):
+    for toy in sorted(rows.keys() & MODELS[name].tasks):
         model = finetune.load(train(name, toy, train=toys.rows(toy, 40, 1) + 8 * rows[toy], dev=None))
         one, other = model.predict([text, apart])
         assert numbers(other) == pytest.approx(numbers(one), rel=1e-4)
@@ -138,13 +138,13 @@ def test_it_reads_an_accent_alike_as_part_of_its_letter_and_as_a_mark(train, nam
 def test_it_repeats_under_a_seed(train, trained, name, device):
     if device != "cpu":
         pytest.skip("only a CPU repeats exactly")
-    for toy in {"classification", "ner"}.intersection(KINDS[name].tasks):
+    for toy in {"classification", "ner"}.intersection(MODELS[name].tasks):
         first = train(name, toy) if name == ENCODER else trained(name, toy)[0]
         again = train(name, toy)
         assert finetune.load(again).predict(inputs(toy)) == finetune.load(first).predict(inputs(toy))
 
 
-@pytest.mark.parametrize(("name", "toy"), [case for case in CASES if case[1] in TAGS])
+@pytest.mark.parametrize(("name", "toy"), [case for case in CASES if case[1] in TOKEN_TASKS])
 def test_its_tags_are_valid(trained, name, toy):
     model, words = (
         trained(name, toy)[1],
@@ -153,7 +153,7 @@ def test_its_tags_are_valid(trained, name, toy):
     for tokens, prediction in zip(words, model.predict([{"tokens": row} for row in words]), strict=True):
         assert len(prediction.tags) == len(tokens)
         if toy == "ner":
-            assert list(prediction.tags) == tags_from_runs(runs_from_tags(prediction.tags), len(tokens))
+            assert list(prediction.tags) == tags_from_token_spans(token_spans_from_tags(prediction.tags), len(tokens))
     for prediction in model.predict(inputs(toy)):
         edges = [edge for span in prediction.spans for edge in (span.start, span.end)]
         assert edges == sorted(edges)
@@ -166,12 +166,17 @@ def test_its_tags_are_valid(trained, name, toy):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_it_refuses_empty_data(train, name):
     with pytest.raises(UserError, match=r"(?i)no (labelled )?example|empty"):
-        train(name, KINDS[name].tasks[0], train=[])
+        train(name, MODELS[name].tasks[0], train=[])
 
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [(name, task) for name, kind in SIMPLER.items() for task in TEXTS + TAGS if task not in kind.tasks],
+    [
+        (name, task)
+        for name, kind in BASELINES.items()
+        for task in SEQUENCE_TASKS + TOKEN_TASKS
+        if task not in kind.tasks
+    ],
 )
 def test_it_refuses_a_task_that_it_cannot_do(train, name, task):
     with pytest.raises(UserError, match=f"{name} cannot do {task}"):

@@ -12,7 +12,7 @@ from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.fast.checks import check_network, tiny_pack
 from finetune.models.device import Hardware
-from finetune.models.pretrained import load_tokenizer, subwords_of
+from finetune.models.pretrained import load_tokenizer, subword_tokenizer
 from finetune.training.setup import starting_point
 from tests import toys
 
@@ -21,15 +21,15 @@ CPU = torch.device("cpu")
 
 class Setup(NamedTuple):
     network: Any
-    lessons: Any
+    dataset: Any
     tokenizer: Any
     stock: Any
     task: Any
 
     def batch(self, items=None):
         """The arguments of `loss` for the mean over these items."""
-        items = np.arange(len(self.lessons.tokens)) if items is None else items
-        return self.network.inputs(self.lessons.pack(items), 1 / int(self.lessons.terms[items].sum()))
+        items = np.arange(len(self.dataset.tokens)) if items is None else items
+        return self.network.inputs(self.dataset.pack(items), 1 / int(self.dataset.terms[items].sum()))
 
 
 def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", checked=True, **settings):
@@ -41,33 +41,33 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
     hardware = Hardware.choose(dataclasses.replace(recipe, device=device, precision=precision))
     network, task, sizes = starting_point(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)
-    lessons = task.lessons(corpus.examples, task.windows(corpus.examples, subwords_of(tokenizer), sizes), recipe)
+    dataset = task.encode(corpus.examples, task.windows(corpus.examples, subword_tokenizer(tokenizer), sizes), recipe)
     stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()
     stock.load_state_dict(network.transformer.state_dict())
     stock.set_attn_implementation("eager")
     if checked:
-        check_network(network.to(hardware.device), tiny_pack(task, subwords_of(tokenizer), sizes))
+        check_network(network.to(hardware.device), tiny_pack(task, subword_tokenizer(tokenizer), sizes))
         assert not hardware.fast_paths.failures
-    return Setup(network.train().to(device), lessons, tokenizer, stock, task)
+    return Setup(network.train().to(device), dataset, tokenizer, stock, task)
 
 
 def stock_loss(setup):
     """The loss that transformers itself computes."""
-    lessons = setup.lessons
-    pack = lessons.pack(np.arange(len(lessons.tokens)))
+    dataset = setup.dataset
+    pack = dataset.pack(np.arange(len(dataset.tokens)))
 
     def padded(values, padding):
-        rows = [torch.from_numpy(values[start:end]) for start, end in pairwise(pack.bounds)]
+        rows = [torch.from_numpy(values[start:end]) for start, end in pairwise(pack.cu_seqlens)]
         return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
 
     inputs = {
-        "input_ids": padded(pack.ids, setup.tokenizer.pad_token_id),
-        "attention_mask": padded(np.ones_like(pack.ids), 0),
+        "input_ids": padded(pack.input_ids, setup.tokenizer.pad_token_id),
+        "attention_mask": padded(np.ones_like(pack.input_ids), 0),
     }
     if "token_type_ids" in setup.tokenizer.model_input_names:
-        inputs["token_type_ids"] = padded(pack.types, 0)
-    labels = padded(pack.targets, -100) if lessons.by_token else torch.from_numpy(pack.targets)
-    is_class = lessons.by_token or labels.ndim == 1
+        inputs["token_type_ids"] = padded(pack.token_type_ids, 0)
+    labels = padded(pack.labels, -100) if dataset.per_token else torch.from_numpy(pack.labels)
+    is_class = dataset.per_token or labels.ndim == 1
     # transformers averages over a multilabel head's outputs, where we sum.
     return setup.stock(**inputs, labels=labels if is_class else labels.float()).loss * (
         1 if is_class else labels.shape[1]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune.crf.loss import CRF
-from finetune.crf.viterbi import constraints
+from finetune.crf.viterbi import allowed_transitions
 from tests.decoding.enumeration import TAGS, problems
 
 
@@ -32,7 +32,7 @@ def enumerated_loss(problem, rng):
 @given(problems(), st.integers(0, 2))
 def test_loss_and_gradients_equal_those_over_all_paths(problem, filler):
     gold, expected, gradients = enumerated_loss(problem, np.random.default_rng(0))
-    crf = make_crf(constraints(problem.tags, problem.scheme), problem.learned)
+    crf = make_crf(allowed_transitions(problem.tags, problem.scheme), problem.learned)
     emissions = torch.cat([torch.from_numpy(problem.emissions), torch.full((filler, len(problem.tags)), torch.nan)])
     tags = torch.tensor(gold + [-100] * filler, dtype=torch.int64)
     bounds = torch.tensor([0, *problem.lengths.cumsum(), *[len(gold)] * filler], dtype=torch.int32)
@@ -45,7 +45,7 @@ def test_loss_and_gradients_equal_those_over_all_paths(problem, filler):
 
 
 def test_a_new_crf_saves_zeros_and_decodes_by_its_constraints():
-    allowed = constraints(TAGS["bioes"], "bioes")
+    allowed = allowed_transitions(TAGS["bioes"], "bioes")
     crf = CRF(allowed)
     assert {name: bool(value.any()) for name, value in crf.state_dict().items()} == dict.fromkeys(vars(allowed), False)
     np.testing.assert_equal(vars(crf.chain()), vars(allowed))
@@ -54,5 +54,5 @@ def test_a_new_crf_saves_zeros_and_decodes_by_its_constraints():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("emission", "gold"), [(torch.nan, [0, 0]), (torch.inf, [0, 0]), (0.0, [0, 2])])
 def test_overflow_and_forbidden_gold_show_in_the_loss(emission, gold):
-    crf = CRF(constraints(["O", "B-X", "I-X"], "bio"))
+    crf = CRF(allowed_transitions(["O", "B-X", "I-X"], "bio"))
     assert not crf(torch.full((2, 3), emission), torch.tensor(gold), torch.tensor([0, 2])).isfinite()

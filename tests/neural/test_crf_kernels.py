@@ -11,7 +11,7 @@ import torch
 from hypothesis import given, settings
 
 from finetune.crf.forward_backward import decode
-from finetune.crf.viterbi import constraints, viterbi
+from finetune.crf.viterbi import allowed_transitions, viterbi
 from finetune.data.tag_schemes import tag_set
 from finetune.fast.paths import FastPaths
 from finetune.fast.triton_crf import decode_on
@@ -34,7 +34,7 @@ def sample(labels, scheme, lengths, seed=0):
     """A CRF, emissions, and well-formed tags."""
     rng = np.random.default_rng(seed)
     tags = tag_set(map(str, range(labels)), scheme)
-    crf = make_crf(constraints(tags, scheme), random_chain(rng, len(tags)))
+    crf = make_crf(allowed_transitions(tags, scheme), random_chain(rng, len(tags)))
     emissions, noise = 3 * rng.standard_normal((2, sum(lengths), len(tags)), np.float32)
     return crf, emissions, viterbi(noise, np.array(lengths), crf.chain())
 
@@ -87,7 +87,7 @@ class TestKernels:
     def test_no_emission_buys_a_forbidden_path(self, scheme):
         tags, limit = TAGS[scheme], np.finfo(np.float32).max
         emissions = np.random.default_rng(0).choice(np.float32([-limit, -1e9, 0, 1e9, limit]), (60, len(tags)))
-        path, _ = crf_cuda.decode(emissions, np.full(10, 6), constraints(tags, scheme), DEVICE)
+        path, _ = crf_cuda.decode(emissions, np.full(10, 6), allowed_transitions(tags, scheme), DEVICE)
         assert all(is_well_formed([tags[t] for t in row], scheme) for row in path.reshape(10, 6))
 
     @pytest.mark.parametrize("overflow", [np.nan, np.inf])

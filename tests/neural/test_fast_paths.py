@@ -14,7 +14,7 @@ from finetune import UserError
 from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.fast import triton_crf
-from finetune.models.base import Job
+from finetune.models.base import TrainInputs
 from finetune.training import step
 from finetune.training.trainer import fit
 from tests import tiny, toys
@@ -214,7 +214,7 @@ def test_a_compiled_layer_with_a_wrong_backward_pass_is_turned_off(train, monkey
 def test_a_process_with_no_folder_predicts_with_the_paths_that_it_checked(encoder, monkeypatch):
     simulated.imitate_cuda(monkeypatch)
     recipe = Recipe(task="ner", epochs=1, precision="bf16", disable_fast_path=("bf16_weights",))
-    model = fit(Job(recipe, encoder(), sources.read_corpus(toys.rows("ner", 8), recipe), [], None)).model
+    model = fit(TrainInputs(recipe, encoder(), sources.read_corpus(toys.rows("ner", 8), recipe), [], None)).model
     assert len(model.predict(TEXTS)) == len(TEXTS)
     assert "flash_attention" in model.backend.hardware.fast_paths
 

@@ -11,7 +11,7 @@ import torch
 
 import finetune
 from finetune import UserError
-from finetune.config import Inference
+from finetune.config import DeviceConfig
 from finetune.models import device as hardware
 from finetune.models import encoder as network
 from finetune.tokenization.packing import Ragged, within_budget
@@ -39,7 +39,7 @@ def test_a_card_that_fails_an_operation_is_passed_over_with_one_line(unusable_ca
 
 def test_a_card_that_was_asked_for_is_not_replaced(unusable_card, toy_run):
     with pytest.raises(UserError, match=r"cuda:0 does not work .* --device cpu"):
-        hardware.Hardware.choose(Inference(device="CUDA"))
+        hardware.Hardware.choose(DeviceConfig(device="CUDA"))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_rounded_shapes_of_mps_are_few_and_change_nothing(encoder, monkeypat
     assert distance(gradient(found, setup.network), gradient(expected, setup.network)) < 1e-4
     rng = np.random.default_rng(0)
     batches = [setup.batch(rng.choice(400, 16)) for _ in range(200)]
-    assert len({(len(batch.ids), layout.longest) for batch, layout in batches}) <= 12
+    assert len({(len(batch.input_ids), layout.longest) for batch, layout in batches}) <= 12
 
 
 def test_a_run_needs_no_storage_to_be_resized(encoder, tmp_path, monkeypatch):

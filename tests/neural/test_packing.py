@@ -6,15 +6,15 @@ from finetune.data.types import Example
 from finetune.fast import packed as families
 from finetune.fast.cpu import check_dropout, drop
 from finetune.fast.cuda_graphs import Shape
-from finetune.fast.packed import Shelves
+from finetune.fast.packed import BlockDiagonalAttention
 from finetune.fast.paths import FastPaths
 from finetune.models.encoder import for_prediction
 from finetune.models.loading import fetch
 from finetune.models.network import Batch
-from finetune.models.pretrained import load_transformer, longest_input
-from finetune.tokenization.alignment import Sizes
-from finetune.training.optimization import Optimiser
-from finetune.training.setup import treatments
+from finetune.models.pretrained import load_transformer, max_input_length
+from finetune.tokenization.alignment import WindowConfig
+from finetune.training.optimization import Optimizer
+from finetune.training.setup import param_groups
 from tests import tiny
 from tests.neural.parity import CPU, distance, gradient, set_up, stock_loss
 
@@ -64,7 +64,7 @@ def test_the_other_losses_are_those_of_transformers(lively, kind):
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
     setup = set_up(lively[family], kind, count=120, precision="bf16", device=device)
-    Optimiser(treatments(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
+    Optimizer(param_groups(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
     loss, expected = setup.network.loss(*setup.batch()), stock_loss(setup)
     assert loss.item() == pytest.approx(expected.item(), rel=0.01)
     found = torch.autograd.grad(loss, list(setup.network.parameters()))
@@ -111,12 +111,13 @@ def test_real_encoders_pack_exactly(name, kind):
 def test_filling_a_pack_to_a_fixed_shape_changes_nothing(lively, family, kind, crf):
     setup = set_up(lively[family], kind, crf=crf, max_length=8)
     batch, layout = setup.batch()
-    pack = setup.lessons.pack(np.arange(len(setup.lessons.tokens)))
+    pack = setup.dataset.pack(np.arange(len(setup.dataset.tokens)))
     shape = Shape.around(pack)
-    filled = pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)
-    assert np.diff(filled.bounds).max() <= shape.longest
+    filled = pack.filled(shape.tokens, shape.windows, setup.dataset.per_token)
+    assert np.diff(filled.cu_seqlens).max() <= shape.longest
     loss = setup.network.loss(
-        Batch.of(filled, float(batch.weight)), Shelves.of(filled.bounds, shape.longest, CPU, layout.fast_paths)
+        Batch.of(filled, float(batch.weight)),
+        BlockDiagonalAttention.of(filled.cu_seqlens, shape.longest, CPU, layout.fast_paths),
     )
     expected = setup.network.loss(batch, layout)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
@@ -131,9 +132,9 @@ def test_a_padded_batch_cannot_pass_through_packed_attention(encoder):
 
 @pytest.mark.parametrize(("family", "unusable"), [("bert", 0), ("roberta", 2), ("mpnet", 2), ("modernbert", 0)])
 def test_the_length_limit_comes_from_the_model(encoder, family, unusable):
-    transformer, _ = load_transformer(encoder(family), by_token=True)
-    assert longest_input(transformer) == tiny.POSITIONS - unusable
-    assert transformer(torch.full((1, longest_input(transformer)), 7)).logits.isfinite().all()
+    transformer, _ = load_transformer(encoder(family), per_token=True)
+    assert max_input_length(transformer) == tiny.POSITIONS - unusable
+    assert transformer(torch.full((1, max_input_length(transformer)), 7)).logits.isfinite().all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -152,13 +153,15 @@ def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
 @pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
 def test_prediction_gives_the_logits_of_transformers(lively, family, device, precision, tolerance):
     setup = set_up(lively[family], "ner", count=90, device=device, precision=precision, checked=False)
-    windows = setup.lessons.windows
-    model = for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64))
+    windows = setup.dataset.windows
+    model = for_prediction(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64))
     assert setup.network.is_packed == (family in tiny.PACKED)
     assert not setup.network.hardware.fast_paths.failures
-    rows = [np.array([row]) for row in range(len(windows.ids.lengths))]
+    rows = [np.array([row]) for row in range(len(windows.input_ids.lengths))]
     alone = [
-        setup.stock(torch.from_numpy(windows.ids.take(row).values)[None]).logits[0, windows.picks.take(row).values]
+        setup.stock(torch.from_numpy(windows.input_ids.take(row).values)[None]).logits[
+            0, windows.first_subwords.take(row).values
+        ]
         for row in rows
     ]
     assert distance(torch.from_numpy(model.backend(windows)().logits), torch.cat(alone).detach()) < tolerance
@@ -175,8 +178,8 @@ def test_long_windows_pack_exactly(tmp_path, longest):
 @pytest.mark.parametrize("kind", ["ner", "classification"])
 def test_a_replayed_prediction_gives_the_logits_of_the_cpu(lively, kind):
     setups = [set_up(lively["bert"], kind, checked=False, **on) for on in ({}, {"device": "cuda", "precision": "bf16"})]
-    models = [for_prediction(setup.network, setup.task, setup.tokenizer, Sizes(64, 64)) for setup in setups]
+    models = [for_prediction(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64)) for setup in setups]
     for text in ["the won of", "in Oslo", "Anna Maria Karl was in New York", "at"]:
-        windows = models[0].job.windows([Example(text)], models[0].subwords, models[0].sizes)
+        windows = models[0].task_spec.windows([Example(text)], models[0].subwords, models[0].sizes)
         expected, found = (torch.from_numpy(model.backend(windows)().logits) for model in models)
         assert distance(found, expected) < 0.05

@@ -13,14 +13,14 @@ from torch.nn import functional
 
 import finetune
 from finetune.baselines import vocabulary
-from finetune.baselines.small_networks import DEFAULTS, BiLSTM, Filters, Small, Texts
+from finetune.baselines.small_networks import DEFAULTS, BiLSTM, Filters, SmallSetup, Texts
 from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.config import Recipe
 from finetune.data import load as sources
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.fast.paths import FastPaths
-from finetune.models.base import Job
+from finetune.models.base import TrainInputs
 from finetune.models.device import Hardware
 from tests import toys
 from tests.neural.parity import CPU, distance, gradient
@@ -58,13 +58,13 @@ def test_a_pack_gives_what_stock_layers_give_each_text_alone(kind, stock, length
 @pytest.mark.parametrize(("model", "kind"), [("fasttext", "pairs"), ("cnn", "multilabel"), ("bilstm", "ner")])
 def test_an_update_may_be_divided_between_passes_or_processes(model, kind):
     recipe = Recipe(model=model, task="classification" if kind == "pairs" else kind, dropout=0.0, max_length=8)
-    trainee = Small(
-        Job(recipe, None, sources.read_corpus(toys.rows(kind, 9), recipe), [], None),
+    setup = SmallSetup(
+        TrainInputs(recipe, None, sources.read_corpus(toys.rows(kind, 9), recipe), [], None),
         Hardware(CPU, "fp32", FastPaths(CPU)),
     )
-    network, items = trainee.network, np.arange(len(trainee.lessons.tokens))
+    network, items = setup.network, np.arange(len(setup.dataset.tokens))
     whole, *parts = (
-        gradient(network.loss(*network.inputs(trainee.lessons.pack(share))), network)
+        gradient(network.loss(*network.inputs(setup.dataset.pack(share))), network)
         for share in (items, items[::2], items[1::2])
     )
     assert distance(sum(parts), whole) < 1e-5
@@ -77,16 +77,16 @@ def test_the_vocabulary_holds_any_script_and_no_text_is_a_special_token(tmp_path
     assert {"été", "東", "京", "привет", "bigram 東 京"} <= set(
         Tokenizer.from_file(str(tmp_path / "tokenizer.json")).get_vocab()
     )
-    ids = Vocabulary.read(FEATURES, tmp_path / "tokenizer.json").of_words(odd, most=1).values
+    ids = Vocabulary.read(FEATURES, tmp_path / "tokenizer.json").encode_words(odd, most=1).values
     assert ids.shape == (len(odd), len(FEATURES))
     assert not np.isin(ids, [START, UNKNOWN]).any()
-    assert np.array_equal(ids, learned.of_words(odd, most=1).values)
+    assert np.array_equal(ids, learned.encode_words(odd, most=1).values)
 
 
 def test_an_unknown_word_keeps_its_affixes_and_shape_and_bigrams_stay_within_a_text():
     known = Vocabulary.learned(["word", "end3", "shape", "bigram"], [["Walking", "home"], ["home"]])
     names = list(known.ids)
-    assert [[names[n] for n in row] for row in known.of_texts(["Singing", "", "walking", "home", ""]).values] == [
+    assert [[names[n] for n in row] for row in known.encode_texts(["Singing", "", "walking", "home", ""]).values] == [
         ["[UNK]", "end3 ing", "shape Xxx", "[UNK]"],
         ["walking", "end3 ing", "shape xx", "bigram [START] walking"],
         ["home", "end3 ome", "shape xx", "bigram [START] home"],
@@ -134,7 +134,7 @@ def tagger(tmp_path_factory):
 
 def test_the_learned_chain_is_saved_and_long_or_empty_text_is_tagged(tagger):
     model = finetune.load(tagger)
-    windows = model.job.windows([], model.subwords, model.sizes)
+    windows = model.task_spec.windows([], model.subwords, model.sizes)
     transitions = model.backend(windows)().chain.transitions
     assert transitions[np.isfinite(transitions)].std() > 0.01
     empty, long = model.predict(["", "the of Boris Karl in Oslo . " * 300])

@@ -8,18 +8,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from finetune.config import Recipe
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import Shape
-from finetune.fast.packed import Flash
+from finetune.fast.packed import VarlenAttention
 from finetune.models.network import Batch
 from finetune.models.pretrained import layers_of
 from finetune.tasks.token_classification import Ner
 from finetune.training.distributed import accelerated
-from finetune.training.optimization import EncoderSize, Optimiser, Plan, make_plan
-from finetune.training.setup import only_seen_rows, treatments
-from finetune.training.step import Stepper
+from finetune.training.optimization import EncoderSize, Optimizer, Schedule, make_schedule
+from finetune.training.setup import param_groups, subset_embedding
+from finetune.training.step import TrainStep
 from tests import tiny
 from tests.neural.parity import distance, set_up, stock_loss
 
-PLAN = Plan(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
+PLAN = Schedule(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
 ALL = np.arange(7)
 
 
@@ -30,9 +30,9 @@ def accelerator():
 
 
 def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN, fused=True):
-    groups = treatments(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
-    optimiser = Optimiser(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False), fused)
-    return Stepper(setup.network, optimiser, setup.lessons, plan, accelerator, Recipe(accumulation=passes))
+    groups = param_groups(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
+    optimizer = Optimizer(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False), fused)
+    return TrainStep(setup.network, optimizer, setup.dataset, plan, accelerator, Recipe(accumulation=passes))
 
 
 def weights_of(model):
@@ -45,10 +45,10 @@ def weights_of(model):
 def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, scaled, fused):
     setup = set_up(encoder(), "ner")
     before = weights_of(setup.stock)
-    with only_seen_rows(setup.network, setup.lessons.windows.ids.values):
-        stepper = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled), fused=fused)
-        losses = [stepper(step, ALL).item() for step in range(6)]
-        stepper.optimiser.release()
+    with subset_embedding(setup.network, setup.dataset.windows.input_ids.values):
+        train_step = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled), fused=fused)
+        losses = [train_step(step, ALL).item() for step in range(6)]
+        train_step.optimizer.release()
 
     rates = {"classifier": 1e-2, "layer.1": 1e-3, "layer.0": 5e-4, "embeddings": 2.5e-4}
     groups = [
@@ -77,10 +77,10 @@ def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, sc
 def test_a_divided_update_has_the_same_gradient(encoder, accelerator, kind, crf, passes, budget):
     totals = []
     for count, tokens in [(1, 999), (passes, budget)]:
-        stepper = stepper_of(set_up(encoder(), kind, crf=crf), accelerator, count)
-        stepper.budget = tokens
-        stepper(0, ALL)
-        totals.append(stepper.optimiser.totals)
+        train_step = stepper_of(set_up(encoder(), kind, crf=crf), accelerator, count)
+        train_step.budget = tokens
+        train_step(0, ALL)
+        totals.append(train_step.optimizer.totals)
     assert distance(*totals) < 1e-5
 
 
@@ -97,14 +97,14 @@ def test_an_update_that_runs_out_of_memory_is_divided(encoder, accelerator):
     run_out_of_memory_past(45, cramped)
     assert cramped(0, ALL).item() == pytest.approx(roomy(0, ALL).item(), rel=1e-5)
     assert cramped.budget < 100
-    assert distance(cramped.optimiser.totals, roomy.optimiser.totals) < 1e-5
+    assert distance(cramped.optimizer.totals, roomy.optimizer.totals) < 1e-5
 
 
 def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
-    stepper = stepper_of(set_up(encoder(), "ner"), accelerator)
-    run_out_of_memory_past(3, stepper)
+    train_step = stepper_of(set_up(encoder(), "ner"), accelerator)
+    run_out_of_memory_past(3, train_step)
     with pytest.raises(UserError, match="max_length"):
-        stepper(0, ALL)
+        train_step(0, ALL)
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -112,16 +112,16 @@ def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
 def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled, fused):
     setup = set_up(encoder(), "ner")
     scaler = torch.amp.GradScaler("cpu", enabled=scaled)
-    stepper = stepper_of(setup, accelerator, scaler=scaler, fused=fused)
-    before = stepper.optimiser.master.clone()
+    train_step = stepper_of(setup, accelerator, scaler=scaler, fused=fused)
+    before = train_step.optimizer.master.clone()
     hook = setup.network.transformer.classifier.weight.register_hook(lambda gradient: gradient * torch.inf)
-    assert stepper(0, ALL).isnan()
-    assert torch.equal(stepper.optimiser.master, before)
-    assert not stepper.optimiser.steps.any()
+    assert train_step(0, ALL).isnan()
+    assert torch.equal(train_step.optimizer.master, before)
+    assert not train_step.optimizer.steps.any()
     assert scaler.get_scale() == (2**15 if scaled else 1)
     hook.remove()
-    assert stepper(1, ALL).isfinite()
-    assert not torch.equal(stepper.optimiser.master, before)
+    assert train_step(1, ALL).isfinite()
+    assert not torch.equal(train_step.optimizer.master, before)
 
 
 @pytest.mark.parametrize("kind", ["ner", "pairs", "multilabel", "regression"])
@@ -143,13 +143,13 @@ def test_a_layer_with_flash_attention_compiles_as_one_graph(encoder, family):
 
 def assert_runs_without_values(setup):
     """Meta tensors have shapes and no values, so whatever a CUDA graph could not record fails on them."""
-    pack = setup.lessons.pack(ALL)
+    pack = setup.dataset.pack(ALL)
     shape = Shape.around(pack)
-    batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.lessons.by_token)).to(torch.device("meta"))
+    batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.dataset.per_token)).to(torch.device("meta"))
     network = setup.network.to("meta")
     for parameter in network.bf16_parameters():
         parameter.data = parameter.data.bfloat16()
-    loss = network.loss(batch, Flash(batch.bounds, shape.longest))
+    loss = network.loss(batch, VarlenAttention(batch.cu_seqlens, shape.longest))
     gradients = torch.autograd.grad(loss, list(network.parameters()))
     assert [gradient.shape for gradient in gradients] == [parameter.shape for parameter in network.parameters()]
 
@@ -158,12 +158,12 @@ def test_a_recorded_update_follows_the_schedule(encoder, accelerator):
     """A trace, like a CUDA graph, keeps the operations and forgets the Python around them."""
     plain, replayed = (stepper_of(set_up(encoder(), "ner", precision="bf16"), accelerator) for _ in range(2))
     plain(0, ALL)
-    update = replayed.optimiser.update
-    replayed.optimiser.update = lambda: vars(replayed.optimiser).update(update=make_fx(lambda: update())())
+    update = replayed.optimizer.update
+    replayed.optimizer.update = lambda: vars(replayed.optimizer).update(update=make_fx(lambda: update())())
     replayed(0, ALL)
     for step in range(1, 6):
         assert replayed(step, ALL).item() == plain(step, ALL).item()
-    assert torch.equal(replayed.optimiser.master, plain.optimiser.master)
+    assert torch.equal(replayed.optimizer.master, plain.optimizer.master)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -175,26 +175,26 @@ def test_graphs_give_the_losses_of_plain_calls_and_never_wait(encoder, accelerat
         pytest.skip("this GPU takes the portable path")
     losses = []
     for replays in (False, True):
-        stepper = stepper_of(
+        train_step = stepper_of(
             set_up(encoder(family), kind, crf=crf, device="cuda", precision="bf16"), accelerator, passes
         )
-        assert "cuda_graphs" in stepper.network.hardware.fast_paths
+        assert "cuda_graphs" in train_step.network.hardware.fast_paths
         if not replays:
-            stepper.network.hardware.fast_paths.turn_off("cuda_graphs", "this test compares them")
-        found = [stepper(step, ALL) for step in range(3)]
+            train_step.network.hardware.fast_paths.turn_off("cuda_graphs", "this test compares them")
+        found = [train_step(step, ALL) for step in range(3)]
         torch.cuda.set_sync_debug_mode("error")
         try:
-            found += [stepper(step, ALL) for step in range(3, 6)]
+            found += [train_step(step, ALL) for step in range(3, 6)]
         finally:
             torch.cuda.set_sync_debug_mode("default")
         losses.append(torch.stack(found).tolist())
-        assert stepper.optimiser.steps.unique().tolist() == [6]
+        assert train_step.optimizer.steps.unique().tolist() == [6]
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
 
 
 @pytest.mark.parametrize("first_step", [0, 1, 3, 4, 11])
 def test_the_order_is_a_function_of_seed_and_step(first_step):
-    plan = Plan(items=10, epochs=3, batch_size=3, learning_rate=1, warmup=0.1, seed=5, dev_every=1, patience=0)
+    plan = Schedule(items=10, epochs=3, batch_size=3, learning_rate=1, warmup=0.1, seed=5, dev_every=1, patience=0)
     whole = [batch.tolist() for batch in plan.batches(0)]
     epochs = [[item for batch in whole[start : start + 4] for item in batch] for start in (0, 4, 8)]
     assert [sorted(epoch) for epoch in epochs] == [list(range(10))] * 3
@@ -204,7 +204,9 @@ def test_the_order_is_a_function_of_seed_and_step(first_step):
 
 def test_the_batch_grows_with_the_processes_only_where_the_data_allows():
     def batch_size(items, processes, **settings):
-        return make_plan(Recipe(**settings), np.full(items, 20), Ner, 0.1, EncoderSize(768, 12), processes).batch_size
+        return make_schedule(
+            Recipe(**settings), np.full(items, 20), Ner, 0.1, EncoderSize(768, 12), processes
+        ).batch_size
 
     assert batch_size(100_000, 8) == 8 * batch_size(100_000, 1)
     assert batch_size(500, 8) == batch_size(500, 1)
@@ -215,4 +217,4 @@ def test_the_batch_grows_with_the_processes_only_where_the_data_allows():
     ("items", "hidden", "epochs"), [(100, 384, 58), (5424, 384, 6), (5424, 768, 4), (13084, 384, 4), (50_000, 384, 3)]
 )
 def test_a_narrow_encoder_gets_more_passes_over_few_spans(items, hidden, epochs):
-    assert make_plan(Recipe(), np.full(items, 20), Ner, 0.1, EncoderSize(hidden, 6), 1).epochs == epochs
+    assert make_schedule(Recipe(), np.full(items, 20), Ner, 0.1, EncoderSize(hidden, 6), 1).epochs == epochs

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from finetune.metrics.report import LabelScore, Report
-from finetune.models.metadata import Facts, write_facts
+from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.publishing.hub import push
-from finetune.publishing.model_card import CardFacts, write_card
+from finetune.publishing.model_card import CardData, write_card
 from finetune.tasks.token_classification import Ner
 
 PER_LABEL = {"city": LabelScore(0.5, 0.25, 1 / 3, 1200), "only in the test file": LabelScore(0, 0, 0, 1)}
 REPORT = Report("ner", 40, precision=0.5, recall=0.25, f1=1 / 3, per_label=PER_LABEL, notes=("/data/test.conll",))
-FACTS = CardFacts(
+FACTS = CardData(
     task="ner",
     labels=("city", "person"),
     base_model="distilbert/distilbert-base-cased",
@@ -137,7 +137,7 @@ def test_the_word_example_keeps_neighbours_with_one_tag_apart(plain_usage, task,
 
 def test_a_push_names_the_repository_and_keeps_the_users_edits(hub, tmp_path, save_checkpoint, capsys):
     save_checkpoint(tmp_path, ["B-city"], tags_words=True)
-    write_facts(tmp_path, Facts(Ner(("B-city",))))
+    write_metadata(tmp_path, ModelMetadata(Ner(("B-city",))))
     edited = card_in(tmp_path) + '\nMy own words, where\nmodel = "."\n'
     (tmp_path / "README.md").write_text(edited, encoding="utf-8")
     push(tmp_path, "tester/cities")

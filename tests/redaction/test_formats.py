@@ -12,7 +12,7 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.comments import Comment
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.errors import UserError
 from finetune.redaction import formats as plain
 from finetune.redaction.detect import Finder, Redactor
@@ -32,7 +32,7 @@ def redacted(tmp_path_factory):
     def run(name, content, *, model=None, types=(), encoding="utf-8", **choices):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         redactor = Redactor(Finder(model or Gazetteer(), types, 0.1), **choices)
-        redact(str(folder / name), folder / "out", redactor, Reading(task="ner", encoding=encoding))
+        redact(str(folder / name), folder / "out", redactor, DataConfig(task="ner", encoding=encoding))
         copy = (folder / "out").read_bytes()
         return copy if isinstance(content, bytes) else copy.decode(), "\n".join(redactor.summary())
 

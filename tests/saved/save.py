@@ -13,7 +13,7 @@ import finetune
 from finetune.baselines.small_networks import DEFAULTS
 from finetune.cli.main import main as command
 from finetune.models.metadata import FORMAT_VERSION
-from finetune.registry import KINDS
+from finetune.registry import MODELS
 from tests import tiny, toys
 
 HERE = Path(__file__).parent
@@ -43,7 +43,7 @@ def keep(source, target, task):
 
 
 def main():
-    assert {*TASKS, "onnx"} == KINDS.keys()
+    assert {*TASKS, "onnx"} == MODELS.keys()
     for key, defaults in DEFAULTS.items():  # the sizes are saved with a model, so narrow ones show as much
         DEFAULTS[key] = defaults._replace(design=defaults.design._replace(width=16, size=16))
     with tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ import pytest
 
 import finetune
 from finetune.models.metadata import FORMAT_VERSION
-from finetune.registry import KINDS
+from finetune.registry import MODELS
 from tests.saved.save import HERE, answers
 
 
@@ -22,4 +22,4 @@ def test_a_model_that_an_earlier_version_saved_answers_as_it_did(folder):
 
 
 def test_every_kind_is_kept_in_todays_format():
-    assert {path.name for path in (HERE / f"format-{FORMAT_VERSION}").iterdir()} == KINDS.keys()
+    assert {path.name for path in (HERE / f"format-{FORMAT_VERSION}").iterdir()} == MODELS.keys()

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from finetune.metrics.comparison import Cost, rank, render_standings
+from finetune.metrics.comparison import Cost, rank, render_ranking
 from finetune.models.base import Model
 from tests import toys
 from tests.scoring.builders import score_answers
@@ -57,7 +57,7 @@ def test_mistakes_are_refused(command, runs, toy_run):
 def test_the_table_shows_the_known_costs_and_each_models_notes():
     answers = {"lazy": "a" * 20, "good": "ab" * 10}
     reports = {name: score_answers("classification", "ab" * 10, row, interval=True) for name, row in answers.items()}
-    lines = render_standings(rank(reports, {"lazy": Cost(bytes=1234), "good": Cost(61.27, bytes=10**8)})).splitlines()
+    lines = render_ranking(rank(reports, {"lazy": Cost(bytes=1234), "good": Cost(61.27, bytes=10**8)})).splitlines()
     assert lines == [
         "model  accuracy      95% interval  difference  paired 95% interval  training s      MB",
         "good     100.00  100.00 to 100.00        best                             61.3  100.00",

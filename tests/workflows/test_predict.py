@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import finetune
 from finetune import UserError
-from finetune.data.tag_schemes import runs_from_tags, tags_from_runs
+from finetune.data.tag_schemes import tags_from_token_spans, token_spans_from_tags
 from tests import tiny, toys
 
 
@@ -96,22 +96,23 @@ def test_even_an_untrained_model_without_a_crf_gives_valid_tags(encoder, tmp_pat
     model = finetune.train(
         model=encoder(), train=rows, crf=False, scheme=scheme, learning_rate=0, epochs=1, out=tmp_path
     )
-    examples = list(finetune.data.load.stream_examples(rows, model.reading()))
-    windows = model.job.windows(examples, model.subwords, model.sizes)
+    examples = list(finetune.data.load.stream_examples(rows, model.data_config()))
+    windows = model.task_spec.windows(examples, model.subwords, model.sizes)
     scores = model.backend(windows)()
     lengths = np.array([len(row["tokens"]) for row in rows])
 
     def is_valid(path):
-        sentences = [[model.job.outputs[tag] for tag in part] for part in np.split(path, lengths.cumsum()[:-1])]
-        return all(tags == tags_from_runs(runs_from_tags(tags), len(tags), scheme) for tags in sentences)
+        sentences = [[model.task_spec.outputs[tag] for tag in part] for part in np.split(path, lengths.cumsum()[:-1])]
+        return all(tags == tags_from_token_spans(token_spans_from_tags(tags), len(tags), scheme) for tags in sentences)
 
-    assert not is_valid(scores.logits[windows.kept].argmax(1))
-    path, _ = scores.decode(scores.logits[windows.kept], lengths, model.job.allowed)
+    assert not is_valid(scores.logits[windows.best_pick].argmax(1))
+    path, _ = scores.decode(scores.logits[windows.best_pick], lengths, model.task_spec.allowed)
     assert is_valid(path)
     expected = [
-        runs_from_tags([model.job.outputs[tag] for tag in part]) for part in np.split(path, lengths.cumsum()[:-1])
+        token_spans_from_tags([model.task_spec.outputs[tag] for tag in part])
+        for part in np.split(path, lengths.cumsum()[:-1])
     ]
-    assert [runs_from_tags(prediction.tags) for prediction in model.predict(rows)] == expected
+    assert [token_spans_from_tags(prediction.tags) for prediction in model.predict(rows)] == expected
 
 
 @pytest.mark.parametrize("kind", ["ner", "classification"])
@@ -271,7 +272,7 @@ def test_a_stream_is_read_only_as_far_as_needed(tagger):
 def test_a_saved_byte_level_tokenizer_marks_words_as_training_did(toy_run, family):
     folder, words = toy_run("ner", family) / "model", ["Anna", "was", "in", "Oslo"]
     plain = transformers.AutoTokenizer.from_pretrained(folder)
-    trained_on = finetune.load(folder).subwords.of_words(words, 50).values.tolist()
+    trained_on = finetune.load(folder).subwords.encode_words(words, 50).values.tolist()
     assert (
         plain(words, is_split_into_words=True)["input_ids"][1:-1]
         == plain(" ".join(words))["input_ids"][1:-1]

@@ -7,10 +7,10 @@ import transformers
 from seqeval.metrics import f1_score
 
 import finetune
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data import load as sources
-from finetune.data.tag_schemes import tags_from_runs
-from finetune.data.words import runs_from_spans, token_bounds
+from finetune.data.tag_schemes import tags_from_token_spans
+from finetune.data.words import to_token_spans, token_bounds
 from tests import tiny, toys
 
 pytestmark = pytest.mark.slow
@@ -50,7 +50,7 @@ def test_real_encoders_learn_and_load_in_plain_transformers(name, tmp_path):
 
 
 def test_someone_elses_tagger_gets_the_score_of_a_plain_script():
-    examples = sources.read_corpus(tiny.SAMPLES / "ner" / "test.conll", Reading()).examples
+    examples = sources.read_corpus(tiny.SAMPLES / "ner" / "test.conll", DataConfig()).examples
     tokenizer, plain = (
         transformers.AutoTokenizer.from_pretrained(NER),
         transformers.AutoModelForTokenClassification.from_pretrained(NER),
@@ -62,7 +62,9 @@ def test_someone_elses_tagger_gets_the_score_of_a_plain_script():
         predicted.append(
             [plain.config.id2label[best[encoded.word_ids().index(word)]] for word in range(len(example.tokens))]
         )
-        gold.append(tags_from_runs(runs_from_spans(example.spans, token_bounds(example.tokens)), len(example.tokens)))
+        gold.append(
+            tags_from_token_spans(to_token_spans(example.spans, token_bounds(example.tokens)), len(example.tokens))
+        )
     assert finetune.load(NER, precision="fp32").evaluate(examples).f1 == pytest.approx(f1_score(gold, predicted))
 
 

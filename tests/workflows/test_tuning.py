@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 import finetune
-from finetune.tasks.base import best_leaning, best_temperature, best_thresholds
+from finetune.tasks.base import best_outside_bias, best_temperature, best_thresholds
 from tests import tiny, toys
 from tests.neural.parity import set_up
 
@@ -63,9 +63,9 @@ def test_saved_scores_mean_what_they_say_on_data_like_dev(encoder, tmp_path, kin
 
 def test_class_weights_are_scikit_learns_balanced_ones(encoder):
     setup = set_up(encoder(), "classification", count=20, class_weights=True)
-    classes = setup.lessons.targets
+    classes = setup.dataset.labels
     expected = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=classes), dtype=torch.float32)
-    setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.lessons.targets), dtype=torch.float32)
+    setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.dataset.labels), dtype=torch.float32)
     logits = setup.network(*setup.batch())[: len(classes)]
     loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(classes), expected)
     assert setup.network.loss(*setup.batch()).item() == pytest.approx(loss.item(), rel=1e-5)
@@ -109,8 +109,11 @@ def test_text_that_the_tokenizer_does_not_know_is_reported(encoder, tmp_path, ca
 
 @pytest.mark.parametrize("peak", [-0.5, 0.0, 1.5])
 def test_the_leaning_follows_the_trend_and_not_a_lucky_point(peak):
-    assert best_leaning(lambda leaning: 0.6 - 0.05 * abs(leaning - peak) + 0.1 * (leaning == 3)) == peak
-    assert best_leaning(lambda leaning: 1.0) == 0
+    assert (
+        best_outside_bias(lambda outside_bias: 0.6 - 0.05 * abs(outside_bias - peak) + 0.1 * (outside_bias == 3))
+        == peak
+    )
+    assert best_outside_bias(lambda outside_bias: 1.0) == 0
 
 
 def test_a_tagger_that_misses_names_leans_towards_them_and_so_do_its_saved_weights(encoder, tmp_path):
@@ -119,7 +122,7 @@ def test_a_tagger_that_misses_names_leans_towards_them_and_so_do_its_saved_weigh
     settings = {"model": encoder(), "train": rows, "crf": False, "epochs": 5, "learning_rate": 3e-3, "patience": 0}
     plain = finetune.train(out=tmp_path / "plain", **settings)
     tuned = finetune.train(out=tmp_path / "tuned", dev=toys.rows("ner", 100, 1), **settings)
-    assert tuned.job.leaning == 0
+    assert tuned.task_spec.outside_bias == 0
     assert tuned.evaluate(toys.rows("ner", 100, 2)).f1 > plain.evaluate(toys.rows("ner", 100, 2)).f1 + 0.3
 
 

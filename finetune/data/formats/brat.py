@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from finetune.data.io import read_text
-from finetune.data.types import Context, Row, excerpt, place
+from finetune.data.types import ReadContext, Row, excerpt, place
 from finetune.errors import UserError
 
 
-def brat_row(path: Path, context: Context) -> Row:
+def brat_row(path: Path, context: ReadContext) -> Row:
     annotations = path.with_suffix(".ann")
     if not path.is_file():
         raise UserError(f"{annotations} has no text beside it. Put {path.name} in the same folder.")
-    text = read_text(str(path), context.reading.encoding)
+    text = read_text(str(path), context.config.encoding)
     if not annotations.is_file():
         return Row({"text": text, "spans": None}, str(path), 1)
-    lines = re.split("\r\n|\r|\n", read_text(str(annotations), context.reading.encoding))
+    lines = re.split("\r\n|\r|\n", read_text(str(annotations), context.config.encoding))
     spans = {
         number: _fragments(line, place(str(annotations), number), context)
         for number, line in enumerate(lines, 1)
@@ -33,7 +33,7 @@ def brat_row(path: Path, context: Context) -> Row:
     return Row({"text": text, "spans": [span for line in spans.values() for span in line]}, str(path), 1)
 
 
-def _fragments(line: str, where: str, context: Context) -> list[dict[str, Any]]:
+def _fragments(line: str, where: str, context: ReadContext) -> list[dict[str, Any]]:
     if re.match(r"[REAMN*#]\S*\s", line):
         context.notes.count("Relations, events, attributes and comments, set aside", where)
         return []

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from finetune.data.columns import LABELS, TEXTS, WORDS, are_more_than_words, numbers_sentences, plain_name
 from finetune.data.io import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, TextFile
 from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_prefix, has_typed_tag
-from finetune.data.types import SOURCE, Context, Row, excerpt, place, unnamed
+from finetune.data.types import SOURCE, ReadContext, Row, excerpt, place, unnamed
 from finetune.errors import UserError
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -59,7 +59,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
 
 
-def is_conll(file: TextFile, context: Context) -> bool:
+def is_conll(file: TextFile, context: ReadContext) -> bool:
     """Prose has no column of tags, and a table of texts has spaces in its cells."""
     separator, columns, agreement = _table(_unquoted(file).head)
     if len(columns) < 2 or agreement < 0.7:
@@ -76,7 +76,7 @@ def is_conll(file: TextFile, context: Context) -> bool:
         return context.may_be_tagged or sentences > 1
     if not context.may_be_tagged:
         return False
-    if context.needs_labels and context.reading.task:
+    if context.needs_labels and context.config.task:
         return True
     # One empty row does not turn a table of short texts into sentences.
     if sentences < 2 or not 2 <= height / sentences <= 100 or plain_name(columns[0][0]) in TEXTS:
@@ -85,7 +85,7 @@ def is_conll(file: TextFile, context: Context) -> bool:
     return (separator == "\t" and sentences > 2 and bool(tags)) or (height > 3 and any(map(are_capital_tags, tags)))
 
 
-def _marks_entities(column: tuple[str, ...], context: Context) -> bool:
+def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
     """Among texts to label, lines such as "Plan B" and "send e-mail" are not tagged words."""
     is_plain = context.needs_labels or has_typed_tag(column) or 2 * column.count(OUTSIDE) > len(column)
     return is_plain and are_entity_tags(Counter(column))
@@ -95,7 +95,7 @@ def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
     return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
 
 
-def read_conll(file: TextFile, context: Context) -> Iterator[Row]:
+def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
     file = _without_title(_unquoted(file), context)
     separator, columns, _ = _table(file.head)
     is_conllu = _is_conllu(columns)
@@ -112,10 +112,10 @@ def read_conll(file: TextFile, context: Context) -> Iterator[Row]:
             yield Row(cells | {SOURCE: source} if source else cells, file.name, number)
 
 
-def _without_title(file: TextFile, context: Context) -> TextFile:
+def _without_title(file: TextFile, context: ReadContext) -> TextFile:
     """A first line that is no tagged word becomes blank, so that the others keep their numbers."""
     first = next((n for n, line in enumerate(file.head) if line.strip()), None)
-    if first is None or context.reading.header is not None or file.head[first].startswith(("#", "-DOCSTART-")):
+    if first is None or context.config.header is not None or file.head[first].startswith(("#", "-DOCSTART-")):
         return file
     below = file.head[first + 1 :]
     separator, columns, _ = _table(below)
@@ -144,14 +144,14 @@ def _lacks_tags(cells: list[str], columns: list[tuple[str, ...]]) -> bool:
     return bool(lacks) and all(lacks)
 
 
-def _is_header(cells: list[str], context: Context) -> bool:
-    if context.reading.header is not None:
-        return context.reading.header
+def _is_header(cells: list[str], context: ReadContext) -> bool:
+    if context.config.header is not None:
+        return context.config.header
     keys = set(map(plain_name, cells))
     return bool(keys & {*WORDS, "text"}) and bool(keys & set(LABELS)) and "POS" not in cells[-1:]
 
 
-def _sentences(file: TextFile, separator: str, width: int, context: Context) -> Iterator[Sentence]:
+def _sentences(file: TextFile, separator: str, width: int, context: ReadContext) -> Iterator[Sentence]:
     words: list[list[str]] = []
     start, widened, source = 0, 0, ""
     for number, line in enumerate(file.lines, 1):
@@ -196,7 +196,7 @@ def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) ->
     return is_remark or (len(cells) != width and (starts_sentence or line.startswith("# ")))
 
 
-def _mended(line: str, separator: str, width: int, where: str, context: Context) -> list[str]:
+def _mended(line: str, separator: str, width: int, where: str, context: ReadContext) -> list[str]:
     """The cells of a line that does not simply split; none for a word that is only a space."""
     cells = _split(line.strip(_PADDING), separator)
     if len(cells) != width and len(exact := line.rstrip("\r\n").split("\t")) == width > 2 and exact[0].strip():
@@ -221,11 +221,11 @@ def _is_word(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("#")
 
 
-def is_ontonotes(file: TextFile, context: Context) -> bool:
+def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
     return bool(re.match(_WORD, next(filter(_is_word, file.head), "")))
 
 
-def read_ontonotes(file: TextFile, context: Context) -> Iterator[Row]:
+def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
     for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word(numbered[1])):
         if are_words:
             lines = list(group)

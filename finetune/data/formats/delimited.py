@@ -10,7 +10,7 @@ from typing import NamedTuple
 from finetune.data.columns import TEXTS, as_number, plain_name
 from finetune.data.formats.tables import Line, find_header, grid_rows, known_names
 from finetune.data.io import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, MAX_LINE_CHARACTERS, TextFile
-from finetune.data.types import Context, Notes, Row, place
+from finetune.data.types import Notes, ReadContext, Row, place
 from finetune.errors import UserError
 
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
@@ -26,18 +26,18 @@ class Dialect(NamedTuple):
     quoted: bool = True
 
 
-def is_delimited(file: TextFile, context: Context) -> bool:
+def is_delimited(file: TextFile, context: ReadContext) -> bool:
     """Prose has commas, and may have tabs. Under another name, a table needs a header or a column of labels."""
     if file.suffix in (".tsv", ".tab"):
         return True
     dialect = _find_dialect(file, context)
     if not 2 <= dialect.width <= MAX_COLUMNS or dialect.agreement < 0.8:
         return False
-    rows, reading = _loose_rows(file.head, dialect.delimiter), context.reading
+    rows, config = _loose_rows(file.head, dialect.delimiter), context.config
     position = find_header(rows, context)
     if position is not None and known_names(rows[position], context) > dialect.padded:
         return True
-    if reading.names_a_column:
+    if config.names_a_column:
         return True
     columns = [column for column in zip(*rows[position is not None :], strict=False) if any(column)]
     has_classes = any(len(set(column)) <= len(rows) / 2 for column in columns)
@@ -46,7 +46,7 @@ def is_delimited(file: TextFile, context: Context) -> bool:
     return dialect.delimiter == "\t" and (has_classes or any(None not in map(as_number, column) for column in columns))
 
 
-def read_delimited(file: TextFile, context: Context) -> Iterator[Row]:
+def read_delimited(file: TextFile, context: ReadContext) -> Iterator[Row]:
     dialect = _find_dialect(file, context)
     return grid_rows(_records(file.lines, dialect, file.name, context.notes), dialect.width, file.name, context)
 
@@ -59,7 +59,7 @@ def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:
     return [row for row in rows if "".join(row).strip()]
 
 
-def _find_dialect(file: TextFile, context: Context) -> Dialect:
+def _find_dialect(file: TextFile, context: ReadContext) -> Dialect:
     head = [line[:MAX_EXAMPLE_CHARACTERS] for line in file.head if line.strip()]
     single = Dialect("\0", 1, 1.0)
     if not head or plain_name(head[0]) in (("text", "sentence") if context.needs_labels else TEXTS):

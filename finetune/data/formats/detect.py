@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path, PurePath
 from typing import Literal, NamedTuple
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.formats import conll, delimited, tables
 from finetune.data.formats.brat import brat_row
 from finetune.data.formats.conll import is_ontonotes, read_ontonotes
@@ -23,13 +23,13 @@ from finetune.data.io import (
     read_lines,
     read_text,
 )
-from finetune.data.types import Context, Row, listing, place
+from finetune.data.types import ReadContext, Row, listing, place
 from finetune.errors import UserError
 
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
-Part = Literal["train", "dev", "test"]
+Split = Literal["train", "dev", "test"]
 
-_WORDS: dict[Part, str] = {
+_WORDS: dict[Split, str] = {
     "train": "train|training",
     "dev": "dev|devel|development|val|valid|validation|testa",
     "test": "test|testb",
@@ -49,9 +49,9 @@ _ROLES = {
 
 
 class Format(NamedTuple):
-    read_json: Callable[[TextFile, Context], Iterator[Row]]
+    read_json: Callable[[TextFile, ReadContext], Iterator[Row]]
     suffixes: tuple[str, ...]
-    is_json: Callable[[TextFile, Context], bool]
+    is_json: Callable[[TextFile, ReadContext], bool]
 
 
 # A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
@@ -66,7 +66,7 @@ TEXT_FORMATS = (
 BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel}
 
 
-def file_rows(source: str, context: Context) -> Iterator[Row]:
+def file_rows(source: str, context: ReadContext) -> Iterator[Row]:
     name = display_name(source)
     with open_bytes(source) as stream:
         magic = stream.peek(4)[:4]
@@ -81,11 +81,11 @@ def file_rows(source: str, context: Context) -> Iterator[Row]:
             yield from found.read(file.unfenced(), context) if found else read_plain(file, context)
 
 
-def is_plain_text(source: str, context: Context) -> bool:
+def is_plain_text(source: str, context: ReadContext) -> bool:
     return reader_of(source, context) is read_plain
 
 
-def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
+def reader_of(source: str, context: ReadContext) -> Callable[..., Iterator[Row]]:
     with open_bytes(source) as stream:
         if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
             return BINARY_FORMATS[magic]
@@ -93,10 +93,10 @@ def reader_of(source: str, context: Context) -> Callable[..., Iterator[Row]]:
         return found.read if found else read_plain
 
 
-def _text_file(stream: object, name: str, context: Context, head_lines: int) -> TextFile:
+def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     longest = MAX_JSON_FILE_CHARACTERS if suffix == ".json" else MAX_LINE_CHARACTERS
-    rest = read_lines(stream, name, context.reading.encoding, longest)
+    rest = read_lines(stream, name, context.config.encoding, longest)
     head, size = [], 0
     for line in islice(rest, head_lines):
         head.append(line)
@@ -105,26 +105,26 @@ def _text_file(stream: object, name: str, context: Context, head_lines: int) -> 
     return TextFile(name, suffix, head, chain(head, rest))
 
 
-def _find_format(file: TextFile, context: Context, formats: Sequence[Format]) -> Format | None:
+def _find_format(file: TextFile, context: ReadContext, formats: Sequence[Format]) -> Format | None:
     by_suffix = [known for known in formats if file.suffix in known.suffixes]
     matching = (known for known in by_suffix or formats if known.matches(file, context))
     return next(matching, by_suffix[-1] if by_suffix else None)
 
 
-def part_named(name: str) -> Part | None:
+def part_named(name: str) -> Split | None:
     """The last such word decides, as in train_dev.csv."""
     words = re.findall("[a-z]+", re.sub(r"testing(?=$|\.|.?(set|data))", "test", name.lower()))
     return next((part for word in reversed(words) for part in PARTS if re.fullmatch(_WORDS[part], word)), None)
 
 
-def parts_of_splits(names: Iterable[str]) -> dict[Part, str]:
+def splits_of_dataset(names: Iterable[str]) -> dict[Split, str]:
     """Of several splits for one part, as validation_matched and validation_mismatched, the shortest name."""
     return {
         part: name for name in sorted(names, key=lambda name: (len(name), name))[::-1] if (part := part_named(name))
     }
 
 
-def parts_of_folder(paths: list[Path]) -> dict[Part, list[Path]]:
+def splits_of_folder(paths: list[Path]) -> dict[Split, list[Path]]:
     """Nothing, where a name only happens to hold such a word: one document among many, or the class "train"."""
     named = {part: [path for path in paths if part_named(path.name) == part] for part in PARTS}
     parts = {part: found for part, found in named.items() if found}
@@ -141,36 +141,36 @@ def entries(folder: Path) -> list[Path]:
     found = sorted(path for path in folder.iterdir() if not re.fullmatch(_NOT_DATA, path.name, re.IGNORECASE))
     if not parallel_files(found):
         found = [path for path in found if not re.fullmatch(_LABEL_LIST, path.name, re.IGNORECASE)]
-    return entries(found[0]) if len(found) == 1 and found[0].is_dir() and not parts_of_folder(found) else found
+    return entries(found[0]) if len(found) == 1 and found[0].is_dir() and not splits_of_folder(found) else found
 
 
-def data_sets(folder: Path, reading: Reading) -> list[Path]:
+def data_sets(folder: Path, config: DataConfig) -> list[Path]:
     """The folder itself, or the data sets in a folder that only gathers others."""
     paths = entries(folder)
-    if not paths or not all(map(Path.is_dir, paths)) or parts_of_folder(paths) or are_classes(paths, reading):
+    if not paths or not all(map(Path.is_dir, paths)) or splits_of_folder(paths) or are_classes(paths, config):
         return [folder]
-    return [data_set for path in paths for data_set in data_sets(path, reading)]
+    return [data_set for path in paths for data_set in data_sets(path, config)]
 
 
-def path_rows(paths: list[Path], context: Context) -> Iterator[Row]:
+def path_rows(paths: list[Path], context: ReadContext) -> Iterator[Row]:
     """The rows of files and folders that make up one data set."""
     if len(paths) == 1 and paths[0].is_dir():
         paths = entries(paths[0])
     folders = [path for path in paths if path.is_dir()]
     files = [path for path in paths if not path.is_dir()]
-    if are_classes(folders, context.reading):
+    if are_classes(folders, context.config):
         if files:
             context.notes.add(f"Files beside the class folders are not read: {listing([f.name for f in files])}.")
         yield from _class_rows(folders, context)
         return
     yield from _file_rows(files, context)
     for folder in folders:
-        if parts_of_folder(entries(folder)):
+        if splits_of_folder(entries(folder)):
             raise UserError(f"{folder.parent} holds several data sets. Name one of them, such as {folder}.")
         yield from path_rows([folder], context)
 
 
-def _file_rows(files: list[Path], context: Context) -> Iterator[Row]:
+def _file_rows(files: list[Path], context: ReadContext) -> Iterator[Row]:
     if any(file.suffix == ".ann" for file in files):
         for text in sorted({file.with_suffix(".txt") for file in files if file.suffix in (".txt", ".ann")}):
             yield brat_row(text, context)
@@ -186,23 +186,23 @@ def _file_rows(files: list[Path], context: Context) -> Iterator[Row]:
         yield from file_rows(str(file), context)
 
 
-def are_classes(folders: list[Path], reading: Reading) -> bool:
+def are_classes(folders: list[Path], config: DataConfig) -> bool:
     contents = [entries(folder) for folder in folders]
     firsts = [paths[0] for paths in contents if paths]
     if len(folders) < 2 or not firsts or any(parallel_files(paths) for paths in contents):
         return False
     if any(path.suffix == ".ann" or path.is_dir() for paths in contents for path in paths):
         return False
-    as_prose = Context(Reading(encoding=reading.encoding), needs_labels=False)
+    as_prose = ReadContext(DataConfig(encoding=config.encoding), needs_labels=False)
     return 2 * sum(is_plain_text(str(first), as_prose) for first in firsts) >= len(firsts)
 
 
-def _class_rows(folders: list[Path], context: Context) -> Iterator[Row]:
+def _class_rows(folders: list[Path], context: ReadContext) -> Iterator[Row]:
     context.notes.add("Each folder is read as a class, and each file in it as one text.")
     for folder in folders:
         label = None if re.fullmatch("unsup|unlabell?ed", folder.name, re.IGNORECASE) else folder.name
         for file in entries(folder):
-            text = read_text(str(file), context.reading.encoding).replace("\r\n", "\n").strip()
+            text = read_text(str(file), context.config.encoding).replace("\r\n", "\n").strip()
             yield Row({"text": text, "label": label}, str(file), 1)
 
 
@@ -216,10 +216,10 @@ def parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
     return [group for group in groups.values() if "text" in group and len(group) > 1]
 
 
-def _parallel_rows(files: dict[str, Path], context: Context) -> Iterator[Row]:
+def _parallel_rows(files: dict[str, Path], context: ReadContext) -> Iterator[Row]:
     def lines(path: Path) -> Iterator[str]:
         with open_bytes(str(path)) as stream:
-            yield from (line.strip() for line in read_lines(stream, str(path), context.reading.encoding))
+            yield from (line.strip() for line in read_lines(stream, str(path), context.config.encoding))
 
     roles = sorted(files, reverse=True)  # the text first
     for number, cells in enumerate(zip_longest(*(lines(files[role]) for role in roles)), 1):

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from finetune.config import Reading
+from finetune.config import DataConfig
 from finetune.data.columns import are_more_than_words
 from finetune.data.formats import tables
 from finetune.data.formats.jsonl import record_cells
 from finetune.data.formats.tables import as_sentences
-from finetune.data.types import Context, Example, Row, excerpt, listing, place
+from finetune.data.types import Example, ReadContext, Row, excerpt, listing, place
 from finetune.data.write import as_record
 from finetune.errors import UserError
 from finetune.registry import TaskName
@@ -44,7 +44,7 @@ def task_of(example: Example) -> TaskName | None:
     return next((task for name, task in _GOLD_FIELDS.items() if getattr(example, name) is not None), None)
 
 
-def object_rows(source: Any, context: Context) -> Iterator[Row]:
+def object_rows(source: Any, context: ReadContext) -> Iterator[Row]:
     if _is_frame(source):
         return as_sentences(tables.frame_rows(source), context)
     if isinstance(source, Mapping):
@@ -58,10 +58,10 @@ def object_rows(source: Any, context: Context) -> Iterator[Row]:
     return item_rows(enumerate(items, 1), context)
 
 
-def _texts_first(items: list[Any], context: Context) -> list[Any]:
+def _texts_first(items: list[Any], context: ReadContext) -> list[Any]:
     """Tuples are (text, label), unless the first items are plainly the labels."""
     are_tuples = all(isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], str) for item in items)
-    if not items or not are_tuples or context.reading.names_a_column:
+    if not items or not are_tuples or context.config.names_a_column:
         return items
     firsts, seconds = ({str(item[side]) for item in items} for side in (0, 1))
     if are_more_than_words(firsts) or not are_more_than_words(seconds) or len(seconds) < len(firsts):
@@ -73,7 +73,7 @@ def _texts_first(items: list[Any], context: Context) -> list[Any]:
     return [item[::-1] for item in items]
 
 
-def item_rows(items: Iterable[tuple[int, object]], context: Context) -> Iterator[Row]:
+def item_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iterator[Row]:
     for number, item in items:
         if isinstance(item, Example):
             yield Row(as_record(item), item.file or _NAME, item.line or number)
@@ -105,13 +105,13 @@ def is_hub_id(source: str) -> bool:
     return bool(is_shaped) and not is_local and not re.search(_FILE_SUFFIX, name, re.IGNORECASE)
 
 
-def load_from_hub(source: str, reading: Reading) -> Any:
+def load_from_hub(source: str, config: DataConfig) -> Any:
     """A Dataset where the id names a split, or else a DatasetDict."""
     from datasets import load_dataset
 
     name, _, split = source.partition(":")
     try:
-        return load_dataset(name, reading.data_config, split=split or None, revision=reading.data_revision)
+        return load_dataset(name, config.data_config, split=split or None, revision=config.data_revision)
     except Exception as error:  # datasets has no common type for a wrong name, a refusal and a lost connection
         if "scripts are no longer supported" in str(error):
             raise UserError(

@@ -9,7 +9,7 @@ from typing import Any
 from finetune.data.columns import LABELS
 from finetune.data.formats.tables import records_of_columns
 from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile, joined
-from finetune.data.types import Context, Row, excerpt, place
+from finetune.data.types import ReadContext, Row, excerpt, place
 from finetune.errors import UserError
 
 RATER, TASK = "rater", "task_id"
@@ -19,7 +19,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} deep. Keep only the texts and their labels."
 
 
-def record_cells(record: Any, where: str, context: Context) -> dict[str, Any]:
+def record_cells(record: Any, where: str, context: ReadContext) -> dict[str, Any]:
     if isinstance(record, dict):
         if isinstance(record.get("data"), dict):
             return _label_studio(record, where, context)
@@ -60,7 +60,7 @@ def _spacy(record: dict[str, Any]) -> dict[str, Any]:
     return others | {"label": [name for name, is_set in cats.items() if is_set]}
 
 
-def _prodigy(record: dict[str, Any], where: str, context: Context) -> dict[str, Any]:
+def _prodigy(record: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
     if not record.keys() & {"_task_hash", "_input_hash", "spans", "accept", "label"}:
         return record
     cells = {name: cell for name, cell in record.items() if name not in ("tokens", "options", "answer", "accept")}
@@ -75,7 +75,7 @@ def _prodigy(record: dict[str, Any], where: str, context: Context) -> dict[str, 
     return cells
 
 
-def _label_studio(task: dict[str, Any], where: str, context: Context) -> dict[str, Any]:
+def _label_studio(task: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
     annotations = _records(task.get("annotations", task.get("completions")))
     if "annotations" not in task and "completions" not in task:
         return {**task["data"], **{name: cell for name, cell in task.items() if name != "data"}}
@@ -107,7 +107,7 @@ def _records(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def is_json(file: TextFile, context: Context) -> bool:
+def is_json(file: TextFile, context: ReadContext) -> bool:
     start = "".join(line[:1000] for line in file.head[:20])
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start))
 
@@ -119,7 +119,7 @@ def is_json_document(head: list[str], name: str) -> bool:
     return not is_whole or (len(filled) == 1 and (name.endswith(".json") or bool(re.match(r"\[\s*[\[{]", filled[0]))))
 
 
-def read_json(file: TextFile, context: Context) -> Iterator[Row]:
+def read_json(file: TextFile, context: ReadContext) -> Iterator[Row]:
     for number, value in _document_records(file) if is_json_document(file.head, file.suffix) else _line_records(file):
         try:
             for record in each_annotation(value) if context.by_rater else (value,):

@@ -25,7 +25,7 @@ from finetune.data.columns import (
 )
 from finetune.data.io import require_few_columns
 from finetune.data.tag_schemes import are_entity_tags, has_typed_tag
-from finetune.data.types import Context, Row, excerpt, listing, place, unnamed
+from finetune.data.types import ReadContext, Row, excerpt, listing, place, unnamed
 from finetune.errors import UserError
 
 Cells = dict[str, list[str]]  # the filled cells of each column, from the first rows
@@ -33,7 +33,7 @@ Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 _MOST_TITLE_ROWS = 10
 
 
-def as_sentences(rows: Iterator[Row], context: Context) -> Iterator[Row]:
+def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     """Any other table comes back as it is."""
     head = list(islice(rows, 200 if context.may_be_tagged else 0))
     rows = chain(head, rows)
@@ -41,7 +41,7 @@ def as_sentences(rows: Iterator[Row], context: Context) -> Iterator[Row]:
     columns = {name: [str(c).strip() for row in head if not is_blank(c := row.cells.get(name))] for name in titles}
     keys = [name for name, cells in columns.items() if _numbers_sentences(name, cells, len(head))]
     others = {name: cells for name, cells in columns.items() if name not in keys}
-    has_sentences = any(map(numbers_sentences, keys)) or context.reading.task is not None
+    has_sentences = any(map(numbers_sentences, keys)) or context.config.task is not None
     if not _has_a_word_on_each_row(others, has_sentences):
         return rows
     if not keys:
@@ -80,7 +80,7 @@ def _sentences(rows: Iterator[Row], keys: list[str]) -> Iterator[Row]:
         yield words[0]._replace(cells={name: [word.cells.get(name) for word in words] for name in words[0].cells})
 
 
-def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> Iterator[Row]:
+def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext) -> Iterator[Row]:
     require_few_columns(width, file)
     # Where texts to label are the only column, an empty row is an empty text.
     filled = (line for line in grid if "".join(line[1]).strip() or (width == 1 and not context.needs_labels))
@@ -107,7 +107,7 @@ def grid_rows(grid: Iterator[Line], width: int, file: str, context: Context) -> 
     yield from as_sentences(rows, context)
 
 
-def _spare_columns(titles: list[str], head: list[Line], context: Context) -> list[str]:
+def _spare_columns(titles: list[str], head: list[Line], context: ReadContext) -> list[str]:
     """Those that only a separator at the end of each line makes. A later row that fills one keeps it."""
     if context.trained_on and context.trained_on.width == len(titles):  # positions must mean what they did
         return []
@@ -116,9 +116,9 @@ def _spare_columns(titles: list[str], head: list[Line], context: Context) -> lis
     return titles[used:] if has_texts or known_names(titles, context) else []  # else the texts may be what is empty
 
 
-def find_header(head: Sequence[list[str]], context: Context) -> int | None:
+def find_header(head: Sequence[list[str]], context: ReadContext) -> int | None:
     """The header's position among the first rows. Above it there may be a title."""
-    if context.reading.header is False:
+    if context.config.header is False:
         return None
     counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
     least = 2 if max(counts, default=0) > 1 else 1
@@ -128,14 +128,14 @@ def find_header(head: Sequence[list[str]], context: Context) -> int | None:
         known = known_names(cells, context)
         if known >= (1 if position == wide[0] else 2) and _stands_apart(cells, below, is_named=True):
             return position
-    if wide and (context.reading.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
+    if wide and (context.config.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
         return wide[0]
     return None
 
 
-def known_names(cells: list[str], context: Context) -> int:
-    reading = context.reading
-    chosen = [reading.text_column, reading.pair_column, reading.label_column]
+def known_names(cells: list[str], context: ReadContext) -> int:
+    config = context.config
+    chosen = [config.text_column, config.pair_column, config.label_column]
     chosen += context.trained_on.names if context.trained_on else []
     known = {*TEXTS, *WORDS, *LABELS, *chain.from_iterable(PAIRS), "id"} - {"pos"}
     known |= {plain_name(name) for name in chosen if isinstance(name, str)}
@@ -184,7 +184,7 @@ def column_titles(header: list[str]) -> list[str]:
 
 
 def _named_rows(
-    grid: Iterator[Line], titles: list[str], header: list[str], file: str, context: Context
+    grid: Iterator[Line], titles: list[str], header: list[str], file: str, context: ReadContext
 ) -> Iterator[Row]:
     width = len(titles)
     for number, cells in grid:
@@ -203,7 +203,7 @@ def _named_rows(
             yield Row(dict(zip(titles, cells, strict=False)), file, number)
 
 
-def _without_total(rows: Iterator[Row], context: Context) -> Iterator[Row]:
+def _without_total(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     last = next(rows, None)
     if last is None:
         return
@@ -279,7 +279,7 @@ def _seekable(stream: Any) -> Any:
     return stream if isinstance(stream, io.BufferedIOBase) and stream.seekable() else io.BytesIO(stream.read())
 
 
-def read_parquet(stream: Any, name: str, context: Context) -> Iterator[Row]:
+def read_parquet(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
     from pyarrow import parquet
 
     with _as_user_error(name, "Parquet"):
@@ -303,7 +303,7 @@ def longest_sheet(stream: Any) -> tuple[Any, dict[str, list[Line]]]:
     return book[max(sheets, key=lambda title: len(sheets[title]))], sheets
 
 
-def read_excel(stream: Any, name: str, context: Context) -> Iterator[Row]:
+def read_excel(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
     with _as_user_error(name, "an Excel workbook"):
         sheet, sheets = longest_sheet(stream)
     title = sheet.title

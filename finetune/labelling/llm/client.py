@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from finetune.config import Prompting
+from finetune.config import LLMConfig
 from finetune.errors import UserError, needing_extra
 from finetune.labelling.llm.prompt import Answer, Fault
 
@@ -70,7 +70,7 @@ class Server:
             request.headers["authorization"] = f"Bearer {self.key}"
 
 
-def named_server(settings: Prompting) -> Server:
+def named_server(settings: LLMConfig) -> Server:
     if not settings.endpoint:
         raise UserError(
             f"A prompt file sends your texts to a server, and there is no default one. Name it, {_EXAMPLE}."
@@ -125,7 +125,7 @@ class _Passing(Exception):
 
 
 class Endpoint:
-    def __init__(self, server: Server, settings: Prompting, has_answered_before: bool) -> None:
+    def __init__(self, server: Server, settings: LLMConfig, has_answered_before: bool) -> None:
         self._server, self._settings = server, settings
         self._client = server.client(settings.request_timeout)
         self._lock = threading.Lock()

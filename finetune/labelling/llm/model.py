@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from finetune.config import Prompting
-from finetune.console import say
+from finetune.config import LLMConfig
+from finetune.console import log
 from finetune.data.types import Example, Prediction, Span
 from finetune.errors import UserError
 from finetune.labelling.llm.client import Endpoint, Journal, digest, named_server
@@ -79,7 +79,7 @@ class _Queued(NamedTuple):
 
 
 class PromptedModel(Model):
-    def __init__(self, prompt: Prompt, settings: Prompting) -> None:
+    def __init__(self, prompt: Prompt, settings: LLMConfig) -> None:
         self._prompt, self._settings, self._server = prompt, settings, named_server(settings)
         self.source = f"llm:{prompt.model}"
         self.journal = Journal(settings.cache, digest(self._server.url, prompt.request("")))
@@ -119,7 +119,7 @@ class PromptedModel(Model):
             finally:
                 answers.close()  # the open requests belong in the totals
                 if self.account.outcomes.total() > before:
-                    say(self.account.summary(self.endpoint.requests))
+                    log(self.account.summary(self.endpoint.requests))
 
     def up_to_the_cap(self, examples: Iterable[Example]) -> Generator[Prediction, None, None]:
         """`stream` for labelling: it says nothing, and the texts beyond the cap get no answer."""
@@ -167,7 +167,7 @@ class PromptedModel(Model):
             while queue:
                 yield take()
         except KeyboardInterrupt:
-            say("Waiting for the open requests, so that their answers are kept.")
+            log("Waiting for the open requests, so that their answers are kept.")
             raise
         finally:
             stop.set()

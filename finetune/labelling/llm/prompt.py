@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from finetune.data.types import Span
 from finetune.data.words import Bounds
 from finetune.labelling.phrases import Phrases, Words
-from finetune.labelling.yaml_file import Written
+from finetune.labelling.yaml_file import YamlNode
 from finetune.registry import TaskName
 
 LABELLED = "labelled"
@@ -146,7 +146,7 @@ class Prompt:
         return {"model": self.model, "messages": [*self.messages, _question(text, pair)], **self.options}
 
 
-def read_prompt(written: Written, model: str | None = None) -> Prompt:
+def read_prompt(written: YamlNode, model: str | None = None) -> Prompt:
     for key, value in written.pairs():
         if value.name in ("endpoint", "base_url", "api_base", "url", "api_key", "key", "key_env"):
             raise key.error(
@@ -167,7 +167,7 @@ def read_prompt(written: Written, model: str | None = None) -> Prompt:
     return Prompt(task, name, tuple(labels), wanted, tuple(messages), _options(fields, task, wanted))
 
 
-def _definitions(written: Written) -> dict[str, str]:
+def _definitions(written: YamlNode) -> dict[str, str]:
     """From a mapping, or from a list of names or of such mappings."""
     spellings: dict[str, str] = {}
     definitions = {}
@@ -199,7 +199,7 @@ def _question(text: str, pair: str | None) -> dict[str, str]:
     return {"role": "user", "content": re.sub(unsafe, lambda match: f"\\u{ord(match[0]):04x}", content)}
 
 
-def _turns(example: Written, task: TaskName, labels: Collection[str]) -> Iterator[dict[str, str]]:
+def _turns(example: YamlNode, task: TaskName, labels: Collection[str]) -> Iterator[dict[str, str]]:
     fields = example.fields(("text", FIELDS[task]), () if task == "ner" else ("pair",))
     text, given = fields["text"].text().strip(), fields[FIELDS[task]]
     answer: object
@@ -211,7 +211,7 @@ def _turns(example: Written, task: TaskName, labels: Collection[str]) -> Iterato
     yield {"role": "assistant", "content": json.dumps({FIELDS[task]: answer}, ensure_ascii=False)}
 
 
-def _quotes(given: Written, text: str, labels: Collection[str]) -> list[dict[str, str]]:
+def _quotes(given: YamlNode, text: str, labels: Collection[str]) -> list[dict[str, str]]:
     """An example's spans as the model is to give them: in order, and each time they recur."""
     entries = [item.fields(("text", "label")) for item in given.items()]
     try:
@@ -221,7 +221,7 @@ def _quotes(given: Written, text: str, labels: Collection[str]) -> list[dict[str
     return [{"text": text[start:end], "label": label} for start, end, label in spans]
 
 
-def _options(fields: dict[str, Written], task: TaskName, wanted: dict[str, Any]) -> dict[str, Any]:
+def _options(fields: dict[str, YamlNode], task: TaskName, wanted: dict[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {"temperature": 0.0}
     if "max_completion_tokens" not in fields:
         options["max_tokens"] = 2048 if task == "ner" else 256

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import fsum, isclose
 from typing import Any, NamedTuple
 
-from finetune.console import say
+from finetune.console import log
 from finetune.data.types import Example, Prediction, Span, origin_note
 from finetune.labelling.phrases import with_spans
 from finetune.labelling.rules.parse import Matcher, RulesFile, Vote
@@ -141,7 +141,7 @@ class RuleLabeller:
         """Give a weight to each rule that has none in the file."""
         self._gold_examples += len(gold)
         if note := origin_note(gold):
-            say(f"In the gold, {note}")
+            log(f"In the gold, {note}")
         for example in gold:
             votes = self.model.matcher.votes(example)
             wanted = set(example.spans or (Span(0, 0, label) for label in example.label_names))

@@ -15,7 +15,7 @@ from finetune.data.types import Example, Span
 from finetune.data.words import Bounds
 from finetune.errors import UserError
 from finetune.labelling.phrases import Phrases, Words
-from finetune.labelling.yaml_file import Written
+from finetune.labelling.yaml_file import YamlNode
 from finetune.registry import TaskName
 
 _MATCHERS = ("keywords", "patterns", "gazetteer")
@@ -36,7 +36,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class RulesFile:
-    written: Written
+    written: YamlNode
     task: TaskName
     rules: tuple[Rule, ...]
     default: str | None
@@ -56,7 +56,7 @@ class RulesFile:
         return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
 
-def read_rules(written: Written) -> RulesFile:
+def read_rules(written: YamlNode) -> RulesFile:
     fields = written.fields(("task", "rules"), ("default", "complete"))
     task = fields["task"].task()
     if not fields["rules"].is_list or not fields["rules"].items():
@@ -73,7 +73,7 @@ def read_rules(written: Written) -> RulesFile:
     return RulesFile(written, task, rules, default, complete)
 
 
-def _rule(entry: Written, spellings: dict[str, str], names: Counter[str]) -> Rule:
+def _rule(entry: YamlNode, spellings: dict[str, str], names: Counter[str]) -> Rule:
     fields = entry.fields(("label",), (*_MATCHERS, "name", "weight", "case_sensitive"))
     label = fields["label"].label(spellings)
     name = fields["name"].text() if "name" in fields else label
@@ -95,13 +95,13 @@ def _rule(entry: Written, spellings: dict[str, str], names: Counter[str]) -> Rul
     )
 
 
-def _keywords(written: Written) -> list[str]:
+def _keywords(written: YamlNode) -> list[str]:
     if not written.is_list and any(mark in written.text().strip() for mark in ",\n"):
         raise written.error("several keywords make a list. Put them in brackets, as in [refund, money back].")
     return [item.text() for item in written.items()]
 
 
-def _gazetteer(written: Written) -> tuple[Path | None, list[str]]:
+def _gazetteer(written: YamlNode) -> tuple[Path | None, list[str]]:
     if written.is_list:
         return None, _keywords(written)
     path = written.path.parent / Path(written.text()).expanduser()
@@ -114,7 +114,7 @@ def _gazetteer(written: Written) -> tuple[Path | None, list[str]]:
     return path, entries
 
 
-def _pattern(written: Written, ignore_case: bool) -> regex.Pattern[str]:
+def _pattern(written: YamlNode, ignore_case: bool) -> regex.Pattern[str]:
     if "\b" in written.text():
         raise written.error("between double quotes, \\b is a backspace. Put the pattern in single quotes.")
     try:
