@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from finetune.baselines.features import features_of
 from finetune.baselines.taggers import parameters
 from finetune.config import Recipe
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import Corpus
 from finetune.models.base import TrainInputs
 from finetune.models.loading import resolve
@@ -63,9 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("classification")
     parser.add_argument("pos")
-    texts, tagged = (
-        sources.read_corpus(path, Recipe(task=task), "train") for task, path in vars(parser.parse_args()).items()
-    )
+    texts, tagged = (read_corpus(path, Recipe(task=task), "train") for task, path in vars(parser.parse_args()).items())
     logistic = ours(texts, "logistic", regularisation=L2, min_count=2)
     tfidf = {"sublinear_tf": True, "min_df": 2, "dtype": np.float32}
     contests = {

@@ -38,10 +38,10 @@ def train_finetune(model, data, batch_size, epochs):
     marks, update = [], TrainStep.__call__
 
     def timed(train_step, step, items):
-        if step == train_step.plan.steps - train_step.plan.steps_per_epoch:
+        if step == train_step.schedule.steps - train_step.schedule.steps_per_epoch:
             marks.append(now())
         loss = update(train_step, step, items)
-        if step == train_step.plan.steps - 1:
+        if step == train_step.schedule.steps - 1:
             marks.append(now())
         return loss
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import finetune
 from finetune.config import DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import PredictedSpan, Prediction
 from finetune.metrics.score import score
 
@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth text")
     arguments = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    examples = sources.read_corpus(arguments.data, DataConfig(task="ner")).examples[:: arguments.every]
+    examples = read_corpus(arguments.data, DataConfig(task="ner")).examples[:: arguments.every]
     with tempfile.TemporaryDirectory() as scratch:
         report(arguments.model, examples, arguments.exports or Path(scratch))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import transformers
 
 import finetune
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.metrics.score import score
 
@@ -44,7 +44,7 @@ def in_pipeline(run, examples):
 
 def f1_by_route(run, data):
     model = finetune.load(run)
-    words = sources.read_corpus(data, model.data_config(), "test").examples
+    words = read_corpus(data, model.data_config(), "test").examples
     typed = list(map(as_typed, words))
     starts = range(0, len(typed), SENTENCES_IN_A_DOCUMENT)
     return {

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.baselines import taggers as feature_crf
+from finetune.baselines import taggers
 from finetune.baselines.bag_of_words import fit_head
 from finetune.baselines.linear import LinearModel
 from finetune.config import DataConfig, Recipe
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import Corpus, Example
 from finetune.labelling.active_learning import pick
 from finetune.metrics.score import score
@@ -41,7 +41,7 @@ Curves = dict[str, np.ndarray]  # by method: (seeds, sizes, 2), the score and th
 
 
 def read(path: Path) -> list[Example]:
-    return sources.read_corpus(path, DataConfig()).examples
+    return read_corpus(path, DataConfig()).examples
 
 
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
@@ -82,7 +82,7 @@ def banking77(folder: Path, on_dev: bool, cache: Path | None) -> Study:
 
 def ncbi(folder: Path, on_dev: bool) -> Study:
     def fit(examples: list[Example]) -> Model:
-        return feature_crf.fit_feature_crf(
+        return taggers.fit_feature_crf(
             TrainInputs(Recipe(model="feature-crf"), None, Corpus(examples, "ner"), [], None)
         ).model
 

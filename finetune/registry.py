@@ -10,6 +10,7 @@ ENCODER, EXPORTED = "encoder", "onnx"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
+EXTRA_HEADS_FILE = "extra_heads.safetensors"  # likewise, for the heads after the stock one
 _BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
 _HARDWARE = ("precision", "device", "fast_paths", "disable_fast_path")
 _SMALL = "baselines.small_networks:load_small_model", "baselines.small_networks:fit"

@@ -24,13 +24,13 @@ from finetune.baselines.linear import (
 )
 from finetune.config import InferenceConfig
 from finetune.console import log
-from finetune.crf.viterbi import Floats
 from finetune.data.types import Example
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
 from finetune.tasks.sequence_classification import Classification, SequenceClassification
+from finetune.tokenization.packing import Floats
 
 MAX_WEIGHTS = 20_000_000  # fitting takes about 200 bytes for each
 L2_GRID = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
@@ -228,7 +228,7 @@ def fit_head(
 
     given = inputs.recipe.regularisation
     l2, model = (given, model_at(given)) if given else best_l2(attempt, L2_GRID, objective.first_l2)
-    model.task_spec = task.tuned(dev, task.whole_texts(dev), model.scores_of(dev_matrix))
+    model.task_spec = task.calibrate(dev, task.whole_texts(dev), model.scores_of(dev_matrix))
     return model, l2
 
 

@@ -12,7 +12,7 @@ from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_mod
 from finetune.baselines.features import counts_by_tag
 from finetune.baselines.taggers import ChainTagger
 from finetune.config import InferenceConfig
-from finetune.crf.viterbi import Floats, Transitions
+from finetune.crf.viterbi import Transitions
 from finetune.data.types import Example
 from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
@@ -20,7 +20,7 @@ from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
-from finetune.tokenization.packing import Windows
+from finetune.tokenization.packing import Floats, Windows
 
 ANY = "any"
 EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability

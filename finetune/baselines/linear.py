@@ -11,10 +11,10 @@ from scipy import sparse
 
 from finetune.baselines.base import Arrays, WholeModel, shaped
 from finetune.baselines.features import Matrix
-from finetune.crf.viterbi import Floats, Integers
 from finetune.data.types import Example
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import SequenceClassification
+from finetune.tokenization.packing import Floats, Integers
 
 # SciPy keeps each correction in double precision. More than three cost time and memory, and saved no steps.
 LBFGS_OPTIONS = {"maxcor": 3, "ftol": 5e-5, "maxiter": 1000}

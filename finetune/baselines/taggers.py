@@ -25,7 +25,7 @@ from finetune.baselines.base import (
 )
 from finetune.baselines.features import Counts, Matrix, Vocabulary, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
-from finetune.crf.viterbi import Floats, Transitions, edges
+from finetune.crf.viterbi import Transitions, edges
 from finetune.data.types import Example
 from finetune.metrics.score import score
 from finetune.models.base import TrainInputs
@@ -33,7 +33,7 @@ from finetune.models.metadata import ModelMetadata
 from finetune.tasks.base import Scores
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
-from finetune.tokenization.packing import Ints
+from finetune.tokenization.packing import Floats, Ints
 
 RARE = 10  # words that are no more frequent than this stand in for unknown ones
 TAG_SMOOTHING = 0.1

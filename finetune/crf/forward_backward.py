@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from finetune.crf.viterbi import Booleans, Floats, Integers, Transitions, edges, lockstep, viterbi
-from finetune.tokenization.packing import ranges
+from finetune.crf.viterbi import Transitions, edges, lockstep, viterbi
+from finetune.tokenization.packing import Booleans, Floats, Integers, ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
 _FAINT = 1e-25

@@ -11,8 +11,28 @@ from torch.autograd.function import once_differentiable
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions, edges
 
-# From the tags, bounds, emissions, start, transitions and end to the loss and its gradient for the last four.
-_Compute = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
+# From the tags, offsets, emissions, start, transitions and end to the loss and its gradient for the last four.
+LossAndGradients = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, ...]]
+
+
+def numpy_loss(tags: Tensor, offsets: Tensor, *scores: Tensor) -> tuple[Tensor, ...]:
+    """In NumPy, for any device."""
+    padded, *chain = (part.numpy(force=True) for part in scores)
+    lengths = np.diff(offsets.numpy(force=True))
+    words = np.arange(lengths.sum())
+    gold = tags.numpy(force=True)[words]
+    errors = np.zeros_like(padded)
+    with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
+        posterior = ForwardBackward(padded[words], lengths, Transitions(*chain))
+        loss, counts, errors[words] = -posterior.log_likelihood(gold), posterior.expected_counts(), posterior.marginals
+    firsts, lasts = edges(lengths)
+    linked = np.delete(words, lasts)
+    errors[words, gold] -= 1
+    np.subtract.at(counts.start, gold[firsts], 1)
+    np.subtract.at(counts.transitions, (gold[linked], gold[linked + 1]), 1)
+    np.subtract.at(counts.end, gold[lasts], 1)
+    results = loss, errors, counts.start, counts.transitions, counts.end
+    return tuple(torch.as_tensor(result, dtype=torch.float32, device=tags.device) for result in results)
 
 
 class CRF(nn.Module):
@@ -31,18 +51,20 @@ class CRF(nn.Module):
             self.register_buffer(f"allowed_{name}", torch.tensor(scores, dtype=torch.float32), persistent=False)
 
     def forward(
-        self, emissions: Tensor, tags: Tensor, bounds: Tensor, sharpness: float = 1.0, kernels: bool = False
+        self,
+        emissions: Tensor,
+        tags: Tensor,
+        offsets: Tensor,
+        sharpness: float = 1.0,
+        compute: LossAndGradients = numpy_loss,
     ) -> Tensor:
         """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
 
-        Sequence i is rows bounds[i]:bounds[i + 1], and may be empty. Rows past the last bound are filler.
+        Sequence i is rows offsets[i]:offsets[i + 1], and may be empty. Rows past the last offset are filler.
         Tags that the constraints forbid have no finite loss. Every score is multiplied by `sharpness`.
         """
-        compute: _Compute = _portable_loss
-        if kernels:
-            from finetune.fast.triton_kernels import loss_and_gradients as compute
         scores = (sharpness * part for part in (emissions, *self._scores()))
-        loss: Tensor = _Loss.apply(compute, tags, bounds, *scores)  # type: ignore[no-untyped-call]
+        loss: Tensor = _Loss.apply(compute, tags, offsets, *scores)  # type: ignore[no-untyped-call]
         return loss
 
     def chain(self) -> Transitions:
@@ -57,7 +79,7 @@ class _Loss(torch.autograd.Function):
     """The gradient is the expected counts less the observed ones, so it comes with the loss and needs no tape."""
 
     @staticmethod
-    def forward(ctx: Any, compute: _Compute, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, compute: LossAndGradients, *inputs: Tensor) -> Tensor:
         loss, *gradients = compute(*inputs)
         ctx.save_for_backward(*gradients)
         return loss
@@ -66,23 +88,3 @@ class _Loss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, None, *(gradient * scale for gradient in ctx.saved_tensors)
-
-
-def _portable_loss(tags: Tensor, bounds: Tensor, *scores: Tensor) -> tuple[Tensor, ...]:
-    """In NumPy, for any device."""
-    padded, *chain = (part.numpy(force=True) for part in scores)
-    lengths = np.diff(bounds.numpy(force=True))
-    words = np.arange(lengths.sum())
-    gold = tags.numpy(force=True)[words]
-    errors = np.zeros_like(padded)
-    with np.errstate(invalid="ignore"):  # emissions that have overflowed give a NaN loss, for the loop to judge
-        posterior = ForwardBackward(padded[words], lengths, Transitions(*chain))
-        loss, counts, errors[words] = -posterior.log_likelihood(gold), posterior.expected_counts(), posterior.marginals
-    firsts, lasts = edges(lengths)
-    linked = np.delete(words, lasts)
-    errors[words, gold] -= 1
-    np.subtract.at(counts.start, gold[firsts], 1)
-    np.subtract.at(counts.transitions, (gold[linked], gold[linked + 1]), 1)
-    np.subtract.at(counts.end, gold[lasts], 1)
-    results = loss, errors, counts.start, counts.transitions, counts.end
-    return tuple(torch.as_tensor(result, dtype=torch.float32, device=tags.device) for result in results)

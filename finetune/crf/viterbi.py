@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from finetune.data.tag_schemes import parse_tag
-from finetune.tokenization.packing import ranges
+from finetune.tokenization.packing import Booleans, Floats, Integers, ranges
 
-Floats = NDArray[np.floating[Any]]
-Integers = NDArray[np.integer[Any]]
-Booleans = NDArray[np.bool_]
 _PAIRS_AT_ONCE = 1 << 16  # keeps the table of tag pairs in the processor's cache
 
 

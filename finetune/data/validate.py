@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from finetune.config import DataConfig
-from finetune.data import load as sources
 from finetune.data.columns import is_unnamed, plain_name
 from finetune.data.examples import count_labels
 from finetune.data.formats.detect import PARTS, Split, data_sets, part_named
 from finetune.data.load import has_split, read_corpus, source_name
-from finetune.data.types import Choice, Corpus, Example, listing
+from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
 from finetune.registry import TaskName
 
 RARE = 5  # a label with fewer examples than this is hard to learn
@@ -144,7 +143,7 @@ def _compare(members: list[Member], config: DataConfig) -> Iterator[Summary]:
         try:
             settings = replace(config, task=like.task) if like else config
             corpora[name] = read_corpus(source, settings, part, known_labels=known, like=like.columns if like else None)
-        except sources.Unlabelled as error:
+        except Unlabelled as error:
             if not corpora:
                 raise
             unlabelled[name] = Summary(name, findings=(str(error),))

@@ -69,11 +69,11 @@ class PrepackedLinear(nn.Module):
         return outputs
 
 
-def check_prepacking(encoder: nn.Module, fast_paths: FastPaths) -> None:
+def check_prepacking(layers: nn.Module, fast_paths: FastPaths) -> None:
     """On x86 with AVX-512, where oneDNN is the fastest in bf16 and in fp32. The encoder can then only predict."""
     if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return
-    linears = {path: part for path, part in encoder.named_modules() if isinstance(part, nn.Linear) and "layer" in path}
+    linears = {path: part for path, part in layers.named_modules() if isinstance(part, nn.Linear)}
     by_shape = {linear.weight.shape: linear for linear in linears.values()}
 
     def probe() -> list[Tensor]:
@@ -87,4 +87,4 @@ def check_prepacking(encoder: nn.Module, fast_paths: FastPaths) -> None:
     fast_paths.check("onednn", probe, tolerances)
     while linears and "onednn" in fast_paths:
         path, linear = linears.popitem()  # so that each weight is freed as it is replaced
-        encoder.set_submodule(path, PrepackedLinear(linear, fast_paths))
+        layers.set_submodule(path, PrepackedLinear(linear, fast_paths))

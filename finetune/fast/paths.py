@@ -58,6 +58,9 @@ class FastPaths:
         """Whether the path is wanted here, and has yet to be checked."""
         return name in self._untried and all(needed in self for needed in NEEDS.get(name, ()))
 
+    def may_use(self, name: FastPath) -> bool:
+        return name in self or self.awaits(name)
+
     def check(self, name: FastPath, probe: Probe, tolerances: Sequence[float], plain: Probe | None = None) -> None:
         """Run the probe with the path off and then on. It stays on if each result is within its tolerance."""
         if not self.awaits(name):

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from finetune.crf.forward_backward import ForwardBackward
-from finetune.crf.viterbi import Floats, Integers, Transitions
-from finetune.tokenization.packing import IGNORE_INDEX
+from finetune.crf.viterbi import Transitions
+from finetune.tokenization.packing import IGNORE_INDEX, Floats, Integers
 
 _FORBIDDEN = tl.constexpr(float("-inf"))
 _LOWEST = tl.constexpr(-3e38)  # unlike minus infinity, it can be subtracted from a forbidden score

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.crf.viterbi import Floats
 from finetune.data.dedup import distinct, whole_text
 from finetune.data.types import Example, Prediction
 from finetune.data.words import words_of
 from finetune.models.base import Model
+from finetune.tokenization.packing import Floats
 
 _LONGEST = 2_000  # characters of a text that are compared
 _BLOCK = 500  # texts at a time

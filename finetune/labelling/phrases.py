@@ -26,7 +26,7 @@ class Words:
         self.exact: list[str] = [spell(text, start, end) for start, end in self.bounds]
 
     @cached_property
-    def without_calibration(self) -> list[str]:
+    def folded(self) -> list[str]:
         return [word.casefold().replace("i\u0307", "i") for word in self.exact]  # İ folds to an i with a second dot
 
 

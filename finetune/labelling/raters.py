@@ -49,7 +49,7 @@ class Sheet(NamedTuple):
     context: ReadContext
 
     def read(self, task: TaskName | None, known: Sequence[str] = ()) -> Corpus:
-        context = replace(self.context, data_config=replace(self.context.config, task=task))
+        context = replace(self.context, config=replace(self.context.config, task=task))
         return corpus_of(self.rows, context, known, keep_unlabelled=True)
 
 
@@ -174,7 +174,7 @@ def _stacked(rows: list[Row], context: ReadContext, given: str | None) -> Sheet:
     ]
     same = replace(config, text_column=layout.text, pair_column=layout.pair, label_column="label")
     titles = [f"column {column}" if is_unnamed(column.name) else column.name for column in chosen]
-    return Sheet(stacked, [title for title in titles for _ in rows], replace(context, data_config=same))
+    return Sheet(stacked, [title for title in titles for _ in rows], replace(context, config=same))
 
 
 def _rater_columns(shapes: dict[Column, Shape]) -> list[Column]:

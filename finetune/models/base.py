@@ -13,7 +13,7 @@ import numpy as np
 from finetune.config import DataConfig, Precision, Recipe
 from finetune.console import log
 from finetune.crf.forward_backward import ForwardBackward
-from finetune.crf.viterbi import Floats, Integers, Transitions
+from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
 from finetune.data.examples import folded
 from finetune.data.load import read_corpus, stream_examples
@@ -28,7 +28,7 @@ from finetune.registry import TaskName
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import NO_YES, Multilabel
 from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import Windows, offsets_of
+from finetune.tokenization.packing import Floats, Integers, Windows, offsets_of
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
@@ -281,13 +281,13 @@ class Pipeline(Model):
 @dataclass(repr=False, eq=False)
 class WindowedPipeline(Pipeline):
     subwords: SubwordTokenizer
-    sizes: WindowConfig
+    window_config: WindowConfig
     backend: Backend
 
     def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]:
         pending = None
         for batch in batches:
-            windows = self.task_spec.windows(batch, self.subwords, self.sizes)
+            windows = self.task_spec.windows(batch, self.subwords, self.window_config)
             finished = pending and ScoredBatch(pending[0], pending[1], pending[2]())
             pending = batch, windows, self.backend(windows)
             if finished:
@@ -310,11 +310,13 @@ class TrainInputs:
     dev: list[Example]
     folders: RunFolders | None  # only the main process writes
 
-    def metadata(self, task: Task[Any], sizes: WindowConfig | None = None, *, crf: bool = False) -> ModelMetadata:
+    def metadata(
+        self, task: Task[Any], window_config: WindowConfig | None = None, *, crf: bool = False
+    ) -> ModelMetadata:
         """What is saved with the model that this job has trained."""
         precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
         columns = self.train.columns if self.recipe.names_a_column else None
-        return ModelMetadata(task, sizes, crf, precision, columns, kind_of(self.recipe.model))
+        return ModelMetadata(task, window_config, crf, precision, columns, kind_of(self.recipe.model))
 
 
 class TrainResult(NamedTuple):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -45,6 +45,9 @@ class Hardware:
     @property
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, self.dtype)
 
     def summary(self) -> dict[str, Any]:
         """For metrics.json."""

@@ -29,7 +29,7 @@ from finetune.tokenization.tokenizer import (
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "README.md"]
 # The first kind that is there.
-_WEIGHTS = (["model*.safetensors", "crf.safetensors", "head.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
+_WEIGHTS = (["model*.safetensors", "crf.safetensors", "*head*.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
 POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how an encoder pools
 _PART = r"\w[\w.-]*"
 _HUB_NAME = rf"(?P<repo>{_PART}(/{_PART})?)(/(?P<subfolder>{_PART}(/{_PART})*))?(@(?P<revision>[^@\s]+))?"

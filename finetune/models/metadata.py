@@ -30,7 +30,7 @@ ACTIVATION_KEYS = ("sentence_transformers", "sbert_ce_default_activation_functio
 
 class ModelMetadata(NamedTuple):
     task: Task[Any]
-    sizes: WindowConfig | None = None  # unknown for someone else's model
+    window_config: WindowConfig | None = None  # unknown for someone else's model
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
     columns: Columns | None = None  # of the training data, where the user had to name one
@@ -47,7 +47,7 @@ def write_metadata(folder: Path, metadata: ModelMetadata) -> None:
         "kind": metadata.kind,
         "task": task.name,
         "details": details,
-        "sizes": metadata.sizes and metadata.sizes._asdict(),
+        "sizes": metadata.window_config and metadata.window_config._asdict(),
         "crf": metadata.crf,
         "precision": metadata.precision,
         "columns": columns and {field.name: getattr(columns, field.name) for field in dataclasses.fields(Columns)},

@@ -223,7 +223,7 @@ def resize_head(transformer: Transformer, task: Task[Any], earlier: Task[Any] | 
 
 
 def init_identity(transformer: Transformer, missing: Collection[str]) -> None:
-    """Start the hidden layer of a head as the identity, where it is new or a pooler, which was made for another job."""
+    """Start the hidden layer of a head as the identity, where it is new or a pooler, made for another purpose."""
     for name, module in transformer.named_modules():
         is_hidden_layer = isinstance(module, nn.Linear) and module.in_features == module.out_features
         if (
@@ -239,7 +239,8 @@ def init_identity(transformer: Transformer, missing: Collection[str]) -> None:
 @torch.no_grad()
 def fold_calibration(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task[Any]:
     """Move the task's scale into the head's weights, so that plain transformers applies it too. Gives the rest."""
-    folded, (factor, offset) = task.scaled() if layer.bias is None else task.without_calibration(), task.calibration
+    factor, offset = task.calibration
+    folded = task.without_temperature() if layer.bias is None else task.without_calibration()
     layer.weight.mul_(factor)
     if layer.bias is not None:
         layer.bias.mul_(factor).add_(torch.as_tensor(offset - folded.calibration[1]).to(layer.bias))

@@ -43,8 +43,8 @@ def load(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfi
         log(f"{folder} is an export, so it runs on the CPU and not on {inference_config.device}.")
     chain = _chain(folder / CRF_FILE, metadata.task) if metadata.crf else None
     backend = OnnxBackend(_session(folder / GRAPH_FILE), len(metadata.task.outputs), chain, _thread_count())
-    assert metadata.sizes is not None
-    return WindowedPipeline(metadata.task, subwords, metadata.sizes, backend)
+    assert metadata.window_config is not None
+    return WindowedPipeline(metadata.task, subwords, metadata.window_config, backend)
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def compare(
 def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Seen:
     subwords, logits, predictions = [], [], []
     for examples in groups:
-        windows = model.task_spec.windows(examples, model.subwords, model.sizes)
+        windows = model.task_spec.windows(examples, model.subwords, model.window_config)
         scores = model.backend(windows)()
         subwords += windows.input_ids.values.tolist()
         logits.append(scores.logits)

@@ -15,7 +15,16 @@ from finetune.errors import UserError
 from finetune.models.loading import model_folder, nearest_model
 from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
 from finetune.publishing.model_card import with_repository
-from finetune.registry import CRF_FILE, ENCODER, EXPORTED, MODELS, TOKENIZER_FILE, VOCABULARY_FILE, ModelSpec
+from finetune.registry import (
+    CRF_FILE,
+    ENCODER,
+    EXPORTED,
+    EXTRA_HEADS_FILE,
+    MODELS,
+    TOKENIZER_FILE,
+    VOCABULARY_FILE,
+    ModelSpec,
+)
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (
@@ -38,7 +47,7 @@ _TOKENIZER_PARTS = (
     "word_shape.json",
     "word_pronunciation.json",
 )
-_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", "crf.safetensors")
+_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", CRF_FILE, EXTRA_HEADS_FILE)
 _ONNX_FILE, _ONNX_DATA = "model.onnx", "model.onnx.data"  # the second holds weights past 2 GB
 _SHARD_INDEX = "model.safetensors.index.json"
 _ANY_WEIGHTS = (

@@ -121,134 +121,132 @@ class CardData:
         return self.task in ("ner", "pos")
 
 
-def write_card(metadata: CardData, model_folder: Path) -> None:
+def write_card(card: CardData, model_folder: Path) -> None:
     sections = [_metadata, _summary, _usage, _additions, _scores, _labels, _settings]
-    card = "\n\n".join(block for section in sections for block in section(metadata))
-    (model_folder / "README.md").write_text(card + "\n", encoding="utf-8")
+    text = "\n\n".join(block for section in sections for block in section(card))
+    (model_folder / "README.md").write_text(text + "\n", encoding="utf-8")
 
 
-def _metadata(metadata: CardData) -> list[str]:
+def _metadata(card: CardData) -> list[str]:
     import yaml
 
-    pipeline_tag = "token-classification" if metadata.tags_words else "text-classification"
-    results = [_result(metadata, part, pipeline_tag) for part in metadata.scores]
-    metadata = {
-        "library_name": "transformers" if metadata.kind == ENCODER else "finetune-encoders",
+    pipeline_tag = "token-classification" if card.tags_words else "text-classification"
+    results = [_result(card, part, pipeline_tag) for part in card.scores]
+    header = {
+        "library_name": "transformers" if card.kind == ENCODER else "finetune-encoders",
         "pipeline_tag": pipeline_tag,
-        "base_model": metadata.base_model,
+        "base_model": card.base_model,
         "tags": [
             "finetune-encoders",
-            metadata.task,
-            *["crf"] * metadata.crf,
-            *[metadata.kind] * (metadata.kind != ENCODER),
+            card.task,
+            *["crf"] * card.crf,
+            *[card.kind] * (card.kind != ENCODER),
         ],
-        "model-index": results and [{"name": _TITLES[metadata.task], "results": results}],
+        "model-index": results and [{"name": _TITLES[card.task], "results": results}],
     }
-    known = {key: value for key, value in metadata.items() if value}
+    known = {key: value for key, value in header.items() if value}
     return [f"---\n{yaml.safe_dump(known, sort_keys=False)}---"]
 
 
-def _result(metadata: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
-    data = "Model-labelled sample (no benchmark)" if metadata.on_sample else "Held-out data"
+def _result(card: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
+    data = "Model-labelled sample (no benchmark)" if card.on_sample else "Held-out data"
     return {
         "task": {"type": pipeline_tag},
         "dataset": {"type": "custom", "name": data, "split": part},
         "metrics": [
             {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
-            for field, value in metadata.scores[part].figures.items()
+            for field, value in card.scores[part].figures.items()
         ],
     }
 
 
-def _summary(metadata: CardData) -> list[str]:
-    about, base = MODELS[metadata.kind].about, metadata.base_model and _literal(metadata.base_model)
+def _summary(card: CardData) -> list[str]:
+    about, base = MODELS[card.kind].about, card.base_model and _literal(card.base_model)
     model = (
-        f"{base or about}, fine-tuned"
-        if metadata.kind == ENCODER
-        else f"{about}{f' ({base})' if base else ''}, trained"
+        f"{base or about}, fine-tuned" if card.kind == ENCODER else f"{about}{f' ({base})' if base else ''}, trained"
     )
-    head = " with a CRF" if metadata.crf else ""
-    examples = "pairs of texts" if metadata.pairs else "examples"
-    blocks = [f"# {_TITLES[metadata.task]}", f"{model}{head} on {metadata.examples:,} {examples}."]
-    if metadata.has_vocabulary:
+    head = " with a CRF" if card.crf else ""
+    examples = "pairs of texts" if card.pairs else "examples"
+    blocks = [f"# {_TITLES[card.task]}", f"{model}{head} on {card.examples:,} {examples}."]
+    if card.has_vocabulary:
         blocks.append("Its vocabulary holds words of the training text.")
-    if metadata.on_sample:
+    if card.on_sample:
         blocks.append("Its data is finetune's small model-labelled sample, so **the scores are no benchmark**.")
     return blocks
 
 
-def _usage(metadata: CardData) -> list[str]:
+def _usage(card: CardData) -> list[str]:
     return [
         "## Use",
         "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
-        with_finetune(metadata.task, pairs=metadata.pairs),
-        *_plain_usage(metadata),
+        with_finetune(card.task, pairs=card.pairs),
+        *_plain_usage(card),
     ]
 
 
-def _plain_usage(metadata: CardData) -> list[str]:
-    if metadata.kind != ENCODER:
+def _plain_usage(card: CardData) -> list[str]:
+    if card.kind != ENCODER:
         return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone"
-    if metadata.task == "pos":
+    if card.task == "pos":
         return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
-    if metadata.task == "ner" and metadata.scheme == "bioes":
+    if card.task == "ner" and card.scheme == "bioes":
         caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
         return [f"{lead}. {caveat}:", word_pipeline()]
-    if metadata.task == "ner":
+    if card.task == "ner":
         return [f"{lead}:", span_pipeline()]
-    return [f"{lead}:", text_pipeline(metadata.task, pairs=metadata.pairs, window=metadata.window or 512)]
+    return [f"{lead}:", text_pipeline(card.task, pairs=card.pairs, window=card.window or 512)]
 
 
-def _additions(metadata: CardData) -> list[str]:
-    if metadata.kind != ENCODER:
+def _additions(card: CardData) -> list[str]:
+    if card.kind != ENCODER:
         return []
-    additions = [f"Long text is read whole, in windows of up to {metadata.window} subwords. transformers cuts it off."]
-    if metadata.tags_words:
+    additions = [f"Long text is read whole, in windows of up to {card.window} subwords. transformers cuts it off."]
+    if card.tags_words:
         additions.append("Raw text is split into words as it was in training, with offsets into your own string.")
-    if metadata.crf:
+    if card.crf:
         additions.append("The CRF in `crf.safetensors` chooses the tags together. transformers does not read it.")
-    if metadata.task == "ner":
+    if card.task == "ner":
         additions.append("Decoding is constrained, so the tags always form valid spans.")
-    if metadata.task == "multilabel":
+    if card.task == "multilabel":
         additions.append("Thresholds choose the labels. transformers gives only each label's probability.")
     return ["## What only finetune adds", "\n".join(f"- {addition}" for addition in additions)]
 
 
-def _scores(metadata: CardData) -> list[str]:
-    if not metadata.scores:
+def _scores(card: CardData) -> list[str]:
+    if not card.scores:
         return ["## Scores", "The model was not scored on held-out data."]
-    fields = [field for field in _METRICS if any(field in report.figures for report in metadata.scores.values())]
+    fields = [field for field in _METRICS if any(field in report.figures for report in card.scores.values())]
     rows = [
         [part, f"{report.examples:,}", *(_number(report.figures.get(field)) for field in fields)]
-        for part, report in metadata.scores.items()
+        for part, report in card.scores.items()
     ]
     note = "Measured with finetune."
-    if metadata.task == "ner":
+    if card.task == "ner":
         note += " A span counts when its type and both of its ends are right."
-    if "dev" in metadata.scores:
+    if "dev" in card.scores:
         note += " Training could consult the dev part, so its scores may be optimistic."
     return ["## Scores", _table(["Part", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
 
 
-def _labels(metadata: CardData) -> list[str]:
+def _labels(card: CardData) -> list[str]:
     """The model's own labels. Those that only the held-out data has are that data's text, and stay out."""
-    if metadata.task == "regression":
+    if card.task == "regression":
         return []
-    part = "test" if "test" in metadata.scores else "dev"
-    per_label = metadata.scores[part].per_label if part in metadata.scores else None
+    part = "test" if "test" in card.scores else "dev"
+    per_label = card.scores[part].per_label if part in card.scores else None
     if not per_label:
-        return ["## Labels", ", ".join(map(_literal, metadata.labels))]
+        return ["## Labels", ", ".join(map(_literal, card.labels))]
     rows = []
-    for label in metadata.labels:
+    for label in card.labels:
         score = per_label.get(label)
         figures = (score.precision, score.recall, score.f1) if score else (None, None, None)
         rows.append([_literal(label), *map(_number, figures), f"{score.support if score else 0:,}"])
     return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {part} part"], rows)]
 
 
-def _settings(metadata: CardData) -> list[str]:
-    rows = [[_literal(name), _literal(str(value))] for name, value in metadata.settings.items()]
+def _settings(card: CardData) -> list[str]:
+    rows = [[_literal(name), _literal(str(value))] for name, value in card.settings.items()]
     return ["## Training settings", _table(["Setting", "Value"], rows)] if rows else []
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.crf.viterbi import Floats
 from finetune.data.columns import PAIRS, TEXTS, WORDS, is_unnamed, plain_name
 from finetune.data.tag_schemes import OUTSIDE, parse_tag
 from finetune.data.types import Example, PredictedSpan, Prediction, Span, listing
@@ -20,6 +19,7 @@ from finetune.data.words import Bounds, split_words
 from finetune.errors import UserError
 from finetune.models.base import Marginals, Model, batches
 from finetune.redaction.records import Record, in_spelling, replaced, without_html_escapes
+from finetune.tokenization.packing import Floats
 
 NO_NAMES = "( and so it is ) , but it was not ; so : no ."
 HIGHEST_FLOOR = 0.7

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from finetune.config import Recipe
 from finetune.crf.forward_backward import Decoder, decode
-from finetune.crf.viterbi import Booleans, Floats, Transitions
+from finetune.crf.viterbi import Transitions
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.report import Outcome
 from finetune.metrics.score import SCORERS
 from finetune.registry import TaskName
 from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import EncodedDataset, Windows
+from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Windows
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 W = TypeVar("W", bound=Windows)
@@ -30,9 +30,17 @@ TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the
 class Scores(NamedTuple):
     """What a back end makes of windows, or of whole texts."""
 
-    logits: NDArray[np.float32]  # (picks, outputs)
+    logits: NDArray[np.float32]  # (first subwords, outputs)
     chain: Transitions | None = None  # a CRF's transitions, with the constraints
     decode: Decoder = decode  # or the back end's stand-in for it
+    extra_logits: Sequence[NDArray[np.float32]] = ()  # of the heads after the first
+
+
+class HeadSpec(NamedTuple):
+    kind: str  # a row of HEADS in models/heads.py
+    num_labels: int
+    is_stock: bool = False  # whether its layers are the transformers model's own
+    allowed: Transitions | None = None  # for a CRF
 
 
 @dataclass(frozen=True)
@@ -64,18 +72,23 @@ class Task(ABC, Generic[W]):
         """For taggers, which tags may follow which."""
         return None
 
+    def heads(self, crf: bool) -> tuple[HeadSpec, ...]:
+        """The stock head, and then any others. `encode` gives labels for each."""
+        kind = self.problem_type or ("crf" if crf else "token")
+        return (HeadSpec(kind, len(self.outputs), is_stock=True, allowed=self.allowed),)
+
     @property
     def calibration(self) -> tuple[float, Floats | float]:
         """The factor and the offset that turn the head's output into what `decode` reads."""
         return 1 / self.temperature, 0.0
 
-    def scaled(self) -> Self:
+    def without_temperature(self) -> Self:
         """The same task for a head that has the factor of `calibration` in its weights."""
         return replace(self, temperature=1.0)
 
     def without_calibration(self) -> Self:
         """The same task for a head that has the offset in its bias as well."""
-        return self.scaled()
+        return self.without_temperature()
 
     def calibrate(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
         """The task with its answers fitted to dev data: by default, with scores that mean what they say."""
@@ -86,16 +99,16 @@ class Task(ABC, Generic[W]):
 
         return replace(self, temperature=best_temperature(outcomes_at))
 
-    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
+    def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
         raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 
-    def inference_windows(self, dataset: EncodedDataset, sizes: WindowConfig) -> WindowConfig:
-        """How a model that was trained on these lessons should cut its input."""
-        return sizes
+    def inference_windows(self, dataset: EncodedDataset, window_config: WindowConfig) -> WindowConfig:
+        """How a model that was trained on this data set should cut its input."""
+        return window_config
 
     @abstractmethod
-    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> W: ...
+    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig) -> W: ...
 
     @abstractmethod
     def whole_texts(self, examples: Sequence[Example]) -> W:
@@ -123,14 +136,14 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
     are_right = np.array([is_right for _, is_right in outcomes_at(1.0)], bool)
     if len(are_right) < FEWEST_ANSWERS:
         return 1.0
-    # Platt's targets: a small dev set without a mistake is no reason to be certain.
-    targets = np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
+    # Platt's labels: a small dev set without a mistake is no reason to be certain.
+    labels = np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
 
     def log_loss(log_temperature: float) -> float:
         scores = np.array([score for score, _ in outcomes_at(math.exp(log_temperature))], float).clip(1e-6, 1 - 1e-6)
-        if len(scores) != len(targets):  # rounding broke a tie between two paths the other way
+        if len(scores) != len(labels):  # rounding broke a tie between two paths the other way
             return math.inf
-        return -float(np.mean(targets * np.log(scores) + (1 - targets) * np.log1p(-scores)))
+        return -float(np.mean(labels * np.log(scores) + (1 - labels) * np.log1p(-scores)))
 
     return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.02}).x)
 
@@ -143,7 +156,7 @@ def best_outside_bias(f1_at: Callable[[float], float]) -> float:
 
 
 def best_thresholds(probabilities: Floats, gold: Booleans) -> list[float]:
-    """A threshold for each label's F1, from (examples, labels). A rare label's leans on the one that suits all."""
+    """A threshold for each label's F1, from (examples, labels). A rare label's is drawn to the one that suits all."""
     candidates = np.arange(1, 50) / 50
     positives = gold.sum(axis=0)
     f1 = np.array([_f1(probabilities >= candidate, gold) for candidate in candidates])  # (candidates, labels)

@@ -13,7 +13,7 @@ from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.tasks.base import Scores, Task, best_thresholds, label_names
 from finetune.tokenization.alignment import WindowConfig, text_windows
-from finetune.tokenization.packing import EncodedDataset, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.packing import EncodedDataset, Labels, Ragged, Windows, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
@@ -33,9 +33,9 @@ class SequenceClassification(Task[Windows]):
     @abstractmethod
     def _predictions(self, examples: Sequence[Example], logits: NDArray[np.float64]) -> list[Prediction]: ...
 
-    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> Windows:
+    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig) -> Windows:
         seconds = [example.pair or "" for example in examples] if self._is_paired(examples) else None
-        return text_windows([example.text for example in examples], seconds, subwords, sizes)
+        return text_windows([example.text for example in examples], seconds, subwords, window_config)
 
     def whole_texts(self, examples: Sequence[Example]) -> Windows:
         self._is_paired(examples)
@@ -57,8 +57,8 @@ class SequenceClassification(Task[Windows]):
         parts = -(-windows.counts // POOLED_WINDOWS)
         firsts = offsets_of(windows.counts)
         starts = np.repeat(firsts[:-1], parts) + POOLED_WINDOWS * ranges(np.zeros_like(parts), parts)
-        targets = np.repeat(self.labels_of(examples), parts, axis=0)
-        return EncodedDataset(windows, np.append(starts, firsts[-1]), targets, per_token=False)
+        labels = Labels(np.repeat(self.labels_of(examples), parts, axis=0), per_token=False)
+        return EncodedDataset(windows, np.append(starts, firsts[-1]), (labels,))
 
     def decode(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
         return self._predictions(examples, self.pooled(windows, scores))
@@ -84,9 +84,9 @@ class Classification(SequenceClassification):
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
         return cls(names, pairs=examples[0].pair is not None)
 
-    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
-        counts = np.bincount(targets, minlength=len(self.outputs))
-        return len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
+    def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
+        counts = np.bincount(labels, minlength=len(self.outputs))
+        return len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
     def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.outputs)}
@@ -125,10 +125,10 @@ class Multilabel(SequenceClassification):
             self, thresholds=best_thresholds(_sigmoid(self.pooled(windows, scores)), self.labels_of(dev) > 0)
         )
 
-    def class_weights(self, targets: NDArray[Any]) -> NDArray[np.float64]:
+    def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
         """Of each label's positive examples."""
-        positives = targets.sum(axis=0)
-        weights: NDArray[np.float64] = np.maximum(len(targets) - positives, 1) / np.maximum(positives, 1)
+        positives = labels.sum(axis=0)
+        weights: NDArray[np.float64] = np.maximum(len(labels) - positives, 1) / np.maximum(positives, 1)
         return weights
 
     def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:
@@ -179,7 +179,7 @@ class Regression(SequenceClassification):
     def calibration(self) -> tuple[float, float]:
         return self.spread, self.mean
 
-    def scaled(self) -> Self:
+    def without_temperature(self) -> Self:
         return replace(self, spread=1.0)
 
     def without_calibration(self) -> Self:

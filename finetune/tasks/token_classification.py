@@ -11,7 +11,7 @@ from typing import Literal, Self
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.crf.viterbi import Booleans, Floats, Transitions, allowed_transitions, continuations
+from finetune.crf.viterbi import Transitions, allowed_transitions, continuations
 from finetune.data.split import SMALLEST_DEV
 from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
@@ -19,8 +19,8 @@ from finetune.data.words import Bounds, own_words, split_words, tags_from_spans,
 from finetune.errors import UserError
 from finetune.metrics.score import score
 from finetune.tasks.base import Scores, Task, best_outside_bias, label_names
-from finetune.tokenization.alignment import WindowConfig, WordWindows, word_windows
-from finetune.tokenization.packing import IGNORE_INDEX, EncodedDataset, Ints, Ragged, offsets_of, ranges
+from finetune.tokenization.alignment import WindowConfig, WordWindows, align_labels, remap_to_words, word_windows
+from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Labels, Ragged, offsets_of
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 SHORTEST_WINDOW = 64
@@ -35,13 +35,13 @@ class TokenClassification(Task[WordWindows]):
 
     @property
     @abstractmethod
-    def _run_labels(self) -> list[str | None]:
-        """For each tag, the label of the run that it is part of."""
+    def _span_labels(self) -> list[str | None]:
+        """For each tag, the label of the span that it is part of."""
 
     @property
     @abstractmethod
     def _continues(self) -> Booleans:
-        """(from, to): whether two neighbouring tags are part of one run."""
+        """(from, to): whether two neighbouring tags are part of one span."""
 
     @abstractmethod
     def _gold_tags(self, example: Example, words: list[Bounds]) -> Sequence[str]: ...
@@ -64,25 +64,27 @@ class TokenClassification(Task[WordWindows]):
     def allowed(self) -> Transitions:
         return allowed_transitions(self.outputs, self.scheme)
 
-    def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, sizes: WindowConfig) -> WordWindows:
-        return word_windows([example.text for example in examples], list(map(self.words, examples)), subwords, sizes)
+    def windows(
+        self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
+    ) -> WordWindows:
+        return word_windows(
+            [example.text for example in examples], list(map(self.words, examples)), subwords, window_config
+        )
 
     def whole_texts(self, examples: Sequence[Example]) -> WordWindows:
         words = list(map(self.words, examples))
-        ids, first_subwords = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
-        each = np.arange(len(first_subwords.values))
-        return WordWindows(
-            ids, first_subwords, np.ones_like(ids.lengths), ids.lengths, words, each, np.zeros_like(each), each
-        )
+        empty, positions = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
+        counts, word_ids = np.ones_like(empty.lengths), np.arange(len(positions.values))
+        return WordWindows(empty, positions, counts, empty.lengths, words, word_ids, np.zeros_like(word_ids), word_ids)
 
-    def inference_windows(self, dataset: EncodedDataset, sizes: WindowConfig) -> WindowConfig:
+    def inference_windows(self, dataset: EncodedDataset, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
         lengths = dataset.windows.input_ids.lengths
-        window = min(sizes.window, max(int(lengths.max()), SHORTEST_WINDOW))
+        window = min(window_config.window, max(int(lengths.max()), SHORTEST_WINDOW))
         return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 
     def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
-        """(picks,) the number of each word's tag."""
+        """(words in windows,) the number of each word's tag."""
         numbers = {tag: number for number, tag in enumerate(self.outputs)}
         gold = [tag for pair in zip(examples, windows.words, strict=True) for tag in self._gold_tags(*pair)]
         seen = [gold[word] for word in windows.word_ids.tolist()]
@@ -91,45 +93,38 @@ class TokenClassification(Task[WordWindows]):
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         tags = self.labels_of(examples, windows)
-        firsts = windows.first_subwords.values + np.repeat(
-            windows.input_ids.offsets[:-1], windows.first_subwords.lengths
-        )
-        targets = np.full(len(windows.input_ids.values), IGNORE_INDEX)
-        if recipe.label_all_subwords:
-            inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
-            targets[ranges(firsts, windows.subwords_per_word)] = np.repeat(inside[tags], windows.subwords_per_word)
-        targets[firsts] = tags
-        return EncodedDataset(windows, np.arange(len(windows.input_ids.offsets)), targets, per_token=True)
+        inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
+        labels = align_labels(windows, tags, inside[tags] if recipe.label_all_subwords else None)
+        return EncodedDataset(windows, np.arange(len(windows.input_ids.offsets)), (Labels(labels, per_token=True),))
 
     def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
-        found = zip(examples, windows.words, self._runs(windows, scores), strict=True)
+        found = zip(examples, windows.words, self._spans(windows, scores), strict=True)
         predictions = []
-        for example, words, runs in found:
-            located = [(words[first][0], words[end - 1][1], label, p) for first, end, label, p in runs]
+        for example, words, token_spans in found:
+            located = [(words[first][0], words[end - 1][1], label, p) for first, end, label, p in token_spans]
             spans = [PredictedSpan(start, end, label, example.text[start:end], p) for start, end, label, p in located]
             predictions.append(self._prediction(example, words, spans))
         return predictions
 
-    def _runs(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
+    def _spans(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
         """For each text, decoded whole however many windows it took: first word, end, label and probability."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
         factor, offset = self.calibration
-        emissions, chain = scores.logits[windows.best_pick] * factor + offset, (scores.chain or self.allowed) * factor
-        path, posterior = scores.decode(emissions, lengths, chain)
+        emissions = remap_to_words(windows, scores.logits) * factor + offset
+        path, posterior = scores.decode(emissions, lengths, (scores.chain or self.allowed) * factor)
         firsts = offsets_of(lengths)
         is_joined = np.zeros(len(path) + 1, bool)  # to the word before
         is_joined[1:-1] = self._continues[path[:-1], path[1:]]
         is_joined[firsts] = False
-        is_labelled = np.array([label is not None for label in self._run_labels])[path]
+        is_labelled = np.array([label is not None for label in self._span_labels])[path]
         starts, ends = np.flatnonzero(is_labelled & ~is_joined[:-1]), np.flatnonzero(is_labelled & ~is_joined[1:]) + 1
         probabilities = posterior.run_probabilities(path, starts, ends, self._continues)
         cuts = starts.searchsorted(firsts)
         offsets = np.repeat(firsts[:-1], np.diff(cuts))
-        labels = [self._run_labels[tag] for tag in path[starts].tolist()]
-        runs = list(
-            zip((starts - offsets).tolist(), (ends - offsets).tolist(), labels, probabilities.tolist(), strict=True)
-        )
-        return (runs[start:end] for start, end in pairwise(cuts.tolist()))
+        labels = [self._span_labels[tag] for tag in path[starts].tolist()]
+        columns = (starts - offsets).tolist(), (ends - offsets).tolist(), labels, probabilities.tolist()
+        token_spans = list(zip(*columns, strict=True))
+        return (token_spans[start:end] for start, end in pairwise(cuts.tolist()))
 
 
 @dataclass(frozen=True)
@@ -148,15 +143,15 @@ class Ner(TokenClassification):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(label for label in dict.fromkeys(self._run_labels) if label is not None)
+        return tuple(label for label in dict.fromkeys(self._span_labels) if label is not None)
 
     @property
     def calibration(self) -> tuple[float, Floats]:
-        is_outside = np.array([label is None for label in self._run_labels], np.float32)
+        is_outside = np.array([label is None for label in self._span_labels], np.float32)
         return 1 / self.temperature, -self.outside_bias / self.temperature * is_outside
 
-    def scaled(self) -> Self:
-        return replace(super().scaled(), outside_bias=self.outside_bias / self.temperature)
+    def without_temperature(self) -> Self:
+        return replace(super().without_temperature(), outside_bias=self.outside_bias / self.temperature)
 
     def without_calibration(self) -> Self:
         return replace(super().without_calibration(), outside_bias=0.0)
@@ -173,7 +168,7 @@ class Ner(TokenClassification):
         )
 
     @cached_property
-    def _run_labels(self) -> list[str | None]:
+    def _span_labels(self) -> list[str | None]:
         return [None if role == OUTSIDE else label for role, label in map(parse_tag, self.outputs)]
 
     @cached_property
@@ -202,13 +197,13 @@ def span_prediction(example: Example, spans: Sequence[PredictedSpan]) -> Predict
     if example.tokens is None:
         return Prediction(example.text, spans=tuple(spans))
     tokens = token_bounds(example.tokens)
-    runs = to_token_spans((Span(*span[:3]) for span in spans), tokens)
+    token_spans = to_token_spans((Span(*span[:3]) for span in spans), tokens)
     widened = []
-    for first, last, label in runs:
+    for first, last, label in token_spans:
         start, end = tokens[first][0], tokens[last - 1][1]
         probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
         widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
-    tags = tuple(tags_from_token_spans(runs, len(tokens)))
+    tags = tuple(tags_from_token_spans(token_spans, len(tokens)))
     return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
 
 
@@ -221,7 +216,7 @@ class Pos(TokenClassification):
         return cls(label_names(examples, known))
 
     @cached_property
-    def _run_labels(self) -> list[str | None]:
+    def _span_labels(self) -> list[str | None]:
         return list(self.outputs)
 
     @cached_property

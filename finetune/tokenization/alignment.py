@@ -1,4 +1,4 @@
-"""Input of any length to windows that fit the encoder. Nothing is cut off."""
+"""Words to subwords and back: whole windows, labels aligned to subwords, and logits remapped to words."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from finetune.data.words import Bounds, sentence_starts, words_at
-from finetune.tokenization.packing import Ints, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.packing import IGNORE_INDEX, Ints, Ragged, Windows, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 OVERLAP = 0.25  # of a window, shared with the next
@@ -24,17 +25,36 @@ class WindowConfig(NamedTuple):
 @dataclass(frozen=True)
 class WordWindows(Windows):
     words: list[list[Bounds]]  # of each text
-    word_ids: Ints  # (picks,) counted through all the texts
-    subwords_per_word: Ints  # (picks,) the subwords of each word
-    best_pick: Ints  # (words,) the pick that speaks for each word: the one with the most context
+    word_ids: Ints  # (words in windows,) counted through all the texts
+    subwords_per_word: Ints  # (words in windows,) the subwords of each word
+    best_pick: Ints  # (words,) of the windows that hold a word, its place in the one with the most context
+
+
+def align_labels(windows: WordWindows, word_labels: Ints, inside_labels: Ints | None = None) -> Ints:
+    """(subwords,) from (words in windows,). A word's label goes to its first subword.
+
+    Later subwords are ignored, unless `inside_labels` gives each word a label for them.
+    """
+    window_starts = np.repeat(windows.input_ids.offsets[:-1], windows.first_subwords.lengths)
+    first_subwords = window_starts + windows.first_subwords.values
+    labels = np.full(len(windows.input_ids.values), IGNORE_INDEX)
+    if inside_labels is not None:
+        labels[ranges(first_subwords, windows.subwords_per_word)] = np.repeat(inside_labels, windows.subwords_per_word)
+    labels[first_subwords] = word_labels
+    return labels
+
+
+def remap_to_words(windows: WordWindows, logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """(words, outputs), from the logits at every window's first subwords. Each word gets one row."""
+    return logits[windows.best_pick]
 
 
 def text_windows(
-    texts: Sequence[str], pairs: Sequence[str] | None, subwords: SubwordTokenizer, sizes: WindowConfig
+    texts: Sequence[str], pairs: Sequence[str] | None, subwords: SubwordTokenizer, window_config: WindowConfig
 ) -> Windows:
     template = subwords.single if pairs is None else subwords.pair
     sides = [subwords.encode_texts(side) for side in (texts, pairs) if side is not None]
-    widths = _shares([side.lengths for side in sides], sizes.window - template.size)
+    widths = _shares([side.lengths for side in sides], window_config.window - template.size)
     needed = [_windows_needed(side.lengths, width) for side, width in zip(sides, widths, strict=True)]
     counts = np.max(needed, axis=0)
     # Both sides of a pair slide from start to end together, so that the cost stays linear.
@@ -66,9 +86,9 @@ def _windows_needed(lengths: Ints, widths: Ints) -> Ints:
 
 
 def word_windows(
-    texts: Sequence[str], words: list[list[Bounds]], subwords: SubwordTokenizer, sizes: WindowConfig
+    texts: Sequence[str], words: list[list[Bounds]], subwords: SubwordTokenizer, window_config: WindowConfig
 ) -> WordWindows:
-    room, passage = (size - subwords.single.size for size in sizes)
+    room, passage = (size - subwords.single.size for size in window_config)
     spelled = [word for text, bounds in zip(texts, words, strict=True) for word in words_at(text, bounds)]
     pieces = subwords.encode_words(spelled, most=room)
     offsets, firsts = pieces.offsets, offsets_of(list(map(len, words)))

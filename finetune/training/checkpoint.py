@@ -74,16 +74,16 @@ class Checkpoint:
         names = {parameter: name for name, parameter in network.named_parameters()}
         self._names = [names[parameter] for parameter in optimizer.parameters]
 
-    def save(self, progress: TrainerState) -> None:
+    def save(self, state: TrainerState) -> None:
         """A failure, such as a full disk, costs this checkpoint and not the run."""
         if self._folder is None:
             return
-        progress.read_losses()
+        state.read_losses()
         scaler = self._optimizer.scaler.state_dict()
-        metadata = {"losses": progress.losses, "dev_scores": progress.dev_scores, "scaler": scaler}
+        metadata = {"losses": state.losses, "dev_scores": state.dev_scores, "scaler": scaler}
         try:
             with scratch_in(self._folder) as scratch:
-                save_file(self.tensors(progress.best_weights), scratch / STATE_FILE, {"facts": json.dumps(metadata)})
+                save_file(self.tensors(state.best_weights), scratch / STATE_FILE, {"facts": json.dumps(metadata)})
                 with (scratch / STATE_FILE).open("rb+") as file:
                     os.fsync(file.fileno())
                 (scratch / STATE_FILE).replace(self._folder / STATE_FILE)

@@ -1,7 +1,7 @@
 """The schedule of a run, and AdamW over one flat fp32 master copy of the weights."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -12,16 +12,14 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from finetune.config import Recipe
-from finetune.fast.cuda_graphs import Graphs
-from finetune.fast.paths import FastPaths
 from finetune.tasks.base import Task
 from finetune.tokenization.packing import Ints
 
-FEWEST_UPDATES = 400  # a new head learns little from fewer, however small the data
+MIN_UPDATES = 400  # a new head learns little from fewer, however small the data
 NARROW, NARROW_UPDATES = 512, 2000  # an encoder below that width learns slowly, and its updates cost little
 LARGE_DATA = 20_000  # items; more need fewer passes, and lose nothing by a larger batch
-MOST_EPOCHS = 60
-LONGEST_UNSCORED = 5000  # updates
+MAX_EPOCHS = 60
+MAX_UNSCORED_UPDATES = 5000  # updates
 ALIGNMENT = 64  # elements; kernels are fastest on aligned addresses
 
 
@@ -76,17 +74,17 @@ def make_schedule(
     one_process = 16 if tokens.mean() <= 128 else 8
     if items > LARGE_DATA:
         one_process, default_epochs = 2 * one_process, 3
-    affordable = items * (recipe.epochs or default_epochs) // (one_process * FEWEST_UPDATES)
+    affordable = items * (recipe.epochs or default_epochs) // (one_process * MIN_UPDATES)
     growth = 1 if recipe.batch_size else max(1, min(processes, affordable))
     batch_size = recipe.batch_size or one_process * growth
     steps_per_epoch = math.ceil(items / batch_size)
     if encoder.hidden < NARROW:
         default_epochs = max(default_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
-    epochs = recipe.epochs or min(max(default_epochs, math.ceil(FEWEST_UPDATES / steps_per_epoch)), MOST_EPOCHS)
+    epochs = recipe.epochs or min(max(default_epochs, math.ceil(MIN_UPDATES / steps_per_epoch)), MAX_EPOCHS)
     # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
     rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
     # Dev is scored after each epoch, or less often where that would cost more than a sixth of the training.
-    dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), LONGEST_UNSCORED)
+    dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), MAX_UNSCORED_UPDATES)
     patience = max(3, epochs * steps_per_epoch // dev_every // 3)
     return Schedule(
         items=items,
@@ -101,11 +99,11 @@ def make_schedule(
 
 
 class ParamGroup(NamedTuple):
-    """Parameters that are treated alike lie side by side in memory, the fp32 ones last."""
+    """Parameters that learn alike lie side by side in memory, the fp32 ones last."""
 
     is_fp32: bool
-    rate: float
-    decay: float
+    lr: float
+    weight_decay: float
 
 
 class Optimizer:
@@ -119,10 +117,10 @@ class Optimizer:
         fused: bool = False,
     ) -> None:
         self.is_fused = fused
-        self.parameters = [parameter for group in groups.values() for parameter in group]
+        self.parameters = [parameter for members in groups.values() for parameter in members]
         self.scaler, self._max_norm = scaler, max_norm or torch.inf
         self._starts = [0, *accumulate(-(-p.numel() // ALIGNMENT) * ALIGNMENT for p in self.parameters)]
-        self._bf16_count = sum(len(group) for group, group in groups.items() if not group.is_fp32)
+        self._bf16_count = sum(len(members) for group, members in groups.items() if not group.is_fp32)
         device = self.parameters[0].device
 
         self.master = torch.zeros(self._starts[-1], device=device)
@@ -140,10 +138,10 @@ class Optimizer:
         self._slots = self.views(self._gradient)
         self.moments = torch.zeros(2, len(self.master), device=device)
         self.steps = torch.zeros(len(groups), device=device)
-        self._peaks = torch.tensor([group.rate for group in groups], device=device)
-        self._rates = self._peaks.clone()
+        self._peak_lrs = torch.tensor([group.lr for group in groups], device=device)
+        self._lrs = self._peak_lrs.clone()
         edges = [self._starts[index] for index in (0, *accumulate(map(len, groups.values())))]
-        self._groups = [(slice(*ends), group.decay) for group, ends in zip(groups, pairwise(edges), strict=True)]
+        self._groups = [(slice(*ends), group.weight_decay) for group, ends in zip(groups, pairwise(edges), strict=True)]
         self.master.grad = self._gradient
         self.param_groups = [{"params": [self.master]}]  # where a GradScaler looks for the gradient
 
@@ -163,21 +161,21 @@ class Optimizer:
         return self._loss
 
     def set_lr(self, factor: float) -> None:
-        torch.mul(self._peaks, factor, out=self._rates)
+        torch.mul(self._peak_lrs, factor, out=self._lrs)
 
     def update(self) -> Tensor:
         """Clip and step, without waiting for the device. Gives the loss, or NaN where the update had to be skipped."""
         self.scaler.unscale_(self)  # type: ignore[arg-type]
         norm = self._gradient.dot(self._gradient).sqrt()
-        excess, is_broken = (norm / self._max_norm).clamp(min=1), ~(norm + self._loss).isfinite()
+        grad_scale, overflowed = (norm / self._max_norm).clamp(min=1), ~(norm + self._loss).isfinite()
         if self.is_fused and not self.master.is_mps:  # the kernel divides and skips as it goes
-            self._adamw(grad_scale=excess, found_inf=is_broken.float())
-        elif not is_broken:
-            self._gradient.div_(excess)
+            self._adamw(grad_scale=grad_scale, found_inf=overflowed.float())
+        elif not overflowed:
+            self._gradient.div_(grad_scale)
             self._adamw()
         self.scaler.update()
         self.refresh()
-        return self._loss.masked_fill(is_broken, torch.nan)
+        return self._loss.masked_fill(overflowed, torch.nan)
 
     def _adamw(self, grad_scale: Tensor | None = None, found_inf: Tensor | None = None) -> None:
         """The function, since the class starts CUDA even for a run on the CPU, and warns around graphs."""
@@ -196,7 +194,7 @@ class Optimizer:
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
-                lr=self._rates[number],
+                lr=self._lrs[number],
                 weight_decay=weight_decay,
                 eps=1e-8,
                 maximize=False,
@@ -216,14 +214,19 @@ class Optimizer:
             parameter.data = master.clone()
 
 
-def optimizer_probe(device: torch.device, fast_paths: FastPaths) -> Tensor:
+def optimizer_probe(
+    device: torch.device, fused: bool, run: Callable[[Callable[[], Tensor]], Tensor] | None = None
+) -> Tensor:
     """How a few made-up weights move in updates that are clipped, change their rate, and once overflow."""
     first, second = (nn.Parameter(part.to(device) / 10) for part in torch.randn(2, 100))
     groups = {ParamGroup(True, 0.1, 0.1): [first], ParamGroup(True, 0.2, 0.0): [second]}
-    optimizer = Optimizer(groups, 1.0, torch.amp.GradScaler(enabled=False), "fused_adamw" in fast_paths)
-    before, graphs = optimizer.master.clone(), Graphs(device)
+    optimizer = Optimizer(groups, 1.0, torch.amp.GradScaler(enabled=False), fused)
+    before = optimizer.master.clone()
     for factor, size in [(0.5, 1.0), (1.0, 30.0), (1.0, torch.nan), (0.25, 0.01)]:
         optimizer.accumulate(size * (first - second).square().sum(), first=True)
         optimizer.set_lr(factor)
-        graphs.run("update", optimizer.update) if "cuda_graphs" in fast_paths else optimizer.update()
+        if run:
+            run(optimizer.update)
+        else:
+            optimizer.update()
     return optimizer.master - before

@@ -17,7 +17,8 @@ from finetune.data.types import Corpus, listing
 from finetune.errors import UserError
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.encoder import EncoderNetwork, for_prediction, save_encoder_model
+from finetune.models.encoder import EncoderNetwork, for_inference, save_encoder_model
+from finetune.models.heads import build_heads
 from finetune.models.metadata import ModelMetadata, read_metadata
 from finetune.models.network import Network
 from finetune.models.pretrained import (
@@ -42,28 +43,27 @@ from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_te
 from finetune.training.optimization import EncoderSize, ParamGroup
 
 HEAD_FACTOR = 10  # a new head starts from nothing
-CRF_RATE = 5e-3  # transitions hardly move at an encoder's rate
+CRF_LR = 5e-3  # transitions hardly move at an encoder's rate
 
 
 def param_groups(
-    network: EncoderNetwork, rate: float, decay: float, lowest_rate: float = 1.0
+    network: EncoderNetwork, lr: float, weight_decay: float, lowest_rate: float = 1.0
 ) -> dict[ParamGroup, list[nn.Parameter]]:
-    groups: dict[ParamGroup, list[nn.Parameter]] = {}
     in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
-    # Lower layers hold what is general, and are best changed least.
     depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
-    # Checkpoints hold the CRF last.
-    for name, parameter in sorted(network.named_parameters(), key=lambda named: named[0].startswith("crf.")):
-        if not parameter.requires_grad:
-            continue
-        if name.startswith("crf."):
-            group = ParamGroup(True, CRF_RATE if rate else 0.0, 0.0)
+    groups: dict[ParamGroup, list[nn.Parameter]] = {}
+    for name, parameter in [*network.transformer.named_parameters(), *network.head_modules.named_parameters()]:
+        decay = weight_decay if parameter.ndim > 1 and "embed" not in name else 0.0
+        if ".crf." in name:
+            own_lr, decay = CRF_LR if lr else 0.0, 0.0
+        elif not in_body(network.transformer, name):
+            own_lr = lr * HEAD_FACTOR
+        elif parameter in depths:  # lower layers hold what is general, and are best changed least
+            own_lr = lr * lowest_rate ** depths[parameter]
         else:
-            is_encoder = in_body(network.transformer, name.removeprefix("transformer."))
-            decays = parameter.ndim > 1 and "embed" not in name
-            factor = lowest_rate ** depths.get(parameter, "embed" in name) if is_encoder else HEAD_FACTOR
-            group = ParamGroup(parameter not in in_bf16, rate * factor, decay * decays)
-        groups.setdefault(group, []).append(parameter)
+            own_lr = lr * lowest_rate if "embed" in name else lr
+        if parameter.requires_grad:
+            groups.setdefault(ParamGroup(parameter not in in_bf16, own_lr, decay), []).append(parameter)
     return dict(sorted(groups.items(), key=lambda group: group[0]))
 
 
@@ -118,9 +118,9 @@ class SubsetEmbedding(nn.Module):
 
 @contextmanager
 def subset_embedding(network: EncoderNetwork, ids: Ints) -> Iterator[None]:
-    """Train through SeenRows, and then write its rows back into the whole table."""
+    """Train through a SubsetEmbedding, and then write its rows back into the whole table."""
     # Encoders that we do not know may use their table in ways of their own.
-    embedding = network.transformer.get_input_embeddings() if network.is_known else None
+    embedding = network.transformer.get_input_embeddings() if network.can_pack else None
     if embedding is None or not embedding.weight.requires_grad:
         yield
         return
@@ -131,19 +131,19 @@ def subset_embedding(network: EncoderNetwork, ids: Ints) -> Iterator[None]:
     network.transformer.set_input_embeddings(embedding)
 
 
-class Start(NamedTuple):
+class BuiltNetwork(NamedTuple):
     network: EncoderNetwork
     task: Task[Any]
-    sizes: WindowConfig
+    window_config: WindowConfig
 
 
-def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> Start:
+def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> BuiltNetwork:
     """Put a head for the corpus on the encoder. A head for the same task keeps the labels that it shares."""
-    kind, earlier = TASKS[corpus.task], read_metadata(folder)
+    earlier = read_metadata(folder)
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
-    is_earlier_run = earlier is not None and earlier.sizes is not None
+    is_earlier_run = earlier is not None and earlier.window_config is not None
     known = _kept_labels(folder, earlier.task.labels, corpus, recipe) if earlier and is_earlier_run else ()
-    task = kind.from_examples(corpus.examples, known, recipe)
+    task = TASKS[corpus.task].from_examples(corpus.examples, known, recipe)
     crf = has_crf(task, recipe)
 
     torch.default_generator.manual_seed(recipe.seed)
@@ -151,14 +151,16 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
     resize_head(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier:
         init_identity(transformer, missing)
-    network = EncoderNetwork(transformer, task, crf, hardware)
+    heads = build_heads(task, crf, transformer.config.hidden_size, hardware.fast_paths)
+    network = EncoderNetwork(transformer, heads, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
-    network.label_smoothing = recipe.label_smoothing
+    for head in heads:
+        head.label_smoothing = recipe.label_smoothing
     set_dropout(network, recipe.dropout)
     freeze(transformer, recipe.frozen_layers)
     if recipe.gradient_checkpointing:
-        _recompute(transformer)
+        _enable_gradient_checkpointing(transformer)
 
     limit = max_input_length(transformer)
     if recipe.max_length and recipe.max_length > limit:
@@ -166,7 +168,7 @@ def starting_point(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardw
             f"max_length is {recipe.max_length}, but this encoder takes {limit}. Longer text is windowed anyway."
         )
     window = recipe.max_length or min(task.default_max_length, limit)
-    return Start(network, task, WindowConfig(window, window))
+    return BuiltNetwork(network, task, WindowConfig(window, window))
 
 
 def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Recipe) -> list[str]:
@@ -191,7 +193,7 @@ def has_crf(task: Task[Any], recipe: Recipe) -> bool:
     return task.default_crf if recipe.crf is None else recipe.crf
 
 
-def _recompute(transformer: Transformer) -> None:
+def _enable_gradient_checkpointing(transformer: Transformer) -> None:
     if not transformer.supports_gradient_checkpointing:
         raise UserError(f"{transformer.config.model_type} has no gradient checkpointing. Use accumulation instead.")
     # Within the versions of transformers that we take, the method was renamed.
@@ -201,28 +203,28 @@ def _recompute(transformer: Transformer) -> None:
 
 
 class TrainSetup(ABC):
-    network: Network[Any]
-    head: nn.Linear  # the network's last layer
-    size: EncoderSize
+    network: Network
+    last_layer: nn.Linear  # of the stock head
+    encoder_size: EncoderSize
     task: Task[Any]
     subwords: SubwordTokenizer
-    sizes: WindowConfig
+    window_config: WindowConfig
     dataset: EncodedDataset
     recipe: Recipe  # with the defaults that are this network's own
 
-    def _dataset(self, inputs: TrainInputs) -> EncodedDataset:
+    def _encode(self, inputs: TrainInputs) -> EncodedDataset:
         examples = inputs.train.examples
-        return self.task.encode(examples, self.task.windows(examples, self.subwords, self.sizes), inputs.recipe)
+        return self.task.encode(examples, self.task.windows(examples, self.subwords, self.window_config), inputs.recipe)
 
     def training(self) -> AbstractContextManager[None]:
         """Within it, the network is in its form for training."""
         return nullcontext()
 
     @abstractmethod
-    def param_groups(self, rate: float) -> dict[ParamGroup, list[nn.Parameter]]: ...
+    def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]: ...
 
     @abstractmethod
-    def for_prediction(self, task: Task[Any], sizes: WindowConfig) -> WindowedPipeline: ...
+    def for_inference(self, task: Task[Any], window_config: WindowConfig) -> WindowedPipeline: ...
 
     @abstractmethod
     def save(self, folder: Path, metadata: ModelMetadata) -> None: ...
@@ -235,13 +237,13 @@ class EncoderSetup(TrainSetup):
         assert inputs.encoder
         dropout = TASKS[inputs.train.task].default_dropout if inputs.recipe.dropout is None else inputs.recipe.dropout
         self.recipe = dataclasses.replace(inputs.recipe, dropout=dropout)
-        self.network, self.task, self.sizes = starting_point(inputs.encoder, inputs.train, self.recipe, hardware)
+        self.network, self.task, self.window_config = build_network(inputs.encoder, inputs.train, self.recipe, hardware)
         transformer = self.network.transformer
-        self.head = last_layer(transformer)
-        self.size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
+        self.last_layer = last_layer(transformer)
+        self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
         self._tokenizer = load_tokenizer(inputs.encoder, transformer)
         self.subwords = subword_tokenizer(self._tokenizer)
-        self.dataset = self._dataset(inputs)
+        self.dataset = self._encode(inputs)
         warn_of_unknown_text(inputs.train.examples, self.subwords)
 
     @contextmanager
@@ -249,11 +251,11 @@ class EncoderSetup(TrainSetup):
         with subset_embedding(self.network, self.dataset.windows.input_ids.values), frozen_in_bf16(self.network):
             yield
 
-    def param_groups(self, rate: float) -> dict[ParamGroup, list[nn.Parameter]]:
-        return param_groups(self.network, rate, self.recipe.weight_decay, self.recipe.lowest_rate)
+    def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:
+        return param_groups(self.network, lr, self.recipe.weight_decay, self.recipe.lowest_rate)
 
-    def for_prediction(self, task: Task[Any], sizes: WindowConfig) -> WindowedPipeline:
-        return for_prediction(self.network, task, self._tokenizer, sizes)
+    def for_inference(self, task: Task[Any], window_config: WindowConfig) -> WindowedPipeline:
+        return for_inference(self.network, task, self._tokenizer, window_config)
 
     def save(self, folder: Path, metadata: ModelMetadata) -> None:
         save_encoder_model(folder, self.network, self._tokenizer, metadata)

@@ -20,10 +20,10 @@ from tqdm.auto import tqdm
 from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
-from finetune.fast.checks import check_network, tiny_pack
+from finetune.fast.checks import check_network, tiny_batch
 from finetune.fast.paths import EXACT
 from finetune.metrics.score import score
-from finetune.models.base import Model, TrainInputs, TrainResult, WindowedPipeline
+from finetune.models.base import ScoredBatch, TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.network import Network, TorchBackend
 from finetune.models.pretrained import fold_calibration
@@ -37,42 +37,42 @@ from finetune.training.setup import EncoderSetup, TrainSetup
 from finetune.training.step import TrainStep
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
-MOST_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
+MAX_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
 SCALER_START = 16  # skipped updates, in which a loss scale can fall from its first value to 1
 PACE_SECONDS = 10  # of updates, from which the rest is forecast
 LONG_SECONDS = 120  # a shorter wait needs no word
 BUSY_TOKENS = 256  # With fewer in its share of an update, a process mostly waits for the gradients' sum.
 
 
-def train(train_step: TrainStep, score_dev: Callable[[], float] | None, progress: TrainerState) -> Iterator[None]:
-    """Go on from `progress`, yielding after each update. Ends with the best weights in place."""
-    plan, optimizer = train_step.plan, train_step.optimizer
+def train(train_step: TrainStep, score_dev: Callable[[int], DevScore] | None, state: TrainerState) -> Iterator[None]:
+    """Go on from `state`, yielding after each update. Ends with the best weights in place."""
+    schedule, optimizer = train_step.schedule, train_step.optimizer
     skipped: list[int] = []  # since this start, which may have mended their cause
-    counted, allowance = progress.step, SCALER_START if optimizer.scaler.is_enabled() else 0
+    counted, allowance = state.step, SCALER_START if optimizer.scaler.is_enabled() else 0
     train_step.network.train()
-    for items in plan.batches(progress.step):
-        if _has_stalled(progress.dev_scores, plan.patience, plan.warmup_steps):
+    for indices in schedule.batches(state.step):
+        if _has_stalled(state.dev_scores, schedule.patience, schedule.warmup_steps):
             break
-        progress.unread.append(train_step(progress.step, items))
-        is_last = progress.step == plan.steps
-        is_dev_due = is_last or progress.step % plan.dev_every == 0
-        if is_dev_due or progress.step % READ_EVERY == 0:
-            progress.read_losses()
-            _check_finite(progress.losses, plan.learning_rate, is_last)
-            skipped += [step for step in range(counted, progress.step) if not math.isfinite(progress.losses[step])]
-            counted = progress.step
-            if is_last or any(map(math.isfinite, progress.losses[-3:])):  # an unbroken row has a clearer cause
-                _check_skipped(skipped[allowance:], progress.step, min(100, plan.steps))
-        if score_dev and is_dev_due and math.isfinite(progress.losses[-1]):
+        state.unread.append(train_step(state.step, indices))
+        is_last = state.step == schedule.steps
+        is_dev_due = is_last or state.step % schedule.dev_every == 0
+        if is_dev_due or state.step % READ_EVERY == 0:
+            state.read_losses()
+            _check_finite(state.losses, schedule.learning_rate, is_last)
+            skipped += [step for step in range(counted, state.step) if not math.isfinite(state.losses[step])]
+            counted = state.step
+            if is_last or any(map(math.isfinite, state.losses[-3:])):  # an unbroken row has a clearer cause
+                _check_skipped(skipped[allowance:], state.step, min(100, schedule.steps))
+        if score_dev and is_dev_due and math.isfinite(state.losses[-1]):
             train_step.network.eval()
-            progress.dev_scores.append(DevScore(progress.step, score_dev()))
+            state.dev_scores.append(score_dev(state.step))
             train_step.network.train()
-            if progress.best == progress.dev_scores[-1]:
-                progress.best_weights = None  # freed before its successor is made
-                progress.best_weights = None if is_last else optimizer.master.to("cpu", copy=True)
+            if state.best == state.dev_scores[-1]:
+                state.best_weights = None  # freed before its successor is made
+                state.best_weights = None if is_last else optimizer.master.to("cpu", copy=True)
         yield
-    if progress.best_weights is not None:
-        optimizer.master.copy_(progress.best_weights)
+    if state.best_weights is not None:
+        optimizer.master.copy_(state.best_weights)
         optimizer.refresh()
 
 
@@ -84,12 +84,12 @@ def _has_stalled(scores: list[DevScore], patience: int, warmup_steps: int) -> bo
     return recent[0].step > warmup_steps and max(dev.score for dev in recent) <= max(dev.score for dev in earlier)
 
 
-def _check_finite(losses: list[float], rate: float, is_last: bool) -> None:
+def _check_finite(losses: list[float], lr: float, is_last: bool) -> None:
     """A few skipped updates are how loss scaling finds its scale; a run of them is a run gone wrong."""
     recent = losses[-3:] if is_last else losses[-READ_EVERY:]
     if (is_last or len(recent) == READ_EVERY) and not any(map(math.isfinite, recent)):
         if any(map(math.isfinite, losses)):
-            cause = f"The weights have diverged: set a learning_rate below {rate:g}, or precision fp32."
+            cause = f"The weights have diverged: set a learning_rate below {lr:g}, or precision fp32."
         else:
             cause = "It never was, so the weights are damaged or overflow: try precision fp32, or --no-fast-paths."
         raise UserError(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
@@ -98,7 +98,7 @@ def _check_finite(losses: list[float], rate: float, is_last: bool) -> None:
 def _check_skipped(skipped: list[int], step: int, window: int) -> None:
     """A model that lost many of its updates is worse, and nothing else would show it."""
     recent = sum(number >= step - window for number in skipped)
-    if recent > max(1, MOST_SKIPPED * window):
+    if recent > max(1, MAX_SKIPPED * window):
         raise UserError(
             f"{recent} of the last {min(step, window)} updates were skipped, since their loss or gradient was "
             "not finite. Give --precision fp32 or --no-fast-paths to go on, or a lower learning_rate."
@@ -107,19 +107,15 @@ def _check_skipped(skipped: list[int], step: int, window: int) -> None:
 
 def run_with_callbacks(
     updates: Iterator[None],
-    progress: TrainerState,
+    state: TrainerState,
     steps: int,
     accelerator: Any,
     save: Callable[[], None],
     seconds: float,
 ) -> None:
     """Run the updates to their end."""
-    first_step, saved_at, shown, scored = (
-        progress.step,
-        time.monotonic(),
-        len(progress.losses),
-        len(progress.dev_scores),
-    )
+    first_step, saved_at = state.step, time.monotonic()
+    shown, scored = len(state.losses), len(state.dev_scores)
     is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     bar = tqdm(
         total=steps,
@@ -131,20 +127,20 @@ def run_with_callbacks(
     with bar, _deferred_stop(alone=accelerator.num_processes == 1) as stop:
         for _ in _with_forecast(updates, steps - first_step, bar.clear):
             bar.update()
-            if len(progress.losses) > shown:
-                shown, loss = len(progress.losses), statistics.fmean(progress.losses[-READ_EVERY:])
-                latest = {"dev": f"{progress.dev_scores[-1].score:.4f}"} if progress.dev_scores else {}
+            if len(state.losses) > shown:
+                shown, loss = len(state.losses), statistics.fmean(state.losses[-READ_EVERY:])
+                latest = {"dev": f"{state.dev_scores[-1].score:.4f}"} if state.dev_scores else {}
                 bar.set_postfix({"loss": f"{loss:.4f}", **latest}, refresh=False)
                 accelerator.log({"loss": loss}, step=shown)
-            if len(progress.dev_scores) > scored:
-                scored = len(progress.dev_scores)
-                accelerator.log({"dev_score": progress.dev_scores[-1].score}, step=progress.step)
+            if len(state.dev_scores) > scored:
+                scored = len(state.dev_scores)
+                accelerator.log({"dev_score": state.dev_scores[-1].score}, step=state.step)
             if stop.is_set() or time.monotonic() - saved_at >= seconds:
                 save()
                 saved_at = time.monotonic()
             if stop.is_set():
                 bar.close()
-                log(f"Stopped at update {progress.step} of {steps}. The same command goes on from there.")
+                log(f"Stopped at update {state.step} of {steps}. The same command goes on from there.")
                 raise KeyboardInterrupt
 
 
@@ -190,47 +186,51 @@ def _deferred_stop(alone: bool) -> Iterator[threading.Event]:
 
 
 @torch.enable_grad()
-def fit(inputs: TrainInputs, setup: Callable[[TrainInputs, Hardware], TrainSetup] = EncoderSetup) -> TrainResult:
+def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], TrainSetup] = EncoderSetup) -> TrainResult:
     """Train, and save the model if this process has a folder."""
     check_trackers(inputs.recipe.trackers)
     with (
         accelerated(inputs.recipe, inputs.folders and inputs.folders.logs) as (accelerator, hardware),
         ExitStack() as unsaved,
     ):
-        setup = prepared(inputs, setup(inputs, hardware))
-        network, task, sizes, dataset = setup.network, setup.task, setup.sizes, setup.dataset
-        model = WindowedPipeline(task, setup.subwords, task.inference_windows(dataset, sizes), TorchBackend(network))
-        plan = schedule_of(inputs, setup, accelerator.num_processes)
-        chosen = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
-        chosen |= {"max_length": sizes.window, "crf": network.crf is not None, "precision": hardware.precision}
+        setup = prepare(inputs, make_setup(inputs, hardware))
+        network, task, window_config, dataset = setup.network, setup.task, setup.window_config, setup.dataset
+        model = WindowedPipeline(
+            task, setup.subwords, task.inference_windows(dataset, window_config), TorchBackend(network)
+        )
+        schedule = schedule_of(inputs, setup, accelerator.num_processes)
+        chosen = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
+        chosen |= {"max_length": window_config.window, "crf": network.crf is not None, "precision": hardware.precision}
         chosen |= {} if setup.recipe.dropout is None else {"dropout": setup.recipe.dropout}
         log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         accelerator.init_trackers("finetune", chosen)
         with setup.training():
-            history = _train(inputs, accelerator, setup, model, plan, unsaved)
-        task = fold_calibration(setup.head, network.crf, model.task_spec)
+            history = _train(inputs, accelerator, setup, model, schedule, unsaved)
+        task = fold_calibration(setup.last_layer, network.crf, model.task_spec)
         if inputs.folders:
-            _save(inputs, setup, task, model.sizes, inputs.folders.model)
+            _save(inputs, setup, task, model.window_config, inputs.folders.model)
         unsaved.pop_all()
-    return TrainResult(chosen, history, None if inputs.folders else setup.for_prediction(task, model.sizes))
+    return TrainResult(chosen, history, None if inputs.folders else setup.for_inference(task, model.window_config))
 
 
-def prepared(inputs: TrainInputs, setup: TrainSetup) -> TrainSetup:
+def prepare(inputs: TrainInputs, setup: TrainSetup) -> TrainSetup:
     """The network on its device, with its saving, its precision and its fast paths tried."""
     network, task, hardware = setup.network, setup.task, setup.network.hardware
     if inputs.recipe.class_weights:
-        network.class_weights = torch.tensor(task.class_weights(setup.dataset.labels), dtype=torch.float32)
+        weights = task.class_weights(setup.dataset.labels[0].values)
+        network.heads[0].class_weights = torch.tensor(weights, dtype=torch.float32)
     if inputs.folders and not (inputs.folders.checkpoint / STATE_FILE).exists():
         with scratch_in(inputs.folders.checkpoint) as scratch:
-            _save(inputs, setup, task, setup.sizes, scratch)
-    check_network(network.to(hardware.device), tiny_pack(task, setup.subwords, setup.sizes))
-    hardware.fast_paths.check("fused_adamw", lambda: [optimizer_probe(hardware.device, hardware.fast_paths)], [EXACT])
+            _save(inputs, setup, task, setup.window_config, scratch)
+    check_network(network.to(hardware.device), tiny_batch(setup.subwords, setup.window_config, task))
+    fast_paths = hardware.fast_paths
+    fast_paths.check("fused_adamw", lambda: [optimizer_probe(hardware.device, "fused_adamw" in fast_paths)], [EXACT])
     agree(hardware)
     return setup
 
 
-def _save(inputs: TrainInputs, setup: TrainSetup, task: Task[Any], sizes: WindowConfig, folder: Path) -> None:
-    metadata = inputs.metadata(task, sizes, crf=setup.network.crf is not None)
+def _save(inputs: TrainInputs, setup: TrainSetup, task: Task[Any], window_config: WindowConfig, folder: Path) -> None:
+    metadata = inputs.metadata(task, window_config, crf=setup.network.crf is not None)
     try:
         setup.save(folder, metadata)
     except Exception as error:  # each file format raises its own
@@ -239,32 +239,36 @@ def _save(inputs: TrainInputs, setup: TrainSetup, task: Task[Any], sizes: Window
         ) from error
 
 
-def train_step_of(setup: TrainSetup, plan: Schedule, accelerator: Any) -> TrainStep:
+def train_step_of(setup: TrainSetup, schedule: Schedule, accelerator: Any) -> TrainStep:
     recipe, hardware = setup.recipe, setup.network.hardware
     network = setup.network.to(hardware.device)
     scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
-    groups = setup.param_groups(plan.learning_rate)
+    groups = setup.param_groups(schedule.learning_rate)
     optimizer = Optimizer(groups, recipe.max_grad_norm, scaler, "fused_adamw" in hardware.fast_paths)
-    return TrainStep(network, optimizer, setup.dataset, plan, accelerator, recipe)
+    return TrainStep(network, optimizer, setup.dataset, schedule, accelerator, recipe)
 
 
 def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Schedule:
     dataset = setup.dataset
-    dev_share = sum(len(example.text) for example in inputs.dev) / max(
-        1, sum(len(e.text) for e in inputs.train.examples)
+    train_size, dev_size = (sum(len(e.text) for e in examples) for examples in (inputs.train.examples, inputs.dev))
+    dev_share = dev_size / max(1, train_size)
+    schedule = make_schedule(
+        setup.recipe, dataset.lengths.sums, type(setup.task), dev_share, setup.encoder_size, processes
     )
-    plan = make_schedule(setup.recipe, dataset.tokens, type(setup.task), dev_share, setup.size, processes)
-    if len(set(gather_object([(plan, int(dataset.windows.input_ids.values.sum()), len(inputs.dev))]))) > 1:
+    if len(set(gather_object([(schedule, int(dataset.windows.input_ids.values.sum()), len(inputs.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
-    return plan
+    return schedule
 
 
-def _say_how(network: Network[Any], dataset: EncodedDataset, plan: Schedule, processes: int) -> None:
+def _log_start(network: Network, dataset: EncodedDataset, schedule: Schedule, processes: int) -> None:
     batches, device = "packed" if network.is_packed else "padded", network.hardware.device.type
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
     log(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")
-    log(f"Training for {plan.steps:,} updates on {batches} batches, on {where}.")
-    if processes > 1 and dataset.tokens.mean() * min(plan.batch_size, plan.items) / processes < BUSY_TOKENS:
+    log(f"Training for {schedule.steps:,} updates on {batches} batches, on {where}.")
+    if (
+        processes > 1
+        and dataset.lengths.sums.mean() * min(schedule.batch_size, schedule.items) / processes < BUSY_TOKENS
+    ):
         log(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
 
 
@@ -273,50 +277,69 @@ def _train(
     accelerator: Any,
     setup: TrainSetup,
     model: WindowedPipeline,
-    plan: Schedule,
+    schedule: Schedule,
     unsaved: ExitStack,
 ) -> dict[str, Any]:
     """After the last update, it leaves a checkpoint on `unsaved`, to be written if the model is not."""
-    train_step, started = train_step_of(setup, plan, accelerator), time.perf_counter()
+    train_step, started = train_step_of(setup, schedule, accelerator), time.perf_counter()
     network, optimizer, hardware = train_step.network, train_step.optimizer, train_step.network.hardware
     checkpoint = Checkpoint(inputs.folders and inputs.folders.checkpoint, network, optimizer)
-    progress = checkpoint.restore(accelerator)
-    _say_how(network, setup.dataset, plan, accelerator.num_processes)
-    if progress.step:
-        log(f"Resuming from update {progress.step:,}.")
-    updates = train(train_step, partial(_dev_score, model, inputs.dev, accelerator) if inputs.dev else None, progress)
-    run_with_callbacks(
-        updates, progress, plan.steps, accelerator, partial(checkpoint.save, progress), inputs.recipe.checkpoint_seconds
-    )
-    unsaved.callback(checkpoint.save, progress)
-    if inputs.dev:
-        network.eval()
-        model.calibrate(inputs.dev)
+    state = checkpoint.restore(accelerator)
+    _log_start(network, setup.dataset, schedule, accelerator.num_processes)
+    if state.step:
+        log(f"Resuming from update {state.step:,}.")
+    dev = DevScorer(model, inputs.dev, accelerator)
+    updates = train(train_step, dev.score if inputs.dev else None, state)
+    save = partial(checkpoint.save, state)
+    run_with_callbacks(updates, state, schedule.steps, accelerator, save, inputs.recipe.checkpoint_seconds)
+    unsaved.callback(save)
+    network.eval()
+    dev.calibrate(state.best)
     optimizer.release()
     share_failures(hardware.fast_paths)
 
-    if progress.step < plan.steps:
-        log(f"Stopped early, after {plan.patience} dev scores with no gain.")
-    best = progress.best.step if progress.best else progress.step
-    if best < progress.step:
+    if state.step < schedule.steps:
+        log(f"Stopped early, after {schedule.patience} dev scores with no gain.")
+    best = state.best.step if state.best else state.step
+    if best < state.step:
         log(f"Kept the weights of update {best:,}, which scored best on dev.")
-    if skipped := sum(not math.isfinite(loss) for loss in progress.losses):
+    if skipped := sum(not math.isfinite(loss) for loss in state.losses):
         log(f"Updates that were skipped, since their loss or gradient was not finite: {skipped:,}.")
     return {
         **hardware.summary(),
         "processes": accelerator.num_processes,
         "packed": network.is_packed,
         "seconds": round(time.perf_counter() - started, 1),
-        "updates": progress.step,
+        "updates": state.step,
         "skipped_updates": skipped,
         "best_update": best,
-        "dev_scores": [dev._asdict() for dev in progress.dev_scores],
-        "losses": [float(f"{loss:.6g}") if math.isfinite(loss) else None for loss in progress.losses],
+        "dev_scores": [dev._asdict() for dev in state.dev_scores],
+        "losses": [float(f"{loss:.6g}") if math.isfinite(loss) else None for loss in state.losses],
     }
 
 
-def _dev_score(model: Model, dev: list[Example], accelerator: Any) -> float:
-    """Each process predicts a share. Gathered by their numbers, no example is lost or counted twice."""
-    numbers = range(accelerator.process_index, len(dev), accelerator.num_processes)
-    found = dict(gather_object(list(zip(numbers, model.stream(dev[number] for number in numbers), strict=True))))
-    return score(model.task, dev, [found[number] for number in range(len(dev))]).headline[1]
+class DevScorer:
+    """It keeps the logits of the best score, so that calibrating needs no further pass over dev."""
+
+    def __init__(self, model: WindowedPipeline, dev: list[Example], accelerator: Any) -> None:
+        self._model, self._dev, self._accelerator = model, dev, accelerator
+        self._best: tuple[DevScore, ScoredBatch] | None = None
+
+    def score(self, step: int) -> DevScore:
+        """Each process predicts a share. Gathered by their numbers, no example is lost or counted twice."""
+        numbers = range(self._accelerator.process_index, len(self._dev), self._accelerator.num_processes)
+        batches = list(self._model.scored_batches([[self._dev[number] for number in numbers]] if numbers else []))
+        predictions = [prediction for batch in batches for prediction in self._model.task_spec.decode(*batch)]
+        found = dict(gather_object(list(zip(numbers, predictions, strict=True))))
+        report = score(self._model.task, self._dev, [found[number] for number in range(len(self._dev))])
+        result = DevScore(step, report.headline[1])
+        if len(numbers) == len(self._dev) and (self._best is None or result.score >= self._best[0].score):
+            self._best = result, batches[0]
+        return result
+
+    def calibrate(self, best: DevScore | None) -> None:
+        """For the weights that scored `best`, which are in place."""
+        if self._best and self._best[0] == best:
+            self._model.task_spec = self._model.task_spec.calibrate(*self._best[1])
+        else:  # they were scored before a resume, or by several processes
+            self._model.calibrate(self._dev)

@@ -13,7 +13,6 @@ from filelock import FileLock
 
 from finetune.config import DataConfig, SplitConfig
 from finetune.console import log
-from finetune.data import load as sources
 from finetune.data.columns import LABELS, plain_name
 from finetune.data.examples import count_labels
 from finetune.data.formats.detect import PARTS, Split, is_plain_text, part_named
@@ -22,7 +21,7 @@ from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, r
 from finetune.data.split import Divider
 from finetune.data.split_files import Source
 from finetune.data.tag_schemes import Scheme
-from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, listing
+from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, Unlabelled, listing
 from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.registry import TaskName
@@ -64,7 +63,7 @@ def _format_of(out: Path) -> str:
 def _everything(source: str, config: DataConfig, part: Split | None) -> Corpus:
     try:
         return read_corpus(source, config, part, keep_unlabelled=True)
-    except sources.Unlabelled:
+    except Unlabelled:
         if source == "-":  # it cannot be read a second time
             raise
         examples = list(stream_examples(source, config, part))
@@ -150,9 +149,9 @@ def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Ro
         has_labels = not rows or any(plain_name(name) in LABELS for name in rows[0].cells)
         is_prose = path.is_file() and is_plain_text(str(path), bare)
         is_expected = config.label_column or config.task or (has_labels and not is_prose)
-        if is_expected and (config.label_column or not isinstance(error, sources.Unlabelled)):
+        if is_expected and (config.label_column or not isinstance(error, Unlabelled)):
             raise
-        reason = "" if is_prose or isinstance(error, sources.Unlabelled) else f" {error}"
+        reason = "" if is_prose or isinstance(error, Unlabelled) else f" {error}"
     rows = read_rows(path, None, bare)
     texts = [Example(example.text, example.pair) for example in examples_of(iter(rows), bare, len(rows))]
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))

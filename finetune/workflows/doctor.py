@@ -27,7 +27,7 @@ from finetune.models.loading import load_model
 from finetune.models.network import TorchBackend
 from finetune.training.distributed import accelerated
 from finetune.training.setup import EncoderSetup
-from finetune.training.trainer import prepared, schedule_of, train_step_of
+from finetune.training.trainer import prepare, schedule_of, train_step_of
 from finetune.workflows.runs import LIBRARIES
 from finetune.workflows.train import train
 
@@ -92,7 +92,7 @@ def _verdict(name: FastPath, recipe: Recipe, training: Timed, prediction: Timed)
 def _update_seconds(recipe: Recipe) -> Timed:
     inputs = TrainInputs(recipe, Path(recipe.model), read_corpus(_rows(16), recipe), [], None)
     with accelerated(recipe, None) as (accelerator, hardware):
-        setup = prepared(inputs, EncoderSetup(inputs, hardware))
+        setup = prepare(inputs, EncoderSetup(inputs, hardware))
         with setup.training():
             train_step = train_step_of(setup, schedule_of(inputs, setup, 1), accelerator)
             return _seconds(lambda: train_step(0, np.arange(16)).item()), hardware

@@ -45,7 +45,7 @@ def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) 
     if not examples:
         raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
     source.task_spec.windows(
-        examples[:1], source.subwords, source.sizes
+        examples[:1], source.subwords, source.window_config
     )  # pairs for a model of single texts fail at once
     return examples
 
@@ -109,8 +109,8 @@ def export(
     built_in = built_in_texts(source, examples)
     with _staged(out) as staging:
         log("Writing the graph.")
-        samples = source.task_spec.windows(built_in[0], source.subwords, source.sizes).input_ids
-        write_export(folder, metadata._replace(sizes=source.sizes), staging, samples, int8=int8)
+        samples = source.task_spec.windows(built_in[0], source.subwords, source.window_config).input_ids
+        write_export(folder, metadata._replace(window_config=source.window_config), staging, samples, int8=int8)
         log("Checking it against the source.")
         groups = [examples, *built_in] if examples else built_in
         findings = compare(source, _windowed(staging, InferenceConfig()), groups, INT8 if int8 else FP32)

@@ -166,7 +166,7 @@ class Side:
         return self.context.config.task or infer_task(self.rows, self.layout, ReadContext(self.context.config))
 
     def read_as(self, config: DataConfig) -> "Side":
-        return Side(self.rows, replace(self.context, data_config=config))
+        return Side(self.rows, replace(self.context, config=config))
 
     def examples(self, task: TaskName, known: Collection[str] = ()) -> list[Example]:
         examples = self._made(task, known)

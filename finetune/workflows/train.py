@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from finetune.config import AUTO, ENGLISH_ENCODER, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
 from finetune.console import is_main_process, launched_processes, log
-from finetune.data import load as sources
 from finetune.data.io import lies_in
 from finetune.data.load import has_split, read_corpus
 from finetune.data.split import split_off_dev
-from finetune.data.types import Corpus, machine_source, origin_note
+from finetune.data.types import Corpus, Unlabelled, machine_source, origin_note
 from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.metrics.report import Report
@@ -52,7 +51,7 @@ def read_splits(recipe: Recipe) -> dict[str, Corpus]:
         elif has_split(recipe.train, config, name):
             try:
                 parts[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
-            except sources.Unlabelled:  # as the test part of a benchmark often is
+            except Unlabelled:  # as the test part of a benchmark often is
                 log(f"The {name} part has no labels, so it is not used.")
 
     sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
@@ -131,7 +130,7 @@ def card_data(
         pairs=corpus.examples[0].pair is not None,
         crf=metadata.crf,
         scheme=getattr(metadata.task, "scheme", None),
-        window=metadata.sizes.window if metadata.sizes else None,
+        window=metadata.window_config.window if metadata.window_config else None,
         examples=len(corpus.examples),
         settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
         scores=scores,

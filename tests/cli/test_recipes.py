@@ -8,9 +8,8 @@ import pytest
 import yaml
 
 from finetune.config import SPLITS, DataConfig, built_in, load_recipe
-from finetune.data import load as sources
 from finetune.data.formats.frames import is_hub_id
-from finetune.data.load import url_set
+from finetune.data.load import read_corpus, url_set
 from finetune.errors import UserError
 from finetune.workflows.runs import fingerprint
 from finetune.workflows.train import read_splits
@@ -113,19 +112,19 @@ def test_a_hub_recipe_takes_the_right_columns(name, label):
     assert all(map(is_hub_id, named_parts(recipe).values()))
     row = {"id": "0", "tokens": ["in", "Oslo"], "chunk_tags": ["O", "B-NP"], "ner_tags": ["O", "B-LOC"]}
     data = Dataset.from_list([{"idx": 0, "sentence": "a fine film", "label": "positive"} if name == "sst2" else row])
-    assert sources.read_corpus(data, recipe).examples[0].label_names == {label}
+    assert read_corpus(data, recipe).examples[0].label_names == {label}
 
 
 def test_files_in_braces_are_named_by_their_address_without_its_query(host, tmp_path):
     (tmp_path / "seq.in").write_text("in Oslo\nto Lima\n")
     (tmp_path / "seq.out").write_text("O B-LOC\nO B-LOC\n")
     source = host + "/seq.{in,out}?token=secret"
-    assert sources.read_corpus(source, DataConfig()).examples[1].where == f"{host}/seq.in, line 2"
+    assert read_corpus(source, DataConfig()).examples[1].where == f"{host}/seq.in, line 2"
     (tmp_path / "seq.out").write_text("O B-LOC\n")
     with pytest.raises(UserError, match=f"{host}/seq.in, line 2 has no partner: {host}/seq.out ends"):
-        sources.read_corpus(source, DataConfig())
+        read_corpus(source, DataConfig())
     with pytest.raises(UserError, match=f"Could not download {host}/seq.tags"):
-        sources.read_corpus(host + "/seq.{in,tags}", DataConfig())
+        read_corpus(host + "/seq.{in,tags}", DataConfig())
 
 
 @pytest.mark.parametrize("source", ["http://h/{a,../b}", "http://{a,b}/c", "http://h/a?q=/{b,c}", "data/{a,b}.csv"])

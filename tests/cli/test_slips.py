@@ -12,7 +12,7 @@ import pytest
 
 import finetune
 from finetune.errors import UserError, needing_extra
-from finetune.training import trainer as watch
+from finetune.training import trainer
 from tests import toys
 from tests.chat_server import ChatServer
 
@@ -109,9 +109,9 @@ def test_a_cpu_hears_of_quicker_models_before_the_default_is_downloaded(desk, co
 
 @pytest.mark.parametrize(("long", "said"), [(0, 1), (1e9, 0)])
 def test_a_long_wait_is_forecast_once_and_no_update_is_lost(monkeypatch, capsys, long, said):
-    monkeypatch.setattr(watch, "PACE_SECONDS", 0)
-    monkeypatch.setattr(watch, "LONG_SECONDS", long)
-    assert len(list(watch._with_forecast(iter([None] * 9), 9, lambda: None))) == 9
+    monkeypatch.setattr(trainer, "PACE_SECONDS", 0)
+    monkeypatch.setattr(trainer, "LONG_SECONDS", long)
+    assert len(list(trainer._with_forecast(iter([None] * 9), 9, lambda: None))) == 9
     assert capsys.readouterr().err.count("At this pace") == said
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from finetune.config import DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 
 
 @pytest.fixture
@@ -23,4 +23,4 @@ def save(tmp_path):
 
 @pytest.fixture
 def load(save):
-    return lambda name, content, **settings: sources.read_corpus(save(name, content), DataConfig(**settings))
+    return lambda name, content, **settings: read_corpus(save(name, content), DataConfig(**settings))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from finetune.config import DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus, stream_examples
 from finetune.data.split import split_off_dev
 from finetune.data.types import Example, machine_source
 from tests.data.views import classes, entities, noted
@@ -36,10 +36,8 @@ def test_bookkeeping_is_neither_text_nor_label(save, others):
     rows = [row | {"certainty": n / 20, "label_source": f"llm:a very large model {n}"} for n, row in enumerate(ROWS)]
     path = save("a.jsonl", [{name: row[name] for name in others} | {"line": "hi"} for row in rows])
     with pytest.raises(sources.Unlabelled):
-        sources.read_corpus(path, DataConfig())
-    assert {(e.text, e.pair, e.is_labelled) for e in sources.stream_examples(path, DataConfig())} == {
-        ("hi", None, False)
-    }
+        read_corpus(path, DataConfig())
+    assert {(e.text, e.pair, e.is_labelled) for e in stream_examples(path, DataConfig())} == {("hi", None, False)}
 
 
 def test_a_score_is_still_a_scale_in_other_files(load):
@@ -56,7 +54,7 @@ def test_a_row_without_spans_is_unlabelled_and_one_with_none_is_not(load):
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.json", "out.conll"])
 def test_sources_survive_conversion(save, command, tmp_path, name):
     assert command("data", "convert", save("a.jsonl", SPANS[:2] + SPANS[3:]), tmp_path / name)[0] == 0
-    examples = sources.read_corpus(tmp_path / name, DataConfig()).examples
+    examples = read_corpus(tmp_path / name, DataConfig()).examples
     assert list(map(machine_source, examples)) == ["rules:names", "llm:small", None]
 
 

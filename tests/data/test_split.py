@@ -9,8 +9,8 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from finetune.config import DataConfig
-from finetune.data import load as sources
 from finetune.data.formats.detect import PARTS
+from finetune.data.load import read_corpus
 from tests.data.views import contents
 
 _DRAW = random.Random(0)
@@ -47,8 +47,8 @@ def sides(parts, key):
 
 
 def assert_reads_the_same(source, out, **settings):
-    whole = sources.read_corpus(source, DataConfig(**settings))
-    parts = [sources.read_corpus(out, DataConfig(**settings), part, like=whole.columns).examples for part in PARTS]
+    whole = read_corpus(source, DataConfig(**settings))
+    parts = [read_corpus(out, DataConfig(**settings), part, like=whole.columns).examples for part in PARTS]
     assert Counter(contents(example for part in parts for example in part)) == Counter(contents(whole.examples))
 
 

@@ -21,7 +21,7 @@ def aligned(tokenizer, examples, task="ner", window=64, **settings):
         examples, task.windows(examples, subword_tokenizer(tokenizer), WindowConfig(window, window)), recipe
     )
     ids, bounds = dataset.windows.input_ids.values.tolist(), dataset.windows.input_ids.offsets.tolist()
-    labels = [None if label == -100 else task.outputs[label] for label in dataset.labels.tolist()]
+    labels = [None if label == -100 else task.outputs[label] for label in dataset.labels[0].values.tolist()]
     return [(ids[start:end], labels[start:end]) for start, end in pairwise(bounds)]
 
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import finetune
 from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import Example
 from finetune.models.loading import default_encoder
 from finetune.models.pretrained import load_tokenizer, subword_tokenizer
@@ -106,7 +106,7 @@ def test_the_real_tokenizers_tell_english_from_the_rest(texts):
     ],
 )
 def test_real_data_gets_an_encoder_that_is_not_warned_of(shared_data, capsys, name, expected):
-    examples = sources.read_corpus(shared_data / name, DataConfig()).examples
+    examples = read_corpus(shared_data / name, DataConfig()).examples
     assert default_encoder(examples) == expected
     warn_of_unknown_text(examples, subword_tokenizer(load_tokenizer(expected)))
     assert "The encoder's tokenizer" not in capsys.readouterr().err

@@ -35,7 +35,7 @@ def test_it_scores_as_its_run_did(export, toy_run):
 
 def test_it_decodes_with_the_runs_crf(export, toy_run):
     source, exported = finetune.load(toy_run("ner"), precision="fp32"), finetune.load(export)
-    windows = source.task_spec.windows([Example(TEXT)], source.subwords, source.sizes)
+    windows = source.task_spec.windows([Example(TEXT)], source.subwords, source.window_config)
     for name, scores in vars(source.backend(windows)().chain).items():
         np.testing.assert_array_equal(getattr(exported.backend(windows)().chain, name), scores)
 

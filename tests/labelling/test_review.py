@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from openpyxl import load_workbook
 
 from finetune.config import DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.types import Span, machine_source
 from finetune.labelling.review.answers import essence, mark, unmark
 from tests import toys
@@ -241,7 +241,7 @@ def test_an_old_sheet_does_not_undo_a_later_round(desk):
     merged = second.edit({"label": "refund"}).merge()
     toys.write(first.file, merged)
     assert first.merge() == merged
-    examples = sources.read_corpus(first.file, DataConfig()).examples
+    examples = read_corpus(first.file, DataConfig()).examples
     assert [machine_source(example) for example in examples] == ["model:m", None, "model:m", None, None]
 
 
@@ -362,7 +362,7 @@ def test_an_empty_text_does_not_go_out_and_is_not_lost(desk):
 
 def test_a_sheet_that_is_read_as_data_does_not_pass_for_a_persons_work(desk):
     review = desk(TICKETS[:2]).send("todo.csv").edit({"label": "refund"})
-    assert list(map(machine_source, sources.read_corpus(review.sent, DataConfig()).examples)) == [
+    assert list(map(machine_source, read_corpus(review.sent, DataConfig()).examples)) == [
         None,
         "model:unmerged",
     ]

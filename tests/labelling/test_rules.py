@@ -7,7 +7,7 @@ import pytest
 
 import finetune
 from finetune.labelling.phrases import Phrases, Words
-from finetune.labelling.rules import parse as matching
+from finetune.labelling.rules import parse
 
 ROOT = Path(__file__).parents[2]
 SHOP = """\
@@ -201,7 +201,7 @@ def test_mistakes_in_the_file(rule, message):
 
 
 def test_a_runaway_pattern_is_named(monkeypatch):
-    monkeypatch.setattr(matching, "_PATTERN_SECONDS", 0.02)
+    monkeypatch.setattr(parse, "_PATTERN_SECONDS", 0.02)
     with pytest.raises(finetune.UserError, match=r"rules\.yaml, line 2: the pattern ran"):
         load("task: ner\nrules: [{label: X, patterns: ['(a|aa)+$']}]").predict("a" * 80 + "!")
 

@@ -10,7 +10,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 import finetune
-from finetune.labelling import active_learning as choice
+from finetune.labelling import active_learning
 from finetune.labelling.active_learning import representatives, word_vectors
 from tests import toys
 
@@ -101,8 +101,8 @@ def test_a_batch_that_is_still_out_is_not_chosen_again(command, tmp_path):
 
 @pytest.mark.parametrize("count", [25, 70, 200])
 def test_more_than_can_be_compared_at_once(monkeypatch, count):
-    monkeypatch.setattr(choice, "MOST_COMPARED", 16)
-    assert len(set(choice.choose(unlike(70), None, [], count, 0))) == min(count, 70)
+    monkeypatch.setattr(active_learning, "MOST_COMPARED", 16)
+    assert len(set(active_learning.choose(unlike(70), None, [], count, 0))) == min(count, 70)
 
 
 @pytest.mark.parametrize("kind", ["classification", "multilabel", "ner", "pos"])

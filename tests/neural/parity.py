@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from finetune.config import Recipe
-from finetune.data import load as sources
-from finetune.fast.checks import check_network, tiny_pack
+from finetune.data.load import read_corpus
+from finetune.fast.checks import check_network, tiny_batch
 from finetune.models.device import Hardware
 from finetune.models.pretrained import load_tokenizer, subword_tokenizer
-from finetune.training.setup import starting_point
+from finetune.training.setup import build_network
 from tests import toys
 
 CPU = torch.device("cpu")
@@ -27,9 +27,10 @@ class Setup(NamedTuple):
     task: Any
 
     def batch(self, items=None):
-        """The arguments of `loss` for the mean over these items."""
-        items = np.arange(len(self.dataset.tokens)) if items is None else items
-        return self.network.inputs(self.dataset.pack(items), 1 / int(self.dataset.terms[items].sum()))
+        """The batch for the mean loss over these items."""
+        items = np.arange(len(self.dataset.loss_terms)) if items is None else items
+        weights = 1 / self.dataset.loss_terms[items].sum(axis=0)
+        return self.network.collate(dataclasses.replace(self.dataset.batch(items), loss_weights=weights))
 
 
 def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", checked=True, **settings):
@@ -37,16 +38,16 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
         **{"task": "classification" if kind == "pairs" else kind, "dropout": 0.0, "label_smoothing": 0.0, "crf": False}
         | settings
     )
-    corpus = sources.read_corpus(rows or toys.rows(kind, count), recipe)
+    corpus = read_corpus(rows or toys.rows(kind, count), recipe)
     hardware = Hardware.choose(dataclasses.replace(recipe, device=device, precision=precision))
-    network, task, sizes = starting_point(folder, corpus, recipe, hardware)
+    network, task, sizes = build_network(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)
     dataset = task.encode(corpus.examples, task.windows(corpus.examples, subword_tokenizer(tokenizer), sizes), recipe)
     stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()
     stock.load_state_dict(network.transformer.state_dict())
     stock.set_attn_implementation("eager")
     if checked:
-        check_network(network.to(hardware.device), tiny_pack(task, subword_tokenizer(tokenizer), sizes))
+        check_network(network.to(hardware.device), tiny_batch(subword_tokenizer(tokenizer), sizes, task))
         assert not hardware.fast_paths.failures
     return Setup(network.train().to(device), dataset, tokenizer, stock, task)
 
@@ -54,7 +55,7 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
 def stock_loss(setup):
     """The loss that transformers itself computes."""
     dataset = setup.dataset
-    pack = dataset.pack(np.arange(len(dataset.tokens)))
+    pack = dataset.batch(np.arange(len(dataset.loss_terms)))
 
     def padded(values, padding):
         rows = [torch.from_numpy(values[start:end]) for start, end in pairwise(pack.cu_seqlens)]
@@ -66,8 +67,9 @@ def stock_loss(setup):
     }
     if "token_type_ids" in setup.tokenizer.model_input_names:
         inputs["token_type_ids"] = padded(pack.token_type_ids, 0)
-    labels = padded(pack.labels, -100) if dataset.per_token else torch.from_numpy(pack.labels)
-    is_class = dataset.per_token or labels.ndim == 1
+    [(values, per_token)] = pack.labels
+    labels = padded(values, -100) if per_token else torch.from_numpy(values)
+    is_class = per_token or labels.ndim == 1
     # transformers averages over a multilabel head's outputs, where we sum.
     return setup.stock(**inputs, labels=labels if is_class else labels.float()).loss * (
         1 if is_class else labels.shape[1]

@@ -11,18 +11,19 @@ import torch
 from hypothesis import given, settings
 
 from finetune.crf.forward_backward import decode
+from finetune.crf.loss import numpy_loss
 from finetune.crf.viterbi import allowed_transitions, viterbi
 from finetune.data.tag_schemes import tag_set
 from finetune.fast.paths import FastPaths
-from finetune.fast.triton_crf import decode_on
+from finetune.fast.triton_crf import decode_on, triton_loss
+from finetune.models.device import Hardware
 from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
 from tests.neural.test_crf import enumerated_loss, make_crf
 
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)
 
-from finetune.fast import triton_kernels as crf_cuda
-from finetune.fast import triton_kernels as crf_kernels
+from finetune.fast import triton_kernels
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu")
@@ -48,13 +49,13 @@ def padded(emissions, gold, lengths, filler):
 
 
 def through_crf(crf, emissions, tags, bounds):
-    loss = crf(emissions.requires_grad_(), tags, bounds, kernels=emissions.is_cuda)
+    loss = crf(emissions.requires_grad_(), tags, bounds, compute=triton_loss if emissions.is_cuda else numpy_loss)
     return [loss.detach(), *torch.autograd.grad(loss, [emissions, *crf.parameters()])]
 
 
 def through_kernels(chain, emissions, tags, bounds):
     inputs = tags, bounds, emissions, *map(torch.from_numpy, vars(chain).values())
-    return [part.cpu() for part in crf_cuda.loss_and_gradients(*(part.detach().to(DEVICE) for part in inputs))]
+    return [part.cpu() for part in triton_kernels.loss_and_gradients(*(part.detach().to(DEVICE) for part in inputs))]
 
 
 class TestKernels:
@@ -78,7 +79,7 @@ class TestKernels:
             batch = padded(emissions, gold, lengths, 3)
             found = through_kernels(crf.chain(), *batch)
             torch.testing.assert_close(found, through_crf(crf, *batch), atol=1e-4, rtol=1e-5)
-        path, posterior = crf_cuda.decode(emissions, lengths, crf.chain(), DEVICE)
+        path, posterior = triton_kernels.decode(emissions, lengths, crf.chain(), DEVICE)
         expected_path, expected = decode(emissions, lengths, crf.chain())
         assert path.tolist() == expected_path.tolist()
         np.testing.assert_allclose(posterior.marginals, expected.marginals, atol=1e-5)
@@ -87,7 +88,7 @@ class TestKernels:
     def test_no_emission_buys_a_forbidden_path(self, scheme):
         tags, limit = TAGS[scheme], np.finfo(np.float32).max
         emissions = np.random.default_rng(0).choice(np.float32([-limit, -1e9, 0, 1e9, limit]), (60, len(tags)))
-        path, _ = crf_cuda.decode(emissions, np.full(10, 6), allowed_transitions(tags, scheme), DEVICE)
+        path, _ = triton_kernels.decode(emissions, np.full(10, 6), allowed_transitions(tags, scheme), DEVICE)
         assert all(is_well_formed([tags[t] for t in row], scheme) for row in path.reshape(10, 6))
 
     @pytest.mark.parametrize("overflow", [np.nan, np.inf])
@@ -112,14 +113,18 @@ def test_kernels_compile(capability, tags, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    sizes = crf_kernels.sweep_sizes(tags)
+    sizes = triton_kernels.sweep_sizes(tags)
     warps = sizes.pop("num_warps")
     types = {"bounds": "*i32", "path": "*i64", "words": "i32"}
     for kernel, constants, num_warps in [
-        (crf_kernels.sweep, sizes | {"BEST": False}, warps),
-        (crf_kernels.sweep, sizes | {"BEST": True}, warps),
-        (crf_kernels.trace_back, {"TAGS": tags, "WIDTH": triton.next_power_of_2(tags)}, 1),
-        (crf_kernels.sum_links, {"TAGS": tags, "WORDS": crf_kernels.LINK_WORDS, "TILE": crf_kernels.LINK_TAGS}, 4),
+        (triton_kernels.sweep, sizes | {"BEST": False}, warps),
+        (triton_kernels.sweep, sizes | {"BEST": True}, warps),
+        (triton_kernels.trace_back, {"TAGS": tags, "WIDTH": triton.next_power_of_2(tags)}, 1),
+        (
+            triton_kernels.sum_links,
+            {"TAGS": tags, "WORDS": triton_kernels.LINK_WORDS, "TILE": triton_kernels.LINK_TAGS},
+            4,
+        ),
     ]:
         signature = {name: "constexpr" if name in constants else types.get(name, "*fp32") for name in kernel.arg_names}
         source = triton.compiler.ASTSource(kernel, signature, constants)
@@ -153,7 +158,7 @@ def test_the_gpus_decoder_answers_as_numpys():
     lengths = np.random.default_rng(0).integers(0, 40, 500)
     crf, emissions, _ = sample(18, "bio", lengths)
     fast_paths = FastPaths(DEVICE)
-    path, posterior = decode_on(DEVICE, fast_paths, emissions, lengths, crf.chain())
+    path, posterior = decode_on(Hardware(DEVICE, "fp32", fast_paths), emissions, lengths, crf.chain())
     assert "triton_viterbi" in fast_paths
     expected_path, expected = decode(emissions, lengths, crf.chain())
     assert posterior.log_likelihood(path) == pytest.approx(expected.log_likelihood(expected_path), rel=1e-6)

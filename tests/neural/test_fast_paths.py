@@ -12,10 +12,9 @@ import torch
 import finetune
 from finetune import UserError
 from finetune.config import Recipe
-from finetune.data import load as sources
-from finetune.fast import triton_crf
+from finetune.data.load import read_corpus
+from finetune.fast import cuda_graphs, triton_crf
 from finetune.models.base import TrainInputs
-from finetune.training import step
 from finetune.training.trainer import fit
 from tests import tiny, toys
 from tests.neural import simulated
@@ -62,7 +61,7 @@ def spoil_replay(monkeypatch, fault):
 
 def compile_with(monkeypatch, change):
     simulated.offer(monkeypatch, "compile")
-    monkeypatch.setattr(step, "COMPILED_FROM", 1)
+    monkeypatch.setattr(cuda_graphs, "COMPILED_FROM", 1)
     monkeypatch.setattr(torch, "compile", lambda forward, **_: lambda *a, **k: change(forward(*a, **k)))
 
 
@@ -162,7 +161,7 @@ def test_flash_attention_graphs_and_compiling_pass_and_keep_the_losses(train, mo
 def test_really_compiled_layers_pass_with_dropout_and_dev_compiles_nothing(train, monkeypatch):
     simulated.imitate_cuda(monkeypatch)
     simulated.offer(monkeypatch, "compile")
-    monkeypatch.setattr(step, "COMPILED_FROM", 1)
+    monkeypatch.setattr(cuda_graphs, "COMPILED_FROM", 1)
     modes = []
 
     def backend(graph, _):
@@ -214,7 +213,7 @@ def test_a_compiled_layer_with_a_wrong_backward_pass_is_turned_off(train, monkey
 def test_a_process_with_no_folder_predicts_with_the_paths_that_it_checked(encoder, monkeypatch):
     simulated.imitate_cuda(monkeypatch)
     recipe = Recipe(task="ner", epochs=1, precision="bf16", disable_fast_path=("bf16_weights",))
-    model = fit(TrainInputs(recipe, encoder(), sources.read_corpus(toys.rows("ner", 8), recipe), [], None)).model
+    model = fit(TrainInputs(recipe, encoder(), read_corpus(toys.rows("ner", 8), recipe), [], None)).model
     assert len(model.predict(TEXTS)) == len(TEXTS)
     assert "flash_attention" in model.backend.hardware.fast_paths
 
@@ -322,7 +321,7 @@ def test_replayed_predictions_are_checked_at_their_first_use(toy_run, monkeypatc
 def test_decoding_goes_on_without_its_kernels(toy_run, monkeypatch, capsys):
     expected = finetune.load(toy_run("ner")).predict(TEXTS)
     simulated.offer(monkeypatch, "triton_viterbi")
-    monkeypatch.setattr(triton_crf, "FEWEST_SCORES", 1)
+    monkeypatch.setattr(triton_crf, "MIN_SCORES", 1)
     assert finetune.load(toy_run("ner")).predict(TEXTS) == expected
     assert "triton_viterbi is off" in capsys.readouterr().err
 
@@ -331,14 +330,15 @@ def test_decoding_goes_on_without_its_kernels(toy_run, monkeypatch, capsys):
 def test_the_kernels_pass_their_checks_in_the_interpreter():
     script = """
 import numpy as np, torch
-from finetune.decoding.chain import constraints
-from finetune.models.neural.crf import CRF
-from finetune.models.neural.fast import paths, triton_crf
+from finetune.crf.loss import CRF
+from finetune.crf.viterbi import allowed_transitions
+from finetune.fast import paths, triton_crf
+from finetune.models.device import Hardware
 paths.DEVICE_TYPES.clear()
-triton_crf.FEWEST_SCORES, cpu = 1, torch.device("cpu")
-crf, fast_paths = CRF(constraints(["O", "B-X", "I-X"], "bio")), paths.FastPaths(cpu)
+triton_crf.MIN_SCORES, cpu = 1, torch.device("cpu")
+crf, fast_paths = CRF(allowed_transitions(["O", "B-X", "I-X"], "bio")), paths.FastPaths(cpu)
 triton_crf.check_crf_loss(crf, fast_paths)
-triton_crf.decode_on(cpu, fast_paths, np.ones((2, 3), np.float32), np.array([2]), crf.chain())
+triton_crf.decode_on(Hardware(cpu, "fp32", fast_paths), np.ones((2, 3), np.float32), np.array([2]), crf.chain())
 print(*fast_paths)
 """
     environment = os.environ | {"TRITON_INTERPRET": "1"}

@@ -12,8 +12,8 @@ import torch
 import finetune
 from finetune import UserError
 from finetune.config import DeviceConfig
-from finetune.models import device as hardware
-from finetune.models import encoder as network
+from finetune.fast import packed
+from finetune.models import device as devices
 from finetune.tokenization.packing import Ragged, within_budget
 from tests import tiny, toys
 from tests.neural.parity import distance, gradient, set_up
@@ -25,10 +25,10 @@ def unusable_card(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("the card here works")
     monkeypatch.delenv("ACCELERATE_USE_CPU")
-    monkeypatch.setattr(hardware, "gpus", lambda: [torch.device("cuda", 0)])
-    hardware._best_device.cache_clear()
+    monkeypatch.setattr(devices, "gpus", lambda: [torch.device("cuda", 0)])
+    devices._best_device.cache_clear()
     yield
-    hardware._best_device.cache_clear()
+    devices._best_device.cache_clear()
 
 
 def test_a_card_that_fails_an_operation_is_passed_over_with_one_line(unusable_card, encoder, tmp_path, capsys):
@@ -39,7 +39,7 @@ def test_a_card_that_fails_an_operation_is_passed_over_with_one_line(unusable_ca
 
 def test_a_card_that_was_asked_for_is_not_replaced(unusable_card, toy_run):
     with pytest.raises(UserError, match=r"cuda:0 does not work .* --device cpu"):
-        hardware.Hardware.choose(DeviceConfig(device="CUDA"))
+        devices.Hardware.choose(DeviceConfig(device="CUDA"))
 
 
 @pytest.mark.parametrize(
@@ -125,14 +125,14 @@ def test_dev_scoring_and_prediction_halve_their_batches_when_memory_runs_out(enc
 )
 def test_the_rounded_shapes_of_mps_are_few_and_change_nothing(encoder, monkeypatch, family, kind):
     setup = set_up(encoder(family), kind, count=400, crf=kind == "ner")
-    expected = setup.network.loss(*setup.batch(np.arange(9)))
-    monkeypatch.setitem(network.SHAPE_STEPS, "cpu", network.SHAPE_STEPS["mps"])
-    found = setup.network.loss(*setup.batch(np.arange(9)))
+    expected = setup.network.loss(setup.batch(np.arange(9)))
+    monkeypatch.setitem(packed.SHAPE_STEPS, "cpu", packed.SHAPE_STEPS["mps"])
+    found = setup.network.loss(setup.batch(np.arange(9)))
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
     assert distance(gradient(found, setup.network), gradient(expected, setup.network)) < 1e-4
     rng = np.random.default_rng(0)
     batches = [setup.batch(rng.choice(400, 16)) for _ in range(200)]
-    assert len({(len(batch.input_ids), layout.longest) for batch, layout in batches}) <= 12
+    assert len({(len(batch.input_ids), batch.packed.max_length) for batch in batches}) <= 12
 
 
 def test_a_run_needs_no_storage_to_be_resized(encoder, tmp_path, monkeypatch):

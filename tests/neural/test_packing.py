@@ -3,14 +3,12 @@ import pytest
 import torch
 
 from finetune.data.types import Example
-from finetune.fast import packed as families
 from finetune.fast.cpu import check_dropout, drop
-from finetune.fast.cuda_graphs import Shape
-from finetune.fast.packed import BlockDiagonalAttention
+from finetune.fast.cuda_graphs import fixed_shape
+from finetune.fast.packed import FAMILIES
 from finetune.fast.paths import FastPaths
-from finetune.models.encoder import for_prediction
+from finetune.models.encoder import for_inference
 from finetune.models.loading import fetch
-from finetune.models.network import Batch
 from finetune.models.pretrained import load_transformer, max_input_length
 from finetune.tokenization.alignment import WindowConfig
 from finetune.training.optimization import Optimizer
@@ -38,13 +36,13 @@ def lively(tmp_path_factory):
 
 
 def assert_agrees(setup, tolerance):
-    loss, expected = setup.network.loss(*setup.batch()), stock_loss(setup)
+    loss, expected = setup.network.loss(setup.batch()), stock_loss(setup)
     assert loss.item() == pytest.approx(expected.item(), rel=tolerance)
     assert distance(gradient(loss, setup.network), gradient(expected, setup.stock)) < tolerance
 
 
 def test_every_packed_family_is_tested_here():
-    assert sorted(families.PACKED) == sorted(tiny.PACKED)
+    assert sorted(FAMILIES) == sorted(tiny.PACKED)
 
 
 @pytest.mark.parametrize("kind", ["ner", "classification", "pairs"])
@@ -65,7 +63,7 @@ def test_the_other_losses_are_those_of_transformers(lively, kind):
 def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
     setup = set_up(lively[family], kind, count=120, precision="bf16", device=device)
     Optimizer(param_groups(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
-    loss, expected = setup.network.loss(*setup.batch()), stock_loss(setup)
+    loss, expected = setup.network.loss(setup.batch()), stock_loss(setup)
     assert loss.item() == pytest.approx(expected.item(), rel=0.01)
     found = torch.autograd.grad(loss, list(setup.network.parameters()))
     exact = torch.autograd.grad(expected, list(setup.stock.parameters()))
@@ -91,7 +89,7 @@ def test_gradient_checkpointing_repeats_the_same_dropout(lively, family):
     for recompute in (False, True):
         setup = set_up(lively[family], "ner", dropout=0.2, gradient_checkpointing=recompute)
         torch.manual_seed(1)
-        gradients.append(gradient(setup.network.loss(*setup.batch()), setup.network))
+        gradients.append(gradient(setup.network.loss(setup.batch()), setup.network))
     assert distance(*gradients) < 1e-6
 
 
@@ -110,16 +108,10 @@ def test_real_encoders_pack_exactly(name, kind):
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_filling_a_pack_to_a_fixed_shape_changes_nothing(lively, family, kind, crf):
     setup = set_up(lively[family], kind, crf=crf, max_length=8)
-    batch, layout = setup.batch()
-    pack = setup.dataset.pack(np.arange(len(setup.dataset.tokens)))
-    shape = Shape.around(pack)
-    filled = pack.filled(shape.tokens, shape.windows, setup.dataset.per_token)
-    assert np.diff(filled.cu_seqlens).max() <= shape.longest
-    loss = setup.network.loss(
-        Batch.of(filled, float(batch.weight)),
-        BlockDiagonalAttention.of(filled.cu_seqlens, shape.longest, CPU, layout.fast_paths),
-    )
-    expected = setup.network.loss(batch, layout)
+    batch = setup.batch()
+    filled = fixed_shape(batch.packed)
+    assert np.diff(filled.cu_seqlens).max() <= filled.max_length
+    loss, expected = setup.network.loss(filled.to_tensors()), setup.network.loss(batch)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     assert distance(gradient(loss, setup.network), gradient(expected, setup.network)) < 1e-5
 
@@ -154,7 +146,7 @@ def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
 def test_prediction_gives_the_logits_of_transformers(lively, family, device, precision, tolerance):
     setup = set_up(lively[family], "ner", count=90, device=device, precision=precision, checked=False)
     windows = setup.dataset.windows
-    model = for_prediction(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64))
+    model = for_inference(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64))
     assert setup.network.is_packed == (family in tiny.PACKED)
     assert not setup.network.hardware.fast_paths.failures
     rows = [np.array([row]) for row in range(len(windows.input_ids.lengths))]
@@ -178,8 +170,8 @@ def test_long_windows_pack_exactly(tmp_path, longest):
 @pytest.mark.parametrize("kind", ["ner", "classification"])
 def test_a_replayed_prediction_gives_the_logits_of_the_cpu(lively, kind):
     setups = [set_up(lively["bert"], kind, checked=False, **on) for on in ({}, {"device": "cuda", "precision": "bf16"})]
-    models = [for_prediction(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64)) for setup in setups]
+    models = [for_inference(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64)) for setup in setups]
     for text in ["the won of", "in Oslo", "Anna Maria Karl was in New York", "at"]:
-        windows = models[0].task_spec.windows([Example(text)], models[0].subwords, models[0].sizes)
+        windows = models[0].task_spec.windows([Example(text)], models[0].subwords, models[0].window_config)
         expected, found = (torch.from_numpy(model.backend(windows)().logits) for model in models)
         assert distance(found, expected) < 0.05

@@ -16,7 +16,7 @@ from finetune.baselines import vocabulary
 from finetune.baselines.small_networks import DEFAULTS, BiLSTM, Filters, SmallSetup, Texts
 from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.config import Recipe
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.fast.paths import FastPaths
@@ -59,12 +59,12 @@ def test_a_pack_gives_what_stock_layers_give_each_text_alone(kind, stock, length
 def test_an_update_may_be_divided_between_passes_or_processes(model, kind):
     recipe = Recipe(model=model, task="classification" if kind == "pairs" else kind, dropout=0.0, max_length=8)
     setup = SmallSetup(
-        TrainInputs(recipe, None, sources.read_corpus(toys.rows(kind, 9), recipe), [], None),
+        TrainInputs(recipe, None, read_corpus(toys.rows(kind, 9), recipe), [], None),
         Hardware(CPU, "fp32", FastPaths(CPU)),
     )
-    network, items = setup.network, np.arange(len(setup.dataset.tokens))
+    network, items = setup.network, np.arange(len(setup.dataset.loss_terms))
     whole, *parts = (
-        gradient(network.loss(*network.inputs(setup.dataset.pack(share))), network)
+        gradient(network.loss(network.collate(setup.dataset.batch(share))), network)
         for share in (items, items[::2], items[1::2])
     )
     assert distance(sum(parts), whole) < 1e-5
@@ -101,10 +101,10 @@ def test_a_full_vocabulary_keeps_the_most_frequent(monkeypatch):
 @pytest.mark.parametrize("defaults", DEFAULTS.values())
 def test_the_schedule_suits_any_size_of_data_and_the_users_settings_win(defaults):
     for items in (100, 1000, 10_000, 100_000):
-        recipe = defaults.filling(Recipe(), items)
+        recipe = defaults.fill(Recipe(), items)
         assert 150 <= recipe.epochs * items / recipe.batch_size <= 2500
     given = Recipe(epochs=2, batch_size=5, learning_rate=0.0, patience=4)
-    assert defaults.filling(given, 1000) == given
+    assert defaults.fill(given, 1000) == given
 
 
 def test_an_encoders_settings_are_named_and_stay_off_the_card(tmp_path, capsys):
@@ -134,7 +134,7 @@ def tagger(tmp_path_factory):
 
 def test_the_learned_chain_is_saved_and_long_or_empty_text_is_tagged(tagger):
     model = finetune.load(tagger)
-    windows = model.task_spec.windows([], model.subwords, model.sizes)
+    windows = model.task_spec.windows([], model.subwords, model.window_config)
     transitions = model.backend(windows)().chain.transitions
     assert transitions[np.isfinite(transitions)].std() > 0.01
     empty, long = model.predict(["", "the of Boris Karl in Oslo . " * 300])

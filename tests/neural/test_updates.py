@@ -7,19 +7,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from finetune.config import Recipe
 from finetune.errors import UserError
-from finetune.fast.cuda_graphs import Shape
-from finetune.fast.packed import VarlenAttention
-from finetune.models.network import Batch
+from finetune.fast.cuda_graphs import fixed_shape
+from finetune.fast.paths import EXACT
 from finetune.models.pretrained import layers_of
 from finetune.tasks.token_classification import Ner
 from finetune.training.distributed import accelerated
-from finetune.training.optimization import EncoderSize, Optimizer, Schedule, make_schedule
+from finetune.training.optimization import EncoderSize, Optimizer, Schedule, make_schedule, optimizer_probe
 from finetune.training.setup import param_groups, subset_embedding
 from finetune.training.step import TrainStep
 from tests import tiny
 from tests.neural.parity import distance, set_up, stock_loss
 
-PLAN = Schedule(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
+SCHEDULE = Schedule(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
 ALL = np.arange(7)
 
 
@@ -29,10 +28,12 @@ def accelerator():
         yield accelerator
 
 
-def stepper_of(setup, accelerator, passes=1, scaler=None, plan=PLAN, fused=True):
-    groups = param_groups(setup.network, plan.learning_rate, 0.1, lowest_rate=0.25)
+def train_step_of(setup, accelerator, passes=1, scaler=None, schedule=SCHEDULE, fused=True):
+    fast_paths, device = setup.network.hardware.fast_paths, setup.network.hardware.device
+    fast_paths.check("fused_adamw", lambda: [optimizer_probe(device, "fused_adamw" in fast_paths)], [EXACT])
+    groups = param_groups(setup.network, schedule.learning_rate, 0.1, lowest_rate=0.25)
     optimizer = Optimizer(groups, 0.5, scaler or torch.amp.GradScaler(enabled=False), fused)
-    return TrainStep(setup.network, optimizer, setup.dataset, plan, accelerator, Recipe(accumulation=passes))
+    return TrainStep(setup.network, optimizer, setup.dataset, schedule, accelerator, Recipe(accumulation=passes))
 
 
 def weights_of(model):
@@ -46,7 +47,7 @@ def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, sc
     setup = set_up(encoder(), "ner")
     before = weights_of(setup.stock)
     with subset_embedding(setup.network, setup.dataset.windows.input_ids.values):
-        train_step = stepper_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled), fused=fused)
+        train_step = train_step_of(setup, accelerator, scaler=torch.amp.GradScaler("cpu", enabled=scaled), fused=fused)
         losses = [train_step(step, ALL).item() for step in range(6)]
         train_step.optimizer.release()
 
@@ -77,7 +78,7 @@ def test_updates_are_those_of_stock_adamw_with_clipping(encoder, accelerator, sc
 def test_a_divided_update_has_the_same_gradient(encoder, accelerator, kind, crf, passes, budget):
     totals = []
     for count, tokens in [(1, 999), (passes, budget)]:
-        train_step = stepper_of(set_up(encoder(), kind, crf=crf), accelerator, count)
+        train_step = train_step_of(set_up(encoder(), kind, crf=crf), accelerator, count)
         train_step.budget = tokens
         train_step(0, ALL)
         totals.append(train_step.optimizer.totals)
@@ -93,7 +94,7 @@ def run_out_of_memory_past(tokens, setup):
 
 
 def test_an_update_that_runs_out_of_memory_is_divided(encoder, accelerator):
-    roomy, cramped = (stepper_of(set_up(encoder(), "ner", crf=True), accelerator) for _ in range(2))
+    roomy, cramped = (train_step_of(set_up(encoder(), "ner", crf=True), accelerator) for _ in range(2))
     run_out_of_memory_past(45, cramped)
     assert cramped(0, ALL).item() == pytest.approx(roomy(0, ALL).item(), rel=1e-5)
     assert cramped.budget < 100
@@ -101,7 +102,7 @@ def test_an_update_that_runs_out_of_memory_is_divided(encoder, accelerator):
 
 
 def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
-    train_step = stepper_of(set_up(encoder(), "ner"), accelerator)
+    train_step = train_step_of(set_up(encoder(), "ner"), accelerator)
     run_out_of_memory_past(3, train_step)
     with pytest.raises(UserError, match="max_length"):
         train_step(0, ALL)
@@ -112,7 +113,7 @@ def test_an_example_too_large_for_memory_is_an_error(encoder, accelerator):
 def test_an_update_that_overflows_is_skipped(encoder, accelerator, scaled, fused):
     setup = set_up(encoder(), "ner")
     scaler = torch.amp.GradScaler("cpu", enabled=scaled)
-    train_step = stepper_of(setup, accelerator, scaler=scaler, fused=fused)
+    train_step = train_step_of(setup, accelerator, scaler=scaler, fused=fused)
     before = train_step.optimizer.master.clone()
     hook = setup.network.transformer.classifier.weight.register_hook(lambda gradient: gradient * torch.inf)
     assert train_step(0, ALL).isnan()
@@ -143,20 +144,19 @@ def test_a_layer_with_flash_attention_compiles_as_one_graph(encoder, family):
 
 def assert_runs_without_values(setup):
     """Meta tensors have shapes and no values, so whatever a CUDA graph could not record fails on them."""
-    pack = setup.dataset.pack(ALL)
-    shape = Shape.around(pack)
-    batch = Batch.of(pack.filled(shape.tokens, shape.windows, setup.dataset.per_token)).to(torch.device("meta"))
+    batch = fixed_shape(setup.dataset.batch(ALL)).to_tensors().to(torch.device("meta"))
+    setup.network.hardware.fast_paths._on.add("flash_attention")  # which a CPU could not pass
     network = setup.network.to("meta")
     for parameter in network.bf16_parameters():
         parameter.data = parameter.data.bfloat16()
-    loss = network.loss(batch, VarlenAttention(batch.cu_seqlens, shape.longest))
+    loss = network.loss(batch)
     gradients = torch.autograd.grad(loss, list(network.parameters()))
     assert [gradient.shape for gradient in gradients] == [parameter.shape for parameter in network.parameters()]
 
 
 def test_a_recorded_update_follows_the_schedule(encoder, accelerator):
     """A trace, like a CUDA graph, keeps the operations and forgets the Python around them."""
-    plain, replayed = (stepper_of(set_up(encoder(), "ner", precision="bf16"), accelerator) for _ in range(2))
+    plain, replayed = (train_step_of(set_up(encoder(), "ner", precision="bf16"), accelerator) for _ in range(2))
     plain(0, ALL)
     update = replayed.optimizer.update
     replayed.optimizer.update = lambda: vars(replayed.optimizer).update(update=make_fx(lambda: update())())
@@ -175,7 +175,7 @@ def test_graphs_give_the_losses_of_plain_calls_and_never_wait(encoder, accelerat
         pytest.skip("this GPU takes the portable path")
     losses = []
     for replays in (False, True):
-        train_step = stepper_of(
+        train_step = train_step_of(
             set_up(encoder(family), kind, crf=crf, device="cuda", precision="bf16"), accelerator, passes
         )
         assert "cuda_graphs" in train_step.network.hardware.fast_paths
@@ -194,12 +194,12 @@ def test_graphs_give_the_losses_of_plain_calls_and_never_wait(encoder, accelerat
 
 @pytest.mark.parametrize("first_step", [0, 1, 3, 4, 11])
 def test_the_order_is_a_function_of_seed_and_step(first_step):
-    plan = Schedule(items=10, epochs=3, batch_size=3, learning_rate=1, warmup=0.1, seed=5, dev_every=1, patience=0)
-    whole = [batch.tolist() for batch in plan.batches(0)]
+    schedule = Schedule(items=10, epochs=3, batch_size=3, learning_rate=1, warmup=0.1, seed=5, dev_every=1, patience=0)
+    whole = [batch.tolist() for batch in schedule.batches(0)]
     epochs = [[item for batch in whole[start : start + 4] for item in batch] for start in (0, 4, 8)]
     assert [sorted(epoch) for epoch in epochs] == [list(range(10))] * 3
     assert epochs[0] != epochs[1]
-    assert [batch.tolist() for batch in plan.batches(first_step)] == whole[first_step:]
+    assert [batch.tolist() for batch in schedule.batches(first_step)] == whole[first_step:]
 
 
 def test_the_batch_grows_with_the_processes_only_where_the_data_allows():

@@ -14,7 +14,7 @@ from openpyxl.comments import Comment
 
 from finetune.config import DataConfig
 from finetune.errors import UserError
-from finetune.redaction import formats as plain
+from finetune.redaction import formats
 from finetune.redaction.detect import Finder, Redactor
 from finetune.workflows.redact import redact
 from tests.gazetteer import NAMES, Gazetteer
@@ -95,7 +95,7 @@ def test_utf_16_without_its_mark_is_not_read_in_the_wrong_order(redacted):
 
 @pytest.mark.parametrize("unit", ["Then Anna Karl spoke.\n", "and then Anna Karl spoke and ", "张伟说。"])
 def test_a_long_text_reaches_the_model_in_blocks_that_cut_no_name(redacted, monkeypatch, unit):
-    monkeypatch.setattr(plain, "BLOCK_CHARACTERS", 101)
+    monkeypatch.setattr(formats, "BLOCK_CHARACTERS", 101)
     model = Gazetteer()
     assert redacted("a.txt", unit * 300, model=model)[0] == by_hand(unit) * 300
     assert model.longest < 300

@@ -97,7 +97,7 @@ def test_even_an_untrained_model_without_a_crf_gives_valid_tags(encoder, tmp_pat
         model=encoder(), train=rows, crf=False, scheme=scheme, learning_rate=0, epochs=1, out=tmp_path
     )
     examples = list(finetune.data.load.stream_examples(rows, model.data_config()))
-    windows = model.task_spec.windows(examples, model.subwords, model.sizes)
+    windows = model.task_spec.windows(examples, model.subwords, model.window_config)
     scores = model.backend(windows)()
     lengths = np.array([len(row["tokens"]) for row in rows])
 

@@ -8,7 +8,7 @@ from seqeval.metrics import f1_score
 
 import finetune
 from finetune.config import DataConfig
-from finetune.data import load as sources
+from finetune.data.load import read_corpus
 from finetune.data.tag_schemes import tags_from_token_spans
 from finetune.data.words import to_token_spans, token_bounds
 from tests import tiny, toys
@@ -50,7 +50,7 @@ def test_real_encoders_learn_and_load_in_plain_transformers(name, tmp_path):
 
 
 def test_someone_elses_tagger_gets_the_score_of_a_plain_script():
-    examples = sources.read_corpus(tiny.SAMPLES / "ner" / "test.conll", DataConfig()).examples
+    examples = read_corpus(tiny.SAMPLES / "ner" / "test.conll", DataConfig()).examples
     tokenizer, plain = (
         transformers.AutoTokenizer.from_pretrained(NER),
         transformers.AutoModelForTokenClassification.from_pretrained(NER),

@@ -68,7 +68,7 @@ def test_class_weights_are_scikit_learns_balanced_ones(encoder):
     setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.dataset.labels), dtype=torch.float32)
     logits = setup.network(*setup.batch())[: len(classes)]
     loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(classes), expected)
-    assert setup.network.loss(*setup.batch()).item() == pytest.approx(loss.item(), rel=1e-5)
+    assert setup.network.loss(setup.batch()).item() == pytest.approx(loss.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["classification", "multilabel"])

@@ -49,9 +49,9 @@ _ROLES = {
 
 
 class Format(NamedTuple):
-    read_json: Callable[[TextFile, ReadContext], Iterator[Row]]
+    read: Callable[[TextFile, ReadContext], Iterator[Row]]
     suffixes: tuple[str, ...]
-    is_json: Callable[[TextFile, ReadContext], bool]
+    matches: Callable[[TextFile, ReadContext], bool]
 
 
 # A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
