@@ -10,7 +10,7 @@ from sklearn import metrics as sklearn
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from finetune.metrics.score import SCORERS
-from tests.scoring.builders import score_answers
+from tests.metrics.builders import score_answers
 
 LABEL = st.sampled_from("abcd")
 LABELS = st.sets(LABEL).map(tuple)

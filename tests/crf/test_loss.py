@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from finetune.crf.loss import CRF
 from finetune.crf.viterbi import allowed_transitions
-from tests.decoding.enumeration import TAGS, problems
+from tests.crf.enumeration import TAGS, problems
 
 
 def make_crf(allowed, learned):

@@ -1,5 +1,5 @@
 from finetune.metrics.score import render
-from tests.scoring.builders import score_answers
+from tests.metrics.builders import score_answers
 
 
 def test_a_small_report_in_full():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 from finetune.crf.viterbi import allowed_transitions, viterbi
 from finetune.data.tag_schemes import tag_set
-from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
+from tests.crf.enumeration import TAGS, is_well_formed, problems, random_chain
 
 
 def textbook_viterbi(emissions, chain):

@@ -6,7 +6,7 @@ from hypothesis import given
 
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import allowed_transitions, continuations, viterbi
-from tests.decoding.enumeration import TAGS, path_scores, problems, random_chain
+from tests.crf.enumeration import TAGS, path_scores, problems, random_chain
 
 
 @given(problems())

@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 import finetune
 from finetune.tasks.base import best_outside_bias, best_temperature, best_thresholds
 from tests import tiny, toys
-from tests.neural.parity import set_up
+from tests.parity import set_up
 
 
 @pytest.mark.parametrize("true", [0.6, 1.0, 2.5])

@@ -14,7 +14,7 @@ from finetune.tokenization.alignment import WindowConfig
 from finetune.training.optimization import Optimizer
 from finetune.training.setup import param_groups
 from tests import tiny
-from tests.neural.parity import CPU, distance, gradient, set_up, stock_loss
+from tests.parity import CPU, distance, gradient, set_up, stock_loss
 
 REAL = [
     "sentence-transformers/all-MiniLM-L6-v2",

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from finetune.data.types import Example, Prediction
-from tests.report.pages import HOSTILE, classed, every_kind, page, tagged
+from tests.publishing.report.pages import HOSTILE, classed, every_kind, page, tagged
 
 pytestmark = pytest.mark.slow
 

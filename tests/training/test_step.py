@@ -16,7 +16,7 @@ from finetune.training.optimization import EncoderSize, Optimizer, Schedule, mak
 from finetune.training.setup import param_groups, subset_embedding
 from finetune.training.step import TrainStep
 from tests import tiny
-from tests.neural.parity import distance, set_up, stock_loss
+from tests.parity import distance, set_up, stock_loss
 
 SCHEDULE = Schedule(items=7, epochs=6, batch_size=7, learning_rate=1e-3, warmup=0.34, seed=0, dev_every=1, patience=0)
 ALL = np.arange(7)

@@ -23,7 +23,7 @@ from finetune.fast.paths import FastPaths
 from finetune.models.base import TrainInputs
 from finetune.models.device import Hardware
 from tests import toys
-from tests.neural.parity import CPU, distance, gradient
+from tests.parity import CPU, distance, gradient
 
 LENGTHS = [5, 1, 19, 2, 8, 1, 3]
 

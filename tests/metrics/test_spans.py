@@ -9,7 +9,7 @@ from seqeval import metrics as seqeval
 from finetune.data.types import Example, Prediction, Span
 from finetune.metrics.score import score
 from finetune.metrics.spans import character_scores, mark, seqeval_scores
-from tests.scoring.builders import score_tagged, spans_prediction
+from tests.metrics.builders import score_tagged, spans_prediction
 
 TAG = st.sampled_from(["O", "O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-creative-work", "I-creative-work"])
 SENTENCES = st.lists(st.lists(st.tuples(TAG, TAG), min_size=1, max_size=8), min_size=1, max_size=5)

@@ -16,7 +16,7 @@ from finetune.fast import packed
 from finetune.models import device as devices
 from finetune.tokenization.packing import Ragged, within_budget
 from tests import tiny, toys
-from tests.neural.parity import distance, gradient, set_up
+from tests.parity import distance, gradient, set_up
 
 
 @pytest.fixture

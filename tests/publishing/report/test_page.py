@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from finetune.data.types import Example, Prediction
 from finetune.publishing.report.errors import MOST_SHOWN, excerpt, find_mistakes, to_show
 from finetune.publishing.report.page import confusions, matrices, render_page
-from tests.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
+from tests.publishing.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
 
 SPANS = st.lists(st.tuples(st.integers(0, 12), st.integers(1, 5), st.sampled_from("AB")), max_size=5).map(
     lambda spans: [(start, start + length, label) for start, length, label in spans]

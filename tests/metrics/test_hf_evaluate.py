@@ -9,7 +9,7 @@ from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.score import score
-from tests.scoring.builders import score_answers, score_tagged
+from tests.metrics.builders import score_answers, score_tagged
 
 SCRIPT = """
 import evaluate
@@ -135,7 +135,7 @@ def test_a_missing_library_names_the_extra(monkeypatch, f1):
 
 def test_scoring_spans_imports_neither_evaluate_nor_torch():
     code = (
-        "import sys, finetune.workflows.score; from tests.scoring.builders import score_tagged;"
+        "import sys, finetune.workflows.score; from tests.metrics.builders import score_tagged;"
         "print(score_tagged([['B-A']], [['B-A']]).f1, {'evaluate', 'datasets', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1.0 set()\n"

@@ -4,7 +4,7 @@ import pytest
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.metrics.score import render, score
-from tests.scoring.builders import score_answers, score_tagged
+from tests.metrics.builders import score_answers, score_tagged
 
 
 def classified(*answers):

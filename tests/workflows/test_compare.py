@@ -7,7 +7,7 @@ import pytest
 from finetune.metrics.comparison import Cost, rank, render_ranking
 from finetune.models.base import Model
 from tests import toys
-from tests.scoring.builders import score_answers
+from tests.metrics.builders import score_answers
 
 
 @pytest.fixture

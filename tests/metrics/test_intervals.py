@@ -7,7 +7,7 @@ from scipy import stats
 from finetune.metrics.comparison import Cost, rank
 from finetune.metrics.report import RESAMPLES
 from finetune.metrics.score import SCORERS, render
-from tests.scoring.builders import score_answers, score_tagged
+from tests.metrics.builders import score_answers, score_tagged
 
 
 def simulated(task, size, seed=0):

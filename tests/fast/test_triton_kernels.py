@@ -17,8 +17,8 @@ from finetune.data.tag_schemes import tag_set
 from finetune.fast.paths import FastPaths
 from finetune.fast.triton_crf import decode_on, triton_loss
 from finetune.models.device import Hardware
-from tests.decoding.enumeration import TAGS, is_well_formed, problems, random_chain
-from tests.neural.test_crf import enumerated_loss, make_crf
+from tests.crf.enumeration import TAGS, is_well_formed, problems, random_chain
+from tests.crf.test_loss import enumerated_loss, make_crf
 
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)

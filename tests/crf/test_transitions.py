@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from finetune.crf.viterbi import allowed_transitions, continuations
-from tests.decoding.enumeration import TAGS, is_well_formed, path_scores
+from tests.crf.enumeration import TAGS, is_well_formed, path_scores
 
 
 @pytest.mark.parametrize("scheme", TAGS)

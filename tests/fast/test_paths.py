@@ -17,7 +17,7 @@ from finetune.fast import cuda_graphs, triton_crf
 from finetune.models.base import TrainInputs
 from finetune.training.trainer import fit
 from tests import tiny, toys
-from tests.neural import simulated
+from tests.fast import simulated
 
 TEXTS = [" ".join(row["tokens"]) for row in toys.rows("ner", 12, seed=9)]
 
