@@ -5,7 +5,7 @@ import pytest
 from finetune.config import DataConfig
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.split import split_off_dev
-from finetune.data.types import Example, machine_source
+from finetune.data.types import Example, Unlabelled, machine_source
 from tests.data.views import classes, entities, noted
 
 SOURCES = ["rules:shop", "llm:small", "llm:small", "person", ""]
@@ -35,7 +35,7 @@ def test_labels_from_machines_are_counted_by_source(load):
 def test_bookkeeping_is_neither_text_nor_label(save, others):
     rows = [row | {"certainty": n / 20, "label_source": f"llm:a very large model {n}"} for n, row in enumerate(ROWS)]
     path = save("a.jsonl", [{name: row[name] for name in others} | {"line": "hi"} for row in rows])
-    with pytest.raises(sources.Unlabelled):
+    with pytest.raises(Unlabelled):
         read_corpus(path, DataConfig())
     assert {(e.text, e.pair, e.is_labelled) for e in stream_examples(path, DataConfig())} == {("hi", None, False)}
 
