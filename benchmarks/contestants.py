@@ -135,6 +135,12 @@ def measure(job, contestant, model, data, batch_size=0, epochs=0):
         from finetune.cli.main import main
 
         return seconds_of(main, ["predict", model, str(data), "--out", os.devnull])
+    if contestant == "finetune":
+        from finetune.cli.main import keep_few_kernels, keep_freed_memory
+
+        keep_freed_memory()  # as the command does
+        if job != "train":
+            keep_few_kernels()
     count = len(workload.read(data))
     if job == "train":
         options = {"tuned": contestant != "default", "compiled": contestant == "compiled"}

@@ -64,7 +64,7 @@ def race_rows(race, model, folder):
     title = f"{race.title}: {race.count:,}" + (f" x {race.epochs}, batch {race.batch_size}" if race.epochs else "")
     rows, ours = [], None
     for name in ("finetune", *race.peers):
-        found = run(race.task_spec, name, model, data, race.batch_size, race.epochs)
+        found = run(race.job, name, model, data, race.batch_size, race.epochs)
         ours = ours or found["seconds"]
         who = name if name == "finetune" else f"{'Trainer' if race.epochs else 'pipeline'}, {name}"
         lead = "" if name == "finetune" else f"{found['seconds'] / ours:.2f}x"

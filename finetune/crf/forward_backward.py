@@ -1,4 +1,4 @@
-"""The probabilities of tags and of runs under a chain, by the forward-backward algorithm."""
+"""The probabilities of tags and of spans under a linear chain, by the forward-backward algorithm."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,7 +12,7 @@ from finetune.crf.viterbi import Transitions, edges, lockstep, viterbi
 from finetune.tokenization.packing import Booleans, Floats, Integers, ranges
 
 # A sum of probabilities below this may have lost terms to underflow, and is taken again in logarithms.
-_FAINT = 1e-25
+_UNDERFLOW = 1e-25
 # Beyond this, float32 would round away the small scores that are added to an emission.
 _LARGE_EMISSION = 100
 
@@ -20,8 +20,8 @@ _LARGE_EMISSION = 100
 class ForwardBackward:
     """The distribution over paths, for emissions (words, tags) of sequences that lie end to end.
 
-    It rests on messages (2, words, tags): the log weight of all that lies before a tag, and of all that lies after
-    it, each row up to a constant. A GPU can supply them.
+    It rests on messages (2, words, tags): alpha, the log weight of all that lies before a tag, and beta, of all that
+    lies after it, each row up to a constant. A GPU can supply them.
     """
 
     def __init__(
@@ -32,17 +32,17 @@ class ForwardBackward:
         self._chain = chain
         self._firsts, self._lasts = edges(np.asarray(lengths))
         if messages is None:
-            messages = _sweep(self._emissions, self._firsts, self._lasts, chain)
-        self._before: Floats = messages[0]
-        self._after: Floats = messages[1]
+            messages = forward_backward(self._emissions, self._firsts, self._lasts, chain)
+        self._alpha: Floats = messages[0]
+        self._beta: Floats = messages[1]
 
     @cached_property
     def marginals(self) -> Floats:
         """(words, tags): the probability of each tag at each word."""
-        return _softmax(self._before + self._emissions + self._after)
+        return _softmax(self._alpha + self._emissions + self._beta)
 
-    def run_probabilities(self, path: Integers, starts: Integers, ends: Integers, continues: Booleans) -> Floats:
-        """(runs,): the probability that words start..end carry the path's tags, and the next word ends the run."""
+    def span_probabilities(self, path: Integers, starts: Integers, ends: Integers, continues: Booleans) -> Floats:
+        """(spans,): the probability that words start..end carry the path's tags, and the next word ends the span."""
         if not len(starts):
             return np.zeros(0)
         starts, ends = np.asarray(starts), np.asarray(ends)
@@ -50,11 +50,11 @@ class ForwardBackward:
         nexts = np.minimum(words + 1, len(path) - 1)
         closing = (ends - starts).cumsum() - 1
         # Given a word's tag, the next tag depends only on what lies ahead.
-        following = _softmax(self._chain.transitions[path[words]] + self._emissions[nexts] + self._after[nexts])
+        following = _softmax(self._chain.transitions[path[words]] + self._emissions[nexts] + self._beta[nexts])
         factors = following[np.arange(len(words)), path[nexts]]
         stops = np.einsum("rt,rt->r", following[closing], ~continues[path[ends - 1]])
         factors[closing] = np.where(self._is_last[ends - 1], 1, stops)
-        opening = _softmax(self._before[starts] + self._emissions[starts] + self._after[starts])
+        opening = _softmax(self._alpha[starts] + self._emissions[starts] + self._beta[starts])
         inside = np.multiply.reduceat(factors, closing + 1 - (ends - starts))
         probabilities: Floats = np.minimum(opening[np.arange(len(starts)), path[starts]] * inside, 1)
         return probabilities
@@ -63,14 +63,14 @@ class ForwardBackward:
         """Summed over the sequences. Taken tag by tag, each given the one before, so that nothing large cancels."""
         links = self._chain.transitions[np.roll(path, 1)]
         links[self._firsts] = self._chain.start
-        scores = links + self._emissions + self._after
+        scores = links + self._emissions + self._beta
         return float((scores[np.arange(len(path)), path] - _log_sum_exp(scores)).sum(dtype=np.float64))
 
     def expected_counts(self) -> Transitions:
         """How often each start, transition and end is taken, on average over all paths."""
         words = np.flatnonzero(~self._is_last)
-        behind = self._before[words] + self._emissions[words]
-        ahead = self._emissions[words + 1] + self._after[words + 1]
+        behind = self._alpha[words] + self._emissions[words]
+        ahead = self._emissions[words + 1] + self._beta[words + 1]
         with _one_thread():
             transitions = _expected_links(behind, self._chain.transitions, ahead)
         return Transitions(
@@ -82,8 +82,8 @@ class ForwardBackward:
         return np.bincount(self._lasts, minlength=len(self._emissions)) > 0
 
 
-def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Transitions) -> Floats:
-    """The messages. Going backward is going forward over mirrored sequences, so one loop does both."""
+def forward_backward(emissions: Floats, firsts: Integers, lasts: Integers, chain: Transitions) -> Floats:
+    """Alpha and beta. Going backward is going forward over mirrored sequences, so one loop does both."""
     messages = np.zeros((2, *emissions.shape), emissions.dtype)
     if chain.is_zero:
         return messages
@@ -103,16 +103,16 @@ def _sweep(emissions: Floats, firsts: Integers, lasts: Integers, chain: Transiti
             scores -= scores.max(axis=1, keepdims=True)
             sums = weights @ np.exp(scores)
             message = np.log(sums)
-            if sums.min(initial=1) < _FAINT:
-                _redo_faint(message, sums, scores, links)
+            if sums.min(initial=1) < _UNDERFLOW:
+                _redo_in_logs(message, sums, scores, links)
     return messages
 
 
-def _redo_faint(message: Floats, sums: Floats, scores: Floats, links: Floats) -> None:
+def _redo_in_logs(message: Floats, sums: Floats, scores: Floats, links: Floats) -> None:
     """A tag that only unlikely tags lead to can still win by its own emission, so its message has to be exact."""
-    faint = np.argwhere(sums < _FAINT)
-    for block in _blocks(len(faint), links.shape[1]):
-        direction, tag, sequence = faint[block].T
+    underflows = np.argwhere(sums < _UNDERFLOW)
+    for block in _blocks(len(underflows), links.shape[1]):
+        direction, tag, sequence = underflows[block].T
         message[direction, tag, sequence] = _log_sum_exp(scores[direction, :, sequence] + links[direction, tag])
 
 
@@ -121,11 +121,11 @@ def _expected_links(behind: Floats, transitions: Floats, ahead: Floats) -> Float
     left, right = _softmax(behind), _softmax(ahead)
     weights = np.exp(transitions.astype(left.dtype) - transitions.max())
     totals = np.einsum("wt,wt->w", left @ weights, right)
-    faint = np.flatnonzero(totals < _FAINT)
-    totals[faint] = np.inf
+    underflows = np.flatnonzero(totals < _UNDERFLOW)
+    totals[underflows] = np.inf
     counts: Floats = weights * (left.T @ (right / totals[:, None]))
-    for block in _blocks(len(faint), transitions.size):
-        pairs = behind[faint[block], :, None] + transitions + ahead[faint[block], None, :]
+    for block in _blocks(len(underflows), transitions.size):
+        pairs = behind[underflows[block], :, None] + transitions + ahead[underflows[block], None, :]
         counts += _softmax(pairs.reshape(len(pairs), -1)).sum(axis=0).reshape(counts.shape)
     return counts
 
@@ -147,24 +147,24 @@ def _blocks(rows: int, width: int) -> list[slice]:
     return [slice(row, row + size) for row in range(0, rows, size)]
 
 
-def _peaks(scores: Floats) -> Floats:
+def _row_max(scores: Floats) -> Floats:
     """(rows, 1): each row's maximum, but finite where a whole row is forbidden."""
-    peaks: Floats = scores.max(axis=1, keepdims=True, initial=np.finfo(scores.dtype).min)
-    return peaks
+    row_max: Floats = scores.max(axis=1, keepdims=True, initial=np.finfo(scores.dtype).min)
+    return row_max
 
 
 def _softmax(scores: Floats) -> Floats:
     """By rows. A row that is all forbidden gives zeros."""
-    weights: Floats = scores - _peaks(scores)
+    weights: Floats = scores - _row_max(scores)
     np.exp(weights, out=weights)
     weights /= np.maximum(np.einsum("wt->w", weights), 1)[:, None]
     return weights
 
 
 def _log_sum_exp(scores: Floats) -> Floats:
-    peaks = _peaks(scores)
+    row_max = _row_max(scores)
     with np.errstate(divide="ignore"):
-        sums: Floats = peaks[:, 0] + np.log(np.exp(scores - peaks).sum(axis=1))
+        sums: Floats = row_max[:, 0] + np.log(np.exp(scores - row_max).sum(axis=1))
     return sums
 
 

@@ -43,7 +43,7 @@ def allowed_transitions(tags: Sequence[str], scheme: Literal["bio", "bioes"] | N
 
 
 def continuations(tags: Sequence[str]) -> Booleans:
-    """(from, to): whether the second tag carries on the run of the first."""
+    """(from, to): whether the second tag carries on the span of the first."""
     roles, labels = np.array([parse_tag(tag) for tag in tags]).T
     same_label: Booleans = labels[:, None] == labels
     return same_label & np.isin(roles, ["B", "I"])[:, None] & np.isin(roles, ["I", "E"])

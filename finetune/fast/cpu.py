@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from finetune.fast.paths import EXACT, ONE_LAYER, FastPaths
 
 _PLACES = 1 << 18
-_USUAL_TOKENS = 256  # a hint for the layout; any number works
+_TYPICAL_TOKENS = 256  # a hint for the layout; any number works
 
 
 def drop(values: Tensor, rate: float, fast_paths: FastPaths) -> Tensor:
@@ -58,7 +58,7 @@ class PrepackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear, fast_paths: FastPaths) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _USUAL_TOKENS)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_TOKENS)
         self._bias, self._fast_paths = linear.bias, fast_paths
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ NEEDS: dict[FastPath, tuple[FastPath, ...]] = {
     "cuda_graphs": ("flash_attention", "bf16_weights"),
     "compile": ("flash_attention",),
 }
-_PERMANENT = ("bf16_weights", "fused_adamw")  # the weights and the optimiser are laid out for these
+_PERMANENT = ("bf16_weights", "fused_adamw")  # the weights and the optimizer are laid out for these
 
 # Relative errors. Rounding in half precision is about 0.005 after one layer, and grows with each further one.
 EXACT = 0.005

@@ -25,16 +25,16 @@ LINK_TAGS = 32
 _LARGEST_EMISSION = 1e30  # leaves float32 the room to add a few
 
 
-def sweep_sizes(tags: int) -> dict[str, int]:
+def kernel_sizes(tags: int) -> dict[str, int]:
     """A thread for each tag to go to, which takes 16 or 32 tags to come from at a time."""
     width = max(32, triton.next_power_of_2(tags))
     return {"TAGS": tags, "WIDTH": width, "CHUNK": 16 if tags <= 16 else 32, "num_warps": width // 32}
 
 
-@triton.jit(do_not_specialize_on_alignment=["emissions", "bounds"])
-def sweep(
+@triton.jit(do_not_specialize_on_alignment=["emissions", "offsets"])
+def forward_backward_kernel(
     emissions,  # (words, tags)
-    bounds,  # (sequences + 1,)
+    offsets,  # (sequences + 1,)
     openings,  # (directions, tags): the start, then the end
     links,  # (directions, from, to): the transitions, then their transpose
     messages,  # out, (words, directions, tags)
@@ -48,8 +48,8 @@ def sweep(
     A message is lowered by the highest score, message plus emission, of the word that it comes from.
     """
     direction = tl.program_id(1)
-    first = tl.load(bounds + tl.program_id(0))
-    length = tl.load(bounds + tl.program_id(0) + 1) - first
+    first = tl.load(offsets + tl.program_id(0))
+    length = tl.load(offsets + tl.program_id(0) + 1) - first
     word = (first + direction * (length - 1)).to(tl.int64)
     to = tl.arange(0, WIDTH)
     message = tl.load(openings + direction * TAGS + to, to < TAGS, _FORBIDDEN)
@@ -76,18 +76,18 @@ def sweep(
         remaining -= 1
 
 
-@triton.jit(do_not_specialize_on_alignment=["bounds"])
+@triton.jit(do_not_specialize_on_alignment=["offsets"])
 def trace_back(
     scores,  # (words, tags): of the best path up to each word and tag
-    bounds,  # (sequences + 1,)
+    offsets,  # (sequences + 1,)
     into,  # (to + 1, from): the end of a sequence is one more tag to go to
     path,  # out, (words,)
     TAGS: tl.constexpr,
     WIDTH: tl.constexpr,
 ):
     """One program for each sequence."""
-    first = tl.load(bounds + tl.program_id(0))
-    word = tl.load(bounds + tl.program_id(0) + 1).to(tl.int64)
+    first = tl.load(offsets + tl.program_id(0))
+    word = tl.load(offsets + tl.program_id(0) + 1).to(tl.int64)
     source = tl.arange(0, WIDTH)
     tag = tl.full([], TAGS, tl.int32)
     while word > first:
@@ -124,28 +124,28 @@ def sum_links(
 
 
 def loss_and_gradients(
-    tags: Tensor, bounds: Tensor, emissions: Tensor, start: Tensor, transitions: Tensor, end: Tensor
+    tags: Tensor, offsets: Tensor, emissions: Tensor, start: Tensor, transitions: Tensor, end: Tensor
 ) -> tuple[Tensor, ...]:
     """The negative log-likelihood, then its gradient for the emissions, start, transitions and end."""
     words, tag_count = emissions.shape
-    is_real = (torch.arange(words, device=tags.device) < bounds[-1])[:, None]
-    is_edge = tags.new_zeros((words + 1, 1), dtype=torch.bool).index_fill_(0, bounds.long(), True)
+    is_real = (torch.arange(words, device=tags.device) < offsets[-1])[:, None]
+    is_edge = tags.new_zeros((words + 1, 1), dtype=torch.bool).index_fill_(0, offsets.long(), True)
     is_first, is_last = is_edge[:-1], is_edge[1:]
     emissions, tags = emissions.where(is_real, 0).contiguous(), tags.where(is_real[:, 0], IGNORE_INDEX)
-    before, after = _messages(emissions, bounds, start, transitions, end)
-    ahead = after + emissions
+    alpha, beta = _messages(emissions, offsets, start, transitions, end)
+    ahead = beta + emissions
 
     # The likelihood is taken tag by tag, each given the one before.
     links = start.where(is_first, transitions[tags.roll(1).clamp(min=0)])
     loss = cross_entropy(links + ahead, tags, ignore_index=IGNORE_INDEX, reduction="sum")
 
-    log_marginals = (before + ahead).log_softmax(dim=1)
+    log_marginals = (alpha + ahead).log_softmax(dim=1)
     gold = (tags[:, None] == torch.arange(tag_count, device=tags.device)).float()
     errors = (log_marginals.exp() - gold).where(is_real, 0)
 
     # A link's probability is its first tag's, times the link's share of the message that came back to that tag.
     is_linked = is_real & ~is_last
-    behind = (log_marginals - after).where(is_linked & (after > -torch.inf), -torch.inf)
+    behind = (log_marginals - beta).where(is_linked & (beta > -torch.inf), -torch.inf)
     expected = _sum_links(behind, transitions, ahead - ahead.amax(dim=1, keepdim=True))
     link_errors = expected - (gold * is_linked)[:-1].T @ gold[1:]
     return loss, errors, (errors * is_first).sum(dim=0), link_errors, (errors * is_last).sum(dim=0)
@@ -154,7 +154,7 @@ def loss_and_gradients(
 def decode(
     emissions: Floats, lengths: Integers, chain: Transitions, device: torch.device
 ) -> tuple[Integers, ForwardBackward]:
-    """A stand-in for `finetune.decoding.decoder.decode`."""
+    """A stand-in for `finetune.crf.forward_backward.decode`."""
     # On a stream of its own, it does not wait for the encoder's next batches.
     with torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext():
         scores, start, transitions, end = (
@@ -162,33 +162,35 @@ def decode(
             for part in (emissions, chain.start, chain.transitions, chain.end)
         )
         scores.clamp_(-_LARGEST_EMISSION, _LARGEST_EMISSION)
-        bounds = torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32, device=device)
-        path = _best_paths(scores, bounds, start, transitions, end)
-        messages = _messages(scores, bounds, start, transitions, end)
+        offsets = torch.tensor(np.append(0, np.cumsum(lengths)), dtype=torch.int32, device=device)
+        path = _best_paths(scores, offsets, start, transitions, end)
+        messages = _messages(scores, offsets, start, transitions, end)
         return path.numpy(force=True), ForwardBackward(emissions, lengths, chain, messages.numpy(force=True))
 
 
-def _best_paths(emissions: Tensor, bounds: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
+def _best_paths(emissions: Tensor, offsets: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
     words, tags = emissions.shape
-    scores = _sweep(emissions, bounds, start[None], transitions[None], best=True)[0] + emissions
+    scores = _run_forward_backward(emissions, offsets, start[None], transitions[None], best=True)[0] + emissions
     into = torch.vstack([transitions.T, end])
     path = emissions.new_empty(words, dtype=torch.int64)
     with torch.cuda.device_of(emissions):
-        trace_back[(len(bounds) - 1,)](scores, bounds, into, path, tags, triton.next_power_of_2(tags), num_warps=1)
+        trace_back[(len(offsets) - 1,)](scores, offsets, into, path, tags, triton.next_power_of_2(tags), num_warps=1)
     return path
 
 
-def _messages(emissions: Tensor, bounds: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
-    """(2, words, tags), as `Posterior` describes them."""
-    return _sweep(emissions, bounds, torch.stack([start, end]), torch.stack([transitions, transitions.T]), best=False)
+def _messages(emissions: Tensor, offsets: Tensor, start: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
+    """(2, words, tags), as `ForwardBackward` describes them."""
+    return _run_forward_backward(
+        emissions, offsets, torch.stack([start, end]), torch.stack([transitions, transitions.T]), best=False
+    )
 
 
-def _sweep(emissions: Tensor, bounds: Tensor, openings: Tensor, links: Tensor, best: bool) -> Tensor:
+def _run_forward_backward(emissions: Tensor, offsets: Tensor, openings: Tensor, links: Tensor, best: bool) -> Tensor:
     words, tags = emissions.shape
     messages = emissions.new_zeros((words, len(links), tags))
     with torch.cuda.device_of(emissions):
-        sweep[len(bounds) - 1, len(links)](
-            emissions, bounds.contiguous(), openings, links.contiguous(), messages, best, **sweep_sizes(tags)
+        forward_backward_kernel[len(offsets) - 1, len(links)](
+            emissions, offsets.contiguous(), openings, links.contiguous(), messages, best, **kernel_sizes(tags)
         )
     return messages.transpose(0, 1)
 

@@ -33,8 +33,8 @@ from finetune.tokenization.tokenizer import SubwordTokenizer
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
 T = TypeVar("T")
-MOST_ITEMS = 4096
-MOST_CHARACTERS = 1_000_000
+MAX_ITEMS = 4096
+MAX_CHARACTERS = 1_000_000
 
 # Starts the work and returns a way to wait for it, so that a GPU can run while the host tokenizes and decodes.
 Backend = Callable[[Windows], Callable[[], Scores]]
@@ -203,7 +203,7 @@ def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list
     for item in items:
         batch.append(item)
         size += characters(item)
-        if len(batch) == MOST_ITEMS or size >= MOST_CHARACTERS:
+        if len(batch) == MAX_ITEMS or size >= MAX_CHARACTERS:
             yield batch
             batch, size = [], 0
     if batch:
@@ -313,7 +313,7 @@ class TrainInputs:
     def metadata(
         self, task: Task[Any], window_config: WindowConfig | None = None, *, crf: bool = False
     ) -> ModelMetadata:
-        """What is saved with the model that this job has trained."""
+        """What is saved with the model that these inputs have trained."""
         precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
         columns = self.train.columns if self.recipe.names_a_column else None
         return ModelMetadata(task, window_config, crf, precision, columns, kind_of(self.recipe.model))

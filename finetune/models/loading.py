@@ -18,7 +18,7 @@ from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
 from finetune.registry import BASELINES, MODELS, SENTENCE_ENCODER, TOKENIZER_FILE, YAML_LOADER, TaskName
 from finetune.tasks.sequence_classification import Regression
 from finetune.tokenization.tokenizer import (
-    MOST_FRAGMENTATION,
+    MAX_FRAGMENTATION,
     Encode,
     fragmentation,
     plain_encoder,
@@ -175,7 +175,7 @@ def load_model(name: str | Path, config: InferenceConfig | None = None) -> Model
 
 def default_encoder(examples: Sequence[Example]) -> str:
     words, english = plain_words(sample_texts(examples)), _tokenizer(ENGLISH_ENCODER)
-    if english is None or (times := fragmentation(words, english)) <= MOST_FRAGMENTATION:
+    if english is None or (times := fragmentation(words, english)) <= MAX_FRAGMENTATION:
         return ENGLISH_ENCODER
     other = _tokenizer(MULTILINGUAL_ENCODER)
     if other and subwords_per_byte(words, english) < LEAST_SAVING * subwords_per_byte(words, other):
@@ -219,5 +219,5 @@ def resolve(name: str) -> Callable[..., Any]:
 def fit_model(inputs: TrainInputs) -> TrainResult:
     fit = MODELS[kind_of(inputs.recipe.model)].fit
     assert fit
-    outcome: TrainResult = resolve(fit)(inputs)
-    return outcome
+    result: TrainResult = resolve(fit)(inputs)
+    return result

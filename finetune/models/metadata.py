@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 _SAVED_AS = {"outside_bias": "leaning"}  # a task's fields that have another key in the file
 METADATA_FILE = "finetune.json"
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
-MARK = "saved_by"  # the key in an encoder's config.json which shows that there should be facts beside it
+MARK = "saved_by"  # the key in an encoder's config.json which shows that there should be metadata beside it
 
 # Where sentence-transformers has kept a cross-encoder's activation, from the newest place to the oldest.
 _SETTINGS_FILE = "config_sentence_transformers.json"
@@ -34,7 +34,7 @@ class ModelMetadata(NamedTuple):
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
     columns: Columns | None = None  # of the training data, where the user had to name one
-    kind: str = ENCODER  # a row of KINDS
+    kind: str = ENCODER  # a row of MODELS
 
 
 def write_metadata(folder: Path, metadata: ModelMetadata) -> None:
@@ -56,7 +56,7 @@ def write_metadata(folder: Path, metadata: ModelMetadata) -> None:
 
 
 def read_metadata(folder: Path) -> ModelMetadata | None:
-    """Our own facts, or what config.json shows of someone else's model. None for an encoder with no head of use."""
+    """Our own metadata, or what config.json shows of someone else's model. None for an encoder with no head of use."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
         names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))}
@@ -90,7 +90,7 @@ def read_metadata(folder: Path) -> ModelMetadata | None:
 
 
 def require_foreign(folder: Path, config: dict[str, Any]) -> None:
-    """A folder without facts is a plain transformers model, or else one of ours that would be misread."""
+    """A folder without metadata is a plain transformers model, or else one of ours that would be misread."""
     is_plain = "model_type" in config
     if (not is_plain and "id2label" in config) or _was_ours(folder, config):
         further = (

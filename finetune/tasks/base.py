@@ -22,7 +22,7 @@ from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Wind
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 W = TypeVar("W", bound=Windows)
-FEWEST_ANSWERS = 30
+MIN_ANSWERS = 30
 TEMPERATURES = (0.3, 10.0)
 TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the shared threshold and its own.
 
@@ -134,7 +134,7 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
     from scipy.optimize import minimize_scalar
 
     are_right = np.array([is_right for _, is_right in outcomes_at(1.0)], bool)
-    if len(are_right) < FEWEST_ANSWERS:
+    if len(are_right) < MIN_ANSWERS:
         return 1.0
     # Platt's labels: a small dev set without a mistake is no reason to be certain.
     labels = np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))

@@ -23,7 +23,7 @@ from finetune.tokenization.alignment import WindowConfig, WordWindows, align_lab
 from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Labels, Ragged, offsets_of
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
-SHORTEST_WINDOW = 64
+MIN_WINDOW = 64
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class TokenClassification(Task[WordWindows]):
     def inference_windows(self, dataset: EncodedDataset, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
         lengths = dataset.windows.input_ids.lengths
-        window = min(window_config.window, max(int(lengths.max()), SHORTEST_WINDOW))
+        window = min(window_config.window, max(int(lengths.max()), MIN_WINDOW))
         return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 
     def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
@@ -118,7 +118,7 @@ class TokenClassification(Task[WordWindows]):
         is_joined[firsts] = False
         is_labelled = np.array([label is not None for label in self._span_labels])[path]
         starts, ends = np.flatnonzero(is_labelled & ~is_joined[:-1]), np.flatnonzero(is_labelled & ~is_joined[1:]) + 1
-        probabilities = posterior.run_probabilities(path, starts, ends, self._continues)
+        probabilities = posterior.span_probabilities(path, starts, ends, self._continues)
         cuts = starts.searchsorted(firsts)
         offsets = np.repeat(firsts[:-1], np.diff(cuts))
         labels = [self._span_labels[tag] for tag in path[starts].tolist()]

@@ -64,8 +64,8 @@ def text_windows(
         offsets = np.rint(progress * np.repeat(side.lengths - width, counts)).astype(np.int64)
         parts.append(side.slices(np.repeat(side.offsets[:-1], counts) + offsets, np.repeat(width, counts)))
     ids = template.wrap(*parts)
-    seconds = parts[0].lengths + sum(map(len, template.gaps[:2])) if template.second_type else ids.lengths
-    return Windows(ids, Ragged.repeated([0], int(counts.sum())), counts, seconds)
+    second_segment_start = parts[0].lengths + sum(map(len, template.gaps[:2])) if template.second_type else ids.lengths
+    return Windows(ids, Ragged.repeated([0], int(counts.sum())), counts, second_segment_start)
 
 
 def _shares(lengths: list[Ints], room: int) -> list[Ints]:
@@ -102,7 +102,7 @@ def word_windows(
                 cuts += [(number, *window) for window in _slide(start, end, offsets, room)]
         elif first < last:
             cuts.append((number, first, last))
-    owners, starts, ends = np.array(cuts, np.int64).reshape(-1, 3).T
+    text_ids, starts, ends = np.array(cuts, np.int64).reshape(-1, 3).T
 
     ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends] - offsets[starts]))
     word_ids = ranges(starts, ends - starts)
@@ -111,7 +111,7 @@ def word_windows(
     # Neighbours part in the middle of what they share.
     middles = np.concatenate((starts[:1], (starts[1:] + ends[:-1]) // 2, ends[-1:]))
     best_pick = ranges(first_subwords.offsets[:-1] + middles[:-1] - starts, np.diff(middles))
-    counts = np.bincount(owners, minlength=len(texts))
+    counts = np.bincount(text_ids, minlength=len(texts))
     return WordWindows(ids, first_subwords, counts, ids.lengths, words, word_ids, pieces.lengths[word_ids], best_pick)
 
 

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 Encode = Callable[[list[str]], list[list[int]]]  # adds no special tokens
-MOST_UNKNOWN = 0.1  # of the subwords
-MOST_MARKLESS = 0.03  # of the words
-MOST_FRAGMENTATION = 1.2  # roberta-base has 0.8 to 1.05 on English of any field, and 1.3 on French
+MAX_UNKNOWN = 0.1  # of the subwords
+MAX_MARKLESS = 0.03  # of the words
+MAX_FRAGMENTATION = 1.2  # roberta-base has 0.8 to 1.05 on English of any field, and 1.3 on French
 _ENGLISH = (
     "When the new library opened in the middle of town last year, many people said that it would never be used, but "
     "now it is so full on most days that students have to come early if they want to find a place to sit and work"
@@ -130,11 +130,11 @@ def markless_share(words: Counter[str], subwords: SubwordTokenizer) -> float:
 def warn_of_unknown_text(examples: Sequence[Example], subwords: SubwordTokenizer) -> None:
     texts = sample_texts(examples)
     ids, words = subwords.encode_texts(texts).values, plain_words(texts)
-    if (unknown := (ids == subwords.unknown).sum() / max(1, len(ids))) > MOST_UNKNOWN:
+    if (unknown := (ids == subwords.unknown).sum() / max(1, len(ids))) > MAX_UNKNOWN:
         fault = f"does not know {unknown:.0%} of this text, so it will learn little"
-    elif (markless := markless_share(words, subwords)) > MOST_MARKLESS:
+    elif (markless := markless_share(words, subwords)) > MAX_MARKLESS:
         fault = f"strips vowel signs or other marks from {markless:.0%} of this text's words, so some will look alike"
-    elif (times := fragmentation(words, subwords.rows)) > MOST_FRAGMENTATION:
+    elif (times := fragmentation(words, subwords.rows)) > MAX_FRAGMENTATION:
         fault = f"cuts this text {times:.1f} times as finely as English, so it may not know the language"
     else:
         return

@@ -29,7 +29,7 @@ class DevScore(NamedTuple):
 
 @dataclass
 class TrainerState:
-    """All that a run knows besides its optimiser."""
+    """All that a run knows besides its optimizer."""
 
     losses: list[float] = field(default_factory=list)  # of each update that has been read
     unread: list[Tensor] = field(default_factory=list)
@@ -66,7 +66,7 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 
 class Checkpoint:
-    """Tensors go by their parameters' names, since the optimiser's order depends on the precision and fast paths."""
+    """Tensors go by their parameters' names, since the optimizer's order depends on the precision and fast paths."""
 
     def __init__(self, folder: Path | None, network: nn.Module, optimizer: Optimizer) -> None:
         """Only the main process has a folder, so machines need no shared disk."""
@@ -80,10 +80,10 @@ class Checkpoint:
             return
         state.read_losses()
         scaler = self._optimizer.scaler.state_dict()
-        metadata = {"losses": state.losses, "dev_scores": state.dev_scores, "scaler": scaler}
+        saved = {"losses": state.losses, "dev_scores": state.dev_scores, "scaler": scaler}
         try:
             with scratch_in(self._folder) as scratch:
-                save_file(self.tensors(state.best_weights), scratch / STATE_FILE, {"facts": json.dumps(metadata)})
+                save_file(self.tensors(state.best_weights), scratch / STATE_FILE, {"state": json.dumps(saved)})
                 with (scratch / STATE_FILE).open("rb+") as file:
                     os.fsync(file.fileno())
                 (scratch / STATE_FILE).replace(self._folder / STATE_FILE)
@@ -93,28 +93,28 @@ class Checkpoint:
     def restore(self, accelerator: Any) -> TrainerState:
         """Bring every process to the main one's state: that of its checkpoint, or else its first weights."""
         optimizer, path = self._optimizer, self._folder and self._folder / STATE_FILE
-        metadata, best = self._read(path) if path and path.exists() else (None, None)
+        saved, best = self._read(path) if path and path.exists() else (None, None)
         if accelerator.num_processes > 1:
-            metadata, has_best = broadcast_object_list([metadata, best is not None])
-            broadcast([optimizer.master, optimizer.moments, optimizer.steps] if metadata else optimizer.master)
+            saved, has_best = broadcast_object_list([saved, best is not None])
+            broadcast([optimizer.master, optimizer.moments, optimizer.steps] if saved else optimizer.master)
             if has_best:
                 best = torch.empty_like(optimizer.master) if best is None else best.to(optimizer.master.device)
                 best = broadcast(best).cpu()
         optimizer.refresh()
-        if metadata is None:
+        if saved is None:
             return TrainerState()
-        if metadata["scaler"]:
-            optimizer.scaler.load_state_dict(metadata["scaler"])
-        return TrainerState(metadata["losses"], [], [DevScore(*dev) for dev in metadata["dev_scores"]], best)
+        if saved["scaler"]:
+            optimizer.scaler.load_state_dict(saved["scaler"])
+        return TrainerState(saved["losses"], [], [DevScore(*dev) for dev in saved["dev_scores"]], best)
 
     def tensors(self, best: Tensor | None = None) -> dict[str, Tensor]:
-        """Views of the optimiser's state. It has no moments after its last update."""
+        """Views of the optimizer's state. It has no moments after its last update."""
         optimizer = self._optimizer
         flats = {"weights": optimizer.master} | dict(zip(("exp_avg", "exp_avg_sq"), optimizer.moments, strict=False))
         flats |= {} if best is None else {"best": best}
         return {"step": optimizer.steps[:1]} | {
-            f"{kind}/{name}": view
-            for kind, flat in flats.items()
+            f"{prefix}/{name}": view
+            for prefix, flat in flats.items()
             for name, view in zip(self._names, optimizer.views(flat), strict=True)
         }
 
@@ -123,18 +123,18 @@ class Checkpoint:
         try:
             with safe_open(path, "pt") as file:
                 names = file.keys()
-                kinds = {name.partition("/")[0] for name in names}
-                if "master" in kinds:
+                prefixes = {name.partition("/")[0] for name in names}
+                if "master" in prefixes:
                     raise UserError(
                         f"An earlier finetune wrote {path} without the names of its weights, so they cannot be put "
                         "back safely. Finish the run with that version, or delete the file to start the run again."
                     )
-                best = torch.zeros_like(optimizer.master, device="cpu") if "best" in kinds else None
+                best = torch.zeros_like(optimizer.master, device="cpu") if "best" in prefixes else None
                 for name, view in self.tensors(best).items():
-                    if "exp_avg" in kinds or not name.startswith("exp_avg"):
+                    if "exp_avg" in prefixes or not name.startswith("exp_avg"):
                         view.copy_(file.get_tensor(name).view_as(view))
                 optimizer.steps.fill_(float(optimizer.steps[0]))
-                return json.loads(file.metadata()["facts"]), best
+                return json.loads(file.metadata()["state"]), best
         except (SafetensorError, RuntimeError) as error:
             raise UserError(
                 f"{path} is damaged or of another model ({error}). Delete it to start the run again."

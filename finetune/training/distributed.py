@@ -107,17 +107,17 @@ def fit_in_processes(inputs: TrainInputs) -> TrainResult:
         changes |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
-        (folder / "job").write_bytes(pickle.dumps(inputs))
+        (folder / "inputs").write_bytes(pickle.dumps(inputs))
         # The workers watch this pipe, and end when it closes: with us, even if we are killed.
         with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | changes) as launcher:
             while launcher.poll() is None and not any(folder.glob("error-*")):
                 time.sleep(0.1)
         for path in sorted(folder.glob("error-*")):
             raise UserError(path.read_text(encoding="utf-8"))
-        if launcher.returncode or not (folder / "outcome").exists():
+        if launcher.returncode or not (folder / "result").exists():
             raise UserError("A training process died, as reported above. The same command resumes the run.")
-        outcome: TrainResult = pickle.loads((folder / "outcome").read_bytes())
-    return outcome
+        result: TrainResult = pickle.loads((folder / "result").read_bytes())
+    return result
 
 
 def _command(count: int, folder: Path) -> list[str]:
@@ -133,11 +133,11 @@ def _command(count: int, folder: Path) -> list[str]:
 
 def _work(folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    inputs: TrainInputs = pickle.loads((folder / "job").read_bytes())
+    inputs: TrainInputs = pickle.loads((folder / "inputs").read_bytes())
     try:
-        outcome = fit_model(inputs if is_main_process() else dataclasses.replace(inputs, folders=None))
+        result = fit_model(inputs if is_main_process() else dataclasses.replace(inputs, folders=None))
         if is_main_process():
-            (folder / "outcome").write_bytes(pickle.dumps(outcome))
+            (folder / "result").write_bytes(pickle.dumps(result))
     except (UserError, OSError) as error:
         partial = folder / os.environ["RANK"]
         partial.write_text(str(error), encoding="utf-8", errors="backslashreplace")

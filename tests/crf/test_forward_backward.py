@@ -33,7 +33,7 @@ def test_a_run_sums_the_paths_that_hold_it_and_stop(problem):
                 runs.append((rows.start + start, rows.start + end))
                 expected.append(np.exp(scores[holds]).sum())
         starts, ends = np.array(runs, int).reshape(-1, 2).T
-        np.testing.assert_allclose(posterior.run_probabilities(path, starts, ends, continues), expected, atol=2e-5)
+        np.testing.assert_allclose(posterior.span_probabilities(path, starts, ends, continues), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("gap", [45, 500, 1e6])

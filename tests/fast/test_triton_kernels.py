@@ -48,13 +48,13 @@ def padded(emissions, gold, lengths, filler):
     )
 
 
-def through_crf(crf, emissions, tags, bounds):
-    loss = crf(emissions.requires_grad_(), tags, bounds, compute=triton_loss if emissions.is_cuda else numpy_loss)
+def through_crf(crf, emissions, tags, offsets):
+    loss = crf(emissions.requires_grad_(), tags, offsets, compute=triton_loss if emissions.is_cuda else numpy_loss)
     return [loss.detach(), *torch.autograd.grad(loss, [emissions, *crf.parameters()])]
 
 
-def through_kernels(chain, emissions, tags, bounds):
-    inputs = tags, bounds, emissions, *map(torch.from_numpy, vars(chain).values())
+def through_kernels(chain, emissions, tags, offsets):
+    inputs = tags, offsets, emissions, *map(torch.from_numpy, vars(chain).values())
     return [part.cpu() for part in triton_kernels.loss_and_gradients(*(part.detach().to(DEVICE) for part in inputs))]
 
 
@@ -113,12 +113,12 @@ def test_kernels_compile(capability, tags, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    sizes = triton_kernels.sweep_sizes(tags)
+    sizes = triton_kernels.kernel_sizes(tags)
     warps = sizes.pop("num_warps")
-    types = {"bounds": "*i32", "path": "*i64", "words": "i32"}
+    types = {"offsets": "*i32", "path": "*i64", "words": "i32"}
     for kernel, constants, num_warps in [
-        (triton_kernels.sweep, sizes | {"BEST": False}, warps),
-        (triton_kernels.sweep, sizes | {"BEST": True}, warps),
+        (triton_kernels.forward_backward_kernel, sizes | {"BEST": False}, warps),
+        (triton_kernels.forward_backward_kernel, sizes | {"BEST": True}, warps),
         (triton_kernels.trace_back, {"TAGS": tags, "WIDTH": triton.next_power_of_2(tags)}, 1),
         (
             triton_kernels.sum_links,

@@ -63,10 +63,10 @@ def test_saved_scores_mean_what_they_say_on_data_like_dev(encoder, tmp_path, kin
 
 def test_class_weights_are_scikit_learns_balanced_ones(encoder):
     setup = set_up(encoder(), "classification", count=20, class_weights=True)
-    classes = setup.dataset.labels
+    classes = setup.dataset.labels[0].values
     expected = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=classes), dtype=torch.float32)
-    setup.network.class_weights = torch.tensor(setup.task.class_weights(setup.dataset.labels), dtype=torch.float32)
-    logits = setup.network(*setup.batch())[: len(classes)]
+    setup.network.heads[0].class_weights = torch.tensor(setup.task.class_weights(classes), dtype=torch.float32)
+    logits = setup.network(setup.batch())[0][: len(classes)]
     loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(classes), expected)
     assert setup.network.loss(setup.batch()).item() == pytest.approx(loss.item(), rel=1e-5)
 

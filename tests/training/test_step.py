@@ -1,5 +1,7 @@
 """One update, against the stock optimiser and against itself divided in other ways."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,20 @@ def test_a_divided_update_has_the_same_gradient(encoder, accelerator, kind, crf,
         train_step(0, ALL)
         totals.append(train_step.optimizer.totals)
     assert distance(*totals) < 1e-5
+
+
+def test_the_loop_takes_any_data_set_that_gives_lengths_and_batches(encoder, accelerator):
+    stored, made = (set_up(encoder(), "ner", crf=True) for _ in range(2))
+    steps = []
+
+    def batch(indices, step):
+        steps.append(step)
+        return stored.dataset.batch(indices, step)
+
+    own = SimpleNamespace(lengths=stored.dataset.lengths, loss_terms=stored.dataset.loss_terms, batch=batch)
+    expected, found = train_step_of(stored, accelerator), train_step_of(made._replace(dataset=own), accelerator)
+    assert [found(step, ALL).item() for step in range(3)] == [expected(step, ALL).item() for step in range(3)]
+    assert steps == [0, 1, 2]
 
 
 def run_out_of_memory_past(tokens, setup):
