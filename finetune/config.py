@@ -37,7 +37,7 @@ ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/x
 SPLITS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
-_BY_KIND = (
+_MODEL_SPECIFIC = (
     *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
     *("features", "min_count", "regularisation"),
 )
@@ -59,7 +59,11 @@ def nearest(word: str, known: Iterable[str]) -> str:
 def alternatives(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
     """The types that a setting's annotation allows, None aside."""
     is_union = typing.get_origin(field.type) in (types.UnionType, typing.Union)
-    return tuple(kind for kind in (typing.get_args(field.type) if is_union else [field.type]) if kind is not type(None))
+    return tuple(
+        annotation
+        for annotation in (typing.get_args(field.type) if is_union else [field.type])
+        if annotation is not type(None)
+    )
 
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -79,23 +83,23 @@ class Settings:
 
 def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for kind in alternatives(field):
+    for annotation in alternatives(field):
         with suppress(ValueError, TypeError):
-            return _within_bounds(field, _as_kind(kind, value))
-    expected = " or ".join(map(_describe, alternatives(field)))
+            return _within_bounds(field, _as_type(annotation, value))
+    expected = " or ".join(map(_describe_type, alternatives(field)))
     raise UserError(f"The setting {field.name} takes {expected}, not {value!r}.")
 
 
-def _as_kind(kind: Any, value: Any) -> Any:
-    if kind is object or (kind in (bool, str) and isinstance(value, kind)):
+def _as_type(annotation: Any, value: Any) -> Any:
+    if annotation is object or (annotation in (bool, str) and isinstance(value, annotation)):
         return value
-    if typing.get_origin(kind) is Literal and str(value).lower() in typing.get_args(kind):
+    if typing.get_origin(annotation) is Literal and str(value).lower() in typing.get_args(annotation):
         return str(value).lower()
-    if typing.get_origin(kind) is tuple:
+    if typing.get_origin(annotation) is tuple:
         items = [value] if isinstance(value, str) else value
-        return tuple(_as_kind(typing.get_args(kind)[0], str(item)) for item in items)
+        return tuple(_as_type(typing.get_args(annotation)[0], str(item)) for item in items)
     # YAML reads 2e-5 as text, so numbers go through their spelling.
-    if kind in (int, float) and math.isfinite(number := kind(str(value))):
+    if annotation in (int, float) and math.isfinite(number := annotation(str(value))):
         return number
     raise ValueError
 
@@ -110,12 +114,12 @@ def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
     return value
 
 
-def _describe(kind: Any) -> str:
-    if typing.get_origin(kind) is Literal:
-        return "one of " + ", ".join(typing.get_args(kind))
-    if typing.get_origin(kind) is tuple and typing.get_args(kind)[0] is not str:
-        return _describe(typing.get_args(kind)[0])
-    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(kind, "a list")
+def _describe_type(annotation: Any) -> str:
+    if typing.get_origin(annotation) is Literal:
+        return "one of " + ", ".join(typing.get_args(annotation))
+    if typing.get_origin(annotation) is tuple and typing.get_args(annotation)[0] is not str:
+        return _describe_type(typing.get_args(annotation)[0])
+    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(annotation, "a list")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,24 +234,24 @@ class Recipe(DeviceConfig, DataConfig):
 def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
     """The recipe of that name or path, with the user's own settings on top."""
     given = {key: value for key, value in given.items() if value is not None}
-    stored = _read(_find(str(name))) if name else {}
+    stored = _read_recipe(_find_recipe(str(name))) if name else {}
     if "train" in given:
         dropped = {*SPLITS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
         if stored.get("sample"):
             dropped |= {"model", "epochs", "batch_size", "learning_rate"}
         stored = {key: value for key, value in stored.items() if key not in dropped}
-    recipe = Recipe.parse({**_suiting(stored, given), **given})
+    recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
     if recipe.train is None:
         raise UserError(f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in())}.")
     return recipe
 
 
-def _suiting(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _without_model_specific(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A recipe's settings, less those that were chosen for another kind of model than the given one."""
     old, new = stored.get("model"), given.get("model")
     if not (old and new and old != new and (old in BASELINES or new in BASELINES)):
         return stored
-    if (dropped := [key for key in _BY_KIND if key in stored and key not in given]) and not stored.get("sample"):
+    if (dropped := [key for key in _MODEL_SPECIFIC if key in stored and key not in given]) and not stored.get("sample"):
         log(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
     return {key: value for key, value in stored.items() if key not in dropped}
 
@@ -259,7 +263,7 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def _find(name: str) -> Path:
+def _find_recipe(name: str) -> Path:
     if Path(name).is_file():
         if Path(name).suffix.lower() not in (".yaml", ".yml"):
             raise UserError(f"{name} is not a recipe, which is a .yaml file. To train on it, give --train {name}.")
@@ -270,7 +274,7 @@ def _find(name: str) -> Path:
     return recipes[name]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_recipe(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             values = yaml.safe_load(file)
@@ -331,8 +335,8 @@ def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class SplitConfig(Settings):
-    dev: float = setting(0.1, "The size of the dev part: a share below 1, or a number of rows.", min=0)
-    test: float = setting(0.1, "The size of the test part: a share below 1, or a number of rows.", min=0)
+    dev: float = setting(0.1, "The size of the dev split: a share below 1, or a number of rows.", min=0)
+    test: float = setting(0.1, "The size of the test split: a share below 1, or a number of rows.", min=0)
     group: str | None = setting(None, "A column, such as the author, whose equal values stay on one side.")
     time: str | None = setting(None, "A column of dates or times. The latest rows are test.")
     date_order: DateOrder | None = setting(None, "How to read 01/02/03, where the other dates do not settle it.")

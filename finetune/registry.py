@@ -1,4 +1,4 @@
-"""The table of the kinds of model. A kind's module is imported only when it is used."""
+"""The tasks, the model types and their files. A model type's module is imported only when it is used."""
 
 from typing import Literal, NamedTuple
 
@@ -11,16 +11,16 @@ SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 EXTRA_HEADS_FILE = "extra_heads.safetensors"  # likewise, for the heads after the stock one
-_BAG = ("features", "word_ngrams", "character_ngrams", "min_count")
-_HARDWARE = ("precision", "device", "fast_paths", "disable_fast_path")
-_SMALL = "baselines.small_networks:load_small_model", "baselines.small_networks:fit"
+_BAG_OF_WORDS_SETTINGS = ("features", "word_ngrams", "character_ngrams", "min_count")
+_DEVICE_SETTINGS = ("precision", "device", "fast_paths", "disable_fast_path")
+_SMALL_NETWORK = "baselines.small_networks:load_small_model", "baselines.small_networks:fit"
 YAML_LOADER = "labelling.loading:load_yaml_model"  # of a file of rules or of a prompt
 
 
 class ModelSpec(NamedTuple):
     about: str  # for a model's card
-    load: str  # a function (folder, Facts, Running) -> Model, under finetune
-    fit: str | None = None  # a function (Job) -> Outcome, which saves the model
+    load: str  # a function (folder, ModelMetadata, InferenceConfig) -> Model, under finetune
+    fit: str | None = None  # a function (TrainInputs) -> TrainResult, which saves the model
     tasks: tuple[TaskName, ...] = (*SEQUENCE_TASKS, *TOKEN_TASKS)
     settings: tuple[str, ...] | None = None  # those of its own; None for those of the neural training loop
     vocabulary: str | None = None  # its file that holds words of the training text
@@ -45,7 +45,7 @@ BASELINES = {
         "baselines.bag_of_words:load_bag_of_words",
         "baselines.bag_of_words:fit_naive_bayes",
         ("classification", "multilabel"),
-        (*_BAG, "smoothing"),
+        (*_BAG_OF_WORDS_SETTINGS, "smoothing"),
         VOCABULARY_FILE,
     ),
     "logistic": ModelSpec(
@@ -53,7 +53,7 @@ BASELINES = {
         "baselines.bag_of_words:load_bag_of_words",
         "baselines.bag_of_words:fit_logistic",
         SEQUENCE_TASKS,
-        (*_BAG, "regularisation", "class_weights"),
+        (*_BAG_OF_WORDS_SETTINGS, "regularisation", "class_weights"),
         VOCABULARY_FILE,
     ),
     "hmm": ModelSpec(
@@ -73,16 +73,16 @@ BASELINES = {
         VOCABULARY_FILE,
     ),
     "fasttext": ModelSpec(
-        "An average of word and n-gram embeddings", *_SMALL, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE
+        "An average of word and n-gram embeddings", *_SMALL_NETWORK, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE
     ),
-    "cnn": ModelSpec("A convolutional network", *_SMALL, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE),
-    "bilstm": ModelSpec("A bidirectional LSTM", *_SMALL, vocabulary=TOKENIZER_FILE),
+    "cnn": ModelSpec("A convolutional network", *_SMALL_NETWORK, SEQUENCE_TASKS, vocabulary=TOKENIZER_FILE),
+    "bilstm": ModelSpec("A bidirectional LSTM", *_SMALL_NETWORK, vocabulary=TOKENIZER_FILE),
     "embeddings": ModelSpec(
         "A linear model on the vectors of a frozen sentence encoder",
         "baselines.sentence_embeddings:load",
         "baselines.sentence_embeddings:fit",
         SEQUENCE_TASKS,
-        ("sentence_encoder", "regularisation", "class_weights", "max_length", *_HARDWARE),
+        ("sentence_encoder", "regularisation", "class_weights", "max_length", *_DEVICE_SETTINGS),
     ),
 }
 MODELS = BASELINES | {

@@ -32,7 +32,7 @@ _GAP = r"\s*[-/.年月 ]\s*"
 _MONTH_NAME = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 
 
-class Unordered(NamedTuple):
+class _AmbiguousDate(NamedTuple):
     """The three numbers of a date such as 01/02/03."""
 
     first: int
@@ -52,25 +52,25 @@ def read_times(cells: Sequence[str], where: Callable[[int], str], order: DateOrd
     if all(re.fullmatch(r"-?\d{1,7}(\.\d{1,3})?", cell.strip()) for cell in written):  # years, weeks or versions
         times = {cell: float(cell) for cell in written}
     else:
-        times = _Column(lambda cell: f"{where(cells.index(cell))}: {excerpt(cell)}").times(written, order)
+        times = _DateParser(lambda cell: f"{where(cells.index(cell))}: {excerpt(cell)}").times(written, order)
     return [times.get(cell, math.nan) for cell in cells]
 
 
-class _Column:
+class _DateParser:
     """Days recur where times do not, so each day is read once."""
 
     def __init__(self, quote: Callable[[str], str]) -> None:
         self._quote, self._clock = quote, re.compile(_CLOCK)
-        self._days: dict[str, float | Unordered] = {}
-        self._unordered: dict[Unordered, str] = {}  # with the first cell that has it
+        self._days: dict[str, float | _AmbiguousDate] = {}
+        self._ambiguous: dict[_AmbiguousDate, str] = {}  # with the first cell that has it
 
     def times(self, cells: Collection[str], order: DateOrder | None) -> dict[str, float]:
-        parts = [self._parts(cell) for cell in cells]
+        parsed = [self._parse_cell(cell) for cell in cells]
         order = self._order(order)
-        days = {text: day.day(order) if isinstance(day, Unordered) else day for text, day in self._days.items()}
-        return {cell: (days.get(text) or 0) + seconds for cell, (text, seconds) in zip(cells, parts, strict=True)}
+        days = {text: day.day(order) if isinstance(day, _AmbiguousDate) else day for text, day in self._days.items()}
+        return {cell: (days.get(text) or 0) + seconds for cell, (text, seconds) in zip(cells, parsed, strict=True)}
 
-    def _parts(self, cell: str) -> tuple[str, float]:
+    def _parse_cell(self, cell: str) -> tuple[str, float]:
         """The text of the day, and the seconds to add to it."""
         text = cell.strip()
         if text[4:5] == "-" and len(text) > 7:
@@ -83,8 +83,8 @@ class _Column:
                 text, seconds = f"{text[: clock.start()]} {text[clock.end() :]}", _seconds(*clock.groups(""))
             if text not in self._days:
                 self._days[text] = day = _read_day(re.sub(_WEEKDAY, "", text.strip(" ,:[]")))
-                if isinstance(day, Unordered):
-                    self._unordered.setdefault(day, cell)
+                if isinstance(day, _AmbiguousDate):
+                    self._ambiguous.setdefault(day, cell)
         except (ValueError, OverflowError):
             raise UserError(
                 f"{self._quote(cell)} is not a date with its year. Write it as 2024-12-31, or leave the cell empty."
@@ -93,18 +93,20 @@ class _Column:
 
     def _order(self, given: DateOrder | None) -> DateOrder:
         orders: list[DateOrder] = [given] if given else ["dmy", "mdy", "ymd"]
-        days = {order: {date: date.day(order) for date in self._unordered} for order in orders}
+        days = {order: {date: date.day(order) for date in self._ambiguous} for order in orders}
         fitting = {order: [*found.values()] for order, found in days.items() if None not in found.values()}
         if not fitting:
             misfits = [(order, next(d for d, day in days[order].items() if day is None)) for order in orders[:2]]
-            reasons = "; ".join(f"{self._quote(self._unordered[d])} is no date as {order}" for order, d in misfits)
+            reasons = "; ".join(f"{self._quote(self._ambiguous[d])} is no date as {order}" for order, d in misfits)
             raise UserError(f"{reasons}. Write every date in one order, best as 2024-12-31.")
-        if "ymd" in fitting and any(_span(fitting["ymd"]) >= _span(fitting[o]) for o in fitting if o != "ymd"):
+        if "ymd" in fitting and any(
+            _date_range(fitting["ymd"]) >= _date_range(fitting[o]) for o in fitting if o != "ymd"
+        ):
             del fitting["ymd"]  # 31/12/24 could be in 2031, but few write so, and the days would scatter over decades
         first, *others = fitting
-        for date_, cell in self._unordered.items():
+        for date_, cell in self._ambiguous.items():
             if rivals := [order for order in others if days[order][date_] != days[first][date_]]:
-                readings = (f"{_spelled(days[o][date_])} (--date-order {o})" for o in (first, *rivals))
+                readings = (f"{_format_day(days[o][date_])} (--date-order {o})" for o in (first, *rivals))
                 raise UserError(
                     f"{self._quote(cell)} could be {' or '.join(readings)}, and no other date in the column settles it."
                     " Give --date-order."
@@ -112,12 +114,12 @@ class _Column:
         return first
 
 
-def _span(days: list[int | None]) -> int:
+def _date_range(days: list[int | None]) -> int:
     known = [day for day in days if day is not None]
     return max(known, default=0) - min(known, default=0)
 
 
-def _spelled(seconds: int | None) -> str:
+def _format_day(seconds: int | None) -> str:
     day = date.fromordinal(_EPOCH + (seconds or 0) // _DAY)
     return f"{day.day} {day:%B %Y}"
 
@@ -134,7 +136,7 @@ def _seconds(hour: str, minute: str, second: str, half: str, zone: str, sign: st
     return (clock - ahead) * 60 + float(second.replace(",", ".") or 0)
 
 
-def _read_day(text: str) -> float | Unordered:
+def _read_day(text: str) -> float | _AmbiguousDate:
     if len(text) > 100:
         raise ValueError
     if match := re.fullmatch(r"((?:19|20)\d\d)([01]\d)(\d\d)(?:t?(\d\d)(\d\d)(\d\d)?z?)?", text):
@@ -145,15 +147,15 @@ def _read_day(text: str) -> float | Unordered:
     if match := re.fullmatch(rf"(\d\d?){_GAP}(\d{{4}})", text):
         return _day(int(match[2]), int(match[1]))
     if match := re.fullmatch(rf"(\d\d?){_GAP}(\d\d?){_GAP}(\d{{4}}|\d\d?)\.?|(\d\d?)(\d\d)((?:19|20)\d\d)", text):
-        return Unordered(*map(int, filter(None, match.groups())))
+        return _AmbiguousDate(*map(int, filter(None, match.groups())))
     if match := re.fullmatch(r"(\d{4})\W*q([1-4])|q([1-4])\W+(\d{4})", text):
         return _day(int(match[1] or match[4]), 3 * int(match[2] or match[3]) - 2)
     if (number := as_number(text)) is not None:
-        return _counted(number)
+        return _number_to_seconds(number)
     return _named_day(text)
 
 
-def _counted(number: float) -> float:
+def _number_to_seconds(number: float) -> float:
     """A year, a spreadsheet's days, or seconds since 1970 or thousandths of them: their sizes do not overlap."""
     if 1000 <= number < 3000 and number.is_integer():
         return _day(int(number))

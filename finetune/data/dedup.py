@@ -1,7 +1,7 @@
 """Finding exact and near duplicates, in time that grows with the amount of text and not with its square.
 
 Texts are exact duplicates when they differ only in case, spacing and punctuation. They are near duplicates when the
-Jaccard similarity of their sets of four-character runs, as MinHash estimates it, is at least 0.65.
+Jaccard similarity of their sets of four-character shingles, as MinHash estimates it, is at least 0.65.
 """
 
 import unicodedata
@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from finetune.data.types import Example
 
 Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
 
 _SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
-_RUN = 4  # characters
+_SHINGLE = 4  # characters
 _HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
 _BLOCK = 1 << 16  # characters or pairs at a time, to stay in the processor's cache
 _BATCH = 2_000  # texts that `distinct` reads ahead
-_ALWAYS_KEPT = 5  # a group of so few different texts is no chain
+_MAX_SMALL_GROUP = 5  # a group of so few different texts is no chain
 
 
 def distinct(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
@@ -32,9 +32,9 @@ def distinct(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
 
     Likeness does not chain here, so each text is compared with all that are kept. Only as many are read as are needed.
     """
-    seen = set(_keys(beside))
+    seen = set(_normalized(beside))
     kept, count = _signatures(list(seen))[1].T, len(seen)  # [hashes, texts]
-    keys = enumerate(_keys(texts))
+    keys = enumerate(_normalized(texts))
     while batch := list(islice(keys, _BATCH)):
         kept = np.concatenate([kept[:, :count], np.empty((_HASHES, len(batch)), np.uint8)], axis=1).copy(order="C")
         for (at, key), sketch in zip(batch, _signatures([key for _, key in batch])[1], strict=True):
@@ -52,7 +52,7 @@ def whole_text(example: Example) -> str:
     return example.text if example.pair is None else f"{example.text} {example.pair}"
 
 
-def joined(groups: Indices, first: Indices, second: Indices) -> Indices:
+def merge_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
     """The groups, each named by its lowest item, once every item of `first` is linked to its like in `second`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -67,34 +67,40 @@ def joined(groups: Indices, first: Indices, second: Indices) -> Indices:
 class Duplicates:
     def __init__(self, texts: Iterable[str]) -> None:
         self._firsts: dict[str, int] = {}
-        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(_keys(texts)))
+        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(_normalized(texts)))
         self.exact: Indices = np.fromiter(firsts, np.intp)
 
     def groups(
-        self, classes: Indices | None = None, room: float = 0.1, tied: Indices | None = None, most: float = 1
+        self,
+        classes: Indices | None = None,
+        max_class_share: float = 0.1,
+        tied: Indices | None = None,
+        max_share: float = 1,
     ) -> tuple[Indices, int]:
         """Each text's group, and how many texts are in chains that had to be cut.
 
         A likeness of A to B and of B to C joins all three, so templates can chain a whole file. Where most of a class
-        is in groups that each hold more than `room` of it, their weakest links are cut. So are those of a group that
-        grows past `most` of all texts once each text joins the one that it is `tied` to. Exact duplicates never part.
+        is in groups that each hold over `max_class_share` of it, their weakest links are cut. So are those of a group
+        over `max_share` of all texts once each text joins the one that it is `tied` to. Exact duplicates stay joined.
         """
         count = len(self.exact)
         if not count:
             return self.exact, 0
-        kinds, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
+        class_ids, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
 
-        def is_chain(groups: Indices) -> Flags:
-            return _swallowing(groups, kinds, room) & (np.bincount(groups[is_first], minlength=count) > _ALWAYS_KEPT)
+        def is_chain(groups: Indices) -> Mask:
+            return _dominates_class(groups, class_ids, max_class_share) & (
+                np.bincount(groups[is_first], minlength=count) > _MAX_SMALL_GROUP
+            )
 
-        def is_giant(groups: Indices) -> Flags:
-            return np.bincount(groups, minlength=count) > most * count
+        def is_giant(groups: Indices) -> Mask:
+            return np.bincount(groups, minlength=count) > max_share * count
 
-        groups, links, is_cut = _loosened(self.exact, self._links, is_chain)
+        groups, links, is_cut = _cut_weak_links(self.exact, self._links, is_chain)
         if tied is not None:
-            fixed = joined(self.exact, np.arange(count), tied)
+            fixed = merge_groups(self.exact, np.arange(count), tied)
             no_help = is_giant(fixed).any()
-            groups, _, is_also_cut = _loosened(fixed, links, lambda groups: is_giant(groups) & ~no_help)
+            groups, _, is_also_cut = _cut_weak_links(fixed, links, lambda groups: is_giant(groups) & ~no_help)
             is_cut |= is_also_cut
         return groups, int(is_cut.sum())
 
@@ -104,69 +110,71 @@ class Duplicates:
         bands, sketches = _signatures(list(self._firsts))
         found = [np.empty((3, 0), np.int32)]  # templates make a link for each text in each band
         for band in bands:
-            for first, second, agreeing in _alike(*_neighbours(band), sketches):
+            for first, second, agreeing in _similar_pairs(*_neighbours(band), sketches):
                 found.append(np.stack([positions[first], positions[second], agreeing], dtype=np.int32))
         return np.concatenate(found, axis=1)
 
 
-def _loosened(fixed: Indices, links: Links, is_too_large: Callable[[Indices], Flags]) -> tuple[Indices, Links, Flags]:
+def _cut_weak_links(
+    fixed: Indices, links: Links, is_too_large: Callable[[Indices], Mask]
+) -> tuple[Indices, Links, Mask]:
     """The groups once the weakest links of those too large are cut, the links left, and the texts of those groups."""
-    groups = loosest = joined(fixed, *links[:2])
-    for least in _SIMILARITIES[1:]:
+    groups = loosest = merge_groups(fixed, *links[:2])
+    for threshold in _SIMILARITIES[1:]:
         is_flagged = is_too_large(groups)[groups[links[0]]]
         if not is_flagged.any():
             break
-        links = links[:, ~is_flagged | (links[2] >= least * _HASHES)]
-        groups = joined(fixed, *links[:2])
+        links = links[:, ~is_flagged | (links[2] >= threshold * _HASHES)]
+        groups = merge_groups(fixed, *links[:2])
     return groups, links, np.isin(loosest, loosest[groups != loosest])
 
 
-def _keys(texts: Iterable[str]) -> Iterator[str]:
+def _normalized(texts: Iterable[str]) -> Iterator[str]:
     unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
     for text in texts:
         letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
         yield letters if letters.isalnum() else unmarked("", letters) or letters
 
 
-def _swallowing(groups: Indices, classes: Indices, room: float) -> Flags:
+def _dominates_class(groups: Indices, classes: Indices, max_class_share: float) -> Mask:
     """For each group, whether it is a large one in a class that is mostly in large ones."""
     totals = np.bincount(classes)
     cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)
-    group, kind = np.divmod(cells, len(totals))
-    is_large = (sizes > room * totals[kind]) & (sizes > _ALWAYS_KEPT)
-    is_swallowed = np.bincount(kind, sizes * is_large) > totals / 2
-    return np.bincount(group[is_large & is_swallowed[kind]], minlength=len(groups)) > 0
+    group, class_id = np.divmod(cells, len(totals))
+    is_large = (sizes > max_class_share * totals[class_id]) & (sizes > _MAX_SMALL_GROUP)
+    is_dominated = np.bincount(class_id, sizes * is_large) > totals / 2
+    return np.bincount(group[is_large & is_dominated[class_id]], minlength=len(groups)) > 0
 
 
 def _signatures(keys: Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
-    """Each band's hash, [bands, texts], and a byte of each least hash, [texts, hashes]."""
+    """Each band's hash, [bands, texts], and a byte of each MinHash, [texts, hashes]."""
     multipliers = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
     bands, sketches = np.empty((_HASHES // _BAND, len(keys)), np.uint32), np.empty((len(keys), _HASHES), np.uint8)
     lengths = np.fromiter(map(len, keys), np.intp)
-    order = np.argsort(lengths, kind="stable")
+    order = np.argsort(lengths, class_id="stable")
     # Texts of one length make a rectangle, whose minimum takes a fraction of the time of a ragged one's.
     for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if keys else ():
         for block in np.array_split(same, min(len(same), len(same) * lengths[same[0]] // _BLOCK + 1)):
-            runs = _runs([keys[index] for index in block])
-            least = np.stack([(runs * multiplier).min(axis=0) for multiplier in multipliers])  # [hashes, texts]
-            bands[:, block] = (_mixed(least) * multipliers[:, None]).reshape(len(bands), _BAND, -1).sum(axis=1)
-            sketches[block] = (least >> 8).T
+            shingles = _shingle_hashes([keys[index] for index in block])
+            minhashes = np.stack([(shingles * multiplier).min(axis=0) for multiplier in multipliers])  # [hashes, texts]
+            bands[:, block] = (_mix_bits(minhashes) * multipliers[:, None]).reshape(len(bands), _BAND, -1).sum(axis=1)
+            sketches[block] = (minhashes >> 8).T
     return bands, sketches
 
 
-def _runs(keys: list[str]) -> NDArray[np.uint32]:
-    """A hash of every run of characters in texts of one length: [runs, texts]."""
-    encoded = "".join(key.ljust(_RUN) for key in keys).encode("utf-32-le", "surrogatepass")
+def _shingle_hashes(keys: list[str]) -> NDArray[np.uint32]:
+    """A hash of every shingle in texts of one length: [shingles, texts]."""
+    encoded = "".join(key.ljust(_SHINGLE) for key in keys).encode("utf-32-le", "surrogatepass")
     characters = np.frombuffer(encoded, np.uint32).reshape(len(keys), -1).T
-    count = len(characters) - _RUN + 1
+    count = len(characters) - _SHINGLE + 1
     hashes = np.zeros((count, len(keys)), np.uint32, order="C" if len(keys) > count else "F")
-    for offset in range(_RUN):
+    for offset in range(_SHINGLE):
         hashes += characters[offset : offset + count]
-        hashes = _mixed(hashes)
+        hashes = _mix_bits(hashes)
     return hashes
 
 
-def _mixed(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _mix_bits(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
     spread: NDArray[np.uint32] = (numbers ^ (numbers >> 15)) * np.uint32(0x85EBCA6B)
     spread ^= spread >> 13
     return spread
@@ -180,7 +188,7 @@ def _neighbours(band: NDArray[np.uint32]) -> tuple[Indices, Indices]:
     return texts[at], texts[at + 1]
 
 
-def _alike(first: Indices, second: Indices, sketches: NDArray[np.uint8]) -> Iterator[Indices]:
+def _similar_pairs(first: Indices, second: Indices, sketches: NDArray[np.uint8]) -> Iterator[Indices]:
     """The pairs that are similar enough, and how many of their hashes agree: [3, pairs]."""
     for start in range(0, len(first), _BLOCK):
         one, other = first[start : start + _BLOCK], second[start : start + _BLOCK]

@@ -15,7 +15,7 @@ from finetune.data.columns import Shape, as_flag, as_list, as_number, as_string,
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_LABELS, display_name, read_text
 from finetune.data.schema import Schema, cell_values, find_separator
 from finetune.data.spans import read_spans
-from finetune.data.tag_schemes import SchemeWatch, token_spans_from_tags
+from finetune.data.tag_schemes import SchemeValidator, token_spans_from_tags
 from finetune.data.types import Example, Notes, ReadContext, Row, excerpt, listing, origin_note, with_own_source
 from finetune.data.words import spans_from_runs, token_bounds
 from finetune.errors import UserError
@@ -51,7 +51,7 @@ def count_labels(examples: Iterable[Example]) -> Counter[str]:
 
 
 def settle_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
-    """Give each label one spelling: the known one, or else the commonest. Say which were not made by people."""
+    """Give each label one spelling: the known one, or else the commonest. Note which were not made by people."""
     if origins := origin_note(examples):
         notes.add(origins)
     counts = count_labels(examples)
@@ -107,18 +107,18 @@ class RowParser:
     def __init__(
         self,
         sample: Sequence[Row],
-        layout: Schema,
+        schema: Schema,
         task: TaskName,
         context: ReadContext,
         label_names: Mapping[str, str],
         known_labels: Collection[str] = (),
     ) -> None:
-        self.schemes = SchemeWatch()
-        self._sample, self._layout, self._context, self._names = sample, layout, context, label_names
+        self.schemes = SchemeValidator()
+        self._sample, self._schema, self._context, self._names = sample, schema, context, label_names
         self._whole_labels = {*known_labels, *label_names.values()}
-        self._column = layout.labels[0] if layout.labels else ""
-        self._used = set(layout.names)
-        has_offsets = layout.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
+        self._column = schema.labels[0] if schema.labels else ""
+        self._used = set(schema.names)
+        has_offsets = schema.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
         self._separator = find_separator(cell_values(sample, self._column)) if task == "multilabel" else None
         self._add_gold = {
             "classification": self._add_label,
@@ -127,7 +127,7 @@ class RowParser:
             "ner": self._add_spans if has_offsets else self._add_spans_from_tags,
             "pos": self._add_tags_from_spans if has_offsets else self._add_tags,
         }[task]
-        if len(layout.labels) > 1:
+        if len(schema.labels) > 1:
             self._add_gold = self._add_flags if task == "multilabel" else self._add_one_flag
 
     def make(self, row: Row) -> tuple[Example, bool]:
@@ -139,7 +139,7 @@ class RowParser:
             raise UserError(f"{row.where}: {error}") from None
         used = self._used
         if not is_labelled:  # what could not be read as gold is still the user's
-            used = used - {name for name in self._layout.labels if not is_blank(row.cells.get(name))}
+            used = used - {name for name in self._schema.labels if not is_blank(row.cells.get(name))}
         if not used.issuperset(row.cells):
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         if is_labelled and ("extra" in fields or self._column == "spans"):
@@ -147,26 +147,26 @@ class RowParser:
         return Example(**fields, file=row.file, line=row.line), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:
-        layout = self._layout
-        if layout.text not in cells and layout.words not in cells:
-            raise UserError(f"there is no {excerpt(layout.text)} here, as other rows have. Give every row its text.")
-        if layout.words is None or cells.get(layout.words) is None:
-            fields: Fields = {"text": as_string(cells.get(layout.text))}
+        schema = self._schema
+        if schema.text not in cells and schema.words not in cells:
+            raise UserError(f"there is no {excerpt(schema.text)} here, as other rows have. Give every row its text.")
+        if schema.words is None or cells.get(schema.words) is None:
+            fields: Fields = {"text": as_string(cells.get(schema.text))}
         else:
-            tokens = tuple(as_strings(cells[layout.words]))
+            tokens = tuple(as_strings(cells[schema.words]))
             fields = {"text": " ".join(tokens), "tokens": tokens}
-            own_text = cells.get(layout.text)
-            if layout.shape not in (Shape.ENTITY_TAGS, Shape.WORD_TAGS) and layout.text != layout.words:
+            own_text = cells.get(schema.text)
+            if schema.shape not in (Shape.ENTITY_TAGS, Shape.WORD_TAGS) and schema.text != schema.words:
                 fields = fields if own_text in (None, fields["text"]) else {"text": as_string(own_text)}
-        if layout.pair is not None:
-            fields["pair"] = as_string(cells.get(layout.pair))
+        if schema.pair is not None:
+            fields["pair"] = as_string(cells.get(schema.pair))
         if len(fields["text"]) + len(fields.get("pair", "")) > MAX_EXAMPLE_CHARACTERS:
             raise UserError(f"one example is longer than {MAX_EXAMPLE_CHARACTERS:,} characters. Split it into parts.")
         return fields
 
     def _gold(self, fields: Fields, row: Row) -> bool:
         cell = row.cells.get(self._column)
-        if is_blank(cell) and all(is_blank(row.cells.get(name)) for name in self._layout.labels):
+        if is_blank(cell) and all(is_blank(row.cells.get(name)) for name in self._schema.labels):
             return False
         try:
             return self._add_gold(fields, cell, row)
@@ -183,7 +183,7 @@ class RowParser:
         return self._names[number]
 
     def _add_label(self, fields: Fields, cell: Any, row: Row) -> bool:
-        if self._layout.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
+        if self._schema.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
             if len(items) > 1:
                 raise UserError(f"there are several labels, {excerpt(cell)}. Give --task multilabel.")
             if is_blank(cell := items[0] if items else None):
@@ -216,7 +216,7 @@ class RowParser:
         return True
 
     def _add_flags(self, fields: Fields, cell: Any, row: Row) -> bool:
-        flags = {name: as_flag(row.cells[name]) for name in self._layout.labels if not is_blank(row.cells.get(name))}
+        flags = {name: as_flag(row.cells[name]) for name in self._schema.labels if not is_blank(row.cells.get(name))}
         for name, flag in flags.items():
             if flag is None:
                 raise UserError(f"column {name} holds {excerpt(row.cells[name])}, where 0 or 1 belongs. Correct it.")
@@ -238,7 +238,7 @@ class RowParser:
         return fields["value"] is not None
 
     def _add_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
-        if self._layout.text == self._layout.words and as_list(cell):
+        if self._schema.text == self._schema.words and as_list(cell):
             raise UserError("spans count characters, so they need a column with the text. Name it with --text-column.")
         spans = read_spans(cell, fields["text"], row, self._context.notes)
         fields["spans"] = tuple(s._replace(label=self._named(s.label)) for s in spans) if self._names else spans
@@ -265,9 +265,9 @@ class RowParser:
             return False
         if tags[0].isdecimal() and all(map(str.isdecimal, tags)):
             raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
-        runs = token_spans_from_tags(tags)
-        self.schemes.see(tags, runs, row)
-        fields["spans"] = spans = spans_from_runs(runs, token_bounds(fields["tokens"])) if runs else ()
+        token_spans = token_spans_from_tags(tags)
+        self.schemes.update(tags, token_spans, row)
+        fields["spans"] = spans = spans_from_runs(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
         if "" in fields["tokens"]:
             fields["spans"] = tuple(span for span in spans if span.start < span.end)
             self._context.notes.count(

@@ -26,7 +26,7 @@ MAX_LABELS = 50_000
 MAX_LABEL_CHARACTERS = 1_000
 MAX_COLUMNS = 20_000
 STANDARD_INPUT = "-"
-_MOST_LINES_ABOVE_A_FENCE = 10
+_MAX_LINES_ABOVE_FENCE = 10
 
 
 def require_few_columns(count: int, file: str) -> None:
@@ -82,14 +82,14 @@ def _download(url: str, target: Any) -> None:
     target.seek(0)
 
 
-def read_lines(stream: Any, name: str, encoding: str, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+def read_lines(stream: Any, name: str, encoding: str, max_length: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
     """Lines with their endings as they are in the file."""
     text = io.TextIOWrapper(stream, "utf-8-sig" if _codec(encoding) == "utf-8" else encoding, newline="")
     number = 1
     try:
-        while line := text.readline(longest):
-            if len(line) == longest:
-                raise UserError(f"{place(name, number)} is longer than {longest:,} characters. Split it into rows.")
+        while line := text.readline(max_length):
+            if len(line) == max_length:
+                raise UserError(f"{place(name, number)} is longer than {max_length:,} characters. Split it into rows.")
             if "\0" in line and line.count("\0") > len(line) // 4:  # UTF-16 of ASCII is also valid UTF-8
                 raise UnicodeError
             yield line
@@ -131,12 +131,12 @@ def read_text(path: str, encoding: str) -> str:
         return joined(read_lines(stream, path, encoding), path, MAX_LINE_CHARACTERS, "Split it into parts.")
 
 
-def joined(lines: Iterator[str], name: str, longest: int, remedy: str) -> str:
+def joined(lines: Iterator[str], name: str, max_length: int, remedy: str) -> str:
     kept, size = [], 0
     for line in lines:
         kept.append(line)
-        if (size := size + len(line)) > longest:
-            raise UserError(f"{name} is longer than {longest:,} characters. {remedy}")
+        if (size := size + len(line)) > max_length:
+            raise UserError(f"{name} is longer than {max_length:,} characters. {remedy}")
     return "".join(kept)
 
 
@@ -154,7 +154,7 @@ class TextFile(NamedTuple):
 
 def is_fenced(head: Sequence[str]) -> bool:
     """Whether the data was copied from a Markdown page or a chat, with the fence around it."""
-    return any(line.startswith("```") for line in head[:_MOST_LINES_ABOVE_A_FENCE])
+    return any(line.startswith("```") for line in head[:_MAX_LINES_ABOVE_FENCE])
 
 
 def without_fence(lines: Iterable[str]) -> Iterator[str]:

@@ -77,7 +77,7 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
     shape = shapes[labels[0]] if labels else Shape.VALUE
     if pair is None and config.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
-    return _layout(text, words, pair, labels, shape, _width(columns))
+    return _make_schema(text, words, pair, labels, shape, _width(columns))
 
 
 def _shape(column: Column, words: Column, label_names: Mapping[str, str], task: TaskName | None) -> Shape:
@@ -103,7 +103,9 @@ def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Co
     return [column for column in columns if column not in ours and column.key not in scores]
 
 
-def _layout(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Schema:
+def _make_schema(
+    text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int
+) -> Schema:
     tokens = words.name if words.is_listed or shape in _TAGS else None
     return Schema(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
 
@@ -111,7 +113,7 @@ def _layout(text: Column, words: Column, pair: Column | None, labels: list[Colum
 def _as_trained(
     trained: Columns, columns: list[Column], label_names: Mapping[str, str], task: TaskName | None
 ) -> Schema | None:
-    """The training part's columns, where this part has them. A position means the same only in a table as wide."""
+    """The training split's columns, where this split has them. A position means the same only in a table as wide."""
     by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
     found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(plain_name(name)))}
     if len(found) < len(trained.names) or (any(map(is_unnamed, found)) and _width(columns) != trained.width):
@@ -119,7 +121,7 @@ def _as_trained(
     words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
     pair = None if trained.pair is None else found[trained.pair]
     shape = _shape(labels[0], words, label_names, task)
-    return _layout(found[trained.text], words, pair, labels, shape, _width(columns))
+    return _make_schema(found[trained.text], words, pair, labels, shape, _width(columns))
 
 
 def columns_as_set(
@@ -136,11 +138,13 @@ def columns_as_set(
     if role == "label" and "," in str(setting):
         parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
         return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
-    raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_listed(columns)}.")
+    raise UserError(
+        f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_column_listing(columns)}."
+    )
 
 
-def _listed(columns: Iterable[Column]) -> str:
-    return listing([str(column) for column in columns], most=20)
+def _column_listing(columns: Iterable[Column]) -> str:
+    return listing([str(column) for column in columns], max_distinct=20)
 
 
 def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:
@@ -162,12 +166,12 @@ def _named_text(columns: list[Column]) -> Column | None:
 def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Column:
     flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.name)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
-        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_listed(columns)}.")
+        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_column_listing(columns)}.")
     if all(column.is_listed for column in flat):
         wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
-        most = max(len(column.piece_counts) for column in wordy)
-        slack = 8 if len(flat) == 2 else 0  # a few words are no reason to doubt the usual order
-        text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * most)
+        max_distinct = max(len(column.piece_counts) for column in wordy)
+        slack = 8 if len(flat) == 2 else 0  # a few words are no reason to doubt the default order
+        text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * max_distinct)
     else:
         prose = [column for column in flat if column.is_prose and is_unnamed(column.name)]
         text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
@@ -206,7 +210,9 @@ def _find_pair(text: Column, columns: list[Column], context: ReadContext) -> Col
     if pair and pair.key != "pair":
         context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
     elif pair is None and prose and context.needs_labels:
-        context.notes.add(f"Only column {text} is read as text; --text-column or --pair-column takes {_listed(prose)}.")
+        context.notes.add(
+            f"Only column {text} is read as text; --text-column or --pair-column takes {_column_listing(prose)}."
+        )
     return pair
 
 
@@ -220,7 +226,9 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadCont
     flags = [column for column in fitting[::-1] if column.is_flag and not is_identifier(column.name)]
     wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
     if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
-        context.notes.add(f"Each of these 0/1 columns is a label: {_listed(flags)}. --label-column picks others.")
+        context.notes.add(
+            f"Each of these 0/1 columns is a label: {_column_listing(flags)}. --label-column picks others."
+        )
         return flags
     if is_guess:
         likely = [column for column in likely if ends_in_class(column.name)] or likely
@@ -229,7 +237,9 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadCont
             raise _no_label_column(likely, list(shapes), task, file)
         return []
     if len(likely) > 1:
-        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_listed(likely[1:])}.")
+        context.notes.add(
+            f"The labels are in column {likely[0]}; --label-column picks another: {_column_listing(likely[1:])}."
+        )
     elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
@@ -288,7 +298,7 @@ def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bo
 def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> UserError:
     if likely:
         return UserError(
-            f"The labels of {file} could be in column {_listed(likely[::-1])}. Name one with --label-column."
+            f"The labels of {file} could be in column {_column_listing(likely[::-1])}. Name one with --label-column."
         )
     if not others:
         return Unlabelled(
@@ -297,25 +307,25 @@ def _no_label_column(likely: list[Column], others: list[Column], task: TaskName 
         )
     return Unlabelled(
         f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
-        f" with --label-column: {_listed(others)}. Tags that are numbers need --labels."
+        f" with --label-column: {_column_listing(others)}. Tags that are numbers need --labels."
     )
 
 
-def infer_task(rows: Sequence[Row], layout: Schema, context: ReadContext) -> TaskName:
-    column = layout.labels[0]
+def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:
+    column = schema.labels[0]
     name = plain_name(column).removeprefix("gold_")
-    if len(layout.labels) > 1:
+    if len(schema.labels) > 1:
         return "multilabel"
-    if layout.shape is Shape.WORD_TAGS:
-        if name in CLASSES and as_list(rows[0].cells.get(layout.words or layout.text)) is None:
+    if schema.shape is Shape.WORD_TAGS:
+        if name in CLASSES and as_list(rows[0].cells.get(schema.words or schema.text)) is None:
             context.notes.add(
                 f"Column {column} has as many labels as each text has words, so they are read as a tag for each word;"
                 " --task multilabel makes them labels of the whole text."
             )
         return _task_of_word_tags(rows, column, context)
-    if layout.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
+    if schema.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
         return "ner"
-    if layout.shape is not Shape.VALUE:
+    if schema.shape is not Shape.VALUE:
         lists = [as_list(row.cells.get(column)) or () for row in rows]
         _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
         return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"

@@ -18,7 +18,7 @@ def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, .
         raise UserError(f"expected a list of spans, not {excerpt(cell)}. Check --label-column and --task.")
     if not items:
         return ()
-    quoted = [span for item in items for span in _parse(item)]
+    quoted = [span for item in items for span in _parse_span(item)]
     if not text.isascii() and (moved := _from_utf16(quoted, text)):
         notes.count("Spans with UTF-16 offsets, moved to count characters", row.where, len(set(moved) - set(quoted)))
         quoted = moved
@@ -30,10 +30,10 @@ def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, .
                 f" characters: it covers {excerpt(text[max(span.start, 0) : span.end])}{said}. Offsets count"
                 " characters from 0, and the end is exclusive."
             )
-    return _tidied([span for span, _ in quoted], text, row, notes)
+    return _clean_spans([span for span, _ in quoted], text, row, notes)
 
 
-def _parse(item: Any) -> list[Quoted]:
+def _parse_span(item: Any) -> list[Quoted]:
     start = end = label = quote = None
     if isinstance(item, dict):
         start, end, label = (
@@ -76,7 +76,7 @@ def _from_utf16(quoted: list[Quoted], text: str) -> list[Quoted] | None:
     return moved if misses(moved) < misses(quoted) else None
 
 
-def _tidied(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
+def _clean_spans(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
     trimmed = [_trimmed(span, text) for span in spans]
     filled = [span for span in trimmed if span.start < span.end]
     kept = sorted(set(filled))

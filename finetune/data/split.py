@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from finetune.config import SplitConfig
 from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
-from finetune.data.dedup import Duplicates, Indices, joined, whole_text
+from finetune.data.dedup import Duplicates, Indices, merge_groups, whole_text
 from finetune.data.examples import folded
 from finetune.data.formats.detect import PARTS
 from finetune.data.split_files import Source
@@ -27,7 +27,7 @@ _QUANTILES = 10
 SMALLEST_DEV = 100  # answers; with fewer, chance decides which weights look best
 
 
-def strata(examples: Sequence[Example]) -> Indices:
+def _strata(examples: Sequence[Example]) -> Indices:
     """Each row's rarest and next rarest label, or its quantile, as numbers from the rarest up: [2, rows]."""
     values = np.array([example.value for example in examples], float)
     known = ~np.isnan(values)
@@ -45,8 +45,8 @@ def strata(examples: Sequence[Example]) -> Indices:
     return np.array([rarest[names] for names in labels]).T
 
 
-def stratified(groups: Indices, classes: Indices, shares: Sequence[float], seed: int) -> Indices:
-    """Groups are dealt one by one to the part that is furthest behind its share of their class.
+def _stratified_split(groups: Indices, classes: Indices, shares: Sequence[float], seed: int) -> Indices:
+    """Groups are assigned one by one to the split that is furthest behind its share of their class.
 
     Those that mix classes go first and then each class's own, large before small, so the last even out the first.
     """
@@ -54,100 +54,102 @@ def stratified(groups: Indices, classes: Indices, shares: Sequence[float], seed:
     _, firsts, unit, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     own, second = classes[:, firsts]
     is_mixed = np.bincount(unit, classes[0] != own[unit]) > 0
-    bulk = np.where(sizes > 1, sizes * random.uniform(1, 3, len(sizes)), 1)  # blurred, so that the seed has a say
+    bulk = np.where(sizes > 1, sizes * random.uniform(1, 3, len(sizes)), 1)  # blurred, so that the seed matters
     order = np.lexsort((random.random(len(sizes)), random.permutation(second.max() + 1)[second], -bulk))
-    dealer, parts = _Dealer(np.bincount(classes[0]).tolist(), shares), np.zeros(len(sizes), np.intp)
+    allocator, splits = _Allocator(np.bincount(classes[0]).tolist(), shares), np.zeros(len(sizes), np.intp)
 
     mixed, is_in_mixed = order[is_mixed[order]], is_mixed[unit]
     contents: dict[int, Counter[int]] = {one: Counter() for one in mixed.tolist()}
-    for one, kind in zip(unit[is_in_mixed].tolist(), classes[0, is_in_mixed].tolist(), strict=True):
-        contents[one][kind] += 1
-    parts[mixed] = [dealer.deal_mixed(content) for content in contents.values()]
+    for one, class_id in zip(unit[is_in_mixed].tolist(), classes[0, is_in_mixed].tolist(), strict=True):
+        contents[one][class_id] += 1
+    splits[mixed] = [allocator.assign_mixed(content) for content in contents.values()]
 
     pure = order[~is_mixed[order]]
-    pure = pure[np.argsort(own[pure], kind="stable")]
-    runs = groupby(zip(own[pure].tolist(), sizes[pure].tolist(), strict=True), itemgetter(0))
-    parts[pure] = [part for kind, run in runs for part in dealer.deal_class(kind, [size for _, size in run])]
+    pure = pure[np.argsort(own[pure], class_id="stable")]
+    by_class = groupby(zip(own[pure].tolist(), sizes[pure].tolist(), strict=True), itemgetter(0))
+    splits[pure] = [
+        split
+        for class_id, members in by_class
+        for split in allocator.assign_class(class_id, [size for _, size in members])
+    ]
 
-    for part in (2, 1):  # a few large groups may all have gone to training
-        spare = order[parts[order] == _TRAIN]
-        if shares[part] and part not in parts and len(spare) > 1:
-            parts[spare[-1]] = part
-    return parts[unit]
+    for split in (2, 1):  # a few large groups may all have gone to training
+        spare = order[splits[order] == _TRAIN]
+        if shares[split] and split not in splits and len(spare) > 1:
+            splits[spare[-1]] = split
+    return splits[unit]
 
 
-class _Dealer:
+class _Allocator:
     def __init__(self, totals: list[int], shares: Sequence[float]) -> None:
         self._totals, self._shares = totals, shares
-        self._open = [part for part, share in enumerate(shares) if share]
-        self._owed = [[0.0] * len(shares) for _ in totals]  # rows, by class and part
+        self._open = [split for split, share in enumerate(shares) if share]
+        self._owed = [[0.0] * len(shares) for _ in totals]  # rows, by class and split
         self._carried = np.zeros(len(shares))  # what rounding has left owed by the classes so far
         self._trained: set[int] = set()
 
-    def deal_mixed(self, content: Counter[int]) -> int:
+    def assign_mixed(self, content: Counter[int]) -> int:
         wants = [0.0] * len(self._shares)
-        for kind, size in content.items():
-            for part in self._open:
-                self._owed[kind][part] += self._shares[part] * size
-                wants[part] += self._owed[kind][part] * size / self._totals[kind]
-        part = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else _TRAIN
+        for class_id, size in content.items():
+            for split in self._open:
+                self._owed[class_id][split] += self._shares[split] * size
+                wants[split] += self._owed[class_id][split] * size / self._totals[class_id]
+        split = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else _TRAIN
         self._trained.update(content)
-        for kind, size in content.items():
-            self._owed[kind][part] -= size
-        return part
+        for class_id, size in content.items():
+            self._owed[class_id][split] -= size
+        return split
 
-    def deal_class(self, kind: int, sizes: list[int]) -> list[int]:
-        most = max(sizes[-1], self._totals[kind] / 100)  # one class is not skewed to make up for another
-        lent = self._carried.clip(-most, most)
-        owed, parts = (lent + self._owed[kind]).tolist(), list[int]()
+    def assign_class(self, class_id: int, sizes: list[int]) -> list[int]:
+        limit = max(sizes[-1], self._totals[class_id] / 100)  # one class is not skewed to make up for another
+        lent = self._carried.clip(-limit, limit)
+        owed, splits = (lent + self._owed[class_id]).tolist(), list[int]()
         for size in sizes:
-            for part in self._open:
-                owed[part] += self._shares[part] * size
-            parts.append(max(self._open, key=owed.__getitem__) if parts or kind in self._trained else _TRAIN)
-            owed[parts[-1]] -= size
+            for split in self._open:
+                owed[split] += self._shares[split] * size
+            splits.append(max(self._open, key=owed.__getitem__) if splits or class_id in self._trained else _TRAIN)
+            owed[splits[-1]] -= size
         self._carried += owed - lent
-        return parts
+        return splits
 
 
-def earliest(groups: Indices, times: Floats) -> Floats:
+def _earliest_times(groups: Indices, times: Floats) -> Floats:
     """For each row, the earliest time in its group, or -inf where there is none."""
     starts = np.full(len(times), np.nan)
     np.fmin.at(starts, groups, times)
     return np.where(np.isnan(starts), -np.inf, starts)[groups]
 
 
-def by_time(times: Floats, shares: Sequence[float]) -> Indices:
+def _time_split(times: Floats, shares: Sequence[float]) -> Indices:
     """The latest rows are test and those before them dev. Each cut is at the nearest change of time."""
     _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
     before = np.r_[0, counts.cumsum()]  # how many rows precede each moment
     cuts = [len(counts)]
-    for part in (2, 1):
-        wanted = before[cuts[0]] - shares[part] * len(times)
-        room = sum(map(bool, shares[:part]))  # each earlier part needs a moment
+    for split in (2, 1):
+        wanted = before[cuts[0]] - shares[split] * len(times)
+        room = sum(map(bool, shares[:split]))  # each earlier split needs a moment
         choices = np.abs(before[room : cuts[0]] - wanted)
-        cuts.insert(0, room + int(choices.argmin()) if shares[part] and len(choices) else cuts[0])
+        cuts.insert(0, room + int(choices.argmin()) if shares[split] and len(choices) else cuts[0])
     return np.repeat(np.arange(len(shares)), [end - start for start, end in pairwise([0, *cuts])])[moment]
 
 
 class Division(NamedTuple):
     parts: list[int]  # each row's place in PARTS
     notes: list[str]
-    periods: dict[int, tuple[str, str]]  # each part's first and last time, as written
+    periods: dict[int, tuple[str, str]]  # each split's first and last time, as written
 
 
 class Divider:
-    def __init__(
-        self, rows: Sequence[Row], examples: Sequence[Example], source: Source, splitting: SplitConfig
-    ) -> None:
-        self._rows, self._examples, self._source, self._splitting = rows, examples, source, splitting
-        self._shares = splitting.shares(len(rows))
-        self._classes = strata(examples)
+    def __init__(self, rows: Sequence[Row], examples: Sequence[Example], source: Source, config: SplitConfig) -> None:
+        self._rows, self._examples, self._source, self._config = rows, examples, source, config
+        self._shares = config.shares(len(rows))
+        self._classes = _strata(examples)
 
     def divide(self) -> Division:
-        if self._splitting.time:
-            division = self._by_time(self._column(self._splitting.time, "time"))
-        elif self._splitting.group:
-            division = self._by_group(self._column(self._splitting.group, "group"))
+        if self._config.time:
+            division = self._by_time(self._column(self._config.time, "time"))
+        elif self._config.group:
+            division = self._by_group(self._column(self._config.group, "group"))
         else:
             division = self._by_document_or_row()
         if lacking := [name for name, size, wanted in self._sizes(division) if wanted and not size]:
@@ -155,24 +157,24 @@ class Divider:
                 f"No rows are left for {' or '.join(lacking)}, because too many must stay together: duplicates, and"
                 " rows of one group or time. Give more varied data, a size of 0, or --duplicates exact or ignore."
             )
-        return division._replace(notes=[*division.notes, *self._misses(division)])
+        return division._replace(notes=[*division.notes, *self._size_notes(division)])
 
     def _sizes(self, division: Division) -> list[tuple[str, int, int]]:
-        """Each part's name, rows, and rows wanted."""
+        """Each split's name, rows, and rows wanted."""
         wanted = (round(share * len(self._rows)) for share in self._shares)
-        return [(name, division.parts.count(part), next(wanted)) for part, name in enumerate(PARTS)]
+        return [(name, division.parts.count(split), next(wanted)) for split, name in enumerate(PARTS)]
 
-    def _misses(self, division: Division) -> list[str]:
+    def _size_notes(self, division: Division) -> list[str]:
         return [
-            f"The {name} part has {size:,} rows and not {wanted:,}, because of the rows that must stay together."
+            f"The {name} split has {size:,} rows and not {wanted:,}, because of the rows that must stay together."
             for name, size, wanted in self._sizes(division)
             if abs(size - wanted) > max(1, wanted / 4)
         ]
 
     def _by_document_or_row(self) -> Division:
-        if not self._source.has_sentences or not any(documents := [m.get("document", "") for m in self._marks]):
+        if not self._source.has_sentences or not any(documents := [m.get("document", "") for m in self._metadata]):
             return self._by_group(None)
-        if not self._misses(whole := self._by_group(documents)) and len(set(whole.parts)) == np.count_nonzero(
+        if not self._size_notes(whole := self._by_group(documents)) and len(set(whole.parts)) == np.count_nonzero(
             self._shares
         ):
             return whole._replace(notes=["Documents are kept whole.", *whole.notes])
@@ -184,43 +186,45 @@ class Divider:
         firsts: dict[str, int] = {}
         tied = (firsts.setdefault(folded(cell), at) if cell else at for at, cell in enumerate(cells or ()))
         groups, notes = self._groups(np.fromiter(tied, np.intp) if cells else np.arange(len(self._rows)))
-        notes += self._blanks([not cell for cell in cells or ()], "Rows with no group, each placed by itself")
-        parts = stratified(groups, self._classes, self._shares, self._splitting.seed)
-        return Division(parts.tolist(), notes, {})
+        notes += self._count_note([not cell for cell in cells or ()], "Rows with no group, each placed by itself")
+        splits = _stratified_split(groups, self._classes, self._shares, self._config.seed)
+        return Division(splits.tolist(), notes, {})
 
     def _by_time(self, cells: list[str]) -> Division:
-        times = np.array(read_times(cells, lambda at: self._rows[at].where, self._splitting.date_order))
+        times = np.array(read_times(cells, lambda at: self._rows[at].where, self._config.date_order))
         groups, notes = self._groups(np.arange(len(times)))
-        starts = earliest(groups, times)
-        parts = by_time(starts, self._shares)
-        notes += self._blanks(np.isinf(starts).tolist(), "Rows with no date, placed in train")
+        starts = _earliest_times(groups, times)
+        splits = _time_split(starts, self._shares)
+        notes += self._count_note(np.isinf(starts).tolist(), "Rows with no date, placed in train")
         moved = np.zeros(len(times), bool)
-        for part in set(parts.tolist()) - {0}:
-            moved |= (parts < part) & (times >= starts[parts == part].min())
-        notes += self._blanks(moved.tolist(), "Later rows that went to an earlier part, with their first duplicate")
-        dated = {part: np.flatnonzero((parts == part) & ~moved & ~np.isnan(times)) for part in range(len(PARTS))}
+        for split in set(splits.tolist()) - {0}:
+            moved |= (splits < split) & (times >= starts[splits == split].min())
+        notes += self._count_note(
+            moved.tolist(), "Later rows that went to an earlier split, with their first duplicate"
+        )
+        dated = {split: np.flatnonzero((splits == split) & ~moved & ~np.isnan(times)) for split in range(len(PARTS))}
         periods = {
             p: (cells[at[times[at].argmin()]], cells[at[times[at].argmax()]]) for p, at in dated.items() if len(at)
         }
-        return Division(parts.tolist(), notes, periods)
+        return Division(splits.tolist(), notes, periods)
 
-    def _blanks(self, flags: list[bool], what: str) -> list[str]:
+    def _count_note(self, flags: list[bool], what: str) -> list[str]:
         return [f"{what}: {sum(flags):,} (first: {self._rows[flags.index(True)].where})."] if any(flags) else []
 
     def _groups(self, tied: Indices) -> tuple[Indices, list[str]]:
         """The rows that stay together: duplicates, and each row with the one that it is tied to."""
-        if self._splitting.duplicates == "ignore":
+        if self._config.duplicates == "ignore":
             return tied, []
         found, everyone = self._duplicates, np.arange(len(tied))
-        groups, loosened = joined(found.exact, everyone, tied), 0
+        groups, cut_count = merge_groups(found.exact, everyone, tied), 0
         exact_groups = np.count_nonzero(groups == everyone)
-        if self._splitting.duplicates == "near":
+        if self._config.duplicates == "near":
             room, most = min(filter(None, self._shares)), self._shares[0]
-            groups, loosened = found.groups(self._classes[0], room, tied, most)
+            groups, cut_count = found.groups(self._classes[0], room, tied, most)
         counts = {
             "Exact duplicates, kept with their first copy": np.count_nonzero(found.exact != everyone),
             "Near duplicates, kept together": exact_groups - np.count_nonzero(groups == everyone),
-            "Rows in chains of similar texts too long to keep whole, cut at their weakest links": loosened,
+            "Rows in chains of similar texts too long to keep whole, cut at their weakest links": cut_count,
         }
         return groups, [f"{what}: {count:,}." for what, count in counts.items() if count]
 
@@ -229,7 +233,7 @@ class Divider:
         return Duplicates(map(whole_text, self._examples))
 
     @cached_property
-    def _marks(self) -> list[dict[str, str]]:
+    def _metadata(self) -> list[dict[str, str]]:
         return self._source.marks()
 
     def _column(self, name: str, role: str) -> list[str]:
@@ -238,11 +242,11 @@ class Divider:
         titles = list({title: None for record in records for title in record})
         path = _path(name, titles)
         if path is None:
-            records = self._marks
-            marked = list({title: None for record in records for title in record})
-            if (path := _path(name, marked)) is None:
+            records = self._metadata
+            metadata_keys = list({title: None for record in records for title in record})
+            if (path := _path(name, metadata_keys)) is None:
                 raise UserError(
-                    f"{self._rows[0].file} has no column {name}. Give --{role} one of: {listing(titles + marked, 20)}."
+                    f"{self._rows[0].file} has no column {name}. Give --{role} one of: {listing(titles + metadata_keys, 20)}."
                 )
         cells = [_cell(record, path) for record in records]
         if not any(cells):
@@ -269,14 +273,14 @@ def _cell(cell: Any, path: list[str]) -> str:
 def split_off_dev(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
     """Training and dev examples: stratified, with duplicates together and every label left to train on.
 
-    Labels from rules or models are taken only where those from people are too few. The dev part is empty where it
+    Labels from rules or models are taken only where those from people are too few. The dev split is empty where it
     would be too small to choose anything by.
     """
     wanted = min(len(examples) // 10, max(500, len(examples) // 50), 5000)
     remaining = Counter(name for example in examples for name in example.label_names)
     chosen: set[int] = set()
-    for groups in _by_trust(_shuffled_groups(examples, seed), examples):
-        chosen |= _drawn(groups, examples, wanted - len(chosen), remaining)
+    for groups in _by_label_source(_shuffled_groups(examples, seed), examples):
+        chosen |= _draw_groups(groups, examples, wanted - len(chosen), remaining)
         if _is_enough(dev := [examples[index] for index in sorted(chosen)]):
             return [example for index, example in enumerate(examples) if index not in chosen], dev
     return list(examples), []
@@ -291,8 +295,8 @@ def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[list[int]]:
     return sorted(shuffled, key=lambda group: sorted(examples[group[0]].label_names))
 
 
-def _by_trust(groups: list[list[int]], examples: Sequence[Example]) -> list[list[list[int]]]:
-    """The groups that people labelled wholly, in part, and not at all."""
+def _by_label_source(groups: list[list[int]], examples: Sequence[Example]) -> list[list[list[int]]]:
+    """The groups that people labelled wholly, partly, and not at all."""
     tiers: list[list[list[int]]] = [[], [], []]
     for group in groups:
         made = [machine_source(examples[index]) for index in group]
@@ -300,7 +304,9 @@ def _by_trust(groups: list[list[int]], examples: Sequence[Example]) -> list[list
     return tiers
 
 
-def _drawn(groups: list[list[int]], examples: Sequence[Example], wanted: int, remaining: Counter[str]) -> set[int]:
+def _draw_groups(
+    groups: list[list[int]], examples: Sequence[Example], wanted: int, remaining: Counter[str]
+) -> set[int]:
     """Groups at even steps. Their labels are taken off those `remaining` to train on."""
     chosen: set[int] = set()
     seen, total = 0, sum(map(len, groups))

@@ -12,29 +12,29 @@ from typing import Any, NamedTuple
 
 from finetune.data.formats import conll, tables
 from finetune.data.formats.conll import read_ontonotes
-from finetune.data.formats.detect import PARTS, are_classes, entries, parallel_files, part_named, reader_of
+from finetune.data.formats.detect import PARTS, are_classes, data_paths, parallel_files, part_named, reader_of
 from finetune.data.formats.jsonl import is_json_document, read_json
 from finetune.data.formats.text import read_plain
 from finetune.data.io import exact_encoding, is_fenced, open_bytes, without_fence
 from finetune.data.types import ReadContext, Row
 from finetune.errors import UserError
 
-EVERY_PART = -1  # the owner of a header
+_EVERY_SPLIT = -1  # the split of a header line
 _DOCUMENT = r"-DOCSTART-|#\s*(?:newdoc|begin document)\b"
-Contents = Iterator[tuple[int, bytes]]  # each part that has rows, and its file
+Contents = Iterator[tuple[int, bytes]]  # each split that has rows, and its file
 
 
-def owners(starts: Sequence[int], parts: Sequence[int], length: int, shared: Collection[int] = ()) -> list[int]:
-    """The part of each line, counted from 0. A row has all the lines up to the next one's, so none is lost."""
-    found = [EVERY_PART] * starts[0]
-    for part, (start, end) in zip(parts, pairwise([*starts, length]), strict=True):
-        found += [part] * (end - start)
+def _line_splits(starts: Sequence[int], splits: Sequence[int], length: int, shared: Collection[int] = ()) -> list[int]:
+    """The split of each line, counted from 0. A row has all the lines up to the next one's, so none is lost."""
+    found = [_EVERY_SPLIT] * starts[0]
+    for split, (start, end) in zip(splits, pairwise([*starts, length]), strict=True):
+        found += [split] * (end - start)
     for line in shared:
-        found[line] = EVERY_PART
+        found[line] = _EVERY_SPLIT
     return found
 
 
-def sentence_starts(lines: Sequence[str], words: Sequence[int]) -> list[int]:
+def _sentence_starts(lines: Sequence[str], words: Sequence[int]) -> list[int]:
     """Where each sentence starts with the comments and document mark above it, given where its words do."""
     start = words[0]
     while start and re.match(r"\ufeff?(?:\s*$|-DOCSTART-|#(?!\s*global\.))", lines[start - 1]):
@@ -53,11 +53,11 @@ def _after_gap(lines: Sequence[str], start: int, end: int) -> int:
     return start
 
 
-def sentence_marks(lines: Sequence[str], words: Sequence[int]) -> list[dict[str, str]]:
+def _sentence_metadata(lines: Sequence[str], words: Sequence[int]) -> list[dict[str, str]]:
     """For each sentence, its comments such as `# date = 2024`, which hold on to the end of their document."""
     marks: list[dict[str, str]] = []
     current: dict[str, str] = {}
-    for start, end in zip(sentence_starts(lines, words), words, strict=True):
+    for start, end in zip(_sentence_starts(lines, words), words, strict=True):
         above = [line.lstrip("\ufeff") for line in lines[start:end]]
         if any(re.match(_DOCUMENT, line) for line in above):
             current = {"document": str(len(marks))}
@@ -67,22 +67,22 @@ def sentence_marks(lines: Sequence[str], words: Sequence[int]) -> list[dict[str,
     return marks
 
 
-class Member(NamedTuple):
+class _JsonMember(NamedTuple):
     start: int  # of its key, in an object
     value: int
     end: int
 
 
-def record_lists(text: str, count: int, is_document: bool, name: str) -> list[list[Member]]:
+def _record_lists(text: str, count: int, is_document: bool, name: str) -> list[list[_JsonMember]]:
     """Where the `count` records are: in one list, or in one for each column."""
-    values = _members(text, 0, has_keys=False)
+    values = _json_members(text, 0, has_keys=False)
     if len(values) > 1 or not is_document:
         lists = [values]
     elif text[values[0].value] == "[":
-        lists = [_inside(text, values[0])]
+        lists = [_children(text, values[0])]
     else:
-        outer = _inside(text, values[0])
-        inner = [_inside(text, member) for member in outer]
+        outer = _children(text, values[0])
+        inner = [_children(text, member) for member in outer]
         of_records = [m for m, o in zip(inner, outer, strict=True) if m and text[o.value] + text[m[0].value] == "[{"]
         columns = [members for members in inner if len(members) == count]
         are_columns = all(re.match(r'"\d+"', text[m.start : m.value] or '"0"') for c in columns for m in c)
@@ -93,7 +93,7 @@ def record_lists(text: str, count: int, is_document: bool, name: str) -> list[li
     return lists
 
 
-def keeping(text: str, lists: list[list[Member]], kept: Sequence[bool]) -> str:
+def _filter_records(text: str, lists: list[list[_JsonMember]], kept: Sequence[bool]) -> str:
     pieces, position = [], 0
     for members in lists:
         between = text[members[0].end : members[1].start] if len(members) > 1 else ""
@@ -103,12 +103,12 @@ def keeping(text: str, lists: list[list[Member]], kept: Sequence[bool]) -> str:
     return "".join([*pieces, text[position:]])
 
 
-def _inside(text: str, member: Member) -> list[Member]:
+def _children(text: str, member: _JsonMember) -> list[_JsonMember]:
     opener = text[member.value]
-    return _members(text, member.value + 1, has_keys=opener == "{") if opener in "[{" else []
+    return _json_members(text, member.value + 1, has_keys=opener == "{") if opener in "[{" else []
 
 
-def _members(text: str, position: int, has_keys: bool) -> list[Member]:
+def _json_members(text: str, position: int, has_keys: bool) -> list[_JsonMember]:
     decode, gap = json.JSONDecoder(strict=False).raw_decode, re.compile(r"[\s,:\ufeff]*")
 
     def after_gap(start: int) -> int:
@@ -119,11 +119,11 @@ def _members(text: str, position: int, has_keys: bool) -> list[Member]:
     while text[(start := after_gap(position)) : start + 1] not in "]}":  # nor the end of the text
         value = after_gap(decode(text, start)[1]) if has_keys else start
         position = decode(text, value)[1]
-        members.append(Member(start, value, position))
+        members.append(_JsonMember(start, value, position))
     return members
 
 
-class RowFile:
+class _RowFile:
     """A file whose rows start on these lines, counted from 1."""
 
     def __init__(self, path: Path, lines: Sequence[int], context: ReadContext, is_plain: bool = False) -> None:
@@ -135,18 +135,18 @@ class RowFile:
 
     def marks(self) -> list[dict[str, str]]:
         """What comments say of each row."""
-        return sentence_marks(self._lines, self._starts) if self.has_sentences else [{}] * len(self._starts)
+        return _sentence_metadata(self._lines, self._starts) if self.has_sentences else [{}] * len(self._starts)
 
-    def cut(self, parts: Sequence[int]) -> Contents:
+    def cut(self, splits: Sequence[int]) -> Contents:
         if self._reader is tables.read_excel:
-            contents = self._cut_workbook(parts)
+            contents = self._cut_workbook(splits)
         elif self._reader is tables.read_parquet:
-            contents = self._cut_parquet(parts)
+            contents = self._cut_parquet(splits)
         else:
-            texts = self._cut_json(parts) if self._reader is read_json else self._cut_lines(parts)
-            contents = ((part, (self._mark + text).encode(self._codec)) for part, text in texts)
-        is_packed = self._path.suffix.lower() == ".gz"
-        return ((part, gzip.compress(content, 6, mtime=0) if is_packed else content) for part, content in contents)
+            texts = self._cut_json(splits) if self._reader is read_json else self._cut_lines(splits)
+            contents = ((split, (self._bom + text).encode(self._codec)) for split, text in texts)
+        is_gzipped = self._path.suffix.lower() == ".gz"
+        return ((split, gzip.compress(content, 6, mtime=0) if is_gzipped else content) for split, content in contents)
 
     @cached_property
     def _bytes(self) -> bytes:
@@ -158,64 +158,66 @@ class RowFile:
         return exact_encoding(self._context.config.encoding, self._bytes)
 
     @cached_property
-    def _mark(self) -> str:
+    def _bom(self) -> str:
         return "\ufeff" * self._bytes[:4].decode(self._codec, "ignore").startswith("\ufeff")
 
     @cached_property
     def _lines(self) -> list[str]:
         lines = io.TextIOWrapper(io.BytesIO(self._bytes), self._codec, newline="").readlines()
-        lines[0] = lines[0].removeprefix(self._mark)
+        lines[0] = lines[0].removeprefix(self._bom)
         is_literal = self._reader in (None, read_plain)
         return list(without_fence(lines)) if is_fenced(lines) and not is_literal else lines
 
-    def _kept(self, starts: Sequence[int], parts: Sequence[int], length: int) -> Iterator[tuple[int, list[bool]]]:
-        found = owners(starts, parts, length, self._headers)
-        return ((part, [owner in (part, EVERY_PART) for owner in found]) for part in sorted(set(parts)))
+    def _masks(self, starts: Sequence[int], splits: Sequence[int], length: int) -> Iterator[tuple[int, list[bool]]]:
+        found = _line_splits(starts, splits, length, self._headers)
+        return ((split, [owner in (split, _EVERY_SPLIT) for owner in found]) for split in sorted(set(splits)))
 
-    def _cut_lines(self, parts: Sequence[int]) -> Iterator[tuple[int, str]]:
+    def _cut_lines(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
         lines, starts = self._lines, self._starts
         if self.has_sentences:
-            lines, starts = lines.copy(), sentence_starts(lines, starts)
+            lines, starts = lines.copy(), _sentence_starts(lines, starts)
             for index, start in enumerate(starts[1:]):
                 last = lines[start - 1]
-                if last.strip() and parts[index] != parts[index + 1]:  # only the next one's -DOCSTART- ended it
+                if last.strip() and splits[index] != splits[index + 1]:  # only the next one's -DOCSTART- ended it
                     lines[start - 1] += last[len(last.rstrip("\r\n")) :]
         elif self._reader is not None and not "".join(lines[: starts[0]]).strip():
             starts = [0, *starts[1:]]  # blank lines are no header
-        return ((part, "".join(compress(lines, kept))) for part, kept in self._kept(starts, parts, len(lines)))
+        return ((split, "".join(compress(lines, kept))) for split, kept in self._masks(starts, splits, len(lines)))
 
-    def _cut_json(self, parts: Sequence[int]) -> Iterator[tuple[int, str]]:
+    def _cut_json(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
         is_document = is_json_document(self._lines[:2000], self._path.name.lower().removesuffix(".gz"))
-        if not is_document and len(set(self._starts)) == len(parts):
-            return self._cut_lines(parts)
+        if not is_document and len(set(self._starts)) == len(splits):
+            return self._cut_lines(splits)
         text = "".join(self._lines)
-        lists = record_lists(text, len(parts), is_document, str(self._path))
-        return ((part, keeping(text, lists, [own == part for own in parts])) for part in sorted(set(parts)))
+        lists = _record_lists(text, len(splits), is_document, str(self._path))
+        return (
+            (split, _filter_records(text, lists, [own == split for own in splits])) for split in sorted(set(splits))
+        )
 
-    def _cut_parquet(self, parts: Sequence[int]) -> Contents:
+    def _cut_parquet(self, splits: Sequence[int]) -> Contents:
         from pyarrow import parquet
 
         table = parquet.ParquetFile(io.BytesIO(self._bytes)).read()
-        for part, kept in self._kept(self._starts, parts, len(table)):
+        for split, kept in self._masks(self._starts, splits, len(table)):
             parquet.write_table(table.filter(kept), file := io.BytesIO())
-            yield part, file.getvalue()
+            yield split, file.getvalue()
 
-    def _cut_workbook(self, parts: Sequence[int]) -> Contents:
+    def _cut_workbook(self, splits: Sequence[int]) -> Contents:
         from openpyxl import Workbook
 
         source = tables.longest_sheet(io.BytesIO(self._bytes))[0]
         rows = list(source.iter_rows())
-        for part, kept in self._kept(self._starts, parts, len(rows)):
+        for split, kept in self._masks(self._starts, splits, len(rows)):
             book = Workbook(write_only=True)
             book.epoch = source.parent.epoch
             sheet = book.create_sheet(source.title)
             for row in compress(rows, kept):
-                sheet.append([_copied(cell, sheet) for cell in row])
+                sheet.append([_copy_cell(cell, sheet) for cell in row])
             book.save(file := io.BytesIO())
-            yield part, file.getvalue()
+            yield split, file.getvalue()
 
 
-def _copied(cell: Any, sheet: Any) -> Any:
+def _copy_cell(cell: Any, sheet: Any) -> Any:
     from openpyxl.cell import WriteOnlyCell
 
     if cell.value is None:
@@ -225,12 +227,12 @@ def _copied(cell: Any, sheet: Any) -> Any:
     return copy
 
 
-class Block(NamedTuple):
+class _Block(NamedTuple):
     """Rows that were read from one file, or from several side by side."""
 
     paths: list[Path]
     rows: slice
-    files: list[RowFile]  # none where the files are one row
+    files: list[_RowFile]  # none where the files are one row
 
 
 class Source:
@@ -249,30 +251,30 @@ class Source:
             for mark in (block.files[0].marks() if block.files else [{}])
         ]
 
-    def cut(self, parts: Sequence[int]) -> Iterator[tuple[Path, bytes | None]]:
+    def cut(self, splits: Sequence[int]) -> Iterator[tuple[Path, bytes | None]]:
         """The name and content of each file to write. A folder has no content."""
         for block in self._blocks:
-            own = parts[block.rows]
+            own = splits[block.rows]
             if block.files:
                 for path, file in zip(block.paths, block.files, strict=True):
-                    yield from ((self._name(path, part), content) for part, content in file.cut(own))
+                    yield from ((self._name(path, split), content) for split, content in file.cut(own))
             else:
                 yield from ((self._name(path, own[0]), path.read_bytes()) for path in block.paths)
-        # Without its empty classes, a part that has only one would not be read as folders of classes.
+        # Without its empty classes, a split that has only one would not be read as folders of classes.
         for folder in self._classes:
-            yield from ((self._name(folder, part), None) for part in set(parts))
+            yield from ((self._name(folder, split), None) for split in set(splits))
 
-    def _name(self, path: Path, part: int) -> Path:
+    def _name(self, path: Path, split: int) -> Path:
         if self._path.is_dir():
-            return PARTS[part] / path.relative_to(self._path)
-        packing = path.suffix if path.suffix.lower() == ".gz" else ""
-        suffix = Path(path.name.removesuffix(packing)).suffix
-        return Path(PARTS[part] + (".txt" if part_named(suffix) else suffix) + packing)
+            return PARTS[split] / path.relative_to(self._path)
+        gzip_suffix = path.suffix if path.suffix.lower() == ".gz" else ""
+        suffix = Path(path.name.removesuffix(gzip_suffix)).suffix
+        return Path(PARTS[split] + (".txt" if part_named(suffix) else suffix) + gzip_suffix)
 
     @cached_property
     def _classes(self) -> set[Path]:
         above = {folder.parent for folder in self._folders - {self._path}}
-        siblings = ([path for path in entries(folder) if path.is_dir()] for folder in above)
+        siblings = ([path for path in data_paths(folder) if path.is_dir()] for folder in above)
         return {path for paths in siblings if are_classes(paths, self._context.config) for path in paths}
 
     @cached_property
@@ -281,19 +283,19 @@ class Source:
         return {Path(file).parent for file in {row.file for row in self._rows}} if self._path.is_dir() else set()
 
     @cached_property
-    def _blocks(self) -> list[Block]:
-        runs = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
-        listed = [entries(folder) for folder in self._folders - self._classes]
+    def _blocks(self) -> list[_Block]:
+        by_file = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
+        listed = [data_paths(folder) for folder in self._folders - self._classes]
         beside = {group["text"]: [*group.values()] for paths in listed for group in parallel_files(paths)}
         whole = self._classes | {path.parent for paths in listed for path in paths if path.suffix == ".ann"}
         blocks, start = [], 0
-        for path, lines in runs:
+        for path, lines in by_file:
             rows, start = slice(start, start + len(lines)), start + len(lines)
             if path.parent in whole:
-                blocks.append(Block([p for p in (path, path.with_suffix(".ann")) if p.is_file()], rows, []))
+                blocks.append(_Block([p for p in (path, path.with_suffix(".ann")) if p.is_file()], rows, []))
             else:
                 paths = beside.get(path, [path])
-                blocks.append(Block(paths, rows, [RowFile(p, lines, self._context, path in beside) for p in paths]))
+                blocks.append(_Block(paths, rows, [_RowFile(p, lines, self._context, path in beside) for p in paths]))
         return blocks
 
 

@@ -1,4 +1,4 @@
-"""Tag schemes: the one home of the rules that turn tags into spans of words and back."""
+"""Tag schemes: the one home of the rules that turn tags into token spans and back."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +10,7 @@ from finetune.data.types import Notes, Row
 Scheme = Literal["io", "iob1", "bio", "ioe1", "ioe2", "bioes", "bilou", "bmes"]
 OUTSIDE = "O"
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
-# The prefixes of a run's first, middle and last word, and of a run of one word.
+# The prefixes of a span's first, middle and last word, and of a span of one word.
 _PREFIXES = {
     "io": "IIII",
     "iob1": "BIIB",
@@ -48,30 +48,30 @@ def has_prefix(tag: str) -> bool:
 
 
 def token_spans_from_tags(tags: Sequence[str]) -> list[TokenSpan]:
-    """Read tags of any scheme as conlleval does: a tag that continues nothing starts a run."""
-    runs: list[TokenSpan] = []
+    """Read tags of any scheme as conlleval does: a tag that continues nothing starts a span."""
+    spans: list[TokenSpan] = []
     open_label = None
     for index, tag in enumerate(tags):
         role, label = parse_tag(tag)
         if role in "IE" and label == open_label:
-            runs[-1] = TokenSpan(runs[-1].start, index + 1, label)
+            spans[-1] = TokenSpan(spans[-1].start, index + 1, label)
         elif role != OUTSIDE:
-            runs.append(TokenSpan(index, index + 1, label))
+            spans.append(TokenSpan(index, index + 1, label))
         open_label = label if role in "BI" else None
-    return runs
+    return spans
 
 
-def tags_from_token_spans(runs: Iterable[TokenSpan], length: int, scheme: Scheme = "bio") -> list[str]:
-    """Write runs that do not overlap. IO cannot keep touching runs of one label apart."""
-    runs = list(runs)
+def tags_from_token_spans(spans: Iterable[TokenSpan], length: int, scheme: Scheme = "bio") -> list[str]:
+    """Write spans that do not overlap. IO cannot keep touching spans of one label apart."""
+    spans = list(spans)
     first, middle, last, single = tuple(_PREFIXES[scheme])
     tags = [OUTSIDE] * length
-    for start, end, label in runs:
+    for start, end, label in spans:
         prefixes = single if end - start == 1 else first + middle * (end - start - 2) + last
         tags[start:end] = [f"{prefix}-{label}" for prefix in prefixes]
-    if scheme in ("iob1", "ioe1"):  # these mark an edge only where it touches a run of the same label
-        touching = {(run.start, run.label) for run in runs} & {(run.end, run.label) for run in runs}
-        for start, end, label in runs:
+    if scheme in ("iob1", "ioe1"):  # these mark an edge only where it touches a span of the same label
+        touching = {(span.start, span.label) for span in spans} & {(span.end, span.label) for span in spans}
+        for start, end, label in spans:
             edge, word = (start, start) if scheme == "iob1" else (end, end - 1)
             if (edge, label) not in touching:
                 tags[word] = f"I-{label}"
@@ -84,7 +84,7 @@ def tag_set(labels: Iterable[str], scheme: Scheme) -> list[str]:
 
 
 def are_entity_tags(counts: Counter[str]) -> bool:
-    """Whether these tags mark runs of words. Without prefixes only a large share of O tells them from word classes."""
+    """Whether these tags mark spans of words. Without prefixes only a large share of O tells them from word classes."""
     prefixed = sum(count for tag, count in counts.items() if has_prefix(tag))
     outside, untyped = counts[OUTSIDE] + counts["o"], counts["B"] + counts["I"]
     total = counts.total()
@@ -100,30 +100,30 @@ def are_capital_tags(tags: Collection[str]) -> bool:
     return any(map(str.isupper, tags)) and all(tag == tag.upper() for tag in tags)
 
 
-class SchemeWatch:
+class SchemeValidator:
     """Which tags are ill-formed depends on the scheme, and the scheme is known only after the last sentence."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, Row] = {}
 
-    def see(self, tags: Sequence[str], runs: Sequence[TokenSpan], row: Row) -> None:
+    def update(self, tags: Sequence[str], spans: Sequence[TokenSpan], row: Row) -> None:
         previous = None
-        for run in runs:
-            first, last = parse_tag(tags[run.start])[0], parse_tag(tags[run.end - 1])[0]
-            touches = previous is not None and (previous.end, previous.label) == (run.start, run.label)
-            if not has_prefix(tags[run.start]) and run.label != "_":
+        for span in spans:
+            first, last = parse_tag(tags[span.start])[0], parse_tag(tags[span.end - 1])[0]
+            touches = previous is not None and (previous.end, previous.label) == (span.start, span.label)
+            if not has_prefix(tags[span.start]) and span.label != "_":
                 self._count("bare", row)
             elif first in "IE":
                 self._count("unopened", row)
-            elif not touches:  # IOB1 opens only the runs that touch another
+            elif not touches:  # IOB1 opens only the spans that touch another
                 self._count("opened", row)
             self._count("closed" if last in "ES" else "unclosed", row)
-            previous = run
+            previous = span
 
-    def _count(self, kind: str, row: Row) -> None:
-        self._counts[kind] += 1
-        self._firsts.setdefault(kind, row)
+    def _count(self, case: str, row: Row) -> None:
+        self._counts[case] += 1
+        self._firsts.setdefault(case, row)
 
     def report(self, notes: Notes) -> None:
         if not self._counts["opened"]:  # IO, IOB1 or IOE
@@ -134,6 +134,6 @@ class SchemeWatch:
         }
         if self._counts["closed"]:
             faults["unclosed"] = "Ill-formed tags (a span with no closing tag), read as ending there"
-        for kind, what in faults.items():
-            if self._counts[kind]:
-                notes.count(what, self._firsts[kind].where, self._counts[kind])
+        for case, what in faults.items():
+            if self._counts[case]:
+                notes.count(what, self._firsts[case].where, self._counts[case])

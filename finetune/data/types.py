@@ -110,13 +110,13 @@ class Prediction:
 
     def __repr__(self) -> str:
         """Short enough for a notebook to show many."""
-        brief, shown = _Brief(), ("text", "label", "labels", "value", "score", "spans")
+        brief, shown = _ShortRepr(), ("text", "label", "labels", "value", "score", "spans")
         brief.maxstring = 70
         parts = (f"{name}={brief.repr(value)}" for name in shown if (value := getattr(self, name)) is not None)
         return f"Prediction({', '.join(parts)})"
 
 
-class _Brief(reprlib.Repr):
+class _ShortRepr(reprlib.Repr):
     def repr_float(self, number: float, level: int) -> str:
         return f"{number:.4g}"
 
@@ -164,18 +164,18 @@ def listing(names: list[str], most: int = 8) -> str:
 
 
 class Notes:
-    """Choices, each said once, and repairs, each counted with the place of the first."""
+    """Choices, each noted once, and repairs, each counted with the place of the first."""
 
     def __init__(self) -> None:
-        self._said: dict[str, None] = {}
+        self._messages: dict[str, None] = {}
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, str] = {}
 
     def add(self, choice: str) -> None:
-        self._said[Choice(choice)] = None
+        self._messages[Choice(choice)] = None
 
     def warn(self, fault: str) -> None:
-        self._said[fault] = None
+        self._messages[fault] = None
 
     def count(self, what: str, where: str, times: int = 1) -> None:
         if times:
@@ -184,7 +184,7 @@ class Notes:
 
     def lines(self) -> tuple[str, ...]:
         counted = (f"{what}: {count:,} (first: {self._firsts[what]})." for what, count in self._counts.items())
-        return (*self._said, *counted)
+        return (*self._messages, *counted)
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class ReadContext:
     config: DataConfig
     needs_labels: bool = True
     notes: Notes = field(default_factory=Notes)
-    trained_on: Columns | None = None  # the training part's columns, which the other parts follow
+    trained_on: Columns | None = None  # the training split's columns, which the other splits follow
     split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
     repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
     by_rater: bool = False  # whether each of an item's annotations is a row
@@ -239,9 +239,9 @@ def origin_note(examples: Sequence[Example]) -> str | None:
     counts = Counter(str(machine_source(example)) for example in made)
     if not counts:
         return None
-    kinds = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
+    origins = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
     sources = ", ".join(f"{source[:100]} {count:,}" for source, count in counts.most_common(8))
     return (
-        f"{counts.total():,} of {sum(example.is_labelled for example in examples):,} examples are {' or '.join(kinds)}"
+        f"{counts.total():,} of {sum(example.is_labelled for example in examples):,} examples are {' or '.join(origins)}"
         f" ({sources}{', ...' * (len(counts) > 8)}). A score on those measures agreement with their source."
     )

@@ -14,29 +14,29 @@ from finetune.data.load import has_split, read_corpus, source_name
 from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
 from finetune.registry import TaskName
 
-RARE = 5  # a label with fewer examples than this is hard to learn
+_MIN_EXAMPLES_PER_LABEL = 5  # a label with fewer examples than this is hard to learn
 
 
-def findings(parts: Mapping[str, Corpus]) -> list[str]:
-    """The lines that matter before training. The part learned from is "train", or else the first."""
-    return [line for lines in findings_by_part(parts).values() for line in lines]
+def findings(splits: Mapping[str, Corpus]) -> list[str]:
+    """The lines that matter before training. The split learned from is "train", or else the first."""
+    return [line for lines in _findings_by_split(splits).values() for line in lines]
 
 
-def findings_by_part(parts: Mapping[str, Corpus]) -> dict[str, list[str]]:
-    names = sorted(parts, key=lambda name: name != "train")
-    inputs = {name: [_input(example) for example in parts[name].examples] for name in names}
-    counts = {name: count_labels(parts[name].examples) for name in names}
+def _findings_by_split(splits: Mapping[str, Corpus]) -> dict[str, list[str]]:
+    names = sorted(splits, key=lambda name: name != "train")
+    inputs = {name: [_input(example) for example in splits[name].examples] for name in names}
+    counts = {name: count_labels(splits[name].examples) for name in names}
     found: dict[str, list[str]] = {}
     for position, name in enumerate(names):
-        corpus, first = parts[name], names[0]
+        corpus, first = splits[name], names[0]
         lines = found[name] = list(_conflicts(name, corpus, inputs[name]))
         if name == first:
             lines += _scarce_labels(name, corpus, counts[name])
-        elif corpus.task != parts[first].task:
-            lines.append(f"The task of {name} is {corpus.task}, but that of {first} is {parts[first].task}.")
+        elif corpus.task != splits[first].task:
+            lines.append(f"The task of {name} is {corpus.task}, but that of {first} is {splits[first].task}.")
         elif unseen := [label for label, _ in counts[name].most_common() if label not in counts[first]]:
             lines.append(f"Labels in {name} but not in {first}, which a model can only miss: {listing(unseen)}.")
-        lines += _other_columns(name, corpus, first, parts[first])
+        lines += _other_columns(name, corpus, first, splits[first])
         for earlier in names[:position]:
             lines += _leakage(name, corpus, inputs[name], earlier, set(inputs[earlier]))
     return found
@@ -72,19 +72,21 @@ def _scarce_labels(name: str, corpus: Corpus, counts: Counter[str]) -> Iterator[
         yield f"No example of {name} has any label, so there is nothing to learn."
     elif len(counts) == 1 and corpus.task in ("classification", "pos"):
         yield f"Every example of {name} has the label {next(iter(counts))}, so there is nothing to learn."
-    elif rare := [f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < RARE]:
-        yield f"Labels with fewer than {RARE} examples in {name}: {listing(rare)}."
+    elif rare := [
+        f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < _MIN_EXAMPLES_PER_LABEL
+    ]:
+        yield f"Labels with fewer than {_MIN_EXAMPLES_PER_LABEL} examples in {name}: {listing(rare)}."
 
 
 def _other_columns(name: str, corpus: Corpus, first: str, trained: Corpus) -> Iterator[str]:
     if corpus.columns is None or trained.columns is None:
         return
-    own, usual = ([plain_name(column) for column in part.names] for part in (corpus.columns, trained.columns))
-    unread = {plain_name(column) for part in (corpus, trained) for column in part.examples[0].extra or ()}
-    passed_over = ({*own} ^ {*usual}) & unread  # read from one part, and there but not read in the other
+    own, expected = ([plain_name(column) for column in split.names] for split in (corpus.columns, trained.columns))
+    unread = {plain_name(column) for split in (corpus, trained) for column in split.examples[0].extra or ()}
+    passed_over = ({*own} ^ {*expected}) & unread  # read from one split, and there but not read in the other
     if any(not is_unnamed(key) or corpus.columns.width == trained.columns.width for key in passed_over):
         yield (
-            f"The columns read from {name} are {listing(own)}, but those of {first} are {listing(usual)}."
+            f"The columns read from {name} are {listing(own)}, but those of {first} are {listing(expected)}."
             " Name them with --text-column and --label-column."
         )
 
@@ -109,47 +111,49 @@ class Summary:
     findings: tuple[str, ...] = ()
 
 
-class Member(NamedTuple):
-    """One of the parts that are compared with each other."""
+class _SplitSource(NamedTuple):
+    """One of the splits that are compared with each other."""
 
     name: str
     source: str
-    part: Split | None
+    split: Split | None
 
 
 def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
-    """The parts of a folder or a hub data set are compared with each other, and so are all the files given."""
+    """The splits of a folder or a hub data set are compared with each other, and so are all the files given."""
     loose = []
     for source in given:
         found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
         for one in found:
             name = source_name(one)
-            if parts := [part for part in PARTS if has_split(one, config, part)]:
-                yield from _compare([Member(f"{name} ({part})", one, part) for part in parts], config)
+            if splits := [split for split in PARTS if has_split(one, config, split)]:
+                yield from _compare([_SplitSource(f"{name} ({split})", one, split) for split in splits], config)
             elif len(found) > 1:
-                yield from _compare([Member(name, one, None)], config)
+                yield from _compare([_SplitSource(name, one, None)], config)
             else:
-                loose.append(Member(name, one, part_named(Path(name).name)))
+                loose.append(_SplitSource(name, one, part_named(Path(name).name)))
     yield from _compare(loose, config)
 
 
-def _compare(members: list[Member], config: DataConfig) -> Iterator[Summary]:
+def _compare(members: list[_SplitSource], config: DataConfig) -> Iterator[Summary]:
     corpora: dict[str, Corpus] = {}
     unlabelled: dict[str, Summary] = {}
     train: Corpus | None = None
     known: set[str] = set()
-    for name, source, part in sorted(members, key=lambda member: member.part != "train"):
-        like = train if part else None
+    for name, source, split in sorted(members, key=lambda member: member.split != "train"):
+        like = train if split else None
         try:
             settings = replace(config, task=like.task) if like else config
-            corpora[name] = read_corpus(source, settings, part, known_labels=known, like=like.columns if like else None)
+            corpora[name] = read_corpus(
+                source, settings, split, known_labels=known, like=like.columns if like else None
+            )
         except Unlabelled as error:
             if not corpora:
                 raise
             unlabelled[name] = Summary(name, findings=(str(error),))
-        if part == "train" and name in corpora:
+        if split == "train" and name in corpora:
             train, known = corpora[name], set(count_labels(corpora[name].examples))
-    findings = findings_by_part(corpora)
+    findings = _findings_by_split(corpora)
     for name, _, _ in members:
         yield unlabelled.get(name) or _summary(name, corpora[name], findings[name])
 
@@ -161,14 +165,14 @@ def _summary(name: str, corpus: Corpus, findings: list[str]) -> Summary:
         examples=len(examples),
         task=corpus.task,
         labels=dict(count_labels(examples).most_common()),
-        characters=_spread([example.characters for example in examples]),
-        values=_spread([example.value for example in examples if example.value is not None]),
+        characters=_quantiles([example.characters for example in examples]),
+        values=_quantiles([example.value for example in examples if example.value is not None]),
         choices=tuple(note for note in corpus.notes if isinstance(note, Choice)),
         findings=(*(note for note in corpus.notes if not isinstance(note, Choice)), *findings),
     )
 
 
-def _spread(numbers: list[float]) -> dict[str, float]:
+def _quantiles(numbers: list[float]) -> dict[str, float]:
     numbers.sort()
     shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1} if numbers else {}
     return {name: numbers[round(share * (len(numbers) - 1))] for name, share in shares.items()}

@@ -1,4 +1,4 @@
-"""Text to words, and spans of characters to runs of words and back."""
+"""Text to words, and character spans to token spans and back."""
 
 import unicodedata
 from bisect import bisect_left, bisect_right
@@ -83,8 +83,8 @@ def token_bounds(tokens: Iterable[str]) -> list[Bounds]:
     return bounds
 
 
-def spans_from_runs(runs: Iterable[TokenSpan], words: Sequence[Bounds]) -> tuple[Span, ...]:
-    return tuple(Span(words[start][0], words[end - 1][1], label) for start, end, label in runs)
+def spans_from_runs(token_spans: Iterable[TokenSpan], words: Sequence[Bounds]) -> tuple[Span, ...]:
+    return tuple(Span(words[start][0], words[end - 1][1], label) for start, end, label in token_spans)
 
 
 def touched(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
@@ -99,9 +99,9 @@ def tags_from_spans(spans: Iterable[Span], words: Sequence[Bounds], scheme: Sche
 
 def to_token_spans(spans: Iterable[Span], words: Sequence[Bounds]) -> list[TokenSpan]:
     """What tags can hold of the spans: each covers the words that it touches, and the outermost wins."""
-    runs: list[TokenSpan] = []
+    token_spans: list[TokenSpan] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         start, end = touched(span, words)
-        if start < end and (not runs or start >= runs[-1].end):
-            runs.append(TokenSpan(start, end, span.label))
-    return runs
+        if start < end and (not token_spans or start >= token_spans[-1].end):
+            token_spans.append(TokenSpan(start, end, span.label))
+    return token_spans

@@ -144,8 +144,8 @@ def _write_label_studio(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterato
 
 
 def _results(example: Example) -> Iterator[dict[str, Any]]:
-    def result(name: str, kind: str, value: dict[str, Any]) -> dict[str, Any]:
-        return {"from_name": name, "to_name": "text", "type": kind, "value": value}
+    def result(name: str, result_type: str, value: dict[str, Any]) -> dict[str, Any]:
+        return {"from_name": name, "to_name": "text", "type": result_type, "value": value}
 
     if example.label is not None:
         yield result("label", "choices", {"choices": [example.label]})

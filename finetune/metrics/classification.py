@@ -54,18 +54,18 @@ def score_label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -
     exact = sum(a == b and answer.labels is not None for a, b, answer in zip(wanted, found, predicted, strict=True))
     scores = count_scores(*(chain.from_iterable(sets) for sets in (wanted, found, correct)))
     report = labelled_report("multilabel", len(gold), share(exact, len(gold)), scores)
-    return replace(report, notes=_label_set_verdict(wanted, found, report))
+    return replace(report, notes=_label_set_baseline_notes(wanted, found, report))
 
 
-def class_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return _accuracy_tally([[answer] for answer in class_answers(gold, predicted)])
+def class_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+    return _accuracy_stats([[answer] for answer in class_answers(gold, predicted)])
 
 
-def tag_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return _accuracy_tally(tag_answers(gold, predicted))
+def tag_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+    return _accuracy_stats(tag_answers(gold, predicted))
 
 
-def label_set_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+def label_set_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     sides = _label_sets(gold, predicted)
     labels = {label: index for index, label in enumerate(sorted(frozenset().union(*chain(*sides))))}
     rows = [
@@ -75,7 +75,7 @@ def label_set_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) ->
     return SufficientStats(sparse_terms(rows, 3 * len(labels)), mean_f1)
 
 
-def _accuracy_tally(rows: Sequence[Sequence[Answer]]) -> SufficientStats:
+def _accuracy_stats(rows: Sequence[Sequence[Answer]]) -> SufficientStats:
     correct = [sum(gold == found for gold, found in row) for row in rows]
     return SufficientStats(np.array([correct, list(map(len, rows))]), lambda sums: share(*sums))
 
@@ -93,10 +93,10 @@ def _score_answers(task: TaskName, examples: int, answers: Sequence[Answer]) -> 
     errors = Counter(answer for answer in answers if answer[0] != answer[1])
     confusions = tuple(Confusion(gold, found, times) for (gold, found), times in errors.most_common())
     report = labelled_report(task, examples, share(len(correct), len(answers)), scores)
-    return replace(report, confusions=confusions, notes=_answer_verdict(answers, len(correct)))
+    return replace(report, confusions=confusions, notes=_baseline_notes(answers, len(correct)))
 
 
-def _answer_verdict(answers: Sequence[Answer], correct: int) -> tuple[str, ...]:
+def _baseline_notes(answers: Sequence[Answer], correct: int) -> tuple[str, ...]:
     supports, found = Counter(gold for gold, _ in answers), {label for _, label in answers if label is not None}
     if len(supports) < 2:
         return ()
@@ -106,7 +106,7 @@ def _answer_verdict(answers: Sequence[Answer], correct: int) -> tuple[str, ...]:
     return (_no_better(label, "accuracy", support / len(answers)),) if correct <= support else ()
 
 
-def _label_set_verdict(wanted: Sets, found: Sets, report: Report) -> tuple[str, ...]:
+def _label_set_baseline_notes(wanted: Sets, found: Sets, report: Report) -> tuple[str, ...]:
     if any(wanted) and not any(found):
         return (f"{LEARNED_NOTHING}: it gives no labels at all.",)
     if len(set(wanted)) < 2:
@@ -148,7 +148,7 @@ def score_values(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Re
     return replace(report, notes=(note,)) if rmse >= spread else report
 
 
-def value_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+def value_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     return SufficientStats(_moments(*value_answers(gold, predicted)), _correlation)
 
 

@@ -20,71 +20,74 @@ _CONFIGURATIONS = (None, "multilabel", "multiclass")
 
 
 @dataclass(frozen=True)
-class Form:
-    """A metric's arguments, each with its kind: "int", "float" or "string", with "[]" for a list an example."""
+class MetricInputs:
+    """A metric's arguments, each with its dtype: "int", "float" or "string", with "[]" for a list an example."""
 
     columns: Mapping[str, tuple[str, list[Any]]]
     labels: Sequence[str] = ()  # what the ids stand for
     binary: bool = False
 
 
-def class_forms(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Form]:
-    forms = _answer_forms(class_answers(gold, predicted))
+def class_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
+    candidates = _answer_inputs(class_answers(gold, predicted))
     if not all(prediction.probabilities for prediction in predicted):
-        return forms
-    labels = sorted({*forms[0].labels, *(predicted[0].probabilities or ())})
+        return candidates
+    labels = sorted({*candidates[0].labels, *(predicted[0].probabilities or ())})
     ids = {label: index for index, label in enumerate(labels)}
     rows = _probabilities(predicted, labels)
     scores = ("float", [row[1] for row in rows]) if len(labels) == 2 else ("float[]", rows)
     references = ("int", [ids[example.label or ""] for example in gold])
-    return [*forms, Form({"references": references, "prediction_scores": scores}, labels, len(labels) == 2)]
+    return [
+        *candidates,
+        MetricInputs({"references": references, "prediction_scores": scores}, labels, len(labels) == 2),
+    ]
 
 
-def label_set_forms(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Form]:
+def label_set_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
     sides = [[record.labels or () for record in side] for side in (gold, predicted)]
     labels = sorted({label for side in sides for row in side for label in row})
     wanted, found = ([[int(label in row) for label in labels] for row in side] for side in sides)
-    forms = [Form(_columns("int[]", wanted, found), labels)]
+    candidates = [MetricInputs(_columns("int[]", wanted, found), labels)]
     if all(prediction.probabilities for prediction in predicted):
         scores = ("float[]", _probabilities(predicted, labels))
-        forms.append(Form({"references": ("int[]", wanted), "prediction_scores": scores}, labels))
-    return forms
+        candidates.append(MetricInputs({"references": ("int[]", wanted), "prediction_scores": scores}, labels))
+    return candidates
 
 
-def value_forms(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Form]:
+def value_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
     wanted, found = value_answers(gold, predicted)
-    return [Form(_columns("float", wanted.tolist(), found.tolist()))]
+    return [MetricInputs(_columns("float", wanted.tolist(), found.tolist()))]
 
 
-def tag_forms(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Form]:
-    return _sequence_forms(tag_answers(gold, predicted))
+def tag_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
+    return _sequence_inputs(tag_answers(gold, predicted))
 
 
-def span_forms(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Form]:
-    return _sequence_forms(span_tag_answers(gold, predicted))
+def span_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
+    return _sequence_inputs(span_tag_answers(gold, predicted))
 
 
-def _sequence_forms(rows: Sequence[Sequence[Answer]]) -> list[Form]:
+def _sequence_inputs(rows: Sequence[Sequence[Answer]]) -> list[MetricInputs]:
     wanted, found = ([[answer[side] or "" for answer in row] for row in rows] for side in (0, 1))
-    return [Form(_columns("string[]", wanted, found)), *_answer_forms(list(chain.from_iterable(rows)))]
+    return [MetricInputs(_columns("string[]", wanted, found)), *_answer_inputs(list(chain.from_iterable(rows)))]
 
 
-def _answer_forms(answers: Sequence[Answer]) -> list[Form]:
+def _answer_inputs(answers: Sequence[Answer]) -> list[MetricInputs]:
     """Ids follow the sorted labels, and a missing prediction gets an id of its own after them."""
     wanted, found = [answer[0] for answer in answers], [answer[1] for answer in answers]
     labels = sorted({label for label in (*wanted, *found) if label is not None})
     ids = {label: index for index, label in enumerate([*labels, None])}
     numbered = _columns("int", [ids[label] for label in wanted], [ids[label] for label in found])
     spelled = _columns("string", wanted, [label or "" for label in found])
-    return [Form(numbered, labels, len(labels) == 2 and None not in found), Form(spelled)]
+    return [MetricInputs(numbered, labels, len(labels) == 2 and None not in found), MetricInputs(spelled)]
 
 
 def _probabilities(predicted: Sequence[Prediction], labels: Sequence[str]) -> list[list[float]]:
     return [[(prediction.probabilities or {}).get(label, 0.0) for label in labels] for prediction in predicted]
 
 
-def _columns(kind: str, wanted: list[Any], found: list[Any]) -> dict[str, tuple[str, list[Any]]]:
-    return {"references": (kind, wanted), "predictions": (kind, found)}
+def _columns(dtype: str, wanted: list[Any], found: list[Any]) -> dict[str, tuple[str, list[Any]]]:
+    return {"references": (dtype, wanted), "predictions": (dtype, found)}
 
 
 def check_metrics(names: Iterable[str]) -> None:
@@ -93,15 +96,15 @@ def check_metrics(names: Iterable[str]) -> None:
         next(_load(name))
 
 
-def compute_metric(name: str, forms: Sequence[Form]) -> tuple[Any, list[str]]:
+def compute_metric(name: str, candidates: Sequence[MetricInputs]) -> tuple[Any, list[str]]:
     """The metric's result as plain JSON, and notes on how it was asked."""
     takes = []
     for metric in _load(name):
-        takes += _inputs(metric)
-        for form in forms:
-            if _kinds(form) in _inputs(metric):
-                return _compute(name, metric, form)
-    offered = " or ".join(_describe(_kinds(form)) for form in forms)
+        takes += _accepted_dtypes(metric)
+        for inputs in candidates:
+            if _dtypes(inputs) in _accepted_dtypes(metric):
+                return _compute(name, metric, inputs)
+    offered = " or ".join(_describe(_dtypes(inputs)) for inputs in candidates)
     raise UserError(
         f"The metric {name} does not fit these predictions: it takes {_describe(takes[0])}, and they give {offered}. "
         "Choose a metric for this task."
@@ -109,7 +112,7 @@ def compute_metric(name: str, forms: Sequence[Form]) -> tuple[Any, list[str]]:
 
 
 def _load(name: str) -> Iterator[Any]:
-    """The metric under the configuration in NAME:CONFIGURATION, or else under each usual one."""
+    """The metric under the configuration in NAME:CONFIGURATION, or else under each default one."""
     with needing_extra("metrics", "--metric"):
         import evaluate
     named = re.fullmatch(r"(.+):([\w.-]+)", name)
@@ -121,18 +124,18 @@ def _load(name: str) -> Iterator[Any]:
         yield metric
 
 
-def _compute(name: str, metric: Any, form: Form) -> tuple[Any, list[str]]:
-    arguments: dict[str, Any] = {column: values for column, (_, values) in form.columns.items()}
+def _compute(name: str, metric: Any, inputs: MetricInputs) -> tuple[Any, list[str]]:
+    arguments: dict[str, Any] = {column: values for column, (_, values) in inputs.columns.items()}
     parameters = inspect.signature(metric._compute).parameters
     notes = []
-    if form.binary and (parameters.keys() & {"pos_label", "prediction_scores"}):
-        notes.append(f"The metric {name} takes {form.labels[1]} as the positive class.")
-    if not form.binary and "average" in parameters and parameters["average"].default == "binary":
+    if inputs.binary and (parameters.keys() & {"pos_label", "prediction_scores"}):
+        notes.append(f"The metric {name} takes {inputs.labels[1]} as the positive class.")
+    if not inputs.binary and "average" in parameters and parameters["average"].default == "binary":
         arguments["average"] = "macro"
         if "labels" in parameters:  # keeps the id of missing predictions out of the mean
-            arguments["labels"] = list(range(len(form.labels)))
+            arguments["labels"] = list(range(len(inputs.labels)))
         notes.append(f"The metric {name} is the macro average over labels.")
-    if not form.binary and "multi_class" in parameters:
+    if not inputs.binary and "multi_class" in parameters:
         arguments["multi_class"] = "ovr"
     with _foreign_code(f"The metric {name} failed on these predictions", "Choose a metric for this task."):
         return _plain(metric.compute(**arguments)), notes
@@ -148,24 +151,24 @@ def _foreign_code(what: str, remedy: str) -> Iterator[None]:
         raise UserError(f"{what}: {str(error).rstrip('. ') or type(error).__name__}. {remedy}") from error
 
 
-def _inputs(metric: Any) -> list[dict[str, str]]:
+def _accepted_dtypes(metric: Any) -> list[dict[str, str]]:
     choices = metric.features if isinstance(metric.features, list) else [metric.features or {}]
-    return [{column: _kind(feature) for column, feature in features.items()} for features in choices]
+    return [{column: _feature_dtype(feature) for column, feature in features.items()} for features in choices]
 
 
-def _kind(feature: Any) -> str:
+def _feature_dtype(feature: Any) -> str:
     if hasattr(feature, "feature"):
-        return _kind(feature.feature) + "[]"
-    kind = re.search("int|float|string", getattr(feature, "dtype", "").replace("double", "float"))
-    return kind[0] if kind else "records"
+        return _feature_dtype(feature.feature) + "[]"
+    dtype = re.search("int|float|string", getattr(feature, "dtype", "").replace("double", "float"))
+    return dtype[0] if dtype else "records"
 
 
-def _kinds(form: Form) -> dict[str, str]:
-    return {column: kind for column, (kind, _) in form.columns.items()}
+def _dtypes(inputs: MetricInputs) -> dict[str, str]:
+    return {column: dtype for column, (dtype, _) in inputs.columns.items()}
 
 
-def _describe(kinds: Mapping[str, str]) -> str:
-    return "(" + ", ".join(f"{column}: {kind}" for column, kind in sorted(kinds.items())) + ")"
+def _describe(dtypes: Mapping[str, str]) -> str:
+    return "(" + ", ".join(f"{column}: {dtype}" for column, dtype in sorted(dtypes.items())) + ")"
 
 
 def _plain(value: Any) -> Any:

@@ -152,14 +152,14 @@ def sparse_terms(rows: Sequence[Sequence[int]], sums: int) -> Any:
     return csc_array((np.ones(len(places)), places, np.cumsum([0, *map(len, rows)])), (sums, len(rows)))
 
 
-def resample(tally: SufficientStats) -> tuple[float, ...]:
+def resample(stats: SufficientStats) -> tuple[float, ...]:
     """The figure on each resample. The draws depend only on the number of examples, so two models' figures pair up."""
     from scipy.sparse import csr_array  # type: ignore[import-untyped, unused-ignore]
 
-    terms = csr_array(tally.terms, dtype=float)  # a sparse product also starts no BLAS threads to wait for busy cores
+    terms = csr_array(stats.terms, dtype=float)  # a sparse product also starts no BLAS threads to wait for busy cores
     examples, generator = terms.shape[1], np.random.default_rng(0)
     weights = (np.bincount(generator.integers(examples, size=examples), minlength=examples) for _ in range(RESAMPLES))
-    return tuple(float(tally.figure(terms @ times)) for times in weights)
+    return tuple(float(stats.figure(terms @ times)) for times in weights)
 
 
 def percentile_interval(name: str, resampled: ArrayLike) -> Interval:

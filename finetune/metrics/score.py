@@ -11,23 +11,23 @@ from finetune.data.types import Example, Prediction, origin_note
 from finetune.errors import UserError
 from finetune.metrics import spans
 from finetune.metrics.classification import (
-    class_tally,
-    label_set_tally,
+    class_stats,
+    label_set_stats,
     score_classes,
     score_label_sets,
     score_tags,
     score_values,
-    tag_tally,
-    value_tally,
+    tag_stats,
+    value_stats,
 )
 from finetune.metrics.hf_evaluate import (
-    Form,
-    class_forms,
+    MetricInputs,
+    class_inputs,
     compute_metric,
-    label_set_forms,
-    span_forms,
-    tag_forms,
-    value_forms,
+    label_set_inputs,
+    span_inputs,
+    tag_inputs,
+    value_inputs,
 )
 from finetune.metrics.report import (
     Outcome,
@@ -43,27 +43,27 @@ from finetune.metrics.report import (
 )
 from finetune.registry import TaskName
 
-_MOST_LISTED = 20
-_MOST_LABELS = 20
+_MAX_LISTED = 20
+_MAX_LABELS = 20
 _WEAKEST_LABELS = 10
-_MOST_CONFUSIONS = 5
+_MAX_CONFUSIONS = 5
 _TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman": "Spearman", "rmse": "RMSE"}
 
 
 class Scorer(NamedTuple):
     field: str  # where an Example keeps the gold, and a Prediction the answer
     report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
-    forms: Callable[[Sequence[Example], Sequence[Prediction]], list[Form]]
-    tally: Callable[[Sequence[Example], Sequence[Prediction]], SufficientStats]  # of the headline
+    metric_inputs: Callable[[Sequence[Example], Sequence[Prediction]], list[MetricInputs]]
+    stats: Callable[[Sequence[Example], Sequence[Prediction]], SufficientStats]  # of the headline
     outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
 
 
 SCORERS: dict[TaskName, Scorer] = {
-    "classification": Scorer("label", score_classes, class_forms, class_tally, class_outcomes),
-    "multilabel": Scorer("labels", score_label_sets, label_set_forms, label_set_tally),
-    "regression": Scorer("value", score_values, value_forms, value_tally),
-    "ner": Scorer("spans", spans.score_spans, span_forms, spans.span_tally, span_outcomes),
-    "pos": Scorer("tags", score_tags, tag_forms, tag_tally, tag_outcomes),
+    "classification": Scorer("label", score_classes, class_inputs, class_stats, class_outcomes),
+    "multilabel": Scorer("labels", score_label_sets, label_set_inputs, label_set_stats),
+    "regression": Scorer("value", score_values, value_inputs, value_stats),
+    "ner": Scorer("spans", spans.score_spans, span_inputs, spans.span_stats, span_outcomes),
+    "pos": Scorer("tags", score_tags, tag_inputs, tag_stats, tag_outcomes),
 }
 
 
@@ -79,11 +79,11 @@ def score(
     """Score one prediction for each example. `known_labels` are the model's; for spans, types and not tags."""
     scorer = SCORERS[task]
     pairs = [pair for pair in zip(gold, predicted, strict=True) if _has(pair[0], scorer.field)]
-    notes = _absences(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
+    notes = _missing_notes(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
     gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
     report = scorer.report(gold, predicted)
     if interval and gold:
-        resampled = resample(scorer.tally(gold, predicted))
+        resampled = resample(scorer.stats(gold, predicted))
         report = replace(report, interval=percentile_interval(report.headline[0], resampled), resampled=resampled)
     miscalibration = calibration_error(outcome for pair in pairs for outcome in scorer.outcomes(*pair))
     notes += [*report.notes, *_unknown_labels(report, known_labels), *filter(None, [origin_note(gold)])]
@@ -91,7 +91,7 @@ def score(
     if metrics and not gold:
         raise UserError("There are no labelled examples for --metric to score. Give labelled data.")
     for name in metrics:
-        results[name], asked = compute_metric(name, scorer.forms(gold, predicted))
+        results[name], asked = compute_metric(name, scorer.metric_inputs(gold, predicted))
         notes += asked
     return replace(report, calibration_error=miscalibration, metrics=results, notes=tuple(notes))
 
@@ -101,7 +101,7 @@ def _has(record: Example | Prediction, field: str) -> bool:
     return math.isfinite(value) if isinstance(value, float) else value is not None
 
 
-def _absences(unlabelled: int, unanswered: int) -> list[str]:
+def _missing_notes(unlabelled: int, unanswered: int) -> list[str]:
     counts = {
         "Examples with no gold, which were skipped": unlabelled,
         "Missing predictions, which count as wrong": unanswered,
@@ -114,14 +114,14 @@ def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
         return []
     supports = {label: score.support for label, score in (report.per_label or {}).items() if score.support}
     unknown = sorted(supports.keys() - set(known), key=lambda label: (-supports[label], label))
-    listed = ", ".join(f"{label} ({supports[label]:,})" for label in unknown[:_MOST_LISTED])
-    more = f" and {len(unknown) - _MOST_LISTED:,} more" if len(unknown) > _MOST_LISTED else ""
+    listed = ", ".join(f"{label} ({supports[label]:,})" for label in unknown[:_MAX_LISTED])
+    more = f" and {len(unknown) - _MAX_LISTED:,} more" if len(unknown) > _MAX_LISTED else ""
     return [f"Gold labels that the model does not know, which count as errors: {listed}{more}."] if unknown else []
 
 
 def render(report: Report) -> str:
     metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
-    blocks = [_overall(report), _labels(report), _confusions(report), metrics, report.notes]
+    blocks = [_overall(report), _label_table(report), _confusion_table(report), metrics, report.notes]
     return paragraphs(blocks)
 
 
@@ -160,23 +160,23 @@ def interval_text(name: str, low: float, high: float) -> str:
 def figure_text(name: str, value: float) -> str:
     if name == "rmse":
         return f"{value:.4g}"
-    return f"{value:.4f}" if name in ("pearson", "spearman") else percent(value)
+    return f"{value:.4f}" if name in ("pearson", "spearman") else _percent(value)
 
 
-def percent(fraction: float) -> str:
+def _percent(fraction: float) -> str:
     return f"{100 * fraction:.2f}"
 
 
-def _labels(report: Report) -> list[str]:
+def _label_table(report: Report) -> list[str]:
     scores, footer = list((report.per_label or {}).items()), []
-    if len(scores) > _MOST_LABELS:
+    if len(scores) > _MAX_LABELS:
         footer = [f"These are the weakest {_WEAKEST_LABELS} of {len(scores):,} labels; --json gives them all."]
         scores = sorted(scores, key=lambda item: (item[1].f1, -item[1].support))[:_WEAKEST_LABELS]
-    rows = [[label, *map(percent, score[:3]), f"{score.support:,}"] for label, score in scores]
+    rows = [[label, *map(_percent, score[:3]), f"{score.support:,}"] for label, score in scores]
     return grid(["label", "precision", "recall", "F1", "support"], rows, names=1) + footer
 
 
-def _confusions(report: Report) -> list[str]:
-    commonest = (report.confusions or ())[:_MOST_CONFUSIONS]
+def _confusion_table(report: Report) -> list[str]:
+    commonest = (report.confusions or ())[:_MAX_CONFUSIONS]
     rows = [[gold, "(missing)" if found is None else found, f"{times:,}"] for gold, found, times in commonest]
     return grid(["gold", "mistaken for", "times"], rows, names=2)

@@ -23,21 +23,21 @@ from finetune.metrics.report import (
 )
 
 
-class Marked(NamedTuple):
+class TaggedText(NamedTuple):
     """The spans of one text, and what tags can hold of them."""
 
     spans: frozenset[Span]
-    runs: list[TokenSpan]
+    token_spans: list[TokenSpan]
     length: int  # in words
     untaggable: int  # spans that are nested, overlap, or have an edge inside a word
 
     @property
     def tags(self) -> list[str]:
-        return tags_from_token_spans(self.runs, self.length)
+        return tags_from_token_spans(self.token_spans, self.length)
 
 
 def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    wanted, found = mark(gold, predicted)
+    wanted, found = to_tagged_texts(gold, predicted)
     untaggable = [sum(text.untaggable for text in side) for side in (wanted, found)]
     scores = (character_scores if any(untaggable) else seqeval_scores)(wanted, found)
     report = labelled_report("ner", len(gold), _tag_accuracy(gold, predicted, wanted, found), scores)
@@ -53,7 +53,7 @@ def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Rep
     return replace(report, notes=(*report.notes, note))
 
 
-def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+def span_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     """Micro F1 counts all spans as of one label."""
     wanted, found = ([_distinct(record.spans or ()) for record in side] for side in (gold, predicted))
     correct = list(map(frozenset.intersection, wanted, found))
@@ -62,22 +62,24 @@ def span_tally(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Suff
 
 def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
     """Each word's gold and predicted tag, in IOB2."""
-    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*mark(gold, predicted), strict=True)]
+    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*to_tagged_texts(gold, predicted), strict=True)]
 
 
-def mark(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[list[Marked], list[Marked]]:
+def to_tagged_texts(
+    gold: Sequence[Example], predicted: Sequence[Prediction]
+) -> tuple[list[TaggedText], list[TaggedText]]:
     wanted, found = [], []
     for example, prediction in zip(gold, predicted, strict=True):
         words = own_words(example)
-        wanted.append(_marked(example.spans or (), words))
-        found.append(_marked(prediction.spans or (), words))
+        wanted.append(_tagged_text(example.spans or (), words))
+        found.append(_tagged_text(prediction.spans or (), words))
     return wanted, found
 
 
-def seqeval_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Scores:
+def seqeval_scores(wanted: Sequence[TaggedText], found: Sequence[TaggedText]) -> Scores:
     from seqeval.metrics.sequence_labeling import precision_recall_fscore_support
 
-    labels = sorted({run.label for text in (*wanted, *found) for run in text.runs})
+    labels = sorted({span.label for text in (*wanted, *found) for span in text.token_spans})
     if not labels:  # seqeval raises on no input
         return count_scores((), (), ())
     # seqeval parses a label's spelling and answers in sorted order, so it gets numbers of one width.
@@ -88,7 +90,7 @@ def seqeval_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Scores:
     return _plain(*overall), {label: _plain(*row) for label, *row in zip(labels, *columns, strict=True)}
 
 
-def character_scores(wanted: Sequence[Marked], found: Sequence[Marked]) -> Scores:
+def character_scores(wanted: Sequence[TaggedText], found: Sequence[TaggedText]) -> Scores:
     return count_scores(
         (span.label for text in wanted for span in text.spans),
         (span.label for text in found for span in text.spans),
@@ -100,14 +102,16 @@ def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
     return frozenset(Span(span.start, span.end, span.label) for span in spans)
 
 
-def _marked(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> Marked:
+def _tagged_text(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> TaggedText:
     spans = _distinct(given)
-    runs = to_token_spans(sorted(spans), words)
-    return Marked(spans, runs, len(words), len(spans.difference(spans_from_runs(runs, words))))
+    token_spans = to_token_spans(sorted(spans), words)
+    return TaggedText(spans, token_spans, len(words), len(spans.difference(spans_from_runs(token_spans, words))))
 
 
-def _coded_tags(text: Marked, codes: dict[str, str]) -> list[str]:
-    return tags_from_token_spans((TokenSpan(start, end, codes[label]) for start, end, label in text.runs), text.length)
+def _coded_tags(text: TaggedText, codes: dict[str, str]) -> list[str]:
+    return tags_from_token_spans(
+        (TokenSpan(start, end, codes[label]) for start, end, label in text.token_spans), text.length
+    )
 
 
 def _plain(precision: float, recall: float, f1: float, support: int) -> LabelScore:
@@ -115,12 +119,12 @@ def _plain(precision: float, recall: float, f1: float, support: int) -> LabelSco
 
 
 def _tag_accuracy(
-    gold: Sequence[Example], predicted: Sequence[Prediction], wanted: Sequence[Marked], found: Sequence[Marked]
+    gold: Sequence[Example], predicted: Sequence[Prediction], wanted: Sequence[TaggedText], found: Sequence[TaggedText]
 ) -> float:
     """Tags are compared as written, as conlleval does, where both sides have them in one scheme; else in IOB2."""
     sides: list[list[Sequence[str]]] = [[record.tags or () for record in side] for side in (gold, predicted)]
     lengths = [text.length for text in wanted]
-    if any(list(map(len, side)) != lengths for side in sides) or _habits(sides[0]) != _habits(sides[1]):
+    if any(list(map(len, side)) != lengths for side in sides) or _scheme_traits(sides[0]) != _scheme_traits(sides[1]):
         sides = [[text.tags for text in side] for side in (wanted, found)]
     correct = sum(
         a == b or parse_tag(a) == parse_tag(b)
@@ -131,8 +135,8 @@ def _tag_accuracy(
     return share(correct, sum(lengths))
 
 
-def _habits(rows: Sequence[Sequence[str]]) -> tuple[bool, bool]:
-    """What tells schemes apart: whether ends are marked, and whether most runs open with no mark."""
+def _scheme_traits(rows: Sequence[Sequence[str]]) -> tuple[bool, bool]:
+    """What tells schemes apart: whether ends are marked, and whether most spans open with no mark."""
     marks_ends = any(parse_tag(tag)[0] in "ES" for tag in {tag for tags in rows for tag in tags})
-    openers = [parse_tag(tags[run.start])[0] for tags in rows for run in token_spans_from_tags(tags)]
+    openers = [parse_tag(tags[span.start])[0] for tags in rows for span in token_spans_from_tags(tags)]
     return marks_ends, 2 * sum(role in "IE" for role in openers) > len(openers)

@@ -25,7 +25,7 @@ def test_check_compares_the_files(command, save):
         assert all(words in finding for words, finding in zip(expected, summary["findings"], strict=True))
 
 
-def test_check_goes_on_past_a_test_part_with_no_labels(command, save, tmp_path):
+def test_check_goes_on_past_a_test_split_with_no_labels(command, save, tmp_path):
     save("train.csv", TRAIN)
     save("test.csv", "text\nnew\n")
     status, out, _ = command("data", "check", tmp_path)

@@ -20,10 +20,10 @@ def test_case_spacing_and_punctuation_make_no_difference():
 def test_near_duplicates_are_those_that_brute_force_finds():
     pairs = [(words, ["other"] * (n % 8) + words[n % 8 :]) for n, words in enumerate(sentences(120, 16))]
     texts = ["".join(words) for pair in pairs for words in pair]
-    runs = [{text[at : at + 4] for at in range(len(text) - 3)} for text in texts]
+    shingles = [{text[at : at + 4] for at in range(len(text) - 3)} for text in texts]
     groups = Duplicates(texts).groups()[0]
     for one, other in itertools.combinations(range(len(texts)), 2):
-        similarity = len(runs[one] & runs[other]) / len(runs[one] | runs[other])
+        similarity = len(shingles[one] & shingles[other]) / len(shingles[one] | shingles[other])
         if not 0.5 < similarity < 0.8:
             assert (groups[one] == groups[other]) == (similarity >= 0.8)
     assert 120 < len(set(groups)) < 220

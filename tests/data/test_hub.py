@@ -44,7 +44,7 @@ print(json.dumps({
     "dev": texts("desk/tickets", "dev", **english),
     "test": texts("desk/tickets", "test", **english),
     "named": texts("desk/tickets:more", "test", **english),
-    "parts": [has_split("desk/tickets", Reading(**english), part) for part in ("train", "dev", "test")],
+    "splits": [has_split("desk/tickets", Reading(**english), part) for part in ("train", "dev", "test")],
 }))
 """
 
@@ -97,11 +97,11 @@ def outcomes(tmp_path_factory):
 
 def test_a_configuration_a_revision_and_a_split(outcomes):
     assert [outcomes[name] for name in ("french", "dev", "named")] == [["fr-train"], ["en-dev"], ["more"]]
-    assert outcomes["parts"] == [True, True, False]
+    assert outcomes["splits"] == [True, True, False]
 
 
-def test_a_missing_part_is_not_replaced_by_another(outcomes):
-    assert "no test part" in outcomes["test"]
+def test_a_missing_split_is_not_replaced_by_another(outcomes):
+    assert "no test split" in outcomes["test"]
 
 
 def test_a_script_is_explained_with_a_revision_to_try(outcomes):

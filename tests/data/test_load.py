@@ -30,21 +30,21 @@ def table(text):
         ("data/train-00000-of-00001.csv", "data/validation-00000-of-00001.csv", "data/test-00000-of-00001.csv"),
     ],
 )
-def test_a_folder_s_parts(save, tmp_path, names):
+def test_a_folder_s_splits(save, tmp_path, names):
     save("README.md", "About")
     save("labels.txt", "a\n")
-    for name, part in zip(names, ("train", "dev", "test"), strict=True):
-        file = save(name, table(part))
-        assert not has_split(file, DataConfig(), part)
-    for part in ("train", "dev", "test"):
-        assert has_split(tmp_path, DataConfig(), part)
-        assert classes(read_corpus(tmp_path, DataConfig(), part)) == [(part, "a")]
+    for name, split in zip(names, ("train", "dev", "test"), strict=True):
+        file = save(name, table(split))
+        assert not has_split(file, DataConfig(), split)
+    for split in ("train", "dev", "test"):
+        assert has_split(tmp_path, DataConfig(), split)
+        assert classes(read_corpus(tmp_path, DataConfig(), split)) == [(split, "a")]
 
 
 def test_a_test_file_is_never_trained_on(save, tmp_path):
     save("all.csv", table("one"))
     save("test.csv", table("two"))
-    with pytest.raises(UserError, match="no train part"):
+    with pytest.raises(UserError, match="no train split"):
         read_corpus(tmp_path, DataConfig(), "train")
 
 
@@ -110,29 +110,29 @@ def test_python_data():
 def test_class_labels_of_data_sets_and_their_files(tmp_path):
     from datasets import ClassLabel, Dataset, DatasetDict
 
-    def part(labels):
+    def split(labels):
         return Dataset.from_dict({"text": ["one", "two"], "label": labels}).cast_column(
             "label", ClassLabel(names=["no", "yes"])
         )
 
-    parts = DatasetDict(train=part([1, -1]), validation=part([0, 0]), test=part([-1, -1]))
-    parts["train"].to_parquet(tmp_path / "a.parquet")
-    parts.save_to_disk(tmp_path / "saved")
+    splits = DatasetDict(train=split([1, -1]), validation=split([0, 0]), test=split([-1, -1]))
+    splits["train"].to_parquet(tmp_path / "a.parquet")
+    splits.save_to_disk(tmp_path / "saved")
     for source in (
-        parts,
-        parts["train"],
-        parts["train"].to_iterable_dataset(),
+        splits,
+        splits["train"],
+        splits["train"].to_iterable_dataset(),
         tmp_path / "a.parquet",
         tmp_path / "saved",
     ):
         corpus = read_corpus(source, DataConfig(), "train")
         assert classes(corpus) == [("one", "yes")]
         assert ": 1 (" in noted(corpus, "without a label")
-    assert has_split(parts, DataConfig(), "dev")
-    assert classes(read_corpus(parts, DataConfig(), "dev")) == [("one", "no"), ("two", "no")]
+    assert has_split(splits, DataConfig(), "dev")
+    assert classes(read_corpus(splits, DataConfig(), "dev")) == [("one", "no"), ("two", "no")]
     with pytest.raises(Unlabelled):
-        read_corpus(parts, DataConfig(), "test")
-    assert [example.label for example in stream_examples(parts, CLASSIFY)] == [None, None]
+        read_corpus(splits, DataConfig(), "test")
+    assert [example.label for example in stream_examples(splits, CLASSIFY)] == [None, None]
 
 
 def test_class_labels_for_each_word():
@@ -144,7 +144,7 @@ def test_class_labels_for_each_word():
     ) == [[("Rome", "LOC")]]
 
 
-@pytest.mark.parametrize("reading", [CLASSIFY, TAG, DataConfig(task="pos")])
+@pytest.mark.parametrize("config", [CLASSIFY, TAG, DataConfig(task="pos")])
 @pytest.mark.parametrize(
     "content",
     [
@@ -156,8 +156,8 @@ def test_class_labels_for_each_word():
         "one\ntwo\n\nthree\n",
     ],
 )
-def test_prose_is_one_example_a_line(save, reading, content):
-    assert [example.text for example in stream_examples(save("a.txt", content), reading)] == content.splitlines()
+def test_prose_is_one_example_a_line(save, config, content):
+    assert [example.text for example in stream_examples(save("a.txt", content), config)] == content.splitlines()
 
 
 def test_a_stream_keeps_every_row_and_column(save):
@@ -212,9 +212,9 @@ def test_a_stream_s_memory_does_not_grow(save, name, line):
         path = save(name, line * lines)
         tracemalloc.start()
         assert sum(1 for _ in stream_examples(path, CLASSIFY)) == lines
-        most = tracemalloc.get_traced_memory()[1]
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return most
+        return peak
 
     assert peak(3_000) * 1.3 > peak(20_000)
 

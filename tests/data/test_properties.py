@@ -23,16 +23,16 @@ names = st.sampled_from(["PER", "LOC", "creative-work", "work of art", "=sum", "
 
 
 @st.composite
-def runs_in(draw, length):
+def token_spans_in(draw, length):
     edges = sorted({0, length, *draw(st.lists(st.integers(0, length), max_size=6))})
     return [TokenSpan(start, end, draw(names)) for start, end in itertools.pairwise(edges) if draw(st.booleans())]
 
 
-@given(runs_in(8), st.sampled_from(LOSSLESS), st.sampled_from(LOSSLESS))
-def test_conversion_between_schemes_keeps_the_runs(runs, first, second):
-    tags = tags_from_token_spans(token_spans_from_tags(tags_from_token_spans(runs, 8, first)), 8, second)
-    assert token_spans_from_tags(tags) == runs
-    assert set(tags) <= set(tag_set({run.label for run in runs}, second))
+@given(token_spans_in(8), st.sampled_from(LOSSLESS), st.sampled_from(LOSSLESS))
+def test_conversion_between_schemes_keeps_the_spans(token_spans, first, second):
+    tags = tags_from_token_spans(token_spans_from_tags(tags_from_token_spans(token_spans, 8, first)), 8, second)
+    assert token_spans_from_tags(tags) == token_spans
+    assert set(tags) <= set(tag_set({span.label for span in token_spans}, second))
 
 
 @given(st.lists(st.sampled_from(["O", *(f"{prefix}-{label}" for prefix in "BIES" for label in "XY")]), max_size=10))
@@ -55,8 +55,8 @@ def test_every_visible_character_lands_in_one_word(text):
 @given(texts, st.data())
 def test_runs_and_spans_convert_both_ways(text, data):
     bounds = split_words(text)
-    runs = data.draw(runs_in(len(bounds)))
-    assert to_token_spans(spans_from_runs(runs, bounds), bounds) == runs
+    token_spans = data.draw(token_spans_in(len(bounds)))
+    assert to_token_spans(spans_from_runs(token_spans, bounds), bounds) == token_spans
 
 
 @st.composite
@@ -74,7 +74,7 @@ def tagged_words(draw, task):
         tags = tuple(draw(st.sampled_from(["NOUN", "VERB", ",", "#", "-LRB-"])) for _ in tokens)
         return Example(" ".join(tokens), tokens=tokens, tags=tags)
     return Example(
-        " ".join(tokens), tokens=tokens, spans=spans_from_runs(draw(runs_in(len(tokens))), token_bounds(tokens))
+        " ".join(tokens), tokens=tokens, spans=spans_from_runs(draw(token_spans_in(len(tokens))), token_bounds(tokens))
     )
 
 

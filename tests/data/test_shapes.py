@@ -203,7 +203,7 @@ def test_dev_data_follows_the_columns_of_the_training_data(save):
     assert [summary.characters["max"] for summary in check([str(dev), str(train)], DataConfig())] == [4, 18]
 
 
-def test_parts_read_from_different_columns_are_reported(load):
+def test_splits_read_from_different_columns_are_reported(load):
     train = load("train.csv", table("text,category,topic", [(*row, "x") for row in ROWS]))
     dev = load("dev.csv", "text,topic\nsomething new,tech\n")
     renamed = load("test.csv", "sentence,label\nsomething else,tech\n")

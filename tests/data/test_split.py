@@ -30,7 +30,7 @@ def split(command, tmp_path):
 
 @pytest.fixture
 def divide(split, save, tmp_path):
-    """The records of each part, and the report."""
+    """The records of each split, and the report."""
 
     def run(records, *flags, out="out"):
         report = split(save("in.jsonl", records), *flags, out=out)
@@ -42,7 +42,7 @@ def divide(split, save, tmp_path):
 
 
 def sides(parts, key):
-    """The most parts that one value is in."""
+    """The most splits that one value is in."""
     return max(Counter(value for part in parts for value in set(map(key, part))).values())
 
 
@@ -132,7 +132,7 @@ def test_a_workbook_keeps_its_dates_and_texts(split, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["classes", "brat", "parallel", "files"])
-def test_a_folder_becomes_a_folder_for_each_part(split, save, tmp_path, kind):
+def test_a_folder_becomes_a_folder_for_each_split(split, save, tmp_path, kind):
     files = {
         "classes": {f"{r['label']}/{n}.txt": r["text"] for n, r in enumerate(RECORDS[:12])},
         "brat": {f"{n}.txt": t for n, t in enumerate(TEXTS[:12])}
@@ -163,7 +163,7 @@ def test_classes_are_stratified_and_the_seed_decides(divide):
 
 
 @pytest.mark.parametrize("field", ["labels", "spans"])
-def test_rare_labels_and_span_types_reach_every_part(divide, field):
+def test_rare_labels_and_span_types_reach_every_split(divide, field):
     names = [["rare"] * (n % 40 == 0) + ["mid"] * (n % 5 == 1) + ["common"] * (n % 2) for n in range(400)]
     cells = names if field == "labels" else [[[6 * i, 6 * i + 5, name] for i, name in enumerate(n)] for n in names]
     report = divide([{"text": text, field: cell} for text, cell in zip(TEXTS, cells, strict=True)])[1]
@@ -199,18 +199,18 @@ def test_groups_stay_whole_and_duplicates_join_them(divide):
 
 def test_a_near_duplicate_joins_large_groups_unless_that_swallows_the_split(divide):
     records = [record | {"site": n % 5} for n, record in enumerate(RECORDS[:100])]
-    echoes = [{"text": TEXTS[n] + " too", "label": "a", "site": (n + 1) % 5} for n in range(5)]
-    parts, _ = divide(records + echoes[:2], "--group", "site")
+    repeats = [{"text": TEXTS[n] + " too", "label": "a", "site": (n + 1) % 5} for n in range(5)]
+    parts, _ = divide(records + repeats[:2], "--group", "site")
     assert {record["site"] for record in parts[0]} == {0, 1, 2}
-    parts, report = divide(records + echoes, "--group", "site", out="chained")
+    parts, report = divide(records + repeats, "--group", "site", out="chained")
     assert all(parts)
     assert any("weakest links" in note for note in report["notes"])
 
 
-def test_three_groups_make_three_parts(divide):
+def test_three_groups_make_three_splits(divide):
     parts, report = divide([record | {"site": n % 3} for n, record in enumerate(RECORDS[:30])], "--group", "site")
     assert [len({record["site"] for record in part}) for part in parts] == [1, 1, 1]
-    assert "The dev part has 10 rows and not 3" in report["notes"][1]
+    assert "The dev split has 10 rows and not 3" in report["notes"][1]
 
 
 def test_the_latest_are_test_and_a_duplicate_goes_with_its_first_copy(divide):

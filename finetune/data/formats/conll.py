@@ -1,4 +1,4 @@
-"""Column files and CoNLL-U: a word on each line, a blank line after each sentence. A sentence is a row of lists."""
+"""CoNLL, CoNLL-U and OntoNotes: a word on each line, a blank line after each sentence, which is a row of lists."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _QUOTED_CELL = r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t\r\n])'
 _METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
 
 # A document, a part and a position; the word and its part of speech; five more; the entity, as (GPE*, * or *).
-_WORD = r"\S+\s+\d+\s+\d+\s+(\S+)\s+(\S+)(?:\s+\S+){5}\s+(?=[(*])(?:\((\w+))?\*?(\))?(?:\s|$)"
+_ONTONOTES_LINE = r"\S+\s+\d+\s+\d+\s+(\S+)\s+(\S+)(?:\s+\S+){5}\s+(?=[(*])(?:\((\w+))?\*?(\))?(?:\s|$)"
 
 
 class Table(NamedTuple):
@@ -49,12 +49,12 @@ def _table(head: list[str]) -> Table:
     lines = [line for line in (line.strip(_PADDING) for line in head) if line and not line.startswith("-DOCSTART-")]
     lines = [line for line in lines if not line.startswith("#")] or [n for n in lines if not re.match(_METADATA, n)]
     separator = "\t" if 2 * sum("\t" in line for line in lines) > len(lines) else " "
-    rows = [_split(line, separator) for line in lines]
+    rows = [_split_cells(line, separator) for line in lines]
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     return Table(separator, list(zip(*(r for r in rows if len(r) == width), strict=True)), count / max(len(rows), 1))
 
 
-def _split(line: str, separator: str) -> list[str]:
+def _split_cells(line: str, separator: str) -> list[str]:
     gap = "\t+" if separator == "\t" and "\t" in line else "[ \t]+"
     return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
 
@@ -119,7 +119,7 @@ def _without_title(file: TextFile, context: ReadContext) -> TextFile:
         return file
     below = file.head[first + 1 :]
     separator, columns, _ = _table(below)
-    cells = _split(file.head[first].strip(_PADDING), separator)
+    cells = _split_cells(file.head[first].strip(_PADDING), separator)
     if len(columns) < 2 or len(columns[0]) < 4:
         return file
     if len(cells) == len(columns):
@@ -167,7 +167,7 @@ def _sentences(file: TextFile, separator: str, width: int, context: ReadContext)
             if _is_comment(line, separator, width, starts_sentence=not words):
                 source = line.partition("=")[2].strip() if line.startswith(f"# {SOURCE} = ") else source
                 continue
-            cells = _mended(line, separator, width, place(file.name, number), context)
+            cells = _repaired_cells(line, separator, width, place(file.name, number), context)
             if not cells:
                 continue
             widened += len(line.split()) > width and "\t" not in line
@@ -187,7 +187,7 @@ def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) ->
     """A hashtag has its tags after it, like any word."""
     if not line.startswith("#"):
         return False
-    cells = _split(line.strip(_PADDING), separator)
+    cells = _split_cells(line.strip(_PADDING), separator)
     if separator == "\t" and "\t" in line and len(cells) == width and " = " not in cells[0]:
         return False
     if re.match(_METADATA, line):
@@ -196,9 +196,9 @@ def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) ->
     return is_remark or (len(cells) != width and (starts_sentence or line.startswith("# ")))
 
 
-def _mended(line: str, separator: str, width: int, where: str, context: ReadContext) -> list[str]:
+def _repaired_cells(line: str, separator: str, width: int, where: str, context: ReadContext) -> list[str]:
     """The cells of a line that does not simply split; none for a word that is only a space."""
-    cells = _split(line.strip(_PADDING), separator)
+    cells = _split_cells(line.strip(_PADDING), separator)
     if len(cells) != width and len(exact := line.rstrip("\r\n").split("\t")) == width > 2 and exact[0].strip():
         cells = exact  # some cells are empty
     if len(cells) == width:
@@ -217,26 +217,26 @@ def _mended(line: str, separator: str, width: int, where: str, context: ReadCont
     )
 
 
-def _is_word(line: str) -> bool:
+def _is_word_line(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("#")
 
 
 def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
-    return bool(re.match(_WORD, next(filter(_is_word, file.head), "")))
+    return bool(re.match(_ONTONOTES_LINE, next(filter(_is_word_line, file.head), "")))
 
 
 def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
-    for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word(numbered[1])):
+    for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word_line(numbered[1])):
         if are_words:
             lines = list(group)
-            columns = zip(*_words(lines, file.name), strict=True)
+            columns = zip(*_ontonotes_words(lines, file.name), strict=True)
             yield Row(dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True)), file.name, lines[0][0])
 
 
-def _words(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[str, str, str]]:
+def _ontonotes_words(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[str, str, str]]:
     inside = None
     for number, line in lines:
-        if not (match := re.match(_WORD, line)):
+        if not (match := re.match(_ONTONOTES_LINE, line)):
             raise UserError(f"{place(file, number)} lacks the columns of OntoNotes that other lines have. Correct it.")
         word, part_of_speech, opens, closes = match.groups()
         yield word, part_of_speech, f"B-{opens}" if opens else f"I-{inside}" if inside else OUTSIDE

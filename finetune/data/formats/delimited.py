@@ -15,7 +15,7 @@ from finetune.errors import UserError
 
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
-_MOST_LINES_READ_THRICE = 100
+_MAX_LINES_REREAD = 100
 
 
 class Dialect(NamedTuple):
@@ -101,7 +101,7 @@ def _records(source: Iterator[str], dialect: Dialect, file: str, notes: Notes) -
         taken = [line]
         cells = _quoted(taken, iter(next_line, ""), dialect) if dialect.quoted and '"' in line else None
         if cells is None:
-            if min(doubted - number, len(taken)) > _MOST_LINES_READ_THRICE:
+            if min(doubted - number, len(taken)) > _MAX_LINES_REREAD:
                 raise _unclosed(place(file, number))
             doubted = max(doubted, number + len(taken))
             given_back.extendleft(reversed(taken[1:]))

@@ -1,4 +1,4 @@
-"""How a file's format and a folder's layout are recognised, and what reads each."""
+"""How a file's format and a folder's structure are recognised, and what reads each."""
 
 import re
 from collections import defaultdict
@@ -29,12 +29,12 @@ from finetune.errors import UserError
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 Split = Literal["train", "dev", "test"]
 
-_WORDS: dict[Split, str] = {
+_SPLIT_PATTERNS: dict[Split, str] = {
     "train": "train|training",
     "dev": "dev|devel|development|val|valid|validation|testa",
     "test": "test|testb",
 }
-PARTS = tuple(_WORDS)
+PARTS = tuple(_SPLIT_PATTERNS)
 
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
@@ -54,7 +54,7 @@ class Format(NamedTuple):
     matches: Callable[[TextFile, ReadContext], bool]
 
 
-# A suffix decides, and of formats that share one the last is the usual. Under any other name the first format that
+# A suffix decides, and of formats that share one the last is the default. Under any other name the first format that
 # matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
     Format(read_json, JSON_SUFFIXES, is_json),
@@ -114,39 +114,41 @@ def _find_format(file: TextFile, context: ReadContext, formats: Sequence[Format]
 def part_named(name: str) -> Split | None:
     """The last such word decides, as in train_dev.csv."""
     words = re.findall("[a-z]+", re.sub(r"testing(?=$|\.|.?(set|data))", "test", name.lower()))
-    return next((part for word in reversed(words) for part in PARTS if re.fullmatch(_WORDS[part], word)), None)
+    return next(
+        (split for word in reversed(words) for split in PARTS if re.fullmatch(_SPLIT_PATTERNS[split], word)), None
+    )
 
 
 def splits_of_dataset(names: Iterable[str]) -> dict[Split, str]:
-    """Of several splits for one part, as validation_matched and validation_mismatched, the shortest name."""
+    """Of several names for one split, as validation_matched and validation_mismatched, the shortest name."""
     return {
-        part: name for name in sorted(names, key=lambda name: (len(name), name))[::-1] if (part := part_named(name))
+        split: name for name in sorted(names, key=lambda name: (len(name), name))[::-1] if (split := part_named(name))
     }
 
 
 def splits_of_folder(paths: list[Path]) -> dict[Split, list[Path]]:
     """Nothing, where a name only happens to hold such a word: one document among many, or the class "train"."""
-    named = {part: [path for path in paths if part_named(path.name) == part] for part in PARTS}
-    parts = {part: found for part, found in named.items() if found}
-    members = [path for found in parts.values() for path in found]
+    named = {split: [path for path in paths if part_named(path.name) == split] for split in PARTS}
+    splits = {split: found for split, found in named.items() if found}
+    members = [path for found in splits.values() for path in found]
     if len(members) == len(paths):
-        return parts
+        return splits
     if any(path.suffix == ".ann" for path in paths):
         return {}
-    return parts if len(parts) > 1 or (len(paths) <= 5 and not any(path.is_dir() for path in members)) else {}
+    return splits if len(splits) > 1 or (len(paths) <= 5 and not any(path.is_dir() for path in members)) else {}
 
 
-def entries(folder: Path) -> list[Path]:
+def data_paths(folder: Path) -> list[Path]:
     """What may be data in a folder. A folder that only wraps another stands for it."""
     found = sorted(path for path in folder.iterdir() if not re.fullmatch(_NOT_DATA, path.name, re.IGNORECASE))
     if not parallel_files(found):
         found = [path for path in found if not re.fullmatch(_LABEL_LIST, path.name, re.IGNORECASE)]
-    return entries(found[0]) if len(found) == 1 and found[0].is_dir() and not splits_of_folder(found) else found
+    return data_paths(found[0]) if len(found) == 1 and found[0].is_dir() and not splits_of_folder(found) else found
 
 
 def data_sets(folder: Path, config: DataConfig) -> list[Path]:
     """The folder itself, or the data sets in a folder that only gathers others."""
-    paths = entries(folder)
+    paths = data_paths(folder)
     if not paths or not all(map(Path.is_dir, paths)) or splits_of_folder(paths) or are_classes(paths, config):
         return [folder]
     return [data_set for path in paths for data_set in data_sets(path, config)]
@@ -155,7 +157,7 @@ def data_sets(folder: Path, config: DataConfig) -> list[Path]:
 def path_rows(paths: list[Path], context: ReadContext) -> Iterator[Row]:
     """The rows of files and folders that make up one data set."""
     if len(paths) == 1 and paths[0].is_dir():
-        paths = entries(paths[0])
+        paths = data_paths(paths[0])
     folders = [path for path in paths if path.is_dir()]
     files = [path for path in paths if not path.is_dir()]
     if are_classes(folders, context.config):
@@ -163,14 +165,14 @@ def path_rows(paths: list[Path], context: ReadContext) -> Iterator[Row]:
             context.notes.add(f"Files beside the class folders are not read: {listing([f.name for f in files])}.")
         yield from _class_rows(folders, context)
         return
-    yield from _file_rows(files, context)
+    yield from _rows_of_files(files, context)
     for folder in folders:
-        if splits_of_folder(entries(folder)):
+        if splits_of_folder(data_paths(folder)):
             raise UserError(f"{folder.parent} holds several data sets. Name one of them, such as {folder}.")
         yield from path_rows([folder], context)
 
 
-def _file_rows(files: list[Path], context: ReadContext) -> Iterator[Row]:
+def _rows_of_files(files: list[Path], context: ReadContext) -> Iterator[Row]:
     if any(file.suffix == ".ann" for file in files):
         for text in sorted({file.with_suffix(".txt") for file in files if file.suffix in (".txt", ".ann")}):
             yield brat_row(text, context)
@@ -187,7 +189,7 @@ def _file_rows(files: list[Path], context: ReadContext) -> Iterator[Row]:
 
 
 def are_classes(folders: list[Path], config: DataConfig) -> bool:
-    contents = [entries(folder) for folder in folders]
+    contents = [data_paths(folder) for folder in folders]
     firsts = [paths[0] for paths in contents if paths]
     if len(folders) < 2 or not firsts or any(parallel_files(paths) for paths in contents):
         return False
@@ -201,7 +203,7 @@ def _class_rows(folders: list[Path], context: ReadContext) -> Iterator[Row]:
     context.notes.add("Each folder is read as a class, and each file in it as one text.")
     for folder in folders:
         label = None if re.fullmatch("unsup|unlabell?ed", folder.name, re.IGNORECASE) else folder.name
-        for file in entries(folder):
+        for file in data_paths(folder):
             text = read_text(str(file), context.config.encoding).replace("\r\n", "\n").strip()
             yield Row({"text": text, "label": label}, str(file), 1)
 

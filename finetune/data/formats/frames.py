@@ -78,7 +78,7 @@ def item_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iter
         if isinstance(item, Example):
             yield Row(as_record(item), item.file or _NAME, item.line or number)
         else:
-            yield Row(record_cells(tables.plain(item), place(_NAME, number), context), _NAME, number)
+            yield Row(record_cells(tables.to_plain(item), place(_NAME, number), context), _NAME, number)
 
 
 def item_example(item: object, number: int, task: TaskName | None) -> Example:
@@ -87,7 +87,7 @@ def item_example(item: object, number: int, task: TaskName | None) -> Example:
         return Example(str(item), file=_NAME, line=number)
     if isinstance(item, Example):
         return item
-    value = tables.plain(item)
+    value = tables.to_plain(item)
     if value is None:  # a gap in a DataFrame's column
         return Example("", file=_NAME, line=number)
     if not isinstance(value, list) or not all(isinstance(piece, str) for piece in value):

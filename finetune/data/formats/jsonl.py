@@ -22,20 +22,20 @@ _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} deep. Keep only the 
 def record_cells(record: Any, where: str, context: ReadContext) -> dict[str, Any]:
     if isinstance(record, dict):
         if isinstance(record.get("data"), dict):
-            return _label_studio(record, where, context)
+            return _label_studio_cells(record, where, context)
         if record.get("answer") in ("accept", "reject", "ignore"):
-            return _prodigy(record, where, context)
-        return _spacy(record)
+            return _prodigy_cells(record, where, context)
+        return _spacy_cells(record)
     if isinstance(record, str):
         return {"text": record}
     if isinstance(record, list | tuple) and len(record) in _POSITIONS:
         if isinstance(record[-1], dict):  # spaCy's (text, {"entities": [...]})
-            return _spacy({"text": record[0], **record[-1]})
+            return _spacy_cells({"text": record[0], **record[-1]})
         return dict(zip(_POSITIONS[len(record)], record, strict=True))
     raise UserError(f'{excerpt(record)} is not a record. Give one such as {{"text": "...", "label": "..."}}.')
 
 
-def each_annotation(record: Any) -> list[Any]:
+def _each_annotation(record: Any) -> list[Any]:
     """A record for each rater's work on it, with the columns `rater` and `task_id` where a tool recorded them."""
     if not isinstance(record, dict):
         return [record]
@@ -43,15 +43,15 @@ def each_annotation(record: Any) -> list[Any]:
         rater = record.get("_annotator_id") or record.get("_session_id")  # Prodigy's
         return [record | {RATER: rater} if rater else record]
     copies = []
-    for position, annotation in enumerate(_records(record.get("annotations", record.get("completions"))), 1):
+    for position, annotation in enumerate(_dicts(record.get("annotations", record.get("completions"))), 1):
         rater = annotation.get("completed_by", position)
         rater = rater.get("email") or rater.get("id") if isinstance(rater, dict) else rater
-        marks = {RATER: rater, TASK: record.get("id", record["data"].get("id"))}
-        copies.append({"data": record["data"] | marks, "annotations": [annotation]})
+        ids = {RATER: rater, TASK: record.get("id", record["data"].get("id"))}
+        copies.append({"data": record["data"] | ids, "annotations": [annotation]})
     return copies
 
 
-def _spacy(record: dict[str, Any]) -> dict[str, Any]:
+def _spacy_cells(record: dict[str, Any]) -> dict[str, Any]:
     """Its classes are {"cats": {"spam": 1, "ham": 0}}."""
     cats = record.get("cats")
     if not isinstance(cats, dict) or not cats or "label" in record or any(v not in (0, 1) for v in cats.values()):
@@ -60,7 +60,7 @@ def _spacy(record: dict[str, Any]) -> dict[str, Any]:
     return others | {"label": [name for name, is_set in cats.items() if is_set]}
 
 
-def _prodigy(record: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
+def _prodigy_cells(record: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
     if not record.keys() & {"_task_hash", "_input_hash", "spans", "accept", "label"}:
         return record
     cells = {name: cell for name, cell in record.items() if name not in ("tokens", "options", "answer", "accept")}
@@ -75,8 +75,8 @@ def _prodigy(record: dict[str, Any], where: str, context: ReadContext) -> dict[s
     return cells
 
 
-def _label_studio(task: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
-    annotations = _records(task.get("annotations", task.get("completions")))
+def _label_studio_cells(task: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
+    annotations = _dicts(task.get("annotations", task.get("completions")))
     if "annotations" not in task and "completions" not in task:
         return {**task["data"], **{name: cell for name, cell in task.items() if name != "data"}}
     ours = ("label", "labels", "spans")  # what was imported under these names is not an annotation
@@ -90,9 +90,9 @@ def _label_studio(task: dict[str, Any], where: str, context: ReadContext) -> dic
     )
     chosen = next((one for one in done if one.get("ground_truth")), done[-1])
     cells["spans"] = []
-    for result in _records(chosen.get("result")):
+    for result in _dicts(chosen.get("result")):
         value = result["value"] if isinstance(result.get("value"), dict) else {}
-        answer = next((value[kind] for kind in ("choices", "rating", "number") if kind in value), None)
+        answer = next((value[key] for key in ("choices", "rating", "number") if key in value), None)
         if "start" in value and "labels" in value:
             cells["spans"].append(value)
         elif answer is not None and "start" not in value:
@@ -103,7 +103,7 @@ def _label_studio(task: dict[str, Any], where: str, context: ReadContext) -> dic
     return cells
 
 
-def _records(value: object) -> list[dict[str, Any]]:
+def _dicts(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
@@ -122,7 +122,7 @@ def is_json_document(head: list[str], name: str) -> bool:
 def read_json(file: TextFile, context: ReadContext) -> Iterator[Row]:
     for number, value in _document_records(file) if is_json_document(file.head, file.suffix) else _line_records(file):
         try:
-            for record in each_annotation(value) if context.by_rater else (value,):
+            for record in _each_annotation(value) if context.by_rater else (value,):
                 yield Row(record_cells(record, place(file.name, number), context), file.name, number)
         except UserError as error:
             raise UserError(f"{place(file.name, number)}: {error}") from None

@@ -30,7 +30,7 @@ from finetune.errors import UserError
 
 Cells = dict[str, list[str]]  # the filled cells of each column, from the first rows
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
-_MOST_TITLE_ROWS = 10
+_MAX_TITLE_ROWS = 10
 
 
 def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
@@ -51,8 +51,8 @@ def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
 
 def _numbers_sentences(name: str, cells: list[str], height: int) -> bool:
     """Its cells are such as 7 or "Sentence: 7", on each word or only on the first."""
-    runs = sum(1 for _ in groupby(cells))
-    is_key = numbers_sentences(name) or (is_identifier(name) and runs <= height / 2)
+    changes = sum(1 for _ in groupby(cells))
+    is_key = numbers_sentences(name) or (is_identifier(name) and changes <= height / 2)
     marks = sum(bool(re.fullmatch(r"[!-~]+|\S{,20}\s*\d+", cell)) for cell in cells)
     return is_key and 2 * marks > len(cells)
 
@@ -121,8 +121,8 @@ def find_header(head: Sequence[list[str]], context: ReadContext) -> int | None:
     if context.config.header is False:
         return None
     counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
-    least = 2 if max(counts, default=0) > 1 else 1
-    wide = [position for position, count in enumerate(counts[:_MOST_TITLE_ROWS]) if count >= least]
+    min_filled = 2 if max(counts, default=0) > 1 else 1
+    wide = [position for position, count in enumerate(counts[:_MAX_TITLE_ROWS]) if count >= min_filled]
     for position in wide:
         cells, below = head[position], head[position + 1 :]
         known = known_names(cells, context)
@@ -217,7 +217,7 @@ def _without_total(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
         yield last
 
 
-def plain(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     """A library's value as one of JSON's. What is missing becomes None."""
     if value is None or type(value) in (str, int, bool):
         return value
@@ -226,9 +226,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
+        return [to_plain(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): to_plain(item) for key, item in value.items()}
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     return value if isinstance(value, int) else str(value)
@@ -245,7 +245,7 @@ def frame_rows(frame: Any) -> Iterator[Row]:
     titles = column_titles([f"column_{name + 1}" if isinstance(name, int) else str(name) for name in frame.columns])
     records = frame.itertuples(index=False, name=None) if hasattr(frame, "itertuples") else frame.iter_rows()
     for number, cells in enumerate(records, 1):
-        yield Row(dict(zip(titles, map(plain, cells), strict=True)), "the DataFrame", number)
+        yield Row(dict(zip(titles, map(to_plain, cells), strict=True)), "the DataFrame", number)
 
 
 def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
@@ -257,7 +257,7 @@ def _named_classes(records: Iterable[dict[str, Any]], features: Mapping[str, Any
     inner = {column: getattr(feature, "feature", feature) for column, feature in features.items()}
     classes = {column: dict(enumerate(f.names)) for column, f in inner.items() if getattr(f, "names", None)}
     for number, record in enumerate(records, 1):
-        cells = plain(record)
+        cells = to_plain(record)
         for column, names in classes.items():
             cell = cells[column]
             cells[column] = [names.get(item) for item in cell] if isinstance(cell, list) else names.get(cell)
@@ -265,14 +265,16 @@ def _named_classes(records: Iterable[dict[str, Any]], features: Mapping[str, Any
 
 
 @contextmanager
-def _as_user_error(name: str, kind: str) -> Iterator[None]:
+def _as_user_error(name: str, format_name: str) -> Iterator[None]:
     """These libraries meet a damaged file with errors of every type."""
     try:
         yield
     except (UserError, ImportError):
         raise
     except Exception as error:
-        raise UserError(f"{name} cannot be read as {kind}: {error}. Save it again, or unpack an archive.") from None
+        raise UserError(
+            f"{name} cannot be read as {format_name}: {error}. Save it again, or unpack an archive."
+        ) from None
 
 
 def _seekable(stream: Any) -> Any:
@@ -320,5 +322,5 @@ def _grid(sheet: Any) -> list[Line]:
     grid = []
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         if cells := list(dropwhile(is_blank, reversed(row))):
-            grid.append((number, [as_string(plain(cell)) for cell in reversed(cells)]))
+            grid.append((number, [as_string(to_plain(cell)) for cell in reversed(cells)]))
     return grid
