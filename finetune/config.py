@@ -13,13 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
-
 from finetune.console import log
 from finetune.errors import UserError
 from finetune.registry import BASELINES, SENTENCE_ENCODER, TaskName
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 FastPath = Literal[
     "packing",
     "bf16_weights",
@@ -36,12 +35,12 @@ AUTO = "auto"  # the model that is chosen by the text, from these two
 ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 SPLITS = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
+REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _MODEL_SPECIFIC = (
     *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
     *("features", "min_count", "regularisation"),
 )
-REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 
 
 def setting(default: Any, about: str, *, min: float | None = None, max: float | None = None) -> Any:
@@ -59,17 +58,11 @@ def nearest(word: str, known: Iterable[str]) -> str:
 def alternatives(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
     """The types that a setting's annotation allows, None aside."""
     is_union = typing.get_origin(field.type) in (types.UnionType, typing.Union)
-    return tuple(
-        annotation
-        for annotation in (typing.get_args(field.type) if is_union else [field.type])
-        if annotation is not type(None)
-    )
+    allowed = typing.get_args(field.type) if is_union else [field.type]
+    return tuple(annotation for annotation in allowed if annotation is not type(None))
 
 
-DateOrder = Literal["dmy", "mdy", "ymd"]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -79,47 +72,6 @@ class Settings:
             if name not in fields:
                 raise UserError(f"There is no setting named {name}.{nearest(str(name), fields)}")
         return cls(**{name: _convert(fields[name], value) for name, value in values.items() if value is not None})
-
-
-def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for annotation in alternatives(field):
-        with suppress(ValueError, TypeError):
-            return _within_bounds(field, _as_type(annotation, value))
-    expected = " or ".join(map(_describe_type, alternatives(field)))
-    raise UserError(f"The setting {field.name} takes {expected}, not {value!r}.")
-
-
-def _as_type(annotation: Any, value: Any) -> Any:
-    if annotation is object or (annotation in (bool, str) and isinstance(value, annotation)):
-        return value
-    if typing.get_origin(annotation) is Literal and str(value).lower() in typing.get_args(annotation):
-        return str(value).lower()
-    if typing.get_origin(annotation) is tuple:
-        items = [value] if isinstance(value, str) else value
-        return tuple(_as_type(typing.get_args(annotation)[0], str(item)) for item in items)
-    # YAML reads 2e-5 as text, so numbers go through their spelling.
-    if annotation in (int, float) and math.isfinite(number := annotation(str(value))):
-        return number
-    raise ValueError
-
-
-def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
-    low, high = field.metadata["min"], field.metadata["max"]
-    if isinstance(value, int | float):
-        if low is not None and value < low:
-            raise UserError(f"The setting {field.name} must be at least {low}, not {value}.")
-        if high is not None and value > high:
-            raise UserError(f"The setting {field.name} must be at most {high}, not {value}.")
-    return value
-
-
-def _describe_type(annotation: Any) -> str:
-    if typing.get_origin(annotation) is Literal:
-        return "one of " + ", ".join(typing.get_args(annotation))
-    if typing.get_origin(annotation) is tuple and typing.get_args(annotation)[0] is not str:
-        return _describe_type(typing.get_args(annotation)[0])
-    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(annotation, "a list")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,70 +183,6 @@ class Recipe(DeviceConfig, DataConfig):
     public: bool = setting(False, "Let `push_to` create or change a public repository.")
 
 
-def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
-    """The recipe of that name or path, with the user's own settings on top."""
-    given = {key: value for key, value in given.items() if value is not None}
-    stored = _read_recipe(_find_recipe(str(name))) if name else {}
-    if "train" in given:
-        dropped = {*SPLITS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
-        if stored.get("sample"):
-            dropped |= {"model", "epochs", "batch_size", "learning_rate"}
-        stored = {key: value for key, value in stored.items() if key not in dropped}
-    recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
-    if recipe.train is None:
-        raise UserError(f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in())}.")
-    return recipe
-
-
-def _without_model_specific(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A recipe's settings, less those that were chosen for another kind of model than the given one."""
-    old, new = stored.get("model"), given.get("model")
-    if not (old and new and old != new and (old in BASELINES or new in BASELINES)):
-        return stored
-    if (dropped := [key for key in _MODEL_SPECIFIC if key in stored and key not in given]) and not stored.get("sample"):
-        log(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
-    return {key: value for key, value in stored.items() if key not in dropped}
-
-
-def built_in() -> dict[str, Path]:
-    package = Path(__file__).parent
-    # A wheel holds the recipes inside the package, and a checkout beside it.
-    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def _find_recipe(name: str) -> Path:
-    if Path(name).is_file():
-        if Path(name).suffix.lower() not in (".yaml", ".yml"):
-            raise UserError(f"{name} is not a recipe, which is a .yaml file. To train on it, give --train {name}.")
-        return Path(name)
-    recipes = built_in()
-    if name not in recipes:
-        raise UserError(f"There is no recipe {name}.{nearest(name, recipes)} Built in: {', '.join(recipes)}.")
-    return recipes[name]
-
-
-def _read_recipe(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            values = yaml.safe_load(file)
-    except yaml.YAMLError as error:
-        raise UserError(f"The recipe is not valid YAML: {error}") from error
-    if not isinstance(values, dict):
-        raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
-    values = pin_revision(values, values.pop(PROVENANCE, None))
-    try:
-        Recipe.parse(values)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from error
-    # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
-    for key in (*SPLITS, "model", "sentence_encoder", "labels"):
-        is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
-        if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
-            values[key] = str(path.parent / values[key])
-    return values
-
-
 @dataclass(frozen=True, kw_only=True)
 class LLMConfig(Settings):
     """What only the caller may decide for a prompt file: where the text goes, and what that may cost."""
@@ -316,21 +204,6 @@ class InferenceConfig(LLMConfig, DeviceConfig):
         """For the model that a recipe has trained: the same device and fast paths, and the precision that it saved."""
         disabled = (*recipe.disable_fast_path, *failed)
         return cls(device=recipe.device, fast_paths=recipe.fast_paths, disable_fast_path=disabled)
-
-
-def is_commit(revision: object) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{40}", str(revision)))
-
-
-def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
-    """The settings of a run's recipe.yaml, with the encoder at its recorded revision unless another is edited in."""
-    identity = provenance.get("identity") if isinstance(provenance, dict) else None
-    if not isinstance(identity, dict) or not is_commit(identity.get(REVISION)):
-        return settings
-    key, default = ("sentence_encoder", SENTENCE_ENCODER) if settings.get("model") == "embeddings" else ("model", None)
-    name = settings.get(key) or default
-    is_same = name and name == identity.get(key, default) and settings["model"] == identity.get("model")
-    return settings | {key: f"{name}@{identity[REVISION]}"} if is_same else settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -360,3 +233,125 @@ class SplitConfig(Settings):
                 " Give a smaller --dev and --test, or more rows."
             )
         return [(rows - dev - test) / rows, dev / rows, test / rows]
+
+
+def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
+    """The recipe of that name or path, with the user's own settings on top."""
+    given = {key: value for key, value in given.items() if value is not None}
+    stored = _read_recipe(_find_recipe(str(name))) if name else {}
+    if "train" in given:
+        dropped = {*SPLITS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
+        if stored.get("sample"):
+            dropped |= {"model", "epochs", "batch_size", "learning_rate"}
+        stored = {key: value for key, value in stored.items() if key not in dropped}
+    recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
+    if recipe.train is None:
+        raise UserError(f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in())}.")
+    return recipe
+
+
+def built_in() -> dict[str, Path]:
+    package = Path(__file__).parent
+    # A wheel holds the recipes inside the package, and a checkout beside it.
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def is_commit(revision: object) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{40}", str(revision)))
+
+
+def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
+    """The settings of a run's recipe.yaml, with the encoder at its recorded revision unless another is edited in."""
+    identity = provenance.get("identity") if isinstance(provenance, dict) else None
+    if not isinstance(identity, dict) or not is_commit(identity.get(REVISION)):
+        return settings
+    key, default = ("sentence_encoder", SENTENCE_ENCODER) if settings.get("model") == "embeddings" else ("model", None)
+    name = settings.get(key) or default
+    is_same = name and name == identity.get(key, default) and settings["model"] == identity.get("model")
+    return settings | {key: f"{name}@{identity[REVISION]}"} if is_same else settings
+
+
+def _without_model_specific(stored: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A recipe's settings, less those that were chosen for another kind of model than the given one."""
+    old, new = stored.get("model"), given.get("model")
+    if not (old and new and old != new and (old in BASELINES or new in BASELINES)):
+        return stored
+    if (dropped := [key for key in _MODEL_SPECIFIC if key in stored and key not in given]) and not stored.get("sample"):
+        log(f"The recipe set these for {old}, so {new} does not take them: {', '.join(dropped)}.")
+    return {key: value for key, value in stored.items() if key not in dropped}
+
+
+def _find_recipe(name: str) -> Path:
+    if Path(name).is_file():
+        if Path(name).suffix.lower() not in (".yaml", ".yml"):
+            raise UserError(f"{name} is not a recipe, which is a .yaml file. To train on it, give --train {name}.")
+        return Path(name)
+    recipes = built_in()
+    if name not in recipes:
+        raise UserError(f"There is no recipe {name}.{nearest(name, recipes)} Built in: {', '.join(recipes)}.")
+    return recipes[name]
+
+
+def _read_recipe(path: Path) -> dict[str, Any]:
+    import yaml  # here, so that --help does not wait for it
+
+    try:
+        with path.open("rb") as file:
+            values = yaml.safe_load(file)
+    except yaml.YAMLError as error:
+        raise UserError(f"The recipe is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
+    values = pin_revision(values, values.pop(PROVENANCE, None))
+    try:
+        Recipe.parse(values)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
+    for key in (*SPLITS, "model", "sentence_encoder", "labels"):
+        is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
+        if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
+            values[key] = str(path.parent / values[key])
+    return values
+
+
+def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    for annotation in alternatives(field):
+        with suppress(ValueError, TypeError):
+            return _within_bounds(field, _as_type(annotation, value))
+    expected = " or ".join(map(_describe_type, alternatives(field)))
+    raise UserError(f"The setting {field.name} takes {expected}, not {value!r}.")
+
+
+def _as_type(annotation: Any, value: Any) -> Any:
+    if annotation is object or (annotation in (bool, str) and isinstance(value, annotation)):
+        return value
+    if typing.get_origin(annotation) is Literal and str(value).lower() in typing.get_args(annotation):
+        return str(value).lower()
+    if typing.get_origin(annotation) is tuple:
+        items = [value] if isinstance(value, str) else value
+        return tuple(_as_type(typing.get_args(annotation)[0], str(item)) for item in items)
+    # YAML reads 2e-5 as text, so numbers go through their spelling.
+    if annotation in (int, float) and math.isfinite(number := annotation(str(value))):
+        return number
+    raise ValueError
+
+
+def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
+    low, high = field.metadata["min"], field.metadata["max"]
+    if isinstance(value, int | float):
+        if low is not None and value < low:
+            raise UserError(f"The setting {field.name} must be at least {low}, not {value}.")
+        if high is not None and value > high:
+            raise UserError(f"The setting {field.name} must be at most {high}, not {value}.")
+    return value
+
+
+def _describe_type(annotation: Any) -> str:
+    if typing.get_origin(annotation) is Literal:
+        return "one of " + ", ".join(typing.get_args(annotation))
+    if typing.get_origin(annotation) is tuple and typing.get_args(annotation)[0] is not str:
+        return _describe_type(typing.get_args(annotation)[0])
+    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(annotation, "a list")

@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Text for a terminal: logging from the main process, tables, and broken pipes."""
 
 import os
 import re
@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
 def launched_processes() -> int | None:
     """How many processes a launcher such as torchrun has started, if one has. Known before torch is imported."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else None
@@ -29,6 +33,24 @@ def log(message: str) -> None:
     """Report progress on standard error, once however many processes run."""
     if is_main_process():
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def grid(header: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> list[str]:
+    """The first `names` columns are set to the left, and the numbers after them to the right."""
+    if not rows:
+        return []
+    columns = []
+    for index, column in enumerate(zip(header, *rows, strict=True)):
+        cells = [one_line(cell) for cell in column]
+        width = max(map(_width, cells))
+        pad = str.ljust if index < names else str.rjust
+        columns.append([pad(cell, width + len(cell) - _width(cell)) for cell in cells])
+    return ["  ".join(row) for row in zip(*columns, strict=True)]
+
+
+def _width(text: str) -> int:
+    spacing = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in spacing)
 
 
 @contextmanager
@@ -65,24 +87,3 @@ class _LossyStream:
     def flush(self) -> None:
         with until_reader_leaves(self._stream):
             self._stream.flush()
-
-
-def grid(header: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> list[str]:
-    """The first `names` columns are set to the left, and the numbers after them to the right."""
-    if not rows:
-        return []
-    columns = []
-    for index, column in enumerate(zip(header, *rows, strict=True)):
-        cells = [one_line(cell) for cell in column]
-        width = max(map(_width, cells))
-        pad = str.ljust if index < names else str.rjust
-        columns.append([pad(cell, width + len(cell) - _width(cell)) for cell in cells])
-    return ["  ".join(row) for row in zip(*columns, strict=True)]
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")

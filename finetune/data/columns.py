@@ -44,14 +44,14 @@ OTHERS = (
     *("id", "name", "first", "last", "user", "author", "agent", "customer", "company", "department", "product"),
     *("email", "phone", "address", "city", "state", "region", "country", "date", "time", "timestamp", "url"),
 )
+START_KEYS = ("start", "start_offset", "begin", "start_position", "startOffset")
+END_KEYS = ("end", "end_offset", "end_position", "endOffset")
+LABEL_KEYS = ("label", "labels", "type", "entity_group", "entity", "entity_type", "tag")
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _TAGS_WITH_COMMAS = r"(?:O|[BI]-\w+)(?:, ?(?:O|[BI]-\w+))+"
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _SAMPLE_ROWS = 500
-START_KEYS = ("start", "start_offset", "begin", "start_position", "startOffset")
-END_KEYS = ("end", "end_offset", "end_position", "endOffset")
-LABEL_KEYS = ("label", "labels", "type", "entity_group", "entity", "entity_type", "tag")
 
 
 def plain_name(name: str) -> str:
@@ -152,6 +152,12 @@ def as_strings(cell: object) -> list[str]:
     return items if set(map(type, items)) == {str} else [as_string(item) for item in items]
 
 
+def is_span(item: object) -> bool:
+    if isinstance(item, dict):
+        return any(key in item for key in START_KEYS)
+    return isinstance(item, list | tuple) and len(item) >= 3
+
+
 class Shape(Enum):
     SPANS = auto()
     ENTITY_TAGS = auto()
@@ -250,7 +256,9 @@ class Column:
             tags = Counter({label_names.get(tag, tag): count for tag, count in self.piece_counts.items()})
             if are_entity_tags(tags) and (beside_words or aligned >= 0.5):
                 return Shape.ENTITY_TAGS
-            if aligned >= 0.5 if beside_words else aligned >= 0.9 and len(set(lengths.values())) > 1:
+            if beside_words and aligned >= 0.5:
+                return Shape.WORD_TAGS
+            if aligned >= 0.9 and len(set(lengths.values())) > 1:
                 return Shape.WORD_TAGS
         return Shape.LIST if self.lists else Shape.VALUE
 
@@ -263,9 +271,3 @@ def sample_columns(rows: Sequence[Row]) -> list[Column]:
     filled = {name: index for index, row in enumerate(rows) for name, cell in row.cells.items() if cell}
     sample = [rows[index] for index in sorted({*drawn, *list(filled.values())[:_SAMPLE_ROWS]})]
     return [Column(name, sample) for name in names]
-
-
-def is_span(item: object) -> bool:
-    if isinstance(item, dict):
-        return any(key in item for key in START_KEYS)
-    return isinstance(item, list | tuple) and len(item) >= 3

@@ -32,6 +32,16 @@ _GAP = r"\s*[-/.年月 ]\s*"
 _MONTH_NAME = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 
 
+def read_times(cells: Sequence[str], where: Callable[[int], str], order: DateOrder | None = None) -> list[float]:
+    """Seconds since 1970, or NaN where there is no date. A time with no zone counts as UTC."""
+    written = [cell for cell in dict.fromkeys(cells) if cell.strip().lower() not in _MISSING]
+    if all(re.fullmatch(r"-?\d{1,7}(\.\d{1,3})?", cell.strip()) for cell in written):  # years, weeks or versions
+        times = {cell: float(cell) for cell in written}
+    else:
+        times = _DateParser(lambda cell: f"{where(cells.index(cell))}: {excerpt(cell)}").times(written, order)
+    return [times.get(cell, math.nan) for cell in cells]
+
+
 class _AmbiguousDate(NamedTuple):
     """The three numbers of a date such as 01/02/03."""
 
@@ -44,16 +54,6 @@ class _AmbiguousDate(NamedTuple):
         with suppress(ValueError):
             return _day(year + (2000 if year < 69 else 1900 if year < 100 else 0), month, day)
         return None
-
-
-def read_times(cells: Sequence[str], where: Callable[[int], str], order: DateOrder | None = None) -> list[float]:
-    """Seconds since 1970, or NaN where there is no date. A time with no zone counts as UTC."""
-    written = [cell for cell in dict.fromkeys(cells) if cell.strip().lower() not in _MISSING]
-    if all(re.fullmatch(r"-?\d{1,7}(\.\d{1,3})?", cell.strip()) for cell in written):  # years, weeks or versions
-        times = {cell: float(cell) for cell in written}
-    else:
-        times = _DateParser(lambda cell: f"{where(cells.index(cell))}: {excerpt(cell)}").times(written, order)
-    return [times.get(cell, math.nan) for cell in cells]
 
 
 class _DateParser:
@@ -131,8 +131,9 @@ def _day(year: int, month: int = 1, day: int = 1) -> int:
 def _seconds(hour: str, minute: str, second: str, half: str, zone: str, sign: str, hours: str, minutes: str) -> float:
     if int(hour) > (12 if half else 24) or minute > "59" or second[:2] > "60":
         raise ValueError
-    clock = (int(hour) % 12 + 12 * (half == "p") if half else int(hour)) * 60 + int(minute or 0)
-    ahead = (int(hours) * 60 + int(minutes or 0)) * int(f"{sign}1") if sign else _ZONES.get(zone, 0) * 60
+    hour_of_day = int(hour) % 12 + (12 if half == "p" else 0) if half else int(hour)
+    clock = hour_of_day * 60 + int(minute or 0)
+    ahead = int(sign + hours) * 60 + int(sign + (minutes or "0")) if sign else _ZONES.get(zone, 0) * 60
     return (clock - ahead) * 60 + float(second.replace(",", ".") or 0)
 
 

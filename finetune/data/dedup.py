@@ -73,14 +73,14 @@ class Duplicates:
     def groups(
         self,
         classes: Indices | None = None,
-        max_class_share: float = 0.1,
+        class_share: float = 0.1,
         tied: Indices | None = None,
         max_share: float = 1,
     ) -> tuple[Indices, int]:
         """Each text's group, and how many texts are in chains that had to be cut.
 
         A likeness of A to B and of B to C joins all three, so templates can chain a whole file. Where most of a class
-        is in groups that each hold over `max_class_share` of it, their weakest links are cut. So are those of a group
+        is in groups that each hold over `class_share` of it, their weakest links are cut. So are those of a group
         over `max_share` of all texts once each text joins the one that it is `tied` to. Exact duplicates stay joined.
         """
         count = len(self.exact)
@@ -89,18 +89,17 @@ class Duplicates:
         class_ids, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
 
         def is_chain(groups: Indices) -> Mask:
-            return _dominates_class(groups, class_ids, max_class_share) & (
-                np.bincount(groups[is_first], minlength=count) > _MAX_SMALL_GROUP
-            )
+            is_small = np.bincount(groups[is_first], minlength=count) <= _MAX_SMALL_GROUP
+            return _dominates_class(groups, class_ids, class_share) & ~is_small
 
         def is_giant(groups: Indices) -> Mask:
             return np.bincount(groups, minlength=count) > max_share * count
 
-        groups, links, is_cut = _cut_weak_links(self.exact, self._links, is_chain)
+        groups, links, is_cut = _cut_links(self.exact, self._links, is_chain)
         if tied is not None:
             fixed = merge_groups(self.exact, np.arange(count), tied)
             no_help = is_giant(fixed).any()
-            groups, _, is_also_cut = _cut_weak_links(fixed, links, lambda groups: is_giant(groups) & ~no_help)
+            groups, _, is_also_cut = _cut_links(fixed, links, lambda groups: is_giant(groups) & ~no_help)
             is_cut |= is_also_cut
         return groups, int(is_cut.sum())
 
@@ -115,13 +114,11 @@ class Duplicates:
         return np.concatenate(found, axis=1)
 
 
-def _cut_weak_links(
-    fixed: Indices, links: Links, is_too_large: Callable[[Indices], Mask]
-) -> tuple[Indices, Links, Mask]:
+def _cut_links(fixed: Indices, links: Links, too_large: Callable[[Indices], Mask]) -> tuple[Indices, Links, Mask]:
     """The groups once the weakest links of those too large are cut, the links left, and the texts of those groups."""
     groups = loosest = merge_groups(fixed, *links[:2])
     for threshold in _SIMILARITIES[1:]:
-        is_flagged = is_too_large(groups)[groups[links[0]]]
+        is_flagged = too_large(groups)[groups[links[0]]]
         if not is_flagged.any():
             break
         links = links[:, ~is_flagged | (links[2] >= threshold * _HASHES)]
@@ -136,12 +133,12 @@ def _normalized(texts: Iterable[str]) -> Iterator[str]:
         yield letters if letters.isalnum() else unmarked("", letters) or letters
 
 
-def _dominates_class(groups: Indices, classes: Indices, max_class_share: float) -> Mask:
+def _dominates_class(groups: Indices, classes: Indices, class_share: float) -> Mask:
     """For each group, whether it is a large one in a class that is mostly in large ones."""
     totals = np.bincount(classes)
     cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)
     group, class_id = np.divmod(cells, len(totals))
-    is_large = (sizes > max_class_share * totals[class_id]) & (sizes > _MAX_SMALL_GROUP)
+    is_large = (sizes > class_share * totals[class_id]) & (sizes > _MAX_SMALL_GROUP)
     is_dominated = np.bincount(class_id, sizes * is_large) > totals / 2
     return np.bincount(group[is_large & is_dominated[class_id]], minlength=len(groups)) > 0
 
@@ -151,7 +148,7 @@ def _signatures(keys: Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.uin
     multipliers = np.random.default_rng(0).integers(1 << 32, size=_HASHES, dtype=np.uint32) | 1
     bands, sketches = np.empty((_HASHES // _BAND, len(keys)), np.uint32), np.empty((len(keys), _HASHES), np.uint8)
     lengths = np.fromiter(map(len, keys), np.intp)
-    order = np.argsort(lengths, class_id="stable")
+    order = np.argsort(lengths, kind="stable")
     # Texts of one length make a rectangle, whose minimum takes a fraction of the time of a ragged one's.
     for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if keys else ():
         for block in np.array_split(same, min(len(same), len(same) * lengths[same[0]] // _BLOCK + 1)):

@@ -39,12 +39,6 @@ def label_names(config: DataConfig) -> dict[str, str]:
     return {str(number): name.strip() for number, name in enumerate(names)}
 
 
-def _occurrences(example: Example) -> Sequence[str]:
-    if example.label is not None:
-        return (example.label,)
-    return example.labels or example.tags or [span.label for span in example.spans or ()]
-
-
 def count_labels(examples: Iterable[Example]) -> Counter[str]:
     """Classes, tags, or spans by type."""
     return Counter(chain.from_iterable(map(_occurrences, examples)))
@@ -74,33 +68,6 @@ def settle_labels(examples: list[Example], task: TaskName, known: Collection[str
 def folded(label: str) -> str:
     """What a label's spellings share. pandas saves 1 as 1.0 in a column with gaps."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
-
-
-def _respelled(example: Example, changes: dict[str, str]) -> Example:
-    labels = tuple(changes.get(label, label) for label in _occurrences(example))
-    if example.spans:
-        spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
-        return replace(example, spans=tuple(sorted(spans)))
-    if example.labels:
-        return replace(example, labels=tuple(dict.fromkeys(labels)))
-    return replace(example, tags=labels) if example.tags else replace(example, label=labels[0])
-
-
-def _refuse_if_not_labels(
-    counts: Counter[str], examples: list[Example], task: TaskName, known: Collection[str]
-) -> None:
-    file, new = examples[0].file, counts.keys() - set(known)
-    remedy = "Name the right column with --label-column"
-    if task in ("classification", "multilabel") and counts.total() >= 20 and len(new) > 0.9 * counts.total():
-        raise UserError(
-            f"The label column of {file} has a new value on nearly every row ({len(counts):,} in {len(examples):,}"
-            f" rows, such as {excerpt(min(new))}). {remedy}, or give --task regression for numbers on a scale."
-        )
-    if len(counts) > MAX_LABELS:
-        raise UserError(f"{file} has {len(counts):,} labels, and the limit is {MAX_LABELS:,}. {remedy}.")
-    if len(longest := max(counts, key=len, default="")) > MAX_LABEL_CHARACTERS:
-        where = next(example.where for example in examples if longest in example.label_names)
-        raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")
 
 
 class RowParser:
@@ -269,10 +236,8 @@ class RowParser:
         self.schemes.update(tags, token_spans, row)
         fields["spans"] = spans = spans_from_runs(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
         if "" in fields["tokens"]:
-            fields["spans"] = tuple(span for span in spans if span.start < span.end)
-            self._context.notes.count(
-                "Spans that cover no text, set aside", row.where, len(spans) - len(fields["spans"])
-            )
+            fields["spans"] = filled = tuple(span for span in spans if span.start < span.end)
+            self._context.notes.count("Spans that cover no text, set aside", row.where, len(spans) - len(filled))
         return True
 
     def _tags(self, fields: Fields, cell: Any) -> list[str] | None:
@@ -288,3 +253,36 @@ class RowParser:
                 " or check --label-column and --task."
             )
         return list(map(self._named, tags)) if self._names else tags
+
+
+def _occurrences(example: Example) -> Sequence[str]:
+    if example.label is not None:
+        return (example.label,)
+    return example.labels or example.tags or [span.label for span in example.spans or ()]
+
+
+def _respelled(example: Example, changes: dict[str, str]) -> Example:
+    labels = tuple(changes.get(label, label) for label in _occurrences(example))
+    if example.spans:
+        spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
+        return replace(example, spans=tuple(sorted(spans)))
+    if example.labels:
+        return replace(example, labels=tuple(dict.fromkeys(labels)))
+    return replace(example, tags=labels) if example.tags else replace(example, label=labels[0])
+
+
+def _refuse_if_not_labels(
+    counts: Counter[str], examples: list[Example], task: TaskName, known: Collection[str]
+) -> None:
+    file, new = examples[0].file, counts.keys() - set(known)
+    remedy = "Name the right column with --label-column"
+    if task in ("classification", "multilabel") and counts.total() >= 20 and len(new) > 0.9 * counts.total():
+        raise UserError(
+            f"The label column of {file} has a new value on nearly every row ({len(counts):,} in {len(examples):,}"
+            f" rows, such as {excerpt(min(new))}). {remedy}, or give --task regression for numbers on a scale."
+        )
+    if len(counts) > MAX_LABELS:
+        raise UserError(f"{file} has {len(counts):,} labels, and the limit is {MAX_LABELS:,}. {remedy}.")
+    if len(longest := max(counts, key=len, default="")) > MAX_LABEL_CHARACTERS:
+        where = next(example.where for example in examples if longest in example.label_names)
+        raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")

@@ -66,9 +66,7 @@ def corpus_of(
     schema = infer_schema(rows, context, names)
     task = config.task or infer_task(rows, schema, context)
     parser = RowParser(rows, schema, task, context, names, known_labels)
-    examples = (
-        [parser.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled_examples(rows, parser, context))
-    )
+    examples = [parser.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled(rows, parser, context))
     parser.schemes.report(context.notes)
     if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
         raise Unlabelled(
@@ -113,17 +111,6 @@ def stream_examples(
         yield from examples_of(_rows(source, split, context, name), context, sample_size)
 
 
-def _labelled_examples(rows: list[Row], parser: RowParser, context: ReadContext) -> Iterator[Example]:
-    for row in rows:
-        example, is_labelled = parser.make(row)
-        if not is_labelled:
-            context.notes.count("Rows without a label, set aside", row.where)
-        elif not example.text.strip() and not example.pair:
-            context.notes.count("Rows without a text, set aside", row.where)
-        else:
-            yield example
-
-
 def examples_of(rows: Iterator[Row], context: ReadContext, sample_size: int) -> Iterator[Example]:
     sample = list(islice(rows, sample_size))
     if not sample:
@@ -140,6 +127,27 @@ def examples_of(rows: Iterator[Row], context: ReadContext, sample_size: int) -> 
 
 def source_name(source: object) -> str:
     return display_name(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the data"
+
+
+def url_set(source: str) -> dict[str, str]:
+    """The URL of each file, by its name. Nothing, for a source with no such braces."""
+    match = re.fullmatch(_URL_SET, source, re.IGNORECASE)
+    if not match:
+        return {}
+    folder, before, choices, after, query = match.groups("")
+    names = (before + choice + after for choice in choices.split(","))
+    return {name: folder + name + query for name in names}
+
+
+def _labelled(rows: list[Row], parser: RowParser, context: ReadContext) -> Iterator[Example]:
+    for row in rows:
+        example, is_labelled = parser.make(row)
+        if not is_labelled:
+            context.notes.count("Rows without a label, set aside", row.where)
+        elif not example.text.strip() and not example.pair:
+            context.notes.count("Rows without a text, set aside", row.where)
+        else:
+            yield example
 
 
 def _open_source(source: object, config: DataConfig) -> Any:
@@ -192,20 +200,8 @@ def _choose_split(splits: Collection[Split], split: Split | None, context: ReadC
         split = next(iter(splits)) if len(splits) == 1 else "train" if context.needs_labels else "test"
         context.notes.add(f"Reading the {split} split of {name}.")
     if split not in splits:
-        raise UserError(
-            f"There is no {split} split in {name}, only {' and '.join(splits)}. Name the one to use, {how}."
-        )
+        raise UserError(f"There is no {split} split in {name}, only {' and '.join(splits)}. Name one to use, {how}.")
     return split
-
-
-def url_set(source: str) -> dict[str, str]:
-    """The URL of each file, by its name. Nothing, for a source with no such braces."""
-    match = re.fullmatch(_URL_SET, source, re.IGNORECASE)
-    if not match:
-        return {}
-    folder, before, choices, after, query = match.groups("")
-    names = (before + choice + after for choice in choices.split(","))
-    return {name: folder + name + query for name in names}
 
 
 def _url_set_rows(source: str, context: ReadContext) -> Iterator[Row]:

@@ -77,7 +77,76 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
     shape = shapes[labels[0]] if labels else Shape.VALUE
     if pair is None and config.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
         pair = _find_pair(text, [column for column in free if column not in labels], context)
-    return _make_schema(text, words, pair, labels, shape, _width(columns))
+    return _schema(text, words, pair, labels, shape, _width(columns))
+
+
+def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:
+    column = schema.labels[0]
+    name = plain_name(column).removeprefix("gold_")
+    if len(schema.labels) > 1:
+        return "multilabel"
+    if schema.shape is Shape.WORD_TAGS:
+        if name in CLASSES and as_list(rows[0].cells.get(schema.words or schema.text)) is None:
+            context.notes.add(
+                f"Column {column} has as many labels as each text has words, so they are read as a tag for each word;"
+                " --task multilabel makes them labels of the whole text."
+            )
+        return _task_of_word_tags(rows, column, context)
+    if schema.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
+        return "ner"
+    if schema.shape is not Shape.VALUE:
+        lists = [as_list(row.cells.get(column)) or () for row in rows]
+        _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
+        return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
+    values = cell_values(rows, column)
+    _refuse_entity_tags(values, rows[0].file, context)
+    if not context.config.labels and (task := _task_of_numbers(values, rows[0].file, context)):
+        return task
+    if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
+        context.notes.add(f"Labels are split at {separator!r}; --task classification keeps each cell whole.")
+        return "multilabel"
+    if compound := next((value for value in values if set(value) & set(_SEPARATORS)), None):
+        context.notes.add(f"{excerpt(compound)} is read as one class; --task multilabel splits it.")
+    return "classification"
+
+
+def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
+    """What the labelling steps write beside texts and labels is neither. A score is a scale only in other files."""
+    ours = [
+        column
+        for column in columns
+        if column.key.endswith(SOURCE) or (column.key == "certainty" and None not in map(as_number, column.strings))
+    ]
+    scores = ("score", "input_score") if ours and task != "regression" else ()
+    return [column for column in columns if column not in ours and column.key not in scores]
+
+
+def columns_as_set(
+    setting: int | str | None, role: str, columns: list[Column], file: str, flag: str = ""
+) -> list[Column]:
+    """The columns that a setting names. A negative number counts from the end."""
+    if setting is None:
+        return []
+    if isinstance(setting, int) and 0 < abs(setting) <= len(columns):
+        return [columns[setting - 1 if setting > 0 else setting]]
+    exact = [column for column in columns if column.name == str(setting)]
+    if column := next(iter(exact), None) or _named([plain_name(str(setting))], columns):
+        return [column]
+    if role == "label" and "," in str(setting):
+        parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
+        return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
+    raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_names(columns)}.")
+
+
+def cell_values(rows: Sequence[Row], column: str) -> Counter[str]:
+    cells = (row.cells.get(column) for row in rows)
+    return Counter(str(cell).strip() for cell in cells if not is_blank(cell) and not isinstance(cell, list | tuple))
+
+
+def find_separator(values: Collection[str]) -> str | None:
+    """For cells that are known to hold any number of labels."""
+    plain = (s for s in _SEPARATORS if any(s in value for value in values))
+    return next(plain, None) or next((s for s in _RARE_SEPARATORS if _separates(s, values)), None)
 
 
 def _shape(column: Column, words: Column, label_names: Mapping[str, str], task: TaskName | None) -> Shape:
@@ -92,20 +161,7 @@ def _width(columns: list[Column]) -> int:
     return sum(column.name != SOURCE for column in columns)
 
 
-def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
-    """What the labelling steps write beside texts and labels is neither. A score is a scale only in other files."""
-    ours = [
-        column
-        for column in columns
-        if column.key.endswith(SOURCE) or (column.key == "certainty" and None not in map(as_number, column.strings))
-    ]
-    scores = ("score", "input_score") if ours and task != "regression" else ()
-    return [column for column in columns if column not in ours and column.key not in scores]
-
-
-def _make_schema(
-    text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int
-) -> Schema:
+def _schema(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Schema:
     tokens = words.name if words.is_listed or shape in _TAGS else None
     return Schema(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
 
@@ -121,30 +177,11 @@ def _as_trained(
     words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
     pair = None if trained.pair is None else found[trained.pair]
     shape = _shape(labels[0], words, label_names, task)
-    return _make_schema(found[trained.text], words, pair, labels, shape, _width(columns))
+    return _schema(found[trained.text], words, pair, labels, shape, _width(columns))
 
 
-def columns_as_set(
-    setting: int | str | None, role: str, columns: list[Column], file: str, flag: str = ""
-) -> list[Column]:
-    """The columns that a setting names. A negative number counts from the end."""
-    if setting is None:
-        return []
-    if isinstance(setting, int) and 0 < abs(setting) <= len(columns):
-        return [columns[setting - (setting > 0)]]
-    exact = [column for column in columns if column.name == str(setting)]
-    if column := next(iter(exact), None) or _named([plain_name(str(setting))], columns):
-        return [column]
-    if role == "label" and "," in str(setting):
-        parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
-        return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
-    raise UserError(
-        f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_column_listing(columns)}."
-    )
-
-
-def _column_listing(columns: Iterable[Column]) -> str:
-    return listing([str(column) for column in columns], max_distinct=20)
+def _names(columns: Iterable[Column]) -> str:
+    return listing([str(column) for column in columns], most=20)
 
 
 def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:
@@ -166,7 +203,7 @@ def _named_text(columns: list[Column]) -> Column | None:
 def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Column:
     flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.name)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
-        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_column_listing(columns)}.")
+        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
     if all(column.is_listed for column in flat):
         wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
         max_distinct = max(len(column.piece_counts) for column in wordy)
@@ -174,7 +211,8 @@ def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Colum
         text = next(column for column in wordy if len(column.piece_counts) + slack >= 0.8 * max_distinct)
     else:
         prose = [column for column in flat if column.is_prose and is_unnamed(column.name)]
-        text = prose[0] if len(prose) == 2 < len(flat) + (not context.needs_labels) else max(flat, key=_wordiness)
+        is_pair = len(prose) == 2 and (len(flat) > 2 or not context.needs_labels)
+        text = prose[0] if is_pair else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
     if _width(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
@@ -210,9 +248,7 @@ def _find_pair(text: Column, columns: list[Column], context: ReadContext) -> Col
     if pair and pair.key != "pair":
         context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
     elif pair is None and prose and context.needs_labels:
-        context.notes.add(
-            f"Only column {text} is read as text; --text-column or --pair-column takes {_column_listing(prose)}."
-        )
+        context.notes.add(f"Only column {text} is read as text; --text-column or --pair-column takes {_names(prose)}.")
     return pair
 
 
@@ -226,9 +262,7 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadCont
     flags = [column for column in fitting[::-1] if column.is_flag and not is_identifier(column.name)]
     wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
     if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
-        context.notes.add(
-            f"Each of these 0/1 columns is a label: {_column_listing(flags)}. --label-column picks others."
-        )
+        context.notes.add(f"Each of these 0/1 columns is a label: {_names(flags)}. --label-column picks others.")
         return flags
     if is_guess:
         likely = [column for column in likely if ends_in_class(column.name)] or likely
@@ -237,9 +271,7 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadCont
             raise _no_label_column(likely, list(shapes), task, file)
         return []
     if len(likely) > 1:
-        context.notes.add(
-            f"The labels are in column {likely[0]}; --label-column picks another: {_column_listing(likely[1:])}."
-        )
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_names(likely[1:])}.")
     elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
@@ -298,7 +330,7 @@ def _rank(column: Column, shape: Shape, task: TaskName | None) -> tuple[bool, bo
 def _no_label_column(likely: list[Column], others: list[Column], task: TaskName | None, file: str) -> UserError:
     if likely:
         return UserError(
-            f"The labels of {file} could be in column {_column_listing(likely[::-1])}. Name one with --label-column."
+            f"The labels of {file} could be in column {_names(likely[::-1])}. Name one with --label-column."
         )
     if not others:
         return Unlabelled(
@@ -307,38 +339,8 @@ def _no_label_column(likely: list[Column], others: list[Column], task: TaskName 
         )
     return Unlabelled(
         f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
-        f" with --label-column: {_column_listing(others)}. Tags that are numbers need --labels."
+        f" with --label-column: {_names(others)}. Tags that are numbers need --labels."
     )
-
-
-def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:
-    column = schema.labels[0]
-    name = plain_name(column).removeprefix("gold_")
-    if len(schema.labels) > 1:
-        return "multilabel"
-    if schema.shape is Shape.WORD_TAGS:
-        if name in CLASSES and as_list(rows[0].cells.get(schema.words or schema.text)) is None:
-            context.notes.add(
-                f"Column {column} has as many labels as each text has words, so they are read as a tag for each word;"
-                " --task multilabel makes them labels of the whole text."
-            )
-        return _task_of_word_tags(rows, column, context)
-    if schema.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
-        return "ner"
-    if schema.shape is not Shape.VALUE:
-        lists = [as_list(row.cells.get(column)) or () for row in rows]
-        _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
-        return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
-    values = cell_values(rows, column)
-    _refuse_entity_tags(values, rows[0].file, context)
-    if not context.config.labels and (task := _task_of_numbers(values, rows[0].file, context)):
-        return task
-    if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
-        context.notes.add(f"Labels are split at {separator!r}; --task classification keeps each cell whole.")
-        return "multilabel"
-    if compound := next((value for value in values if set(value) & set(_SEPARATORS)), None):
-        context.notes.add(f"{excerpt(compound)} is read as one class; --task multilabel splits it.")
-    return "classification"
 
 
 def _task_of_word_tags(rows: Sequence[Row], column: str, context: ReadContext) -> TaskName:
@@ -360,17 +362,6 @@ def _refuse_entity_tags(labels: Collection[str], file: str, context: ReadContext
             f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
             " or a word and its tag on each line. If they are classes after all, give --task."
         )
-
-
-def cell_values(rows: Sequence[Row], column: str) -> Counter[str]:
-    cells = (row.cells.get(column) for row in rows)
-    return Counter(str(cell).strip() for cell in cells if not is_blank(cell) and not isinstance(cell, list | tuple))
-
-
-def find_separator(values: Collection[str]) -> str | None:
-    """For cells that are known to hold any number of labels."""
-    plain = (s for s in _SEPARATORS if any(s in value for value in values))
-    return next(plain, None) or next((s for s in _RARE_SEPARATORS if _separates(s, values)), None)
 
 
 def _separates(separator: str, values: Collection[str]) -> bool:

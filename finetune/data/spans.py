@@ -61,7 +61,7 @@ def _from_utf16(quoted: list[Quoted], text: str) -> list[Quoted] | None:
     """The spans as a browser counts them, where that reading is plainly the better one."""
     if max(text) <= "\uffff":
         return None
-    units = list(accumulate((1 + (character > "\uffff") for character in text), initial=0))
+    units = list(accumulate((2 if character > "\uffff" else 1 for character in text), initial=0))
     index = {unit: position for position, unit in enumerate(units)}
     moved = [(Span(index.get(start, -1), index.get(end, -1), label), quote) for (start, end, label), quote in quoted]
     if not all(_fits(span, quote, text) for span, quote in moved):

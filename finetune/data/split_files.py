@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.data.formats import conll, tables
-from finetune.data.formats.conll import read_ontonotes
 from finetune.data.formats.detect import PARTS, are_classes, data_paths, parallel_files, part_named, reader_of
 from finetune.data.formats.jsonl import is_json_document, read_json
 from finetune.data.formats.text import read_plain
@@ -22,6 +21,184 @@ from finetune.errors import UserError
 _EVERY_SPLIT = -1  # the split of a header line
 _DOCUMENT = r"-DOCSTART-|#\s*(?:newdoc|begin document)\b"
 Contents = Iterator[tuple[int, bytes]]  # each split that has rows, and its file
+
+
+class _Block(NamedTuple):
+    """Rows that were read from one file, or from several side by side."""
+
+    paths: list[Path]
+    rows: slice
+    files: list["_RowFile"]  # none where the files are one row
+
+
+class Source:
+    def __init__(self, path: Path, rows: Sequence[Row], context: ReadContext) -> None:
+        self._path, self._rows, self._context = path, rows, context
+
+    @property
+    def has_sentences(self) -> bool:
+        return any(file.has_sentences for block in self._blocks for file in block.files)
+
+    def marks(self) -> list[dict[str, str]]:
+        """What each row's comments say of it, and the name of its file."""
+        return [
+            {"file": str(block.paths[0])} | _in_file(mark, block.paths[0])
+            for block in self._blocks
+            for mark in (block.files[0].marks() if block.files else [{}])
+        ]
+
+    def cut(self, splits: Sequence[int]) -> Iterator[tuple[Path, bytes | None]]:
+        """The name and content of each file to write. A folder has no content."""
+        for block in self._blocks:
+            own = splits[block.rows]
+            if block.files:
+                for path, file in zip(block.paths, block.files, strict=True):
+                    yield from ((self._name(path, split), content) for split, content in file.cut(own))
+            else:
+                yield from ((self._name(path, own[0]), path.read_bytes()) for path in block.paths)
+        # Without its empty classes, a split that has only one would not be read as folders of classes.
+        for folder in self._classes:
+            yield from ((self._name(folder, split), None) for split in set(splits))
+
+    def _name(self, path: Path, split: int) -> Path:
+        if self._path.is_dir():
+            return PARTS[split] / path.relative_to(self._path)
+        gzip_suffix = path.suffix if path.suffix.lower() == ".gz" else ""
+        suffix = Path(path.name.removesuffix(gzip_suffix)).suffix
+        return Path(PARTS[split] + (".txt" if part_named(suffix) else suffix) + gzip_suffix)
+
+    @cached_property
+    def _classes(self) -> set[Path]:
+        above = {folder.parent for folder in self._folders - {self._path}}
+        siblings = ([path for path in data_paths(folder) if path.is_dir()] for folder in above)
+        return {path for paths in siblings if are_classes(paths, self._context.config) for path in paths}
+
+    @cached_property
+    def _folders(self) -> set[Path]:
+        """Those that rows were read from."""
+        return {Path(file).parent for file in {row.file for row in self._rows}} if self._path.is_dir() else set()
+
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        by_file = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
+        listed = [data_paths(folder) for folder in self._folders - self._classes]
+        beside = {group["text"]: [*group.values()] for paths in listed for group in parallel_files(paths)}
+        whole = self._classes | {path.parent for paths in listed for path in paths if path.suffix == ".ann"}
+        blocks, start = [], 0
+        for path, lines in by_file:
+            rows, start = slice(start, start + len(lines)), start + len(lines)
+            if path.parent in whole:
+                blocks.append(_Block([p for p in (path, path.with_suffix(".ann")) if p.is_file()], rows, []))
+            else:
+                paths = beside.get(path, [path])
+                blocks.append(_Block(paths, rows, [_RowFile(p, lines, self._context, path in beside) for p in paths]))
+        return blocks
+
+
+def _in_file(mark: dict[str, str], path: Path) -> dict[str, str]:
+    return mark | {"document": f"{path} {mark['document']}"} if "document" in mark else mark
+
+
+class _RowFile:
+    """A file whose rows start on these lines, counted from 1."""
+
+    def __init__(self, path: Path, lines: Sequence[int], context: ReadContext, is_plain: bool = False) -> None:
+        self._path, self._context = path, context
+        self._starts = [line - 1 for line in lines]
+        self._headers = [line - 1 for file, line in context.repeated_headers if file == str(path)]
+        self._reader = None if is_plain else reader_of(str(path), context)
+        self.has_sentences = self._reader in (conll.read_conll, conll.read_ontonotes)
+
+    def marks(self) -> list[dict[str, str]]:
+        """What comments say of each row."""
+        return _sentence_metadata(self._lines, self._starts) if self.has_sentences else [{}] * len(self._starts)
+
+    def cut(self, splits: Sequence[int]) -> Contents:
+        if self._reader is tables.read_excel:
+            contents = self._cut_workbook(splits)
+        elif self._reader is tables.read_parquet:
+            contents = self._cut_parquet(splits)
+        else:
+            texts = self._cut_json(splits) if self._reader is read_json else self._cut_lines(splits)
+            contents = ((split, (self._bom + text).encode(self._codec)) for split, text in texts)
+        is_gzipped = self._path.suffix.lower() == ".gz"
+        return ((split, gzip.compress(content, 6, mtime=0) if is_gzipped else content) for split, content in contents)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        with open_bytes(str(self._path)) as stream:
+            return bytes(stream.read())
+
+    @cached_property
+    def _codec(self) -> str:
+        return exact_encoding(self._context.config.encoding, self._bytes)
+
+    @cached_property
+    def _bom(self) -> str:
+        return "\ufeff" if self._bytes[:4].decode(self._codec, "ignore").startswith("\ufeff") else ""
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        lines = io.TextIOWrapper(io.BytesIO(self._bytes), self._codec, newline="").readlines()
+        lines[0] = lines[0].removeprefix(self._bom)
+        is_literal = self._reader in (None, read_plain)
+        return list(without_fence(lines)) if is_fenced(lines) and not is_literal else lines
+
+    def _masks(self, starts: Sequence[int], splits: Sequence[int], length: int) -> Iterator[tuple[int, list[bool]]]:
+        found = _line_splits(starts, splits, length, self._headers)
+        return ((split, [owner in (split, _EVERY_SPLIT) for owner in found]) for split in sorted(set(splits)))
+
+    def _cut_lines(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
+        lines, starts = self._lines, self._starts
+        if self.has_sentences:
+            lines, starts = lines.copy(), _sentence_starts(lines, starts)
+            for index, start in enumerate(starts[1:]):
+                last = lines[start - 1]
+                if last.strip() and splits[index] != splits[index + 1]:  # only the next one's -DOCSTART- ended it
+                    lines[start - 1] += last[len(last.rstrip("\r\n")) :]
+        elif self._reader is not None and not "".join(lines[: starts[0]]).strip():
+            starts = [0, *starts[1:]]  # blank lines are no header
+        return ((split, "".join(compress(lines, kept))) for split, kept in self._masks(starts, splits, len(lines)))
+
+    def _cut_json(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
+        is_document = is_json_document(self._lines[:2000], self._path.name.lower().removesuffix(".gz"))
+        if not is_document and len(set(self._starts)) == len(splits):
+            return self._cut_lines(splits)
+        text = "".join(self._lines)
+        lists = _record_lists(text, len(splits), is_document, str(self._path))
+        return ((split, _select(text, lists, [own == split for own in splits])) for split in sorted(set(splits)))
+
+    def _cut_parquet(self, splits: Sequence[int]) -> Contents:
+        from pyarrow import parquet
+
+        table = parquet.ParquetFile(io.BytesIO(self._bytes)).read()
+        for split, kept in self._masks(self._starts, splits, len(table)):
+            parquet.write_table(table.filter(kept), file := io.BytesIO())
+            yield split, file.getvalue()
+
+    def _cut_workbook(self, splits: Sequence[int]) -> Contents:
+        from openpyxl import Workbook
+
+        source = tables.longest_sheet(io.BytesIO(self._bytes))[0]
+        rows = list(source.iter_rows())
+        for split, kept in self._masks(self._starts, splits, len(rows)):
+            book = Workbook(write_only=True)
+            book.epoch = source.parent.epoch
+            sheet = book.create_sheet(source.title)
+            for row in compress(rows, kept):
+                sheet.append([_copy_cell(cell, sheet) for cell in row])
+            book.save(file := io.BytesIO())
+            yield split, file.getvalue()
+
+
+def _copy_cell(cell: Any, sheet: Any) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    if cell.value is None:
+        return None
+    copy = WriteOnlyCell(sheet, cell.value)
+    copy.data_type, copy.number_format = cell.data_type, cell.number_format  # a text that starts with = stays text
+    return copy
 
 
 def _line_splits(starts: Sequence[int], splits: Sequence[int], length: int, shared: Collection[int] = ()) -> list[int]:
@@ -93,12 +270,12 @@ def _record_lists(text: str, count: int, is_document: bool, name: str) -> list[l
     return lists
 
 
-def _filter_records(text: str, lists: list[list[_JsonMember]], kept: Sequence[bool]) -> str:
+def _select(text: str, lists: list[list[_JsonMember]], kept: Sequence[bool]) -> str:
     pieces, position = [], 0
     for members in lists:
         between = text[members[0].end : members[1].start] if len(members) > 1 else ""
-        pieces += [text[position : members[0].start]]
-        pieces += [between.join(text[start:end] for start, _, end in compress(members, kept))]
+        pieces.append(text[position : members[0].start])
+        pieces.append(between.join(text[start:end] for start, _, end in compress(members, kept)))
         position = members[-1].end
     return "".join([*pieces, text[position:]])
 
@@ -121,183 +298,3 @@ def _json_members(text: str, position: int, has_keys: bool) -> list[_JsonMember]
         position = decode(text, value)[1]
         members.append(_JsonMember(start, value, position))
     return members
-
-
-class _RowFile:
-    """A file whose rows start on these lines, counted from 1."""
-
-    def __init__(self, path: Path, lines: Sequence[int], context: ReadContext, is_plain: bool = False) -> None:
-        self._path, self._context = path, context
-        self._starts = [line - 1 for line in lines]
-        self._headers = [line - 1 for file, line in context.repeated_headers if file == str(path)]
-        self._reader = None if is_plain else reader_of(str(path), context)
-        self.has_sentences = self._reader in (conll.read_conll, read_ontonotes)
-
-    def marks(self) -> list[dict[str, str]]:
-        """What comments say of each row."""
-        return _sentence_metadata(self._lines, self._starts) if self.has_sentences else [{}] * len(self._starts)
-
-    def cut(self, splits: Sequence[int]) -> Contents:
-        if self._reader is tables.read_excel:
-            contents = self._cut_workbook(splits)
-        elif self._reader is tables.read_parquet:
-            contents = self._cut_parquet(splits)
-        else:
-            texts = self._cut_json(splits) if self._reader is read_json else self._cut_lines(splits)
-            contents = ((split, (self._bom + text).encode(self._codec)) for split, text in texts)
-        is_gzipped = self._path.suffix.lower() == ".gz"
-        return ((split, gzip.compress(content, 6, mtime=0) if is_gzipped else content) for split, content in contents)
-
-    @cached_property
-    def _bytes(self) -> bytes:
-        with open_bytes(str(self._path)) as stream:
-            return bytes(stream.read())
-
-    @cached_property
-    def _codec(self) -> str:
-        return exact_encoding(self._context.config.encoding, self._bytes)
-
-    @cached_property
-    def _bom(self) -> str:
-        return "\ufeff" * self._bytes[:4].decode(self._codec, "ignore").startswith("\ufeff")
-
-    @cached_property
-    def _lines(self) -> list[str]:
-        lines = io.TextIOWrapper(io.BytesIO(self._bytes), self._codec, newline="").readlines()
-        lines[0] = lines[0].removeprefix(self._bom)
-        is_literal = self._reader in (None, read_plain)
-        return list(without_fence(lines)) if is_fenced(lines) and not is_literal else lines
-
-    def _masks(self, starts: Sequence[int], splits: Sequence[int], length: int) -> Iterator[tuple[int, list[bool]]]:
-        found = _line_splits(starts, splits, length, self._headers)
-        return ((split, [owner in (split, _EVERY_SPLIT) for owner in found]) for split in sorted(set(splits)))
-
-    def _cut_lines(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
-        lines, starts = self._lines, self._starts
-        if self.has_sentences:
-            lines, starts = lines.copy(), _sentence_starts(lines, starts)
-            for index, start in enumerate(starts[1:]):
-                last = lines[start - 1]
-                if last.strip() and splits[index] != splits[index + 1]:  # only the next one's -DOCSTART- ended it
-                    lines[start - 1] += last[len(last.rstrip("\r\n")) :]
-        elif self._reader is not None and not "".join(lines[: starts[0]]).strip():
-            starts = [0, *starts[1:]]  # blank lines are no header
-        return ((split, "".join(compress(lines, kept))) for split, kept in self._masks(starts, splits, len(lines)))
-
-    def _cut_json(self, splits: Sequence[int]) -> Iterator[tuple[int, str]]:
-        is_document = is_json_document(self._lines[:2000], self._path.name.lower().removesuffix(".gz"))
-        if not is_document and len(set(self._starts)) == len(splits):
-            return self._cut_lines(splits)
-        text = "".join(self._lines)
-        lists = _record_lists(text, len(splits), is_document, str(self._path))
-        return (
-            (split, _filter_records(text, lists, [own == split for own in splits])) for split in sorted(set(splits))
-        )
-
-    def _cut_parquet(self, splits: Sequence[int]) -> Contents:
-        from pyarrow import parquet
-
-        table = parquet.ParquetFile(io.BytesIO(self._bytes)).read()
-        for split, kept in self._masks(self._starts, splits, len(table)):
-            parquet.write_table(table.filter(kept), file := io.BytesIO())
-            yield split, file.getvalue()
-
-    def _cut_workbook(self, splits: Sequence[int]) -> Contents:
-        from openpyxl import Workbook
-
-        source = tables.longest_sheet(io.BytesIO(self._bytes))[0]
-        rows = list(source.iter_rows())
-        for split, kept in self._masks(self._starts, splits, len(rows)):
-            book = Workbook(write_only=True)
-            book.epoch = source.parent.epoch
-            sheet = book.create_sheet(source.title)
-            for row in compress(rows, kept):
-                sheet.append([_copy_cell(cell, sheet) for cell in row])
-            book.save(file := io.BytesIO())
-            yield split, file.getvalue()
-
-
-def _copy_cell(cell: Any, sheet: Any) -> Any:
-    from openpyxl.cell import WriteOnlyCell
-
-    if cell.value is None:
-        return None
-    copy = WriteOnlyCell(sheet, cell.value)
-    copy.data_type, copy.number_format = cell.data_type, cell.number_format  # a text that starts with = stays text
-    return copy
-
-
-class _Block(NamedTuple):
-    """Rows that were read from one file, or from several side by side."""
-
-    paths: list[Path]
-    rows: slice
-    files: list[_RowFile]  # none where the files are one row
-
-
-class Source:
-    def __init__(self, path: Path, rows: Sequence[Row], context: ReadContext) -> None:
-        self._path, self._rows, self._context = path, rows, context
-
-    @property
-    def has_sentences(self) -> bool:
-        return any(file.has_sentences for block in self._blocks for file in block.files)
-
-    def marks(self) -> list[dict[str, str]]:
-        """What each row's comments say of it, and the name of its file."""
-        return [
-            {"file": str(block.paths[0])} | _in_file(mark, block.paths[0])
-            for block in self._blocks
-            for mark in (block.files[0].marks() if block.files else [{}])
-        ]
-
-    def cut(self, splits: Sequence[int]) -> Iterator[tuple[Path, bytes | None]]:
-        """The name and content of each file to write. A folder has no content."""
-        for block in self._blocks:
-            own = splits[block.rows]
-            if block.files:
-                for path, file in zip(block.paths, block.files, strict=True):
-                    yield from ((self._name(path, split), content) for split, content in file.cut(own))
-            else:
-                yield from ((self._name(path, own[0]), path.read_bytes()) for path in block.paths)
-        # Without its empty classes, a split that has only one would not be read as folders of classes.
-        for folder in self._classes:
-            yield from ((self._name(folder, split), None) for split in set(splits))
-
-    def _name(self, path: Path, split: int) -> Path:
-        if self._path.is_dir():
-            return PARTS[split] / path.relative_to(self._path)
-        gzip_suffix = path.suffix if path.suffix.lower() == ".gz" else ""
-        suffix = Path(path.name.removesuffix(gzip_suffix)).suffix
-        return Path(PARTS[split] + (".txt" if part_named(suffix) else suffix) + gzip_suffix)
-
-    @cached_property
-    def _classes(self) -> set[Path]:
-        above = {folder.parent for folder in self._folders - {self._path}}
-        siblings = ([path for path in data_paths(folder) if path.is_dir()] for folder in above)
-        return {path for paths in siblings if are_classes(paths, self._context.config) for path in paths}
-
-    @cached_property
-    def _folders(self) -> set[Path]:
-        """Those that rows were read from."""
-        return {Path(file).parent for file in {row.file for row in self._rows}} if self._path.is_dir() else set()
-
-    @cached_property
-    def _blocks(self) -> list[_Block]:
-        by_file = [(Path(file), [row.line for row in rows]) for file, rows in groupby(self._rows, lambda row: row.file)]
-        listed = [data_paths(folder) for folder in self._folders - self._classes]
-        beside = {group["text"]: [*group.values()] for paths in listed for group in parallel_files(paths)}
-        whole = self._classes | {path.parent for paths in listed for path in paths if path.suffix == ".ann"}
-        blocks, start = [], 0
-        for path, lines in by_file:
-            rows, start = slice(start, start + len(lines)), start + len(lines)
-            if path.parent in whole:
-                blocks.append(_Block([p for p in (path, path.with_suffix(".ann")) if p.is_file()], rows, []))
-            else:
-                paths = beside.get(path, [path])
-                blocks.append(_Block(paths, rows, [_RowFile(p, lines, self._context, path in beside) for p in paths]))
-        return blocks
-
-
-def _in_file(mark: dict[str, str], path: Path) -> dict[str, str]:
-    return mark | {"document": f"{path} {mark['document']}"} if "document" in mark else mark

@@ -1,4 +1,4 @@
-"""What every format yields and becomes, and what every model answers in."""
+"""The records that everything shares: rows, examples, predictions, and the notes on reading them."""
 
 import reprlib
 from collections import Counter
@@ -43,7 +43,7 @@ class Example:
 
     @property
     def where(self) -> str:
-        return f"{self.file}, line {self.line}"
+        return place(self.file, self.line)
 
     @property
     def characters(self) -> int:
@@ -194,7 +194,7 @@ class ReadContext:
     config: DataConfig
     needs_labels: bool = True
     notes: Notes = field(default_factory=Notes)
-    trained_on: Columns | None = None  # the training split's columns, which the other splits follow
+    trained_on: Columns | None = None  # the train split's columns, which the others follow
     split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
     repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
     by_rater: bool = False  # whether each of an item's annotations is a row
@@ -241,7 +241,9 @@ def origin_note(examples: Sequence[Example]) -> str | None:
         return None
     origins = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
     sources = ", ".join(f"{source[:100]} {count:,}" for source, count in counts.most_common(8))
+    labelled = sum(example.is_labelled for example in examples)
+    more = ", ..." if len(counts) > 8 else ""
     return (
-        f"{counts.total():,} of {sum(example.is_labelled for example in examples):,} examples are {' or '.join(origins)}"
-        f" ({sources}{', ...' * (len(counts) > 8)}). A score on those measures agreement with their source."
+        f"{counts.total():,} of {labelled:,} examples are {' or '.join(origins)}"
+        f" ({sources}{more}). A score on those measures agreement with their source."
     )

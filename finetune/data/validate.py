@@ -14,12 +14,48 @@ from finetune.data.load import has_split, read_corpus, source_name
 from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
 from finetune.registry import TaskName
 
-_MIN_EXAMPLES_PER_LABEL = 5  # a label with fewer examples than this is hard to learn
+_MIN_EXAMPLES = 5  # a label with fewer examples than this is hard to learn
+
+
+@dataclass(frozen=True)
+class Summary:
+    file: str
+    examples: int = 0
+    task: TaskName | None = None
+    labels: dict[str, int] = field(default_factory=dict)  # spans by type
+    characters: dict[str, float] = field(default_factory=dict)  # the spread of the examples' lengths
+    values: dict[str, float] = field(default_factory=dict)  # the spread of a regression's targets
+    choices: tuple[str, ...] = ()
+    findings: tuple[str, ...] = ()
+
+
+class _SplitSource(NamedTuple):
+    """One of the splits that are compared with each other."""
+
+    name: str
+    source: str
+    split: Split | None
 
 
 def findings(splits: Mapping[str, Corpus]) -> list[str]:
     """The lines that matter before training. The split learned from is "train", or else the first."""
     return [line for lines in _findings_by_split(splits).values() for line in lines]
+
+
+def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
+    """The splits of a folder or a hub data set are compared with each other, and so are all the files given."""
+    loose = []
+    for source in given:
+        found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
+        for one in found:
+            name = source_name(one)
+            if splits := [split for split in PARTS if has_split(one, config, split)]:
+                yield from _compare([_SplitSource(f"{name} ({split})", one, split) for split in splits], config)
+            elif len(found) > 1:
+                yield from _compare([_SplitSource(name, one, None)], config)
+            else:
+                loose.append(_SplitSource(name, one, part_named(Path(name).name)))
+    yield from _compare(loose, config)
 
 
 def _findings_by_split(splits: Mapping[str, Corpus]) -> dict[str, list[str]]:
@@ -72,10 +108,8 @@ def _scarce_labels(name: str, corpus: Corpus, counts: Counter[str]) -> Iterator[
         yield f"No example of {name} has any label, so there is nothing to learn."
     elif len(counts) == 1 and corpus.task in ("classification", "pos"):
         yield f"Every example of {name} has the label {next(iter(counts))}, so there is nothing to learn."
-    elif rare := [
-        f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < _MIN_EXAMPLES_PER_LABEL
-    ]:
-        yield f"Labels with fewer than {_MIN_EXAMPLES_PER_LABEL} examples in {name}: {listing(rare)}."
+    elif rare := [f"{label} ({count})" for label, count in counts.most_common()[::-1] if count < _MIN_EXAMPLES]:
+        yield f"Labels with fewer than {_MIN_EXAMPLES} examples in {name}: {listing(rare)}."
 
 
 def _other_columns(name: str, corpus: Corpus, first: str, trained: Corpus) -> Iterator[str]:
@@ -97,42 +131,6 @@ def _leakage(name: str, corpus: Corpus, inputs: list[Hashable], earlier: str, se
             f"{len(leaked):,} of the {len(inputs):,} examples in {name} are also in {earlier}, which flatters their"
             f" score (first: {leaked[0].where})."
         )
-
-
-@dataclass(frozen=True)
-class Summary:
-    file: str
-    examples: int = 0
-    task: TaskName | None = None
-    labels: dict[str, int] = field(default_factory=dict)  # spans by type
-    characters: dict[str, float] = field(default_factory=dict)  # the spread of the examples' lengths
-    values: dict[str, float] = field(default_factory=dict)  # the spread of a regression's targets
-    choices: tuple[str, ...] = ()
-    findings: tuple[str, ...] = ()
-
-
-class _SplitSource(NamedTuple):
-    """One of the splits that are compared with each other."""
-
-    name: str
-    source: str
-    split: Split | None
-
-
-def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
-    """The splits of a folder or a hub data set are compared with each other, and so are all the files given."""
-    loose = []
-    for source in given:
-        found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
-        for one in found:
-            name = source_name(one)
-            if splits := [split for split in PARTS if has_split(one, config, split)]:
-                yield from _compare([_SplitSource(f"{name} ({split})", one, split) for split in splits], config)
-            elif len(found) > 1:
-                yield from _compare([_SplitSource(name, one, None)], config)
-            else:
-                loose.append(_SplitSource(name, one, part_named(Path(name).name)))
-    yield from _compare(loose, config)
 
 
 def _compare(members: list[_SplitSource], config: DataConfig) -> Iterator[Summary]:

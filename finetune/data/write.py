@@ -6,6 +6,7 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -74,15 +75,8 @@ def _write_jsonl(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     return (_json(record) + "\n" for record in _records(corpus, scheme))
 
 
-def _write_csv(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
-    return _table_lines(list(_records(corpus, scheme)), ",")
-
-
-def _write_tsv(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
-    return _table_lines(list(_records(corpus, scheme)), "\t")
-
-
-def _table_lines(records: list[dict[str, Any]], delimiter: str) -> Iterator[str]:
+def _write_table(corpus: Corpus, scheme: Scheme, notes: Notes, delimiter: str) -> Iterator[str]:
+    records = list(_records(corpus, scheme))
     header = list(dict.fromkeys(chain.from_iterable(records)))
     for record in chain([{name: name for name in header}], records):
         line = io.StringIO()
@@ -99,9 +93,8 @@ def _cell(value: object) -> str:
 def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     if corpus.task not in ("ner", "pos"):
         raise UserError(f"CoNLL holds a tag for each word, and this data is for {corpus.task}. Write JSONL or CSV.")
-    if columns := list(
-        dict.fromkeys(name for example in corpus.examples for name in example.extra or () if name != SOURCE)
-    ):
+    columns = list(dict.fromkeys(name for example in corpus.examples for name in example.extra or () if name != SOURCE))
+    if columns:
         notes.warn(f"Only words and tags are written, not the columns {listing(columns)}; JSONL keeps them.")
     for example in corpus.examples:
         words = _words(example)
@@ -109,9 +102,8 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         tags = example.tags or (["_"] * len(words) if example.spans is None else _tags(example, words, scheme))
         if example.spans:
             lost = set(example.spans) - set(spans_from_runs(token_spans_from_tags(tags), words))
-            notes.count(
-                f"Spans that {scheme} tags cannot hold, lost or merged; JSONL keeps them", example.where, len(lost)
-            )
+            what = f"Spans that {scheme} tags cannot hold, lost or merged; JSONL keeps them"
+            notes.count(what, example.where, len(lost))
         for cell in (*tokens, *tags):
             if re.search(r"[\t\r\n]|^ | $|^$|^-DOCSTART-|^#.* = ", cell):
                 raise UserError(f"{example.where}: a column file cannot hold {excerpt(cell)}. Write JSONL.")
@@ -155,9 +147,8 @@ def _results(example: Example) -> Iterator[dict[str, Any]]:
         yield result("label", "number", {"number": example.value})
     tagged = zip(token_bounds(example.tokens or ()), example.tags or (), strict=False)
     for start, end, label in example.spans or [Span(*word, tag) for word, tag in tagged]:
-        yield result(
-            "label", "labels", {"start": start, "end": end, "text": example.text[start:end], "labels": [label]}
-        )
+        value = {"start": start, "end": end, "text": example.text[start:end], "labels": [label]}
+        yield result("label", "labels", value)
 
 
 class Writer(NamedTuple):
@@ -168,7 +159,7 @@ class Writer(NamedTuple):
 WRITERS = {
     "conll": Writer(_write_conll, (".conll", ".bio", ".iob", ".iob2")),
     "jsonl": Writer(_write_jsonl, (".jsonl", ".ndjson")),
-    "csv": Writer(_write_csv, (".csv",)),
-    "tsv": Writer(_write_tsv, (".tsv",)),
+    "csv": Writer(partial(_write_table, delimiter=","), (".csv",)),
+    "tsv": Writer(partial(_write_table, delimiter="\t"), (".tsv",)),
     "label-studio": Writer(_write_label_studio, (".json",)),
 }

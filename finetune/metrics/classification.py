@@ -41,6 +41,16 @@ def tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> lis
     ]
 
 
+def value_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Values, Values]:
+    """A prediction that is missing or not finite stands at the far end of the gold's range, so that it is wrong."""
+    wanted = np.array([example.value for example in gold], dtype=float)
+    found = np.array([prediction.value for prediction in predicted], dtype=float)
+    if not len(wanted):
+        return wanted, found
+    low, high = wanted.min(), wanted.max()
+    return wanted, np.where(np.isfinite(found), found, np.where(wanted - low > high - wanted, low, high))
+
+
 def score_classes(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
     return _score_answers("classification", len(gold), class_answers(gold, predicted))
 
@@ -55,6 +65,21 @@ def score_label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -
     scores = count_scores(*(chain.from_iterable(sets) for sets in (wanted, found, correct)))
     report = labelled_report("multilabel", len(gold), share(exact, len(gold)), scores)
     return replace(report, notes=_label_set_baseline_notes(wanted, found, report))
+
+
+def score_values(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    wanted, found = value_answers(gold, predicted)
+    rmse = _root_mean_square(wanted - found)
+    if len(set(wanted)) < 2 or len(set(found)) < 2:
+        notes = ["Correlations are given as 0, because the gold or the predictions do not vary."]
+        notes += [f"{LEARNED_NOTHING}: it answers {found[0]:.4g} everywhere."] if len(set(wanted)) > 1 else []
+        return Report("regression", len(gold), pearson=0.0, spearman=0.0, rmse=rmse, notes=tuple(notes))
+    pearson = _correlation(_moments(wanted, found).sum(axis=1))
+    spearman = _correlation(_moments(_ranks(wanted), _ranks(found)).sum(axis=1))
+    report = Report("regression", len(gold), pearson=pearson, spearman=spearman, rmse=rmse)
+    spread = _root_mean_square(wanted - wanted.mean())
+    note = f"The model does no better than always answering the mean, {wanted.mean():.4g} (RMSE {spread:.4g})."
+    return replace(report, notes=(note,)) if rmse >= spread else report
 
 
 def class_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
@@ -73,6 +98,10 @@ def label_set_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) ->
         for sets in zip(*sides, strict=True)
     ]
     return SufficientStats(sparse_terms(rows, 3 * len(labels)), mean_f1)
+
+
+def value_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
+    return SufficientStats(_moments(*value_answers(gold, predicted)), _correlation)
 
 
 def _accuracy_stats(rows: Sequence[Sequence[Answer]]) -> SufficientStats:
@@ -121,35 +150,6 @@ def _label_set_baseline_notes(wanted: Sets, found: Sets, report: Report) -> tupl
 
 def _no_better(label: str, name: str, figure: float) -> str:
     return f"The model does no better than always answering the most frequent label, {label} ({name} {figure:.2%})."
-
-
-def value_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Values, Values]:
-    """A prediction that is missing or not finite stands at the far end of the gold's range, so that it is wrong."""
-    wanted = np.array([example.value for example in gold], dtype=float)
-    found = np.array([prediction.value for prediction in predicted], dtype=float)
-    if not len(wanted):
-        return wanted, found
-    low, high = wanted.min(), wanted.max()
-    return wanted, np.where(np.isfinite(found), found, np.where(wanted - low > high - wanted, low, high))
-
-
-def score_values(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    wanted, found = value_answers(gold, predicted)
-    rmse = _root_mean_square(wanted - found)
-    if len(set(wanted)) < 2 or len(set(found)) < 2:
-        notes = ["Correlations are given as 0, because the gold or the predictions do not vary."]
-        notes += [f"{LEARNED_NOTHING}: it answers {found[0]:.4g} everywhere."] if len(set(wanted)) > 1 else []
-        return Report("regression", len(gold), pearson=0.0, spearman=0.0, rmse=rmse, notes=tuple(notes))
-    pearson = _correlation(_moments(wanted, found).sum(axis=1))
-    spearman = _correlation(_moments(_ranks(wanted), _ranks(found)).sum(axis=1))
-    report = Report("regression", len(gold), pearson=pearson, spearman=spearman, rmse=rmse)
-    spread = _root_mean_square(wanted - wanted.mean())
-    note = f"The model does no better than always answering the mean, {wanted.mean():.4g} (RMSE {spread:.4g})."
-    return replace(report, notes=(note,)) if rmse >= spread else report
-
-
-def value_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return SufficientStats(_moments(*value_answers(gold, predicted)), _correlation)
 
 
 def _root_mean_square(values: Values) -> float:

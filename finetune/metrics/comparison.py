@@ -51,28 +51,20 @@ class Step(NamedTuple):
     score: float  # the task's headline figure
 
 
-def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[RankedModel]:
-    """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
-    (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
-    behind = (RankedModel(name, other, _minus(other, best), costs[name]) for name, other in others)
-    return [RankedModel(winner, best, None, costs[winner]), *behind]
-
-
-def _minus(report: Report, best: Report) -> Difference:
-    name, figure = report.headline
-    _, low, high = percentile_interval(name, np.subtract(report.resampled, best.resampled))
-    return Difference(figure - best.headline[1], low, high)
-
-
 Column = Callable[[RankedModel], str]
-
-
 _COSTS: dict[str, Column] = {
     "training s": lambda row: _amount(row.cost.training_seconds, ",.1f"),
     "examples/s": lambda row: _amount(row.cost.examples_per_second, ",.0f"),
     "MB": lambda row: _amount(row.cost.bytes and row.cost.bytes / 1e6, ",.2f"),
     "tokens": lambda row: _amount(row.cost.tokens, ","),
 }
+
+
+def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[RankedModel]:
+    """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
+    (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
+    behind = (RankedModel(name, other, _minus(other, best), costs[name]) for name, other in others)
+    return [RankedModel(winner, best, None, costs[winner]), *behind]
 
 
 def render_ranking(ranking: Sequence[RankedModel]) -> str:
@@ -108,6 +100,12 @@ def render_steps(steps: Sequence[Step], name: str) -> str:
         for step in steps
     ]
     return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))
+
+
+def _minus(report: Report, best: Report) -> Difference:
+    name, figure = report.headline
+    _, low, high = percentile_interval(name, np.subtract(report.resampled, best.resampled))
+    return Difference(figure - best.headline[1], low, high)
 
 
 def _amount(value: float | None, spelling: str) -> str:

@@ -28,6 +28,27 @@ class MetricInputs:
     binary: bool = False
 
 
+def check_metrics(names: Iterable[str]) -> None:
+    """Fail now, and not after a long prediction, if a metric cannot be loaded."""
+    for name in names:
+        next(_load(name))
+
+
+def compute_metric(name: str, candidates: Sequence[MetricInputs]) -> tuple[Any, list[str]]:
+    """The metric's result as plain JSON, and notes on how it was asked."""
+    takes = []
+    for metric in _load(name):
+        takes += _accepted_dtypes(metric)
+        for inputs in candidates:
+            if _dtypes(inputs) in _accepted_dtypes(metric):
+                return _compute(name, metric, inputs)
+    offered = " or ".join(_describe(_dtypes(inputs)) for inputs in candidates)
+    raise UserError(
+        f"The metric {name} does not fit these predictions: it takes {_describe(takes[0])}, and they give {offered}. "
+        "Choose a metric for this task."
+    )
+
+
 def class_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
     candidates = _answer_inputs(class_answers(gold, predicted))
     if not all(prediction.probabilities for prediction in predicted):
@@ -36,11 +57,8 @@ def class_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> li
     ids = {label: index for index, label in enumerate(labels)}
     rows = _probabilities(predicted, labels)
     scores = ("float", [row[1] for row in rows]) if len(labels) == 2 else ("float[]", rows)
-    references = ("int", [ids[example.label or ""] for example in gold])
-    return [
-        *candidates,
-        MetricInputs({"references": references, "prediction_scores": scores}, labels, len(labels) == 2),
-    ]
+    columns = {"references": ("int", [ids[example.label or ""] for example in gold]), "prediction_scores": scores}
+    return [*candidates, MetricInputs(columns, labels, len(labels) == 2)]
 
 
 def label_set_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
@@ -88,27 +106,6 @@ def _probabilities(predicted: Sequence[Prediction], labels: Sequence[str]) -> li
 
 def _columns(dtype: str, wanted: list[Any], found: list[Any]) -> dict[str, tuple[str, list[Any]]]:
     return {"references": (dtype, wanted), "predictions": (dtype, found)}
-
-
-def check_metrics(names: Iterable[str]) -> None:
-    """Fail now, and not after a long prediction, if a metric cannot be loaded."""
-    for name in names:
-        next(_load(name))
-
-
-def compute_metric(name: str, candidates: Sequence[MetricInputs]) -> tuple[Any, list[str]]:
-    """The metric's result as plain JSON, and notes on how it was asked."""
-    takes = []
-    for metric in _load(name):
-        takes += _accepted_dtypes(metric)
-        for inputs in candidates:
-            if _dtypes(inputs) in _accepted_dtypes(metric):
-                return _compute(name, metric, inputs)
-    offered = " or ".join(_describe(_dtypes(inputs)) for inputs in candidates)
-    raise UserError(
-        f"The metric {name} does not fit these predictions: it takes {_describe(takes[0])}, and they give {offered}. "
-        "Choose a metric for this task."
-    )
 
 
 def _load(name: str) -> Iterator[Any]:

@@ -11,8 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from finetune.data.types import Example, Prediction, Span
 from finetune.registry import TaskName
 
-LEARNED_NOTHING = "The model learned nothing"
+Count = TypeVar("Count", float, NDArray[np.float64])
+Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 
+LEARNED_NOTHING = "The model learned nothing"
+RESAMPLES = 1_000
+_CALIBRATION_BINS = 15
 _HEADLINES: dict[TaskName, str] = {
     "classification": "accuracy",
     "multilabel": "macro_f1",
@@ -21,10 +25,6 @@ _HEADLINES: dict[TaskName, str] = {
     "pos": "accuracy",
 }
 _FIGURES = ("accuracy", "precision", "recall", "f1", "macro_f1", "pearson", "spearman", "rmse")
-Count = TypeVar("Count", float, NDArray[np.float64])
-RESAMPLES = 1_000
-Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
-_BINS = 15
 
 
 class LabelScore(NamedTuple):
@@ -103,6 +103,13 @@ class Report:
 Scores = tuple[LabelScore, Mapping[str, LabelScore]]  # over all labels (micro), and for each
 
 
+class SufficientStats(NamedTuple):
+    """A figure as a function of sums over the examples, so that a resample costs one matrix product."""
+
+    terms: Any  # (sums, examples): what each example adds to each sum; an array, or a sparse one
+    figure: Callable[[NDArray[np.float64]], float]  # of (sums,)
+
+
 def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
@@ -130,18 +137,6 @@ def labelled_report(task: TaskName, examples: int, accuracy: float, scores: Scor
     (precision, recall, f1, _), per_label = scores
     macro_f1 = share(sum(score.f1 for score in per_label.values()), len(per_label))
     return Report(task, examples, accuracy, precision, recall, f1, macro_f1, per_label)
-
-
-def _score(gold: int, found: int, correct: int) -> LabelScore:
-    f1 = f1_of(gold, found, correct) if gold + found else 0.0
-    return LabelScore(share(correct, found), share(correct, gold), f1, gold)
-
-
-class SufficientStats(NamedTuple):
-    """A figure as a function of sums over the examples, so that a resample costs one matrix product."""
-
-    terms: Any  # (sums, examples): what each example adds to each sum; an array, or a sparse one
-    figure: Callable[[NDArray[np.float64]], float]  # of (sums,)
 
 
 def sparse_terms(rows: Sequence[Sequence[int]], sums: int) -> Any:
@@ -172,7 +167,7 @@ def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
     scores, are_right = np.array(list(outcomes), float).reshape(-1, 2).T  # None becomes NaN
     if not len(scores) or not np.all((scores >= 0) & (scores <= 1)):
         return None
-    bins = (np.arange(1, _BINS) / _BINS).searchsorted(scores)
+    bins = (np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS).searchsorted(scores)
     return float(np.abs(np.bincount(bins, scores - are_right)).sum() / len(scores))
 
 
@@ -193,3 +188,8 @@ def tag_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
 
 def no_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
     return iter(())
+
+
+def _score(gold: int, found: int, correct: int) -> LabelScore:
+    f1 = f1_of(gold, found, correct) if gold + found else 0.0
+    return LabelScore(share(correct, found), share(correct, gold), f1, gold)

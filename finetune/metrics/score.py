@@ -9,26 +9,7 @@ from typing import NamedTuple
 from finetune.console import grid, one_line
 from finetune.data.types import Example, Prediction, origin_note
 from finetune.errors import UserError
-from finetune.metrics import spans
-from finetune.metrics.classification import (
-    class_stats,
-    label_set_stats,
-    score_classes,
-    score_label_sets,
-    score_tags,
-    score_values,
-    tag_stats,
-    value_stats,
-)
-from finetune.metrics.hf_evaluate import (
-    MetricInputs,
-    class_inputs,
-    compute_metric,
-    label_set_inputs,
-    span_inputs,
-    tag_inputs,
-    value_inputs,
-)
+from finetune.metrics import classification, hf_evaluate, spans
 from finetune.metrics.report import (
     Outcome,
     Report,
@@ -53,17 +34,21 @@ _TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman":
 class Scorer(NamedTuple):
     field: str  # where an Example keeps the gold, and a Prediction the answer
     report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
-    metric_inputs: Callable[[Sequence[Example], Sequence[Prediction]], list[MetricInputs]]
+    metric_inputs: Callable[[Sequence[Example], Sequence[Prediction]], list[hf_evaluate.MetricInputs]]
     stats: Callable[[Sequence[Example], Sequence[Prediction]], SufficientStats]  # of the headline
     outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
 
 
 SCORERS: dict[TaskName, Scorer] = {
-    "classification": Scorer("label", score_classes, class_inputs, class_stats, class_outcomes),
-    "multilabel": Scorer("labels", score_label_sets, label_set_inputs, label_set_stats),
-    "regression": Scorer("value", score_values, value_inputs, value_stats),
-    "ner": Scorer("spans", spans.score_spans, span_inputs, spans.span_stats, span_outcomes),
-    "pos": Scorer("tags", score_tags, tag_inputs, tag_stats, tag_outcomes),
+    "classification": Scorer(
+        "label", classification.score_classes, hf_evaluate.class_inputs, classification.class_stats, class_outcomes
+    ),
+    "multilabel": Scorer(
+        "labels", classification.score_label_sets, hf_evaluate.label_set_inputs, classification.label_set_stats
+    ),
+    "regression": Scorer("value", classification.score_values, hf_evaluate.value_inputs, classification.value_stats),
+    "ner": Scorer("spans", spans.score_spans, hf_evaluate.span_inputs, spans.span_stats, span_outcomes),
+    "pos": Scorer("tags", classification.score_tags, hf_evaluate.tag_inputs, classification.tag_stats, tag_outcomes),
 }
 
 
@@ -91,9 +76,38 @@ def score(
     if metrics and not gold:
         raise UserError("There are no labelled examples for --metric to score. Give labelled data.")
     for name in metrics:
-        results[name], asked = compute_metric(name, scorer.metric_inputs(gold, predicted))
+        results[name], asked = hf_evaluate.compute_metric(name, scorer.metric_inputs(gold, predicted))
         notes += asked
     return replace(report, calibration_error=miscalibration, metrics=results, notes=tuple(notes))
+
+
+def render(report: Report) -> str:
+    metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
+    return paragraphs([_overall(report), _label_table(report), _confusion_table(report), metrics, report.notes])
+
+
+def render_weights(lists: Mapping[str, Sequence[tuple[str, float]]]) -> str:
+    return paragraphs(
+        [[title, *(f"{weight:+11.4g}  {name}" for name, weight in items)] for title, items in lists.items()]
+    )
+
+
+def paragraphs(blocks: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(map(one_line, lines)) for lines in blocks if lines)
+
+
+def figure_title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def figure_text(name: str, value: float) -> str:
+    if name == "rmse":
+        return f"{value:.4g}"
+    return f"{value:.4f}" if name in ("pearson", "spearman") else _percent(value)
+
+
+def interval_text(name: str, low: float, high: float) -> str:
+    return f"{figure_text(name, low)} to {figure_text(name, high)}"
 
 
 def _has(record: Example | Prediction, field: str) -> bool:
@@ -119,48 +133,17 @@ def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
     return [f"Gold labels that the model does not know, which count as errors: {listed}{more}."] if unknown else []
 
 
-def render(report: Report) -> str:
-    metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
-    blocks = [_overall(report), _label_table(report), _confusion_table(report), metrics, report.notes]
-    return paragraphs(blocks)
-
-
-def render_weights(lists: Mapping[str, Sequence[tuple[str, float]]]) -> str:
-    return paragraphs(
-        [[title, *(f"{weight:+11.4g}  {name}" for name, weight in items)] for title, items in lists.items()]
-    )
-
-
-def paragraphs(blocks: Sequence[Sequence[str]]) -> str:
-    return "\n\n".join("\n".join(map(one_line, lines)) for lines in blocks if lines)
-
-
 def _overall(report: Report) -> list[str]:
     figures = dict([report.headline]) | report.figures
     if report.confusions is not None and report.precision == report.accuracy:  # these three only repeat the accuracy
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
     parts = [f"{figure_title(name)} {figure_text(name, value)}" for name, value in figures.items()]
-    trust = (
-        [f"95% interval of {figure_title(report.interval.name)}: {interval_text(*report.interval)}"]
-        if report.interval
-        else []
-    )
-    trust += [] if report.calibration_error is None else [f"calibration error {report.calibration_error:.4f}"]
+    trust = []
+    if report.interval:
+        trust.append(f"95% interval of {figure_title(report.interval.name)}: {interval_text(*report.interval)}")
+    if report.calibration_error is not None:
+        trust.append(f"calibration error {report.calibration_error:.4f}")
     return ["   ".join(line) for line in ([*parts, f"examples {report.examples:,}"], trust) if line]
-
-
-def figure_title(name: str) -> str:
-    return _TITLES.get(name, name)
-
-
-def interval_text(name: str, low: float, high: float) -> str:
-    return f"{figure_text(name, low)} to {figure_text(name, high)}"
-
-
-def figure_text(name: str, value: float) -> str:
-    if name == "rmse":
-        return f"{value:.4g}"
-    return f"{value:.4f}" if name in ("pearson", "spearman") else _percent(value)
 
 
 def _percent(fraction: float) -> str:

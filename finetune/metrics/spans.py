@@ -37,7 +37,7 @@ class TaggedText(NamedTuple):
 
 
 def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    wanted, found = to_tagged_texts(gold, predicted)
+    wanted, found = tag_texts(gold, predicted)
     untaggable = [sum(text.untaggable for text in side) for side in (wanted, found)]
     scores = (character_scores if any(untaggable) else seqeval_scores)(wanted, found)
     report = labelled_report("ner", len(gold), _tag_accuracy(gold, predicted, wanted, found), scores)
@@ -62,12 +62,10 @@ def span_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Suff
 
 def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
     """Each word's gold and predicted tag, in IOB2."""
-    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*to_tagged_texts(gold, predicted), strict=True)]
+    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*tag_texts(gold, predicted), strict=True)]
 
 
-def to_tagged_texts(
-    gold: Sequence[Example], predicted: Sequence[Prediction]
-) -> tuple[list[TaggedText], list[TaggedText]]:
+def tag_texts(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[list[TaggedText], list[TaggedText]]:
     wanted, found = [], []
     for example, prediction in zip(gold, predicted, strict=True):
         words = own_words(example)

@@ -26,13 +26,15 @@ NAMED = {"main": "a" * 40, "tables": "b" * 40}
 
 SCRIPT = """
 import datasets, json
-from finetune.data.sources import *
+from finetune.config import DataConfig
+from finetune.data.load import has_split, read_corpus
+from finetune.errors import UserError
 
 datasets.config.USE_PARQUET_EXPORT = False  # that service is on another host
 
 def texts(source, split=None, **settings):
     try:
-        return [example.text for example in read(source, Reading(**settings), split).examples]
+        return [example.text for example in read_corpus(source, DataConfig(**settings), split).examples]
     except UserError as error:
         return str(error)
 
@@ -44,7 +46,7 @@ print(json.dumps({
     "dev": texts("desk/tickets", "dev", **english),
     "test": texts("desk/tickets", "test", **english),
     "named": texts("desk/tickets:more", "test", **english),
-    "splits": [has_split("desk/tickets", Reading(**english), part) for part in ("train", "dev", "test")],
+    "splits": [has_split("desk/tickets", DataConfig(**english), split) for split in ("train", "dev", "test")],
 }))
 """
 

@@ -212,9 +212,9 @@ def test_a_stream_s_memory_does_not_grow(save, name, line):
         path = save(name, line * lines)
         tracemalloc.start()
         assert sum(1 for _ in stream_examples(path, CLASSIFY)) == lines
-        peak = tracemalloc.get_traced_memory()[1]
+        size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return peak
+        return size
 
     assert peak(3_000) * 1.3 > peak(20_000)
 
@@ -222,8 +222,8 @@ def test_a_stream_s_memory_does_not_grow(save, name, line):
 @pytest.mark.parametrize("line", ["a, b\tc", '{"text": "a, b\\tc"}'])
 def test_standard_input_is_answered_line_by_line(line):
     script = (
-        "from finetune.data.sources import *\n"
-        "for example in stream('-', Reading(task='ner')): print(example.text, flush=True)"
+        "from finetune.config import DataConfig\nfrom finetune.data.load import stream_examples\n"
+        "for example in stream_examples('-', DataConfig(task='ner')): print(example.text, flush=True)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

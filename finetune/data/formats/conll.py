@@ -36,29 +36,6 @@ class Sentence(NamedTuple):
     source: str  # of its tags, where a comment names one
 
 
-def _unquoted(file: TextFile) -> TextFile:
-    """A quote is usually a word. A file that went through a spreadsheet has it as four quotes, or quotes every cell."""
-    cells = {cell for line in file.head if "\t" in line for cell in line.rstrip("\r\n").split("\t")} - {""}
-    if '"' in cells or not ('""""' in cells or all(cell[0] == '"' for cell in cells or " ")):
-        return file
-    unquote = partial(re.compile(_QUOTED_CELL).sub, lambda match: match[1].replace('""', '"'))
-    return file._replace(head=list(map(unquote, file.head)), lines=map(unquote, file.lines))
-
-
-def _table(head: list[str]) -> Table:
-    lines = [line for line in (line.strip(_PADDING) for line in head) if line and not line.startswith("-DOCSTART-")]
-    lines = [line for line in lines if not line.startswith("#")] or [n for n in lines if not re.match(_METADATA, n)]
-    separator = "\t" if 2 * sum("\t" in line for line in lines) > len(lines) else " "
-    rows = [_split_cells(line, separator) for line in lines]
-    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-    return Table(separator, list(zip(*(r for r in rows if len(r) == width), strict=True)), count / max(len(rows), 1))
-
-
-def _split_cells(line: str, separator: str) -> list[str]:
-    gap = "\t+" if separator == "\t" and "\t" in line else "[ \t]+"
-    return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
-
-
 def is_conll(file: TextFile, context: ReadContext) -> bool:
     """Prose has no column of tags, and a table of texts has spaces in its cells."""
     separator, columns, agreement = _table(_unquoted(file).head)
@@ -85,16 +62,6 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
     return (separator == "\t" and sentences > 2 and bool(tags)) or (height > 3 and any(map(are_capital_tags, tags)))
 
 
-def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
-    """Among texts to label, lines such as "Plan B" and "send e-mail" are not tagged words."""
-    is_plain = context.needs_labels or has_typed_tag(column) or 2 * column.count(OUTSIDE) > len(column)
-    return is_plain and are_entity_tags(Counter(column))
-
-
-def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
-    return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
-
-
 def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
     file = _without_title(_unquoted(file), context)
     separator, columns, _ = _table(file.head)
@@ -110,6 +77,51 @@ def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
         if words:
             cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
             yield Row(cells | {SOURCE: source} if source else cells, file.name, number)
+
+
+def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
+    return bool(re.match(_ONTONOTES_LINE, next(filter(_is_word_line, file.head), "")))
+
+
+def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
+    for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word_line(numbered[1])):
+        if are_words:
+            lines = list(group)
+            columns = zip(*_ontonotes_words(lines, file.name), strict=True)
+            yield Row(dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True)), file.name, lines[0][0])
+
+
+def _unquoted(file: TextFile) -> TextFile:
+    """A quote is usually a word. A file that went through a spreadsheet has it as four quotes, or quotes every cell."""
+    cells = {cell for line in file.head if "\t" in line for cell in line.rstrip("\r\n").split("\t")} - {""}
+    if '"' in cells or not ('""""' in cells or all(cell[0] == '"' for cell in cells or " ")):
+        return file
+    unquote = partial(re.compile(_QUOTED_CELL).sub, lambda match: match[1].replace('""', '"'))
+    return file._replace(head=list(map(unquote, file.head)), lines=map(unquote, file.lines))
+
+
+def _table(head: list[str]) -> Table:
+    lines = [line for line in (line.strip(_PADDING) for line in head) if line and not line.startswith("-DOCSTART-")]
+    lines = [line for line in lines if not line.startswith("#")] or [n for n in lines if not re.match(_METADATA, n)]
+    separator = "\t" if 2 * sum("\t" in line for line in lines) > len(lines) else " "
+    rows = [_split_cells(line, separator) for line in lines]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    return Table(separator, list(zip(*(r for r in rows if len(r) == width), strict=True)), count / max(len(rows), 1))
+
+
+def _split_cells(line: str, separator: str) -> list[str]:
+    gap = "\t+" if separator == "\t" and "\t" in line else "[ \t]+"
+    return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
+
+
+def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
+    """Among texts to label, lines such as "Plan B" and "send e-mail" are not tagged words."""
+    is_plain = context.needs_labels or has_typed_tag(column) or 2 * column.count(OUTSIDE) > len(column)
+    return is_plain and are_entity_tags(Counter(column))
+
+
+def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
+    return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
 
 
 def _without_title(file: TextFile, context: ReadContext) -> TextFile:
@@ -219,18 +231,6 @@ def _repaired_cells(line: str, separator: str, width: int, where: str, context: 
 
 def _is_word_line(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("#")
-
-
-def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
-    return bool(re.match(_ONTONOTES_LINE, next(filter(_is_word_line, file.head), "")))
-
-
-def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
-    for are_words, group in groupby(enumerate(file.lines, 1), key=lambda numbered: _is_word_line(numbered[1])):
-        if are_words:
-            lines = list(group)
-            columns = zip(*_ontonotes_words(lines, file.name), strict=True)
-            yield Row(dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True)), file.name, lines[0][0])
 
 
 def _ontonotes_words(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[str, str, str]]:

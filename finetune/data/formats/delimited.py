@@ -35,11 +35,13 @@ def is_delimited(file: TextFile, context: ReadContext) -> bool:
         return False
     rows, config = _loose_rows(file.head, dialect.delimiter), context.config
     position = find_header(rows, context)
-    if position is not None and known_names(rows[position], context) > dialect.padded:
+    min_known = 2 if dialect.padded else 1  # prose, too, has a space after each comma
+    if position is not None and known_names(rows[position], context) >= min_known:
         return True
     if config.names_a_column:
         return True
-    columns = [column for column in zip(*rows[position is not None :], strict=False) if any(column)]
+    body = rows if position is None else rows[1:]
+    columns = [column for column in zip(*body, strict=False) if any(column)]
     has_classes = any(len(set(column)) <= len(rows) / 2 for column in columns)
     if context.needs_labels:
         return has_classes or dialect.delimiter == "\t"

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 from finetune.config import DataConfig
 from finetune.data.formats import conll, delimited, tables
 from finetune.data.formats.brat import brat_row
-from finetune.data.formats.conll import is_ontonotes, read_ontonotes
 from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json, read_json
 from finetune.data.formats.text import is_fasttext, read_fasttext, read_plain
 from finetune.data.io import (
@@ -26,7 +25,6 @@ from finetune.data.io import (
 from finetune.data.types import ReadContext, Row, listing, place
 from finetune.errors import UserError
 
-_HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 Split = Literal["train", "dev", "test"]
 
 _SPLIT_PATTERNS: dict[Split, str] = {
@@ -35,7 +33,7 @@ _SPLIT_PATTERNS: dict[Split, str] = {
     "test": "test|testb",
 }
 PARTS = tuple(_SPLIT_PATTERNS)
-
+_HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|conf|py|sh|ipynb|ya?ml|pdf|png|jpe?g|bak)|dataset_infos?\.json"
@@ -59,7 +57,7 @@ class Format(NamedTuple):
 TEXT_FORMATS = (
     Format(read_json, JSON_SUFFIXES, is_json),
     Format(read_fasttext, (), is_fasttext),
-    Format(read_ontonotes, (".conll",), is_ontonotes),
+    Format(conll.read_ontonotes, (".conll",), conll.is_ontonotes),
     Format(conll.read_conll, (".conll", ".conllu", ".iob", ".iob2"), conll.is_conll),
     Format(delimited.read_delimited, (".csv",), delimited.is_delimited),
 )
@@ -93,24 +91,6 @@ def reader_of(source: str, context: ReadContext) -> Callable[..., Iterator[Row]]
         return found.read if found else read_plain
 
 
-def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:
-    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    longest = MAX_JSON_FILE_CHARACTERS if suffix == ".json" else MAX_LINE_CHARACTERS
-    rest = read_lines(stream, name, context.config.encoding, longest)
-    head, size = [], 0
-    for line in islice(rest, head_lines):
-        head.append(line)
-        if (size := size + len(line)) > _HEAD_CHARACTERS:
-            break
-    return TextFile(name, suffix, head, chain(head, rest))
-
-
-def _find_format(file: TextFile, context: ReadContext, formats: Sequence[Format]) -> Format | None:
-    by_suffix = [known for known in formats if file.suffix in known.suffixes]
-    matching = (known for known in by_suffix or formats if known.matches(file, context))
-    return next(matching, by_suffix[-1] if by_suffix else None)
-
-
 def part_named(name: str) -> Split | None:
     """The last such word decides, as in train_dev.csv."""
     words = re.findall("[a-z]+", re.sub(r"testing(?=$|\.|.?(set|data))", "test", name.lower()))
@@ -121,9 +101,8 @@ def part_named(name: str) -> Split | None:
 
 def splits_of_dataset(names: Iterable[str]) -> dict[Split, str]:
     """Of several names for one split, as validation_matched and validation_mismatched, the shortest name."""
-    return {
-        split: name for name in sorted(names, key=lambda name: (len(name), name))[::-1] if (split := part_named(name))
-    }
+    longest_first = sorted(names, key=lambda name: (len(name), name), reverse=True)
+    return {split: name for name in longest_first if (split := part_named(name))}
 
 
 def splits_of_folder(paths: list[Path]) -> dict[Split, list[Path]]:
@@ -172,6 +151,45 @@ def path_rows(paths: list[Path], context: ReadContext) -> Iterator[Row]:
         yield from path_rows([folder], context)
 
 
+def are_classes(folders: list[Path], config: DataConfig) -> bool:
+    contents = [data_paths(folder) for folder in folders]
+    firsts = [paths[0] for paths in contents if paths]
+    if len(folders) < 2 or not firsts or any(parallel_files(paths) for paths in contents):
+        return False
+    if any(path.suffix == ".ann" or path.is_dir() for paths in contents for path in paths):
+        return False
+    as_prose = ReadContext(DataConfig(encoding=config.encoding), needs_labels=False)
+    return 2 * sum(is_plain_text(str(first), as_prose) for first in firsts) >= len(firsts)
+
+
+def parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
+    """Files whose names differ only in their role, as seq.in and seq.out, or train_text.txt and train_labels.txt."""
+    groups: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
+    for path in paths:
+        words = [word for word in re.split(r"[._-]", path.name.lower()) if word not in ("seq", "txt", "gz")]
+        if words and words[-1] in _ROLES and path.is_file():
+            groups[tuple(words[:-1])][_ROLES[words[-1]]] = path
+    return [group for group in groups.values() if "text" in group and len(group) > 1]
+
+
+def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    longest = MAX_JSON_FILE_CHARACTERS if suffix == ".json" else MAX_LINE_CHARACTERS
+    rest = read_lines(stream, name, context.config.encoding, longest)
+    head, size = [], 0
+    for line in islice(rest, head_lines):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
+    return TextFile(name, suffix, head, chain(head, rest))
+
+
+def _find_format(file: TextFile, context: ReadContext, formats: Sequence[Format]) -> Format | None:
+    by_suffix = [known for known in formats if file.suffix in known.suffixes]
+    matching = (known for known in by_suffix or formats if known.matches(file, context))
+    return next(matching, by_suffix[-1] if by_suffix else None)
+
+
 def _rows_of_files(files: list[Path], context: ReadContext) -> Iterator[Row]:
     if any(file.suffix == ".ann" for file in files):
         for text in sorted({file.with_suffix(".txt") for file in files if file.suffix in (".txt", ".ann")}):
@@ -188,17 +206,6 @@ def _rows_of_files(files: list[Path], context: ReadContext) -> Iterator[Row]:
         yield from file_rows(str(file), context)
 
 
-def are_classes(folders: list[Path], config: DataConfig) -> bool:
-    contents = [data_paths(folder) for folder in folders]
-    firsts = [paths[0] for paths in contents if paths]
-    if len(folders) < 2 or not firsts or any(parallel_files(paths) for paths in contents):
-        return False
-    if any(path.suffix == ".ann" or path.is_dir() for paths in contents for path in paths):
-        return False
-    as_prose = ReadContext(DataConfig(encoding=config.encoding), needs_labels=False)
-    return 2 * sum(is_plain_text(str(first), as_prose) for first in firsts) >= len(firsts)
-
-
 def _class_rows(folders: list[Path], context: ReadContext) -> Iterator[Row]:
     context.notes.add("Each folder is read as a class, and each file in it as one text.")
     for folder in folders:
@@ -206,16 +213,6 @@ def _class_rows(folders: list[Path], context: ReadContext) -> Iterator[Row]:
         for file in data_paths(folder):
             text = read_text(str(file), context.config.encoding).replace("\r\n", "\n").strip()
             yield Row({"text": text, "label": label}, str(file), 1)
-
-
-def parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
-    """Files whose names differ only in their role, as seq.in and seq.out, or train_text.txt and train_labels.txt."""
-    groups: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
-    for path in paths:
-        words = [word for word in re.split(r"[._-]", path.name.lower()) if word not in ("seq", "txt", "gz")]
-        if words and words[-1] in _ROLES and path.is_file():
-            groups[tuple(words[:-1])][_ROLES[words[-1]]] = path
-    return [group for group in groups.values() if "text" in group and len(group) > 1]
 
 
 def _parallel_rows(files: dict[str, Path], context: ReadContext) -> Iterator[Row]:

@@ -9,7 +9,6 @@ from finetune.config import DataConfig
 from finetune.data.columns import are_more_than_words
 from finetune.data.formats import tables
 from finetune.data.formats.jsonl import record_cells
-from finetune.data.formats.tables import as_sentences
 from finetune.data.types import Example, ReadContext, Row, excerpt, listing, place
 from finetune.data.write import as_record
 from finetune.errors import UserError
@@ -46,7 +45,7 @@ def task_of(example: Example) -> TaskName | None:
 
 def object_rows(source: Any, context: ReadContext) -> Iterator[Row]:
     if _is_frame(source):
-        return as_sentences(tables.frame_rows(source), context)
+        return tables.as_sentences(tables.frame_rows(source), context)
     if isinstance(source, Mapping):
         if any(map(is_dataset, source.values())):
             splits = listing(list(map(str, source)))

@@ -12,11 +12,32 @@ from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile,
 from finetune.data.types import ReadContext, Row, excerpt, place
 from finetune.errors import UserError
 
-RATER, TASK = "rater", "task_id"
-_POSITIONS = {2: ("text", "label"), 3: ("text", "pair", "label")}
 Record = tuple[int, Any]  # its first line, and its value
+RATER, TASK = "rater", "task_id"
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_POSITIONS = {2: ("text", "label"), 3: ("text", "pair", "label")}
 _TOO_DEEP = f"the JSON is nested more than {MAX_JSON_DEPTH} deep. Keep only the texts and their labels."
+
+
+def is_json(file: TextFile, context: ReadContext) -> bool:
+    start = "".join(line[:1000] for line in file.head[:20])
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start))
+
+
+def is_json_document(head: list[str], name: str) -> bool:
+    """Whether the file is parsed whole, and not line by line."""
+    filled = [line.strip() for line in head if line.strip()]
+    is_whole = bool(filled) and filled[0][0] + filled[0][-1] in ("{}", "[]", '""')
+    return not is_whole or (len(filled) == 1 and (name.endswith(".json") or bool(re.match(r"\[\s*[\[{]", filled[0]))))
+
+
+def read_json(file: TextFile, context: ReadContext) -> Iterator[Row]:
+    for number, value in _document_records(file) if is_json_document(file.head, file.suffix) else _line_records(file):
+        try:
+            for record in _each_annotation(value) if context.by_rater else (value,):
+                yield Row(record_cells(record, place(file.name, number), context), file.name, number)
+        except UserError as error:
+            raise UserError(f"{place(file.name, number)}: {error}") from None
 
 
 def record_cells(record: Any, where: str, context: ReadContext) -> dict[str, Any]:
@@ -85,9 +106,8 @@ def _label_studio_cells(task: dict[str, Any], where: str, context: ReadContext) 
     if not done:
         context.notes.count("Tasks skipped in Label Studio, left without a label", where, bool(annotations))
         return cells
-    context.notes.count(
-        "Tasks with several annotations, of which the ground truth or last is read", where, len(done) > 1
-    )
+    if len(done) > 1:
+        context.notes.count("Tasks with several annotations, of which the ground truth or last is read", where)
     chosen = next((one for one in done if one.get("ground_truth")), done[-1])
     cells["spans"] = []
     for result in _dicts(chosen.get("result")):
@@ -107,27 +127,6 @@ def _dicts(value: object) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def is_json(file: TextFile, context: ReadContext) -> bool:
-    start = "".join(line[:1000] for line in file.head[:20])
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start))
-
-
-def is_json_document(head: list[str], name: str) -> bool:
-    """Whether the file is parsed whole, and not line by line."""
-    filled = [line.strip() for line in head if line.strip()]
-    is_whole = bool(filled) and filled[0][0] + filled[0][-1] in ("{}", "[]", '""')
-    return not is_whole or (len(filled) == 1 and (name.endswith(".json") or bool(re.match(r"\[\s*[\[{]", filled[0]))))
-
-
-def read_json(file: TextFile, context: ReadContext) -> Iterator[Row]:
-    for number, value in _document_records(file) if is_json_document(file.head, file.suffix) else _line_records(file):
-        try:
-            for record in _each_annotation(value) if context.by_rater else (value,):
-                yield Row(record_cells(record, place(file.name, number), context), file.name, number)
-        except UserError as error:
-            raise UserError(f"{place(file.name, number)}: {error}") from None
-
-
 def _line_records(file: TextFile) -> Iterator[Record]:
     decoder = _decoder()
     for number, line in enumerate(file.lines, 1):
@@ -145,7 +144,8 @@ def _document_records(file: TextFile) -> Iterator[Record]:
     decoder = _decoder()
     position = _skip_gap(text, 0)
     in_list = text.startswith("[", position)
-    position = _skip_gap(text, position + in_list)
+    if in_list:
+        position = _skip_gap(text, position + 1)
     number, counted = 1, 0
     while position < len(text) and not (in_list and text[position] == "]"):
         number, counted = number + text.count("\n", counted, position), position

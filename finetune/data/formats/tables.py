@@ -33,6 +33,71 @@ Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 _MAX_TITLE_ROWS = 10
 
 
+def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext) -> Iterator[Row]:
+    require_few_columns(width, file)
+    # Where texts to label are the only column, an empty row is an empty text.
+    filled = (line for line in grid if "".join(line[1]).strip() or (width == 1 and not context.needs_labels))
+    head = list(islice(filled, 200))
+    if not head:
+        return
+    position = find_header([cells for _, cells in head], context)
+    if position is None:
+        header, body = [], head
+        titles = unnamed(width)
+    else:
+        header, body = head[position][1], head[position + 1 :]
+        titles = column_titles(header)
+        context.notes.count("Rows above the header, skipped", place(file, head[0][0]), position)
+        min_known = 2 if any(" " in cell.strip() for cell in header) else 1
+        if known_names(header, context) < min_known:
+            context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
+    rows = _named_rows(chain(body, filled), titles, header, file, context)
+    if spare := _spare_columns(titles, head[position or 0 :], context):
+        rows = (
+            row._replace(cells={k: cell for k, cell in row.cells.items() if cell or k not in spare}) for row in rows
+        )
+    if context.needs_labels:
+        rows = _without_total(rows, context)
+    yield from as_sentences(rows, context)
+
+
+def find_header(head: Sequence[list[str]], context: ReadContext) -> int | None:
+    """The header's position among the first rows. Above it there may be a title."""
+    if context.config.header is False:
+        return None
+    counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
+    min_filled = 2 if max(counts, default=0) > 1 else 1
+    wide = [position for position, count in enumerate(counts[:_MAX_TITLE_ROWS]) if count >= min_filled]
+    for position in wide:
+        cells, below = head[position], head[position + 1 :]
+        known = known_names(cells, context)
+        if known >= (1 if position == wide[0] else 2) and _stands_apart(cells, below, is_named=True):
+            return position
+    if wide and (context.config.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
+        return wide[0]
+    return None
+
+
+def known_names(cells: list[str], context: ReadContext) -> int:
+    config = context.config
+    chosen = [config.text_column, config.pair_column, config.label_column]
+    chosen += context.trained_on.names if context.trained_on else []
+    known = {*TEXTS, *WORDS, *LABELS, *chain.from_iterable(PAIRS), "id"} - {"pos"}
+    known |= {plain_name(name) for name in chosen if isinstance(name, str)}
+    return sum(plain_name(cell) in known for cell in cells if len(cell) < 200)
+
+
+def column_titles(header: list[str]) -> list[str]:
+    """A name for each column, also where the header leaves one blank or repeats one."""
+    titles: dict[str, None] = {}
+    for cell, fallback in zip(header, unnamed(len(header)), strict=True):
+        title = cell.strip() or fallback
+        while title in titles:
+            title = f"{title}_{len(titles) + 1}"
+        titles[title] = None
+    return list(titles)
+
+
 def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     """Any other table comes back as it is."""
     head = list(islice(rows, 200 if context.may_be_tagged else 0))
@@ -47,6 +112,76 @@ def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     if not keys:
         context.notes.add("Each row is read as a word. With no column such as sentence_id, empty rows end sentences.")
     return _sentences(rows, keys)
+
+
+def read_parquet(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
+    from pyarrow import parquet
+
+    with _as_user_error(name, "Parquet"):
+        file = parquet.ParquetFile(_seekable(stream))
+        features = {}
+        if b"huggingface" in (file.schema_arrow.metadata or {}):
+            from datasets import Features
+
+            features = Features.from_arrow_schema(file.schema_arrow)
+        records = (record for batch in file.iter_batches(4096) for record in batch.to_pylist())
+        yield from as_sentences(_named_classes(records, features, name), context)
+
+
+def read_excel(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
+    with _as_user_error(name, "an Excel workbook"):
+        sheet, sheets = longest_sheet(stream)
+    title = sheet.title
+    if others := [other for other, grid in sheets.items() if grid and other != title]:
+        context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
+    width = max((len(row) for _, row in sheets[title]), default=0)
+    padded = ((number, row + [""] * (width - len(row))) for number, row in sheets[title])
+    return grid_rows(padded, width, name, context)
+
+
+def longest_sheet(stream: Any) -> tuple[Any, dict[str, list[Line]]]:
+    """The sheet to read, and the grid of each visible one."""
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        book = load_workbook(_seekable(stream), read_only=True, data_only=True)
+    sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    return book[max(sheets, key=lambda title: len(sheets[title]))], sheets
+
+
+def frame_rows(frame: Any) -> Iterator[Row]:
+    titles = column_titles([f"column_{name + 1}" if isinstance(name, int) else str(name) for name in frame.columns])
+    records = frame.itertuples(index=False, name=None) if hasattr(frame, "itertuples") else frame.iter_rows()
+    for number, cells in enumerate(records, 1):
+        yield Row(dict(zip(titles, map(to_plain, cells), strict=True)), "the DataFrame", number)
+
+
+def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
+    return _named_classes(dataset.with_format(None), dataset.features or {}, name)
+
+
+def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
+    try:
+        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    except (TypeError, ValueError):
+        raise UserError("The columns of the data differ in length. Give each one a value for every text.") from None
+
+
+def to_plain(value: Any) -> Any:
+    """A library's value as one of JSON's. What is missing becomes None."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple | set | frozenset):
+        return [to_plain(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
+    if isinstance(value, Mapping):
+        return {str(key): to_plain(item) for key, item in value.items()}
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return value if isinstance(value, int) else str(value)
 
 
 def _numbers_sentences(name: str, cells: list[str], height: int) -> bool:
@@ -80,33 +215,6 @@ def _sentences(rows: Iterator[Row], keys: list[str]) -> Iterator[Row]:
         yield words[0]._replace(cells={name: [word.cells.get(name) for word in words] for name in words[0].cells})
 
 
-def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext) -> Iterator[Row]:
-    require_few_columns(width, file)
-    # Where texts to label are the only column, an empty row is an empty text.
-    filled = (line for line in grid if "".join(line[1]).strip() or (width == 1 and not context.needs_labels))
-    head = list(islice(filled, 200))
-    if not head:
-        return
-    position = find_header([cells for _, cells in head], context)
-    if position is None:
-        header, body = [], head
-        titles = unnamed(width)
-    else:
-        header, body = head[position][1], head[position + 1 :]
-        titles = column_titles(header)
-        context.notes.count("Rows above the header, skipped", place(file, head[0][0]), position)
-        if known_names(header, context) < 1 + any(" " in cell.strip() for cell in header):
-            context.notes.add(f"The first row, {excerpt(header)}, is read as a header; --no-header makes it data.")
-    rows = _named_rows(chain(body, filled), titles, header, file, context)
-    if spare := _spare_columns(titles, head[position or 0 :], context):
-        rows = (
-            row._replace(cells={k: cell for k, cell in row.cells.items() if cell or k not in spare}) for row in rows
-        )
-    if context.needs_labels:
-        rows = _without_total(rows, context)
-    yield from as_sentences(rows, context)
-
-
 def _spare_columns(titles: list[str], head: list[Line], context: ReadContext) -> list[str]:
     """Those that only a separator at the end of each line makes. A later row that fills one keeps it."""
     if context.trained_on and context.trained_on.width == len(titles):  # positions must mean what they did
@@ -114,32 +222,6 @@ def _spare_columns(titles: list[str], head: list[Line], context: ReadContext) ->
     used = max(position for _, cells in head for position, cell in enumerate(["*", *cells]) if cell.strip())
     has_texts = used > 1 and any(" " in cell.strip() for _, cells in head for cell in cells)
     return titles[used:] if has_texts or known_names(titles, context) else []  # else the texts may be what is empty
-
-
-def find_header(head: Sequence[list[str]], context: ReadContext) -> int | None:
-    """The header's position among the first rows. Above it there may be a title."""
-    if context.config.header is False:
-        return None
-    counts = [sum(bool(cell.strip()) for cell in cells) for cells in head]
-    min_filled = 2 if max(counts, default=0) > 1 else 1
-    wide = [position for position, count in enumerate(counts[:_MAX_TITLE_ROWS]) if count >= min_filled]
-    for position in wide:
-        cells, below = head[position], head[position + 1 :]
-        known = known_names(cells, context)
-        if known >= (1 if position == wide[0] else 2) and _stands_apart(cells, below, is_named=True):
-            return position
-    if wide and (context.config.header or _stands_apart(head[wide[0]], head[wide[0] + 1 :], is_named=False)):
-        return wide[0]
-    return None
-
-
-def known_names(cells: list[str], context: ReadContext) -> int:
-    config = context.config
-    chosen = [config.text_column, config.pair_column, config.label_column]
-    chosen += context.trained_on.names if context.trained_on else []
-    known = {*TEXTS, *WORDS, *LABELS, *chain.from_iterable(PAIRS), "id"} - {"pos"}
-    known |= {plain_name(name) for name in chosen if isinstance(name, str)}
-    return sum(plain_name(cell) in known for cell in cells if len(cell) < 200)
 
 
 def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) -> bool:
@@ -170,17 +252,6 @@ def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) 
 
 def _is_phrase(cell: str) -> bool:
     return len(cell.split()) > (2 if cell.islower() else 8)
-
-
-def column_titles(header: list[str]) -> list[str]:
-    """A name for each column, also where the header leaves one blank or repeats one."""
-    titles: dict[str, None] = {}
-    for cell, fallback in zip(header, unnamed(len(header)), strict=True):
-        title = cell.strip() or fallback
-        while title in titles:
-            title = f"{title}_{len(titles) + 1}"
-        titles[title] = None
-    return list(titles)
 
 
 def _named_rows(
@@ -217,41 +288,6 @@ def _without_total(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
         yield last
 
 
-def to_plain(value: Any) -> Any:
-    """A library's value as one of JSON's. What is missing becomes None."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, list | tuple | set | frozenset):
-        return [to_plain(item) for item in (sorted(value, key=str) if isinstance(value, set | frozenset) else value)]
-    if isinstance(value, Mapping):
-        return {str(key): to_plain(item) for key, item in value.items()}
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    return value if isinstance(value, int) else str(value)
-
-
-def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
-    try:
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    except (TypeError, ValueError):
-        raise UserError("The columns of the data differ in length. Give each one a value for every text.") from None
-
-
-def frame_rows(frame: Any) -> Iterator[Row]:
-    titles = column_titles([f"column_{name + 1}" if isinstance(name, int) else str(name) for name in frame.columns])
-    records = frame.itertuples(index=False, name=None) if hasattr(frame, "itertuples") else frame.iter_rows()
-    for number, cells in enumerate(records, 1):
-        yield Row(dict(zip(titles, map(to_plain, cells), strict=True)), "the DataFrame", number)
-
-
-def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
-    return _named_classes(dataset.with_format(None), dataset.features or {}, name)
-
-
 def _named_classes(records: Iterable[dict[str, Any]], features: Mapping[str, Any], name: str) -> Iterator[Row]:
     """Rows with each ClassLabel as its name. The -1 of a hidden test label is no label."""
     inner = {column: getattr(feature, "feature", feature) for column, feature in features.items()}
@@ -279,41 +315,6 @@ def _as_user_error(name: str, format_name: str) -> Iterator[None]:
 
 def _seekable(stream: Any) -> Any:
     return stream if isinstance(stream, io.BufferedIOBase) and stream.seekable() else io.BytesIO(stream.read())
-
-
-def read_parquet(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
-    from pyarrow import parquet
-
-    with _as_user_error(name, "Parquet"):
-        file = parquet.ParquetFile(_seekable(stream))
-        features = {}
-        if b"huggingface" in (file.schema_arrow.metadata or {}):
-            from datasets import Features
-
-            features = Features.from_arrow_schema(file.schema_arrow)
-        records = (record for batch in file.iter_batches(4096) for record in batch.to_pylist())
-        yield from as_sentences(_named_classes(records, features, name), context)
-
-
-def longest_sheet(stream: Any) -> tuple[Any, dict[str, list[Line]]]:
-    """The sheet to read, and the grid of each visible one."""
-    from openpyxl import load_workbook
-
-    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-        book = load_workbook(_seekable(stream), read_only=True, data_only=True)
-    sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    return book[max(sheets, key=lambda title: len(sheets[title]))], sheets
-
-
-def read_excel(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
-    with _as_user_error(name, "an Excel workbook"):
-        sheet, sheets = longest_sheet(stream)
-    title = sheet.title
-    if others := [other for other, grid in sheets.items() if grid and other != title]:
-        context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
-    width = max((len(row) for _, row in sheets[title]), default=0)
-    padded = ((number, row + [""] * (width - len(row))) for number, row in sheets[title])
-    return grid_rows(padded, width, name, context)
 
 
 def _grid(sheet: Any) -> list[Line]:
