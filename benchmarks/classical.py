@@ -44,7 +44,7 @@ def scikit_learn(corpus: Corpus, vectorizer: Any, classifier: Any, **options: An
 
 
 def crfsuite(corpus: Corpus) -> None:
-    windows, trainer = Pos(()).whole(corpus.examples), pycrfsuite.Trainer(verbose=False)
+    windows, trainer = Pos(()).whole_texts(corpus.examples), pycrfsuite.Trainer(verbose=False)
     features = list(features_of(corpus.examples, windows))
     for example, (start, end) in zip(corpus.examples, pairwise(windows.first_subwords.offsets), strict=True):
         trainer.append(features[start:end], example.tags)

@@ -70,7 +70,8 @@ def report(model, examples, folder):
     exports = {"fp32": folder / "bert-fp32", "int8": folder / "bert-int8"}
     for weights, path in exports.items():
         if not path.exists():
-            command("export", model, path, *["--int8"] * (weights == "int8"))
+            flags = ["--int8"] if weights == "int8" else []
+            command("export", model, path, *flags)
     contestants = {
         "pipeline, tuned": lambda: predictor("tuned", model),
         "finetune, torch": lambda: predictor("finetune", model),

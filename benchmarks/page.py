@@ -12,7 +12,7 @@ def processor():
     described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = re.search(r"model name\s*: (.*)", described)
     threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count())
-    return f"{name[1] if name else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{name[1] if name else platform.machine()}, {threads} thread{'s' if threads > 1 else ''}"
 
 
 def write_section(name, section):

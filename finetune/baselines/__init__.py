@@ -1,1 +1,1 @@
-"""The simpler models to compare an encoder with."""
+"""The baseline models to compare an encoder with."""

@@ -35,6 +35,7 @@ from finetune.tokenization.packing import Floats
 MAX_WEIGHTS = 20_000_000  # fitting takes about 200 bytes for each
 L2_GRID = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0]
 MANY_EXAMPLES = 5000  # from here on, a feature of just one text costs more than it tells
+_BLOCKS = ("words", "characters")  # of features, as the saved files name them
 
 
 class VectorizerConfig(NamedTuple):
@@ -96,9 +97,6 @@ class Vectorizer(Features):
         save_model(folder, outputs, Saved({**head, **idfs}, names, {"bag": self.config._asdict()}))
 
 
-_BLOCKS = ("words", "characters")
-
-
 def fit_vectorizer(
     inputs: TrainInputs, task: SequenceClassification, defaults: VectorizerConfig
 ) -> tuple[Vectorizer, Matrix]:
@@ -149,14 +147,12 @@ def load_bag_of_words(folder: Path, metadata: ModelMetadata, config: InferenceCo
         return BagOfWordsModel.from_head(metadata.task, vectorizer, saved.arrays)
 
 
-DEFAULTS = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
-
-
 @fitting
 def fit_naive_bayes(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
-    # What is added to the counts of many rare features would drown a rare label's own.
-    sparing = DEFAULTS._replace(character_ngrams=0, min_count=1 + len(inputs.train.examples) // 2000)
-    vectorizer, matrix = fit_vectorizer(inputs, task, DEFAULTS if isinstance(task, Classification) else sparing)
+    defaults = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
+    if not isinstance(task, Classification):  # smoothing many rare features would drown a rare label's own counts
+        defaults = defaults._replace(character_ngrams=0, min_count=1 + len(inputs.train.examples) // 2000)
+    vectorizer, matrix = fit_vectorizer(inputs, task, defaults)
     smoothing, targets = inputs.recipe.smoothing or 1.0, task.labels_of(inputs.train.examples)
     if isinstance(task, Classification):
         weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
@@ -198,9 +194,13 @@ def fit_logistic(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
 
 
 def fit_head(
-    kind: type[LinearModel], inputs: TrainInputs, task: SequenceClassification, features: Features, matrix: Matrix
+    model_class: type[LinearModel],
+    inputs: TrainInputs,
+    task: SequenceClassification,
+    features: Features,
+    matrix: Matrix,
 ) -> tuple[LinearModel, float]:
-    """The tuned model for the training examples' features, and its L2 penalty."""
+    """The calibrated model for the training examples' features, and its L2 penalty."""
     objective, targets = _OBJECTIVES[task.name], task.labels_of(inputs.train.examples)
     class_weights = np.ones(len(task.outputs), np.float32)
     if inputs.recipe.class_weights:
@@ -212,7 +212,7 @@ def fit_head(
         nearest = min(solved, key=lambda other: abs(np.log(other / l2)), default=None)
         start = solved[nearest] if nearest else np.zeros((matrix.shape[1] + 1, len(task.outputs)), np.float32)
         solved[l2] = problem.solve(l2, start)
-        return kind(task, features, *problem.weights_and_bias(solved[l2]))
+        return model_class(task, features, *problem.weights_and_bias(solved[l2]))
 
     dev = _answerable(inputs.dev, task)
     if not dev:

@@ -38,7 +38,7 @@ class WholeModel(Pipeline):
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write all but the facts."""
+        """Write all but the metadata."""
 
     def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]:
         for batch in batches:
@@ -100,7 +100,7 @@ Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings th
 
 
 def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInputs], TrainResult]:
-    """Make a kind's `fit` from a function of the job and its task."""
+    """Make a model's `fit` from a function of the training inputs and their task."""
 
     @wraps(learn)
     def fit(inputs: TrainInputs) -> TrainResult:

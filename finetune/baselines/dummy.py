@@ -10,7 +10,7 @@ import numpy as np
 
 from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped, spelled
 from finetune.baselines.features import counts_by_tag
-from finetune.baselines.taggers import ChainTagger
+from finetune.baselines.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions
 from finetune.data.types import Example
@@ -22,7 +22,6 @@ from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
 from finetune.tokenization.packing import Floats, Windows
 
-ANY = "any"
 EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability
 
 
@@ -44,7 +43,7 @@ class FrequentTag(ChainTagger):
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
         rows = self.vocabulary.ids(f"word={word}" for word in spelled(examples, windows))
         totals = self.table[self.vocabulary.ids([ANY])[0]] + EPSILON
-        emissions: Floats = np.log(self.table[rows] * (rows >= 0)[:, None] + totals / totals.sum())
+        emissions: Floats = np.log(self.counts_at(rows) + totals / totals.sum())
         return emissions
 
 
@@ -84,9 +83,8 @@ class Random(WholeModel):
 
     def _noise(self, example: Example, rows: int) -> Any:
         digest = hashlib.sha256(ascii((self.seed, example.text, example.pair)).encode()).digest()
-        return np.random.default_rng(int.from_bytes(digest)).standard_normal(
-            (rows, len(self.task_spec.outputs)), np.float32
-        )
+        generator = np.random.default_rng(int.from_bytes(digest))
+        return generator.standard_normal((rows, len(self.task_spec.outputs)), np.float32)
 
     def save(self, folder: Path) -> None:
         save_model(folder, self.task_spec.outputs, Saved({"seed": np.array([self.seed])}))

@@ -106,11 +106,5 @@ def features_of(examples: Sequence[Example], windows: WordWindows) -> Iterator[l
             row = [edge, edge, *words[first:end], edge, edge]
             for far, before, word, after, beyond in zip(*(row[start:] for start in range(5)), strict=False):
                 pairs = [f"-1:pair={before.lower} {word.lower}", f"+1:pair={word.lower} {after.lower}"]
-                yield (
-                    word.own
-                    + pairs
-                    + far.seen_from[-2]
-                    + before.seen_from[-1]
-                    + after.seen_from[1]
-                    + beyond.seen_from[2]
-                )
+                context = far.seen_from[-2] + before.seen_from[-1] + after.seen_from[1] + beyond.seen_from[2]
+                yield word.own + pairs + context

@@ -46,13 +46,13 @@ def by_example(features: Matrix, examples: int) -> Matrix:
         return features
     first, second = features[:examples], features[examples:]
     shared = first * second
-    parts = [first, second, shared, abs(first - second), shared.sum(axis=1)[:, None]]
-    return sparse.hstack(parts, "csr") if sparse.issparse(features) else np.hstack(parts)
+    blocks = [first, second, shared, abs(first - second), shared.sum(axis=1)[:, None]]
+    return sparse.hstack(blocks, "csr") if sparse.issparse(features) else np.hstack(blocks)
 
 
 def _pair_names(names: list[str]) -> list[str]:
-    parts = ("first", "second", "both", "only one")
-    return [*(f"{part}: {name}" for part in parts for name in names), "(likeness of the two texts)"]
+    blocks = ("first", "second", "both", "only one")
+    return [*(f"{block}: {name}" for block in blocks for name in names), "(likeness of the two texts)"]
 
 
 @dataclass(repr=False, eq=False)

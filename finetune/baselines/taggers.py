@@ -1,4 +1,4 @@
-"""Taggers that are a table of scores and a chain: a hidden Markov model, and a CRF on features of words."""
+"""Taggers that are a table of emissions and the transitions: a hidden Markov model, and a CRF on features of words."""
 
 import tempfile
 from abc import abstractmethod
@@ -37,7 +37,7 @@ from finetune.tokenization.packing import Floats, Ints
 
 RARE = 10  # words that are no more frequent than this stand in for unknown ones
 TAG_SMOOTHING = 0.1
-ANY = "any"
+ANY = "any"  # the row that counts all words
 # For each of a word's descriptions, how many words the guess from the vaguer ones counts as.
 BACKOFF_COUNTS = (5.0, 5.0, 5.0, 5.0, 5.0, 0.5, 0.5)
 L2_GRID = [0.02, 0.2, 2.0]
@@ -56,6 +56,10 @@ class ChainTagger(WholeModel):
     @abstractmethod
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
         """(words, tags)"""
+
+    def counts_at(self, rows: Ints) -> Floats:
+        """(rows, tags), with zeros for the row -1 of an unknown name."""
+        return np.where(rows[:, None] >= 0, self.table[rows], np.float32(0))
 
     def scores(self, examples: Sequence[Example], windows: WordWindows) -> Scores:
         assert self.task_spec.allowed
@@ -93,7 +97,7 @@ class Hmm(ChainTagger):
         totals = self.table[self.vocabulary.ids([ANY])[0]].astype(np.float64) + TAG_SMOOTHING
         probabilities = prior = totals / totals.sum()
         for row, backoff in zip(rows.reshape(-1, len(BACKOFF_COUNTS)).T, BACKOFF_COUNTS, strict=True):
-            counts = self.table[row] * (row >= 0)[:, None]  # (distinct words, tags)
+            counts = self.counts_at(row)  # (distinct words, tags)
             probabilities = (counts + backoff * probabilities) / (counts.sum(axis=1, keepdims=True) + backoff)
         emissions: Floats = np.log(probabilities / prior)[distinct.ids(words)]
         return emissions
@@ -103,7 +107,10 @@ class Hmm(ChainTagger):
 def fit_hmm(inputs: TrainInputs, task: TokenClassification) -> Fitted:
     windows = task.whole_texts(inputs.train.examples)
     words, tags = spelled(inputs.train.examples, windows), task.labels_of(inputs.train.examples, windows)
-    described = {word: [ANY, *_descriptions(word)[0 if n <= RARE else -2 :]] for word, n in Counter(words).items()}
+    described = {}
+    for word, count in Counter(words).items():
+        descriptions = _descriptions(word)
+        described[word] = [ANY, *(descriptions if count <= RARE else descriptions[-2:])]
     vocabulary, table = counts_by_tag([described[word] for word in words], tags, len(task.outputs))
     model = Hmm(task, vocabulary, table, _transitions(tags, windows.first_subwords.lengths, len(task.outputs)))
     model.calibrate(inputs.dev)
@@ -139,10 +146,8 @@ class FeatureCrf(ChainTagger):
 @fitting
 def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
     windows = task.whole_texts(inputs.train.examples)
-    counts, tags = (
-        Counts.of(features_of(inputs.train.examples, windows)),
-        task.labels_of(inputs.train.examples, windows),
-    )
+    counts = Counts.of(features_of(inputs.train.examples, windows))
+    tags = task.labels_of(inputs.train.examples, windows)
     trainer = loaded_trainer(counts.matrix, tags, windows.first_subwords.offsets)
 
     def model_at(l2: float) -> FeatureCrf:
@@ -195,9 +200,8 @@ def as_arrays(path: Path, features: list[str], task: TokenClassification) -> Fea
     # In the order in which they were met, the features would spell the training text out.
     kept = sorted(np.flatnonzero(table.any(axis=1)).tolist(), key=features.__getitem__)
     edge = np.zeros(size, np.float32)  # a sentence's edges are features of its first and last word
-    return FeatureCrf(
-        task, Vocabulary(features[row] for row in kept), table[kept], Transitions(edge, transitions, edge)
-    )
+    vocabulary = Vocabulary(features[row] for row in kept)
+    return FeatureCrf(task, vocabulary, table[kept], Transitions(edge, transitions, edge))
 
 
 def load_feature_crf(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> FeatureCrf:

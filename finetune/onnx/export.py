@@ -1,4 +1,4 @@
-"""A transformers model as an ONNX graph, and the files of an export."""
+"""The files of an export: a transformers model traced to an ONNX graph, with its tokenizer and config."""
 
 import inspect
 import io
@@ -17,7 +17,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript import rewriter, version_converter
 from onnxscript.rewriter import pattern
 
-from finetune.errors import UserError
+from finetune.errors import UserError, first_line
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subword_tokenizer
 from finetune.onnx.quantize import quantize, smooth
@@ -28,6 +28,40 @@ from finetune.tokenization.packing import Ragged
 OPSET = 20  # the first with Gelu. At 23, the exporter's rotary positions fail on a batch
 LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 ATTENTION_OPSET = 23
+
+
+def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: Ragged, *, int8: bool) -> None:
+    """`samples` are the ids of some windows. They shape the weights in int8, so they are never the user's."""
+    tokenizer = load_tokenizer(source)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(
+            f"{type(tokenizer).__name__} runs only in transformers, so its model cannot be exported. "
+            "Train an encoder that has a tokenizer.json."
+        )
+    subwords = subword_tokenizer(tokenizer)
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
+
+    transformer, _ = load_transformer(source, metadata.task.per_token)
+    if int8:
+        smooth(transformer, samples)
+    graph = trace(transformer, has_types=bool(subwords.pair.second_type))
+    if int8:  # fp32 stays plain, for any runtime
+        fuse_attention(graph)
+        quantize(graph)
+    save_graph(graph, folder / GRAPH_FILE)
+
+    if metadata.crf:
+        shutil.copyfile(source / CRF_FILE, folder / CRF_FILE)
+    write_metadata(folder, metadata._replace(kind=EXPORTED))
+    specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
+    config = {
+        "id2label": dict(enumerate(metadata.task.outputs)),
+        "weights": "int8" if int8 else "fp32",
+        "subwords": subwords_config(subwords, specials),
+    }
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def trace(transformer: Transformer, has_types: bool) -> ir.Model:
@@ -47,7 +81,7 @@ def trace(transformer: Transformer, has_types: bool) -> ir.Model:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        reason = first_line(error.__cause__ or error)
         raise UserError(
             f"torch cannot write a {transformer.config.model_type} model as ONNX ({reason}). Train another encoder."
         ) from error
@@ -107,37 +141,3 @@ def _is_plain(context: Any, q_heads: Any, scale: Any, mask: Any, **others: Any) 
 def _fused(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, q_heads: Any, **others: Any) -> Any:
     heads = q_heads.shape[2]  # (batch, length, heads, width)
     return op.Attention(q, k, v, mask, q_num_heads=heads, kv_num_heads=heads, scale=scale.const_value.numpy().item())
-
-
-def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: Ragged, *, int8: bool) -> None:
-    """`samples` are the ids of some windows. They shape the weights in int8, so they are never the user's."""
-    tokenizer = load_tokenizer(source)
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise UserError(
-            f"{type(tokenizer).__name__} runs only in transformers, so its model cannot be exported. "
-            "Train an encoder that has a tokenizer.json."
-        )
-    subwords = subword_tokenizer(tokenizer)
-    tokenizer.backend_tokenizer.no_truncation()
-    tokenizer.backend_tokenizer.no_padding()
-    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-
-    transformer, _ = load_transformer(source, metadata.task.per_token)
-    if int8:
-        smooth(transformer, samples)
-    graph = trace(transformer, has_types=bool(subwords.pair.second_type))
-    if int8:  # fp32 stays plain, for any runtime
-        fuse_attention(graph)
-        quantize(graph)
-    save_graph(graph, folder / GRAPH_FILE)
-
-    if metadata.crf:
-        shutil.copyfile(source / CRF_FILE, folder / CRF_FILE)
-    write_metadata(folder, metadata._replace(kind=EXPORTED))
-    specials = dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=True))
-    config = {
-        "id2label": dict(enumerate(metadata.task.outputs)),
-        "weights": "int8" if int8 else "fp32",
-        "subwords": subwords_config(subwords, specials),
-    }
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

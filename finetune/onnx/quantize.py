@@ -41,6 +41,20 @@ def quantize(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
 
 
+@torch.no_grad()
+def smooth(transformer: Transformer, samples: Ragged) -> None:
+    """SmoothQuant, in place: the scale of outlier channels moves from a layer's activations into its weights."""
+    shared: dict[bytes, Tensor] = {}  # queries, keys and values get one tensor, so that the graph scales once
+    for layer, (lowest, highest) in _input_ranges(transformer, samples).items():
+        peaks = torch.maximum(-lowest, highest)  # (channels,)
+        usual = peaks.median()
+        follows_gelu = lowest.min() >= GELU_LEAST  # its large channels change from text to text
+        if usual > 0 and peaks.max() > LEAST_OUTLIER * usual and not follows_gelu:
+            factors = (peaks / usual).clamp(min=1).rsqrt()
+            layer.weight = nn.Parameter(layer.weight / factors)
+            layer.register_forward_pre_hook(partial(_scaled, shared.setdefault(factors.numpy().tobytes(), factors)))
+
+
 def rounded_columns(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """Codes (inputs, outputs) and a step for each output.
 
@@ -132,25 +146,12 @@ class _Rewriter:
         old.replace_all_uses_with(new)
 
 
-@torch.no_grad()
-def smooth(transformer: Transformer, samples: Ragged) -> None:
-    shared: dict[bytes, Tensor] = {}  # queries, keys and values get one tensor, so that the graph scales once
-    for layer, (lowest, highest) in _input_ranges(transformer, samples).items():
-        peaks = torch.maximum(-lowest, highest)  # (channels,)
-        usual = peaks.median()
-        follows_gelu = lowest.min() >= GELU_LEAST  # its large channels change from text to text
-        if usual > 0 and peaks.max() > LEAST_OUTLIER * usual and not follows_gelu:
-            factors = (peaks / usual).clamp(min=1).rsqrt()
-            layer.weight = nn.Parameter(layer.weight / factors)
-            layer.register_forward_pre_hook(partial(_scaled, shared.setdefault(factors.numpy().tobytes(), factors)))
-
-
 def _scaled(factors: Tensor, layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0] * factors
 
 
 def _input_ranges(transformer: Transformer, samples: Ragged) -> dict[nn.Linear, tuple[Tensor, Tensor]]:
-    """The least and the greatest value of each channel that enters each linear layer."""
+    """The min and max of each channel that enters each linear layer."""
     ranges: dict[nn.Linear, tuple[Tensor, Tensor]] = {}
 
     def record(layer: nn.Linear, inputs: tuple[Tensor, ...]) -> None:

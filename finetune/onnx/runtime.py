@@ -1,6 +1,7 @@
 """An exported model, on ONNX Runtime. Nothing here imports torch or transformers."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -60,15 +61,16 @@ class OnnxBackend:
         logits = np.empty((len(windows.first_subwords.values), self.outputs), np.float32)
         batches = list(_batches(windows.input_ids.lengths, self.threads))
         with ThreadPoolExecutor(self.threads) as pool:
-            parts = (pool.map if len(batches) > 1 else map)(partial(self._logits, windows), batches)
-            for rows, part in zip(batches, parts, strict=True):
-                logits[ranges(windows.first_subwords.offsets[rows], windows.first_subwords.lengths[rows])] = part
+            forward = partial(self._logits, windows)
+            results = pool.map(forward, batches) if len(batches) > 1 else map(forward, batches)
+            for rows, result in zip(batches, results, strict=True):
+                logits[ranges(windows.first_subwords.offsets[rows], windows.first_subwords.lengths[rows])] = result
         if not np.isfinite(logits).all():
             raise UserError("The export's scores are not finite. Use the model that it was made from.")
         return lambda: Scores(logits, self.chain)
 
     def _logits(self, windows: Windows, rows: Ints) -> NDArray[np.float32]:
-        """(picks, outputs)"""
+        """(words or texts, outputs)"""
         pack = PackedBatch.of(windows, rows)
         known = {
             "input_ids": pack.input_ids,
@@ -88,10 +90,10 @@ class OnnxBackend:
 
 def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:
     """Windows of one length go together, so nothing is padded. The longest come first, so that threads end together."""
-    budget = min(BATCH_TOKENS, -(-int(lengths.sum()) // threads))
+    budget = min(BATCH_TOKENS, math.ceil(lengths.sum() / threads))
     for length in sorted(set(lengths.tolist()), reverse=True):
         rows = np.flatnonzero(lengths == length)
-        yield from np.array_split(rows, min(len(rows), -(-len(rows) * length // budget)))
+        yield from np.array_split(rows, min(len(rows), math.ceil(len(rows) * length / budget)))
 
 
 def _thread_count() -> int:

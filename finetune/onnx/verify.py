@@ -75,7 +75,7 @@ class _Seen(NamedTuple):
     """What one model makes of the examples."""
 
     subwords: list[int]
-    logits: NDArray[np.float64]  # (picks, outputs)
+    logits: NDArray[np.float64]  # (words or texts, outputs)
     predictions: list[Prediction]
 
 
@@ -128,7 +128,7 @@ def _answers(before: Sequence[Prediction], after: Sequence[Prediction], limit: f
 def _parts(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
     """Each class, label, tag or span, with its place."""
     for number, prediction in enumerate(predictions):
-        names = prediction.labels or () if prediction.label is None else [prediction.label]
+        names = [prediction.label] if prediction.label is not None else (prediction.labels or ())
         yield from ((number, name) for name in names)
         yield from ((number, span.start, span.end, span.label) for span in prediction.spans or ())
 

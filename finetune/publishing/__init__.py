@@ -1,1 +1,1 @@
-"""Model cards and the hub."""
+"""Model cards, the report page and the hub."""

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from finetune.console import log
 from finetune.errors import UserError
-from finetune.models.loading import model_folder, nearest_model
+from finetune.models.loading import load_model, model_folder, nearest_model
 from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
 from finetune.publishing.model_card import with_repository
 from finetune.registry import (
@@ -47,7 +47,7 @@ _TOKENIZER_PARTS = (
     "word_shape.json",
     "word_pronunciation.json",
 )
-_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, "finetune.json", CRF_FILE, EXTRA_HEADS_FILE)
+_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, METADATA_FILE, CRF_FILE, EXTRA_HEADS_FILE)
 _ONNX_FILE, _ONNX_DATA = "model.onnx", "model.onnx.data"  # the second holds weights past 2 GB
 _SHARD_INDEX = "model.safetensors.index.json"
 _ANY_WEIGHTS = (
@@ -71,7 +71,7 @@ class Upload:
     def stale(self, remote: Collection[str]) -> list[str]:
         """The repository's files that belong to an earlier model, and that this one does not replace."""
         names = {*_BESIDE_WEIGHTS, "adapter_config.json", "training_args.bin"}
-        if "finetune.json" in remote:
+        if METADATA_FILE in remote:
             names |= {"README.md", VOCABULARY_FILE, HEAD_FILE}  # the card holds the earlier model's scores
             if not any(re.fullmatch(_ANY_WEIGHTS, name) for name in remote):
                 names.add(_ONNX_FILE)  # the earlier model itself, and no export that lies beside it
@@ -108,7 +108,7 @@ def _vocabulary(folder: Path) -> str | None:
     return training_vocabulary(saved.get("kind", ENCODER), saved.get("task"))
 
 
-def _kind(folder: Path) -> ModelSpec:
+def _model_spec(folder: Path) -> ModelSpec:
     if not (folder / METADATA_FILE).is_file():
         require_foreign(folder, _read_json(folder / "config.json"))
         return MODELS[ENCODER]
@@ -119,19 +119,19 @@ def _kind(folder: Path) -> ModelSpec:
 
 
 def _own_files(folder: Path) -> list[str]:
-    kind = _kind(folder)
-    if kind.is_classical:
+    spec = _model_spec(folder)
+    if spec.is_classical:
         vocabulary = _vocabulary(folder)
         return [*_weights(folder), "config.json", METADATA_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
-    names += _required(folder, _ONNX_FILE) if kind is MODELS[EXPORTED] else _weights(folder)
+    names += _required(folder, _ONNX_FILE) if spec is MODELS[EXPORTED] else _weights(folder)
     names += [_ONNX_DATA] if _ONNX_FILE in names and (folder / _ONNX_DATA).is_file() else []
-    names += _required(folder, HEAD_FILE) if kind is MODELS["embeddings"] else []
+    names += _required(folder, HEAD_FILE) if spec is MODELS["embeddings"] else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
     if (folder / METADATA_FILE).is_file():
-        is_small = kind.vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
-        _required(folder, TOKENIZER_FILE if is_small or kind is MODELS[EXPORTED] else "tokenizer_config.json")
+        is_small = spec.vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
+        _required(folder, TOKENIZER_FILE if is_small or spec is MODELS[EXPORTED] else "tokenizer_config.json")
         if _read_json(folder / METADATA_FILE).get("crf") and not is_small:
             _required(folder, CRF_FILE)
     return names
@@ -150,8 +150,6 @@ def _require_whole(path: Path) -> None:
 
 
 def _require_whole_graph(folder: Path) -> None:
-    from finetune.models.loading import load_model
-
     if importlib.util.find_spec("onnxruntime"):
         load_model(folder)
     else:

@@ -36,9 +36,108 @@ _METRICS = {
 }
 
 
+@dataclass(frozen=True)
+class CardData:
+    task: TaskName
+    labels: Sequence[str]  # classes, word tags or span types
+    base_model: str | None  # a hub id; None when the encoder was a local folder
+    pairs: bool
+    crf: bool
+    scheme: Literal["bio", "bioes"] | None
+    window: int | None  # subwords; None for a model that reads text whole
+    examples: int  # trained on
+    settings: Mapping[str, str | int | float | bool]  # free of paths
+    scores: Mapping[str, Report]  # by part: "dev", "test"
+    on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
+    kind: str = ENCODER  # a key of MODELS
+    has_vocabulary: bool = False  # one that was gathered from the training text
+
+    @property
+    def tags_words(self) -> bool:
+        return self.task in ("ner", "pos")
+
+
+def write_card(card: CardData, model_folder: Path) -> None:
+    sections = [_metadata, _summary, _usage, _additions, _scores, _labels, _settings]
+    text = "\n\n".join(block for section in sections for block in section(card))
+    (model_folder / "README.md").write_text(text + "\n", encoding="utf-8")
+
+
 def with_repository(card: str, repo: str) -> str:
     """The card, with its examples loading the model from `repo`."""
     return re.sub(rf'(?m)^model = "[^"\n]*"(?={re.escape(_MARK)})', f'model = "{repo}"', card)
+
+
+def _metadata(card: CardData) -> list[str]:
+    import yaml
+
+    pipeline_tag = "token-classification" if card.tags_words else "text-classification"
+    results = [_result(card, part, pipeline_tag) for part in card.scores]
+    tags = ["finetune-encoders", card.task]
+    if card.crf:
+        tags.append("crf")
+    if card.kind != ENCODER:
+        tags.append(card.kind)
+    header = {
+        "library_name": "transformers" if card.kind == ENCODER else "finetune-encoders",
+        "pipeline_tag": pipeline_tag,
+        "base_model": card.base_model,
+        "tags": tags,
+        "model-index": results and [{"name": _TITLES[card.task], "results": results}],
+    }
+    known = {key: value for key, value in header.items() if value}
+    return [f"---\n{yaml.safe_dump(known, sort_keys=False)}---"]
+
+
+def _result(card: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
+    data = "Model-labelled sample (no benchmark)" if card.on_sample else "Held-out data"
+    return {
+        "task": {"type": pipeline_tag},
+        "dataset": {"type": "custom", "name": data, "split": part},
+        "metrics": [
+            {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
+            for field, value in card.scores[part].figures.items()
+        ],
+    }
+
+
+def _summary(card: CardData) -> list[str]:
+    about, base = MODELS[card.kind].about, card.base_model and _literal(card.base_model)
+    if card.kind == ENCODER:
+        model = f"{base or about}, fine-tuned"
+    else:
+        model = f"{about} ({base}), trained" if base else f"{about}, trained"
+    head = " with a CRF" if card.crf else ""
+    examples = "pairs of texts" if card.pairs else "examples"
+    blocks = [f"# {_TITLES[card.task]}", f"{model}{head} on {card.examples:,} {examples}."]
+    if card.has_vocabulary:
+        blocks.append("Its vocabulary holds words of the training text.")
+    if card.on_sample:
+        blocks.append("Its data is finetune's small model-labelled sample, so **the scores are no benchmark**.")
+    return blocks
+
+
+def _usage(card: CardData) -> list[str]:
+    return [
+        "## Use",
+        "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
+        with_finetune(card.task, pairs=card.pairs),
+        *_plain_usage(card),
+    ]
+
+
+def _plain_usage(card: CardData) -> list[str]:
+    if card.kind != ENCODER:
+        return ["This is not a transformers checkpoint: load it with finetune."]
+    lead = "With transformers alone"
+    if card.task == "pos":
+        return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
+    if card.task == "ner" and card.scheme == "bioes":
+        caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
+        return [f"{lead}. {caveat}:", word_pipeline()]
+    if card.task == "ner":
+        return [f"{lead}:", span_pipeline()]
+    return [f"{lead}:", text_pipeline(card.task, pairs=card.pairs, window=card.window or 512)]
 
 
 def with_finetune(task: TaskName, *, pairs: bool) -> str:
@@ -100,104 +199,6 @@ for word in re.finditer(r"\\S+", text):
 ```"""
 
 
-@dataclass(frozen=True)
-class CardData:
-    task: TaskName
-    labels: Sequence[str]  # classes, word tags or span types
-    base_model: str | None  # a hub id; None when the encoder was a local folder
-    pairs: bool
-    crf: bool
-    scheme: Literal["bio", "bioes"] | None
-    window: int | None  # subwords; None for a model that reads text whole
-    examples: int  # trained on
-    settings: Mapping[str, str | int | float | bool]  # free of paths
-    scores: Mapping[str, Report]  # by part: "dev", "test"
-    on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
-    kind: str = ENCODER  # a row of KINDS
-    has_vocabulary: bool = False  # one that was gathered from the training text
-
-    @property
-    def tags_words(self) -> bool:
-        return self.task in ("ner", "pos")
-
-
-def write_card(card: CardData, model_folder: Path) -> None:
-    sections = [_metadata, _summary, _usage, _additions, _scores, _labels, _settings]
-    text = "\n\n".join(block for section in sections for block in section(card))
-    (model_folder / "README.md").write_text(text + "\n", encoding="utf-8")
-
-
-def _metadata(card: CardData) -> list[str]:
-    import yaml
-
-    pipeline_tag = "token-classification" if card.tags_words else "text-classification"
-    results = [_result(card, part, pipeline_tag) for part in card.scores]
-    header = {
-        "library_name": "transformers" if card.kind == ENCODER else "finetune-encoders",
-        "pipeline_tag": pipeline_tag,
-        "base_model": card.base_model,
-        "tags": [
-            "finetune-encoders",
-            card.task,
-            *["crf"] * card.crf,
-            *[card.kind] * (card.kind != ENCODER),
-        ],
-        "model-index": results and [{"name": _TITLES[card.task], "results": results}],
-    }
-    known = {key: value for key, value in header.items() if value}
-    return [f"---\n{yaml.safe_dump(known, sort_keys=False)}---"]
-
-
-def _result(card: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
-    data = "Model-labelled sample (no benchmark)" if card.on_sample else "Held-out data"
-    return {
-        "task": {"type": pipeline_tag},
-        "dataset": {"type": "custom", "name": data, "split": part},
-        "metrics": [
-            {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
-            for field, value in card.scores[part].figures.items()
-        ],
-    }
-
-
-def _summary(card: CardData) -> list[str]:
-    about, base = MODELS[card.kind].about, card.base_model and _literal(card.base_model)
-    model = (
-        f"{base or about}, fine-tuned" if card.kind == ENCODER else f"{about}{f' ({base})' if base else ''}, trained"
-    )
-    head = " with a CRF" if card.crf else ""
-    examples = "pairs of texts" if card.pairs else "examples"
-    blocks = [f"# {_TITLES[card.task]}", f"{model}{head} on {card.examples:,} {examples}."]
-    if card.has_vocabulary:
-        blocks.append("Its vocabulary holds words of the training text.")
-    if card.on_sample:
-        blocks.append("Its data is finetune's small model-labelled sample, so **the scores are no benchmark**.")
-    return blocks
-
-
-def _usage(card: CardData) -> list[str]:
-    return [
-        "## Use",
-        "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
-        with_finetune(card.task, pairs=card.pairs),
-        *_plain_usage(card),
-    ]
-
-
-def _plain_usage(card: CardData) -> list[str]:
-    if card.kind != ENCODER:
-        return ["This is not a transformers checkpoint: load it with finetune."]
-    lead = "With transformers alone"
-    if card.task == "pos":
-        return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
-    if card.task == "ner" and card.scheme == "bioes":
-        caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
-        return [f"{lead}. {caveat}:", word_pipeline()]
-    if card.task == "ner":
-        return [f"{lead}:", span_pipeline()]
-    return [f"{lead}:", text_pipeline(card.task, pairs=card.pairs, window=card.window or 512)]
-
-
 def _additions(card: CardData) -> list[str]:
     if card.kind != ENCODER:
         return []
@@ -226,7 +227,7 @@ def _scores(card: CardData) -> list[str]:
         note += " A span counts when its type and both of its ends are right."
     if "dev" in card.scores:
         note += " Training could consult the dev part, so its scores may be optimistic."
-    return ["## Scores", _table(["Part", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
+    return ["## Scores", _table(["Split", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
 
 
 def _labels(card: CardData) -> list[str]:

@@ -1,7 +1,6 @@
-"""Train every simpler model on the same parts, and say which of them is enough."""
+"""Train every baseline on the same splits, and say which of them is enough."""
 
 import dataclasses
-import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +13,13 @@ from finetune.metrics.comparison import Cost, RankedModel, rank
 from finetune.metrics.report import Report
 from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
-from finetune.workflows.compare import measure
-from finetune.workflows.train import is_trained, read_splits, train_on
+from finetune.workflows.compare import measure, timed_predictions
+from finetune.workflows.runs import next_numbered_folder
+from finetune.workflows.train import Trained, is_trained, read_splits, train_on
 
 
 class BaselineResults(NamedTuple):
-    part: str  # that the standings are scored on
+    part: str  # the split that the ranking is scored on
     ranking: list[RankedModel]
     cheapest: str | None  # None without dev data
     runs: dict[str, Path]
@@ -33,13 +33,26 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     if not scored:
         raise UserError("There is nothing to score the models on. Give --test FILE.")
     names = dict.fromkeys([*(name for name in baselines_for(parts["train"].task) if name not in skip), *encoders])
-    runs, left_out = _train_all(list(names), parts, recipe)
+    out = Path(recipe.out).expanduser() if recipe.out else next_numbered_folder("baselines")
+    runs, left_out = {}, {}
     reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
     costs: dict[str, Cost] = {}
-    for name, folder in runs.items():
-        model = load_model(folder, InferenceConfig.after(recipe))
+    for name in names:
+        folder = out / name.strip("./").replace("/", "--")
+        own = dataclasses.replace(recipe, model=name, out=str(folder))
+        try:
+            trained = train_on(parts, own) if recipe.overwrite or not is_trained(parts, own) else None
+        except UserError as error:  # as with no network, which must not cost the others their table
+            log(f"{name} is left out: {error}")
+            left_out[name] = str(error)
+            continue
+        runs[name] = folder
+        scores, costs[name] = _scores_and_cost(trained, folder, {part: parts[part] for part in scored}, recipe)
         for part in scored:
-            reports[part][name], costs[name] = measure(model, folder, parts[part].examples)
+            reports[part][name] = scores[part]
+        del trained  # one model in memory at a time
+    if not runs:
+        raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
     cheapest = _cheapest(rank(reports["dev"], costs), len(parts["train"].examples)) if "dev" in parts else None
     return BaselineResults(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
 
@@ -54,29 +67,17 @@ def _check(skip: Collection[str]) -> None:
             )
 
 
-def _train_all(
-    names: Sequence[str], parts: dict[str, Corpus], recipe: Recipe
-) -> tuple[dict[str, Path], dict[str, str]]:
-    """A model that cannot be trained, as with no network, does not cost the others their table."""
-    out = Path(recipe.out).expanduser() if recipe.out else _new_folder()
-    runs, left_out = {}, {}
-    for name in names:
-        folder = out / name.strip("./").replace("/", "--")
-        own = dataclasses.replace(recipe, model=name, out=str(folder))
-        try:
-            if recipe.overwrite or not is_trained(parts, own):
-                train_on(parts, own)
-            runs[name] = folder
-        except UserError as error:
-            log(f"{name} is left out: {error}")
-            left_out[name] = str(error)
-    if not runs:
-        raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
-    return runs, left_out
-
-
-def _new_folder() -> Path:
-    return next(path for number in itertools.count(1) if not (path := Path("runs", f"baselines-{number}")).exists())
+def _scores_and_cost(
+    trained: Trained | None, folder: Path, held_out: dict[str, Corpus], recipe: Recipe
+) -> tuple[dict[str, Report], Cost]:
+    """The last split is timed. Only a run that was kept from earlier is scored here; a new one has its reports."""
+    *others, last = held_out
+    if trained:
+        return trained.scores, timed_predictions(trained.model, folder, held_out[last].examples)[1]
+    model = load_model(folder, InferenceConfig.after(recipe))
+    scores = {part: model.report(held_out[part].examples) for part in others}
+    scores[last], cost = measure(model, folder, held_out[last].examples)
+    return scores, cost
 
 
 def _cheapest(on_dev: Sequence[RankedModel], examples: int) -> str:

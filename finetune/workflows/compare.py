@@ -9,7 +9,7 @@ from typing import Any
 from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.io import STANDARD_INPUT
-from finetune.data.types import Example
+from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
 from finetune.metrics.comparison import Cost, RankedModel, rank
@@ -43,16 +43,20 @@ def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tupl
         report = model.report(examples)
         speed = len(examples) / model.seconds if model.seconds else None
         return report, Cost(examples_per_second=speed, tokens=sum(model.tokens) if model.tokens else None)
+    predictions, cost = timed_predictions(model, name, examples)
+    return model.scored(examples, predictions, ()), cost
+
+
+def timed_predictions(model: Model, name: str | Path, examples: Sequence[Example]) -> tuple[list[Prediction], Cost]:
     list(model.stream(examples[:1]))  # the first answer also pays for imports
     started = time.perf_counter()
     predictions = list(model.stream(examples))
     speed = len(examples) / (time.perf_counter() - started)
-    report = model.scored(examples, predictions, ())
     if Path(name).is_file():
-        return report, Cost(examples_per_second=speed)
+        return predictions, Cost(examples_per_second=speed)
     folder = fetch(name).folder
     size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
-    return report, Cost(training_history(folder).get("seconds"), speed, size)
+    return predictions, Cost(training_history(folder).get("seconds"), speed, size)
 
 
 def _paired_examples(

@@ -28,48 +28,6 @@ from finetune.registry import TaskName
 from finetune.workflows.outputs import is_input, output_file, require_replaceable
 
 
-def convert(
-    source: str,
-    out: Path,
-    config: DataConfig,
-    form: str | None = None,
-    scheme: Scheme = "bio",
-    part: Split | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
-    form, out = form or _format_of(out), out.expanduser()
-    if any(is_input(out, name) for name in (source, *config.labels[:1])):
-        raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
-    require_replaceable(out, overwrite)
-    corpus = _everything(source, config, part)
-    notes = Notes()
-    with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
-        for text in WRITERS[form].write(corpus, scheme, notes):
-            file.write(text.encode())
-    for note in (*corpus.notes, *notes.lines()):
-        log(note)
-    log(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
-
-
-def _format_of(out: Path) -> str:
-    suffix = Path(out.name.lower().removesuffix(".gz")).suffix
-    for form, writer in WRITERS.items():
-        if suffix in writer.suffixes:
-            return form
-    raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
-
-
-def _everything(source: str, config: DataConfig, part: Split | None) -> Corpus:
-    try:
-        return read_corpus(source, config, part, keep_unlabelled=True)
-    except Unlabelled:
-        if source == "-":  # it cannot be read a second time
-            raise
-        examples = list(stream_examples(source, config, part))
-        return Corpus(examples, config.task or "classification", ("Found no labels, so only the texts are written.",))
-
-
 @dataclass(frozen=True)
 class Balance:
     """What one part holds."""
@@ -89,6 +47,48 @@ class SplitSummary:
     notes: list[str]
 
 
+def convert(
+    source: str,
+    out: Path,
+    config: DataConfig,
+    form: str | None = None,
+    scheme: Scheme = "bio",
+    split_name: Split | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
+    form, out = form or _format_of(out), out.expanduser()
+    if any(is_input(out, name) for name in (source, *config.labels[:1])):
+        raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
+    require_replaceable(out, overwrite)
+    corpus = _everything(source, config, split_name)
+    notes = Notes()
+    with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
+        for text in WRITERS[form].write(corpus, scheme, notes):
+            file.write(text.encode())
+    for note in (*corpus.notes, *notes.lines()):
+        log(note)
+    log(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+
+
+def _format_of(out: Path) -> str:
+    suffix = Path(out.name.lower().removesuffix(".gz")).suffix
+    for form, writer in WRITERS.items():
+        if suffix in writer.suffixes:
+            return form
+    raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
+
+
+def _everything(source: str, config: DataConfig, split_name: Split | None) -> Corpus:
+    try:
+        return read_corpus(source, config, split_name, keep_unlabelled=True)
+    except Unlabelled:
+        if source == "-":  # it cannot be read a second time
+            raise
+        examples = list(stream_examples(source, config, split_name))
+        return Corpus(examples, config.task or "classification", ("Found no labels, so only the texts are written.",))
+
+
 def split(given: str, out: Path, config: DataConfig, splitting: SplitConfig) -> SplitSummary:
     path, out = Path(given).expanduser(), out.expanduser()
     _require_whole(path, given, config)
@@ -101,12 +101,12 @@ def split(given: str, out: Path, config: DataConfig, splitting: SplitConfig) -> 
     division = Divider(rows, corpus.examples, source, splitting).divide()
     files = _write(source, division.parts, out)
     members: list[list[Example]] = [[] for _ in PARTS]
-    for example, part in zip(corpus.examples, division.parts, strict=True):
-        members[part].append(example)
+    for example, index in zip(corpus.examples, division.parts, strict=True):
+        members[index].append(example)
     parts: dict[str, Balance] = {
-        name: _balance(files[name], examples, division.periods.get(part))
-        for part, (name, examples) in enumerate(zip(PARTS, members, strict=True))
-        if examples
+        name: _balance(files[name], members[index], division.periods.get(index))
+        for index, name in enumerate(PARTS)
+        if members[index]
     }
     is_labelled = any(balance.unlabelled < balance.examples for balance in parts.values())
     return SplitSummary(corpus.task if is_labelled else None, parts, [*division.notes, *_untrained(parts)])
@@ -118,8 +118,8 @@ def _require_whole(path: Path, given: str, config: DataConfig) -> None:
             f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
             " or a pipe, save it first, as `finetune data convert` does."
         )
-    if path.is_dir() and any(has_split(path, config, part) for part in PARTS):
-        raise UserError(f"{path} is split into parts already. Name the one file or folder in it to split.")
+    if path.is_dir() and any(has_split(path, config, name) for name in PARTS):
+        raise UserError(f"{path} is split already. Name the one file or folder in it to split.")
     if path.is_dir() and (path / "state.json").is_file():
         raise UserError(f"{path} was saved by the datasets library. Run `finetune data convert` to JSONL first.")
 
@@ -129,10 +129,10 @@ def _require_free(out: Path, path: Path) -> None:
         raise UserError(f"{out} is the input, or lies in it. Give another --out.")
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give --out a folder.")
-    _require_no_parts(out)
+    _require_no_splits(out)
 
 
-def _require_no_parts(out: Path) -> None:
+def _require_no_splits(out: Path) -> None:
     present = [p for p in sorted(out.iterdir()) if not p.name.startswith(".")] if out.is_dir() else []
     if taken := [other.name for other in present if part_named(other.name)]:
         raise UserError(f"{out} holds {listing(taken)} already, which would be read as a part. Give another --out.")
@@ -140,7 +140,7 @@ def _require_no_parts(out: Path) -> None:
 
 def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Row], ReadContext, Corpus]:
     """Every row, with or without a label. Data that has no labels at all is split too."""
-    context, bare = (ReadContext(config, needs_labels, split_by=split_by) for needs_labels in (True, False))
+    context, bare = ReadContext(config, True, split_by=split_by), ReadContext(config, False, split_by=split_by)
     rows: list[Row] = []
     try:
         rows = read_rows(path, None, context)
@@ -157,17 +157,17 @@ def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Ro
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
 
 
-def _write(source: Source, parts: Sequence[int], out: Path) -> dict[str, str]:
+def _write(source: Source, split_ids: Sequence[int], out: Path) -> dict[str, str]:
     """Each part's file or folder. They appear only once all are complete."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:
-        for name, content in source.cut(parts):
+        for name, content in source.cut(split_ids):
             (partial / (name if content is None else name.parent)).mkdir(parents=True, exist_ok=True)
             if content is not None:
                 (partial / name).write_bytes(content)
-        with FileLock(out / ".lock"):  # parts of two splits would share rows
+        with FileLock(out / ".lock"):  # the files of two commands would share rows
             try:
-                _require_no_parts(out)
+                _require_no_splits(out)
                 moved = [path.rename(out / path.name) for path in list(Path(partial).iterdir())]
             finally:
                 (out / ".lock").unlink(missing_ok=True)
@@ -183,6 +183,7 @@ def _balance(file: str, examples: list[Example], period: tuple[str, str] | None)
 
 def _untrained(parts: dict[str, Balance]) -> list[str]:
     unseen = {
-        name: [label for label in part.labels if label not in parts["train"].labels] for name, part in parts.items()
+        name: [label for label in balance.labels if label not in parts["train"].labels]
+        for name, balance in parts.items()
     }
     return [f"Labels in {name} but not in train: {listing(labels)}." for name, labels in unseen.items() if labels]

@@ -38,11 +38,10 @@ def evaluate_cascade(
 
     thresholds = [below for share in SHARES if (below := _threshold(certainties, share)) < cascade.below]
     by_count = {bisect_left(certainties, below): below for below in [*reversed(thresholds), cascade.below]}
-    steps = [
-        Step(below if math.isfinite(below) else None, count / len(examples), figure)
-        for count, below in sorted(by_count.items())
-        for figure in [score(cascade.task, examples, answers_at(below)).headline[1]]
-    ]
+    steps = []
+    for count, below in sorted(by_count.items()):
+        _, figure = score(cascade.task, examples, answers_at(below)).headline
+        steps.append(Step(below if math.isfinite(below) else None, count / len(examples), figure))
     predictions = answers_at(cascade.below if has_threshold else 0)
     report = cascade.scored(examples, predictions, metrics)
     asked = [handed for _, certainty, _, handed in answers if certainty < cascade.below]
@@ -56,6 +55,15 @@ def evaluate_cascade(
     return Evaluation(replace(report, notes=(*report.notes, *notes)), list(map(Answer, examples, predictions))), steps
 
 
+def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
+    parts = {Path(source_name(data)).name: evaluation}
+    history = training_history(fetch(model).folder) if Path(model).expanduser().is_dir() else {}
+    page = render_page(short_name(model), evaluation.report.task, parts, history)
+    with output_file(out) as file:
+        file.write(page)
+    log(f"Report: {out}")
+
+
 def _threshold(certainties: Sequence[float], share: float) -> float:
     """The shortest decimal with that share of the sorted certainties below it; with fewer, where several are equal."""
     count = round(share * len(certainties))
@@ -66,12 +74,3 @@ def _threshold(certainties: Sequence[float], share: float) -> float:
         return 0
     floors = (math.floor(certainties[count] * 10**digits) / 10**digits for digits in range(17))
     return next((below for below in floors if bisect_left(certainties, below) == count), certainties[count])
-
-
-def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
-    parts = {Path(source_name(data)).name: evaluation}
-    history = training_history(fetch(model).folder) if Path(model).expanduser().is_dir() else {}
-    page = render_page(short_name(model), evaluation.report.task, parts, history)
-    with output_file(out) as file:
-        file.write(page)
-    log(f"Report: {out}")

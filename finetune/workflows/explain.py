@@ -14,7 +14,7 @@ from finetune.errors import UserError
 from finetune.models.base import Model, Pipeline, example_batches
 from finetune.tasks.sequence_classification import SequenceClassification
 
-MOST_PIECES = 200  # A longer text is taken apart in runs of words, so that the cost stays linear in its length.
+MOST_PIECES = 200  # A longer text is occluded in runs of words, so that the cost stays linear in its length.
 SUREST = 1 - 1e-9
 
 
@@ -46,7 +46,7 @@ def _transitions(model: Model) -> Iterator[Weighed]:
 
 
 def explain_answer(model: Model, example: Example, count: int) -> Explanation:
-    """How far the answer falls when each word is left out: in log-odds, or for regression in its own scale."""
+    """Occlusion: how far the answer falls without each word, in log-odds, or for regression in its own scale."""
     if model.task in ("ner", "pos"):
         raise UserError("--text explains a classifier's answer. Leave it out to see a tagger's transitions.")
     removals = list(_removals(example))

@@ -21,6 +21,7 @@ from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_metadata
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED
+from finetune.workflows.runs import RECIPE, Run
 from finetune.workflows.train import read_splits
 
 MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
@@ -38,46 +39,6 @@ finetune.load("THIS_FOLDER").predict(["A text"])
 
 It was made by `finetune export`, which checked it against its source. The source's licence applies.
 """
-
-
-def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
-    examples = list(source.inputs(data, **config))
-    if not examples:
-        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
-    source.task_spec.windows(
-        examples[:1], source.subwords, source.window_config
-    )  # pairs for a model of single texts fail at once
-    return examples
-
-
-def dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
-    """An even sample of a run's dev data, if that is still on this machine."""
-    path = folder.resolve().parent / "recipe.yaml"
-    if folder.resolve().name != "model" or not path.is_file():
-        return []
-    try:
-        # Only what finds the data, so that a setting that has since been dropped does not matter.
-        recorded = yaml.safe_load(path.read_bytes())
-        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(DataConfig))
-        recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
-        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
-            raise UserError("It is not on this machine.")
-        if recipe.dev:
-            dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
-        else:
-            parts = read_splits(recipe)
-            dev = parts.get("dev", parts["train"]).examples
-    except (UserError, OSError, yaml.YAMLError, TypeError):
-        log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
-        return []
-    characters = sum(example.characters for example in dev)
-    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
-
-
-def built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:
-    """Single texts or pairs, or both where nothing tells which the model takes."""
-    paired = examples[0].pair is not None if examples else getattr(source.task_spec, "pairs", False)
-    return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
 
 
 def export(
@@ -114,9 +75,9 @@ def export(
         log("Checking it against the source.")
         groups = [examples, *built_in] if examples else built_in
         findings = compare(source, _windowed(staging, InferenceConfig()), groups, INT8 if int8 else FP32)
-        texts = (
-            f"{len(examples):,} texts of {origin} and " * bool(examples) + f"{sum(map(len, built_in))} built-in texts"
-        )
+        texts = f"{sum(map(len, built_in))} built-in texts"
+        if examples:
+            texts = f"{len(examples):,} texts of {origin} and {texts}"
         if faults := [finding.text for finding in findings if not finding.is_good]:
             remedy = "Export without --int8." if int8 else "Use the model as it is."
             raise UserError(
@@ -125,6 +86,45 @@ def export(
         readme = _README.format(task=source.task, weights="int8" if int8 else "fp32")
         (staging / "README.md").write_text(readme, encoding="utf-8")
     return [f"Checked against {name} in fp32, on {texts}.", *(f"  {finding.text}" for finding in findings)]
+
+
+def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
+    examples = list(source.inputs(data, **config))
+    if not examples:
+        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
+    # Pairs for a model of single texts fail here, before the slow export.
+    source.task_spec.windows(examples[:1], source.subwords, source.window_config)
+    return examples
+
+
+def dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
+    """An even sample of a run's dev data, if that is still on this machine."""
+    run = Run.of_model(folder.resolve())
+    if not run or not (run.path / RECIPE).is_file():
+        return []
+    try:
+        # Only what finds the data, so that a setting that has since been dropped does not matter.
+        recorded = yaml.safe_load((run.path / RECIPE).read_bytes())
+        keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(DataConfig))
+        recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
+        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
+            raise UserError("It is not on this machine.")
+        if recipe.dev:
+            dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
+        else:
+            parts = read_splits(recipe)
+            dev = parts.get("dev", parts["train"]).examples
+    except (UserError, OSError, yaml.YAMLError, TypeError):
+        log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
+        return []
+    characters = sum(example.characters for example in dev)
+    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
+
+
+def built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:
+    """Single texts or pairs, or both where nothing tells which the model takes."""
+    paired = examples[0].pair is not None if examples else getattr(source.task_spec, "pairs", False)
+    return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
 
 
 def _require_free(out: Path, data: str | None) -> None:

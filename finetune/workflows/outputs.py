@@ -36,9 +36,8 @@ def require_replaceable(out: Path, overwrite: bool) -> None:
 def require_kept(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
     """Records that only add to those of an earlier file may replace it unasked."""
     with suppress(OSError, ValueError, AttributeError):
-        earlier, later = (
-            list(map(json.loads, lines)) for lines in (out.read_bytes().splitlines(), json_lines(records))
-        )
+        earlier = [json.loads(line) for line in out.read_bytes().splitlines()]
+        later = [json.loads(line) for line in json_lines(records)]
         if all(old.items() <= new.items() for old, new in zip(earlier, later, strict=True)):
             return
     require_replaceable(out, overwrite=False)

@@ -1,7 +1,6 @@
-"""A run's folder: who may write there, and when it counts as finished."""
+"""A run's folder: what identifies the run, who may write there, and when it counts as finished."""
 
 import hashlib
-import itertools
 import json
 import os
 import shutil
@@ -39,55 +38,6 @@ _OWN = {
 }
 
 
-def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    return {"identity": _identity(recipe, encoder, parts), "versions": {name: version(name) for name in LIBRARIES}}
-
-
-def _identity(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in SPLITS}
-    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
-    revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
-    return comparable(settings | revision | hashes)
-
-
-def comparable(identity: dict[str, Any]) -> dict[str, Any]:
-    """Without what may differ between a run and its resumption, such as whether the default encoder was named."""
-    default = ("sentence_encoder", SENTENCE_ENCODER)
-    return {key: value for key, value in identity.items() if key not in RESUMABLE and (key, value) != default}
-
-
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
-def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
-    """A recipe that trains the same model again, from any folder, and neither replaces nor pushes anything."""
-    settings = {
-        key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
-    }
-    for part in (*SPLITS, "sentence_encoder"):
-        source = settings[part] if isinstance(settings[part], str) else None  # data from Python has only its hash
-        path = os.path.expanduser(source or "")  # noqa: PTH111
-        settings[part] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
-    if encoder and recipe.model not in BASELINES:
-        settings["model"] = encoder.hub_path or str(encoder.folder.resolve())
-    elif encoder and encoder.hub_path and recipe.sentence_encoder:
-        settings["sentence_encoder"] = encoder.hub_path  # its revision is in the provenance
-    return {
-        key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
-    }
-
-
-def fingerprint(corpus: Corpus) -> str:
-    """A hash of what was read, and not of where it lay or how it was spelled."""
-    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
-
-
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -96,6 +46,12 @@ class Run:
         self.report = path / "report.html"  # quotes the user's text, so it lies outside the model's folder
         self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # where a run writes
         self._replaced = path / ".replaced"
+
+    @staticmethod
+    def of_model(folder: Path) -> "Run | None":
+        """The run that a model's folder belongs to. None where it is not named as a run's model is."""
+        run = Run(folder.parent)
+        return run if run.folders.model == folder else None
 
     @property
     def is_finished(self) -> bool:
@@ -173,7 +129,10 @@ class Run:
 
     def _remove(self, *contents: Path) -> None:
         for path in self._own(*contents):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         _prune(*contents)
 
     def _write(self, name: str, text: str) -> None:
@@ -199,9 +158,9 @@ def _prune(*folders: Path) -> None:
 
 def training_history(model_folder: Path) -> dict[str, Any]:
     """Empty unless the model lies in a finished run."""
-    run = Run(model_folder.parent)
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return dict(run.metrics["training"]) if run.folders.model == model_folder else {}
+        if run := Run.of_model(model_folder):
+            return dict(run.metrics["training"])
     return {}
 
 
@@ -209,7 +168,7 @@ def training_history(model_folder: Path) -> dict[str, Any]:
 def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
     # A folder that is named through one that does not exist yet would look empty.
-    run = Run(Path(os.path.normpath(out)).expanduser()) if out else _numbered(name, identity)
+    run = Run(Path(os.path.normpath(out)).expanduser()) if out else _unfinished_or_new(name, identity)
     if not run.is_empty and run.identity is None:
         raise UserError(f"{run.path} exists and is not a run, so it is left alone. Give an --out that is new or empty.")
     was_there = run.path.exists()
@@ -243,14 +202,20 @@ def _locked(run: Run) -> Iterator[None]:
         yield
 
 
-def _numbered(name: str, identity: Identity) -> Run:
-    taken = {
-        int(number): Run(path)
-        for path in Path("runs").glob("*-*")
-        if (number := path.name.removeprefix(f"{name}-")).isdecimal()
-    }
-    unfinished = (run for _, run in sorted(taken.items()) if not run.is_finished and run.identity == identity)
-    return next(itertools.chain(unfinished, [Run(Path("runs", f"{name}-{max(taken, default=0) + 1}"))]))
+def next_numbered_folder(name: str) -> Path:
+    """runs/NAME-N, after the highest number that is taken."""
+    return Path("runs", f"{name}-{max(_numbered_folders(name), default=0) + 1}")
+
+
+def _numbered_folders(name: str) -> dict[int, Path]:
+    suffixes = {path.name.removeprefix(f"{name}-"): path for path in Path("runs").glob("*-*")}
+    return {int(suffix): path for suffix, path in suffixes.items() if suffix.isdecimal()}
+
+
+def _unfinished_or_new(name: str, identity: Identity) -> Run:
+    runs = (Run(path) for _, path in sorted(_numbered_folders(name).items()))
+    unfinished = (run for run in runs if not run.is_finished and run.identity == identity)
+    return next(unfinished, Run(next_numbered_folder(name)))
 
 
 def _occupant(run: Run, identity: Identity) -> str:
@@ -265,3 +230,49 @@ def _occupant(run: Run, identity: Identity) -> str:
         if earlier.get(key) != identity.get(key)
     ]
     return f"{run.path} holds an unfinished run of another recipe: {'; '.join(changes)}."
+
+
+def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
+    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in SPLITS}
+    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
+    revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
+    versions = {name: version(name) for name in LIBRARIES}
+    return {"identity": comparable(settings | revision | hashes), "versions": versions}
+
+
+def comparable(identity: dict[str, Any]) -> dict[str, Any]:
+    """Without what may differ between a run and its resumption, such as whether the default encoder was named."""
+    default = ("sentence_encoder", SENTENCE_ENCODER)
+    return {key: value for key, value in identity.items() if key not in RESUMABLE and (key, value) != default}
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
+    """A recipe that trains the same model again, from any folder, and neither replaces nor pushes anything."""
+    settings = {
+        key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
+    }
+    for key in (*SPLITS, "sentence_encoder"):
+        source = settings[key] if isinstance(settings[key], str) else None  # data from Python has only its hash
+        path = os.path.expanduser(source or "")  # noqa: PTH111
+        settings[key] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
+    if encoder and recipe.model not in BASELINES:
+        settings["model"] = encoder.hub_path or str(encoder.folder.resolve())
+    elif encoder and encoder.hub_path and recipe.sentence_encoder:
+        settings["sentence_encoder"] = encoder.hub_path  # its revision is in the provenance
+    return {
+        key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
+    }
+
+
+def fingerprint(corpus: Corpus) -> str:
+    """A hash of what was read, and not of where it lay or how it was spelled."""
+    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -34,110 +34,10 @@ from finetune.workflows.runs import INCIDENTAL, Run, claim, provenance, recorded
 
 _OF_EVERY_MODEL = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
 _OF_NETWORKS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
+_DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
 _OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-
-
-def read_splits(recipe: Recipe) -> dict[str, Corpus]:
-    """The parts that there are, checked against each other, so that no mistake waits until after training."""
-    train = read_corpus(recipe.train, recipe, "train")
-    parts, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
-    labels = {name for example in train.examples for name in example.label_names}
-    for name in ("dev", "test"):
-        source = getattr(recipe, name)
-        if source is not None:
-            parts[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
-        elif has_split(recipe.train, config, name):
-            try:
-                parts[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
-            except Unlabelled:  # as the test part of a benchmark often is
-                log(f"The {name} part has no labels, so it is not used.")
-
-    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
-    log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
-    for name, corpus in parts.items():
-        for note in corpus.notes:
-            log(f"{name}: {note}")
-        require_shared_labels(corpus.examples, labels, "the training data's")
-        _require_same_shape(corpus, train)
-    for finding in findings(parts):
-        log(finding)
-    return parts if "dev" in parts else _with_dev(parts.pop("train"), recipe.seed) | parts
-
-
-def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
-    first = train.examples[0]
-    for example in corpus.examples:
-        if (example.pair is None) != (first.pair is None):
-            raise UserError(f"One of {example.where} and {first.where} is a pair of texts, and the other is not.")
-
-
-def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
-    rest, dev = split_off_dev(train.examples, seed)
-    if not dev:
-        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
-        return {"train": train}
-    log(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
-    if origins := origin_note(dev):
-        log(f"dev: {origins}")
-    elif any(map(machine_source, rest)):
-        log("dev: Only labels from people were taken.")
-    return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
-
-
-def unused_settings(model: str) -> list[str]:
-    own = MODELS[kind_of(model)].settings
-    if own is None:
-        theirs = [name for kind in BASELINES.values() for name in kind.settings or ()]
-        theirs += _OF_PRETRAINED if model in BASELINES else ()
-        return [name for name in dict.fromkeys(theirs) if name not in _SHARED_WITH_THE_LOOP]
-    used = {*own, *_OF_EVERY_MODEL, *(field.name for field in dataclasses.fields(DataConfig))}
-    return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
-
-
-def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
-    """Refuse what the model cannot do, and name what it would pass over."""
-    unused, defaults = unused_settings(recipe.model), Recipe()
-    if recipe.processes > 1 and "processes" in unused:
-        raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
-    if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
-        anew = (
-            f", or --model {metadata.kind} to train one anew"
-            if metadata.kind in BASELINES.keys() - {recipe.model}
-            else ""
-        )
-        raise UserError(
-            f"{encoder.hub_id or encoder.folder} is a model of the kind {metadata.kind}, which training cannot start "
-            f"from. Give an encoder{anew}."
-        )
-    ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
-    if ignored:
-        log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
-
-
-def card_data(
-    folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
-) -> CardData:
-    metadata = read_metadata(folder)
-    assert metadata
-    private = {*INCIDENTAL, *SPLITS, "model", "sentence_encoder", *unused_settings(recipe.model)}
-    private |= {field.name for field in dataclasses.fields(DataConfig)}
-    return CardData(
-        task=corpus.task,
-        labels=metadata.task.labels,
-        base_model=encoder.hub_id if encoder else None,
-        pairs=corpus.examples[0].pair is not None,
-        crf=metadata.crf,
-        scheme=getattr(metadata.task, "scheme", None),
-        window=metadata.window_config.window if metadata.window_config else None,
-        examples=len(corpus.examples),
-        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
-        scores=scores,
-        on_sample=recipe.sample,
-        kind=metadata.kind,
-        has_vocabulary=bool(training_vocabulary(metadata.kind, metadata.task.name)),
-    )
 
 
 class Spread(NamedTuple):
@@ -164,19 +64,6 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
     return train_on(parts, recipe, name)
 
 
-def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
-    """Before the default encoder is downloaded."""
-    from finetune.models.device import choose_device
-
-    if choose_device(recipe.device).type == "cpu":
-        linear = "logistic" if task in SEQUENCE_TASKS else "feature-crf"
-        small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
-        log(
-            f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
-            f"its arithmetic, and --model {linear} is quicker still."
-        )
-
-
 def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
     require_supported(recipe.model, parts["train"].task)
     if recipe.seeds > 1 and (len(parts) == 1 or launched_processes()):
@@ -198,6 +85,42 @@ def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
     """Whether the recipe's `out` holds the finished run of just these settings and data."""
     run, recipe = Run(Path(recipe.out or "")), _resolved(recipe, parts)
     return run.is_finished and run.identity == provenance(recipe, fetch_encoder(recipe), parts)["identity"]
+
+
+def publish(trained: Trained, recipe: Recipe) -> None:
+    """The run is finished by now, so a failed upload leaves it whole."""
+    if recipe.push_to and trained.folder:
+        log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
+
+
+def read_splits(recipe: Recipe) -> dict[str, Corpus]:
+    """The parts that there are, checked against each other, so that no mistake waits until after training."""
+    train = read_corpus(recipe.train, recipe, "train")
+    parts, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
+    labels = {name for example in train.examples for name in example.label_names}
+    for name in ("dev", "test"):
+        source = getattr(recipe, name)
+        if source is not None:
+            parts[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
+        elif has_split(recipe.train, config, name):
+            try:
+                parts[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
+            except Unlabelled:  # as the test part of a benchmark often is
+                log(f"The {name} part has no labels, so it is not used.")
+
+    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
+    log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
+    for name, corpus in parts.items():
+        for note in corpus.notes:
+            log(f"{name}: {note}")
+        require_shared_labels(corpus.examples, labels, "the training data's")
+        _require_same_shape(corpus, train)
+    for finding in findings(parts):
+        log(finding)
+    if "dev" in parts:
+        return parts
+    del parts["train"]
+    return _with_dev(train, recipe.seed) | parts
 
 
 def _resolved(recipe: Recipe, parts: dict[str, Corpus]) -> Recipe:
@@ -223,9 +146,8 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Co
         recipe = dataclasses.replace(recipe, **outcome.chosen)
         run.write_recipe(recorded(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        model = load_model(
-            run.folders.model, InferenceConfig.after(recipe, outcome.history.get("failed_fast_paths", ()))
-        )
+        failed = outcome.history.get("failed_fast_paths", ())
+        model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
         evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
         scores = {part: evaluation.report for part, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))
@@ -261,10 +183,37 @@ def _job(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], fold
     return TrainInputs(settings, encoder.folder if encoder else None, parts["train"], dev, folders)
 
 
-def publish(trained: Trained, recipe: Recipe) -> None:
-    """The run is finished by now, so a failed upload leaves it whole."""
-    if recipe.push_to and trained.folder:
-        log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
+def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
+    first = train.examples[0]
+    for example in corpus.examples:
+        if (example.pair is None) != (first.pair is None):
+            raise UserError(f"One of {example.where} and {first.where} is a pair of texts, and the other is not.")
+
+
+def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
+    rest, dev = split_off_dev(train.examples, seed)
+    if not dev:
+        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
+        return {"train": train}
+    log(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
+    if origins := origin_note(dev):
+        log(f"dev: {origins}")
+    elif any(map(machine_source, rest)):
+        log("dev: Only labels from people were taken.")
+    return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
+
+
+def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
+    """Before the default encoder is downloaded."""
+    from finetune.models.device import choose_device
+
+    if choose_device(recipe.device).type == "cpu":
+        linear = "logistic" if task in SEQUENCE_TASKS else "feature-crf"
+        small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
+        log(
+            f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
+            f"its arithmetic, and --model {linear} is quicker still."
+        )
 
 
 def _processes(recipe: Recipe) -> int:
@@ -284,3 +233,53 @@ def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
+
+
+def unused_settings(model: str) -> list[str]:
+    own = MODELS[kind_of(model)].settings
+    if own is None:
+        theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
+        theirs += _OF_PRETRAINED if model in BASELINES else ()
+        return [name for name in dict.fromkeys(theirs) if name not in _SHARED_WITH_THE_LOOP]
+    used = {*own, *_OF_EVERY_MODEL, *_DATA_SETTINGS}
+    return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
+
+
+def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
+    """Refuse what the model cannot do, and name what it would pass over."""
+    unused, defaults = unused_settings(recipe.model), Recipe()
+    if recipe.processes > 1 and "processes" in unused:
+        raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
+    if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
+        is_other_baseline = metadata.kind in BASELINES and metadata.kind != recipe.model
+        anew = f", or --model {metadata.kind} to train one anew" if is_other_baseline else ""
+        raise UserError(
+            f"{encoder.hub_id or encoder.folder} is a model of the kind {metadata.kind}, which training cannot start "
+            f"from. Give an encoder{anew}."
+        )
+    ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
+    if ignored:
+        log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
+
+
+def card_data(
+    folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
+) -> CardData:
+    metadata = read_metadata(folder)
+    assert metadata
+    private = {*INCIDENTAL, *SPLITS, *_DATA_SETTINGS, "model", "sentence_encoder", *unused_settings(recipe.model)}
+    return CardData(
+        task=corpus.task,
+        labels=metadata.task.labels,
+        base_model=encoder.hub_id if encoder else None,
+        pairs=corpus.examples[0].pair is not None,
+        crf=metadata.crf,
+        scheme=getattr(metadata.task, "scheme", None),
+        window=metadata.window_config.window if metadata.window_config else None,
+        examples=len(corpus.examples),
+        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
+        scores=scores,
+        on_sample=recipe.sample,
+        kind=metadata.kind,
+        has_vocabulary=bool(training_vocabulary(metadata.kind, metadata.task.name)),
+    )

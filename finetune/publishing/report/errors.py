@@ -73,9 +73,11 @@ def to_show(mistakes: Sequence[Mistake]) -> list[Mistake]:
     seen: Counter[tuple[str, str | None, str | None]] = Counter()
     turns = []
     for number, mistake in enumerate(mistakes):
-        seen[group := (mistake.kind, mistake.gold, mistake.predicted)] += 1
+        group = mistake.kind, mistake.gold, mistake.predicted
+        seen[group] += 1
         turns.append(0 if number < FIRST_SHOWN else seen[group])
-    return [mistakes[number] for number in sorted(sorted(range(len(turns)), key=turns.__getitem__)[:MOST_SHOWN])]
+    chosen = sorted(range(len(turns)), key=turns.__getitem__)[:MOST_SHOWN]
+    return [mistakes[number] for number in sorted(chosen)]
 
 
 def _of_class(answer: Answer) -> Iterator[Mistake]:

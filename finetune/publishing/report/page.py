@@ -39,6 +39,47 @@ OTHERS = "other labels"
 MOST_LABELS, MOST_CONFUSIONS = 500, 10
 
 
+def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], history: Mapping[str, Any]) -> bytes:
+    """Every part's scores are given, and the last one is shown in detail. `history` is a run's, or empty."""
+    style, script, template = (_resource(file) for file in ("style.css", "filters.js", "page.html"))
+    environment = jinja2.Environment(
+        autoescape=True, finalize=_harmless, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
+    environment.filters["lookup"] = lambda key, table: table[key]
+    environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
+    environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
+    last = [*parts.values()][-1] if parts else None
+    curves = learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
+    details = _details(last) if last else {"calibration": []}
+    page = environment.from_string(template).render(
+        name=name, task=task, parts=parts, curves=curves, style=Markup(style), script=Markup(script), **details
+    )
+    return page.encode()
+
+
+def _details(evaluation: Evaluation) -> dict[str, Any]:
+    mistakes = find_mistakes(evaluation)
+    shown = to_show(mistakes)
+    errors = confusions(evaluation, mistakes) if evaluation.report.per_label else Counter()
+    scores = sorted((evaluation.report.per_label or {}).items(), key=lambda item: (item[1].f1, -item[1].support))
+    kinds_by_label: dict[str, Counter[str]] = {label: Counter() for mistake in shown for label in mistake.labels}
+    for mistake in mistakes:
+        for label in mistake.labels & kinds_by_label.keys():
+            kinds_by_label[label][mistake.kind] += 1
+    return {
+        "calibration": calibration(evaluation),
+        "label_scores": scores[:MOST_LABELS],
+        "label_count": len(scores),
+        "matrices": matrices(evaluation, errors),
+        "commonest": errors.most_common(MOST_CONFUSIONS),
+        "mistakes": shown,
+        "kinds": Counter(mistake.kind for mistake in mistakes),
+        "kinds_by_label": dict(sorted(kinds_by_label.items())),
+        "numbers": {label: number for number, label in enumerate(sorted(kinds_by_label))},
+    }
+
+
 class Dot(NamedTuple):
     x: float
     y: float
@@ -74,7 +115,8 @@ def learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
     updates = _axis("update", [0, *(step for step, _ in losses + scores)])
     charts = []
     if losses:
-        means = [tuple(part.mean(axis=0)) for part in np.array_split(np.array(losses), min(len(losses), MOST_POINTS))]
+        chunks = np.array_split(np.array(losses), min(len(losses), MOST_POINTS))
+        means = [tuple(chunk.mean(axis=0)) for chunk in chunks]
         height = _axis("loss", [0, *(loss for _, loss in means)])
         charts.append(Chart("Training loss", "Averaged over neighbouring updates.", updates, height, means))
     if scores:
@@ -172,7 +214,9 @@ def confusions(evaluation: Evaluation, mistakes: Sequence[Mistake]) -> Counts:
     # A label that is missed was confused with each spurious one of the same text.
     texts: dict[int, tuple[list[Side], list[Side]]] = {}
     for mistake in mistakes:
-        texts.setdefault(id(mistake.answer), ([], []))[mistake.kind == SPURIOUS].extend(map(Side, mistake.labels))
+        missed, spurious = texts.setdefault(id(mistake.answer), ([], []))
+        sides = spurious if mistake.kind == SPURIOUS else missed
+        sides.extend(map(Side, mistake.labels))
     margins = [Side(SPURIOUS, False)], [Side(MISSED, False)]
     return Counter(pair for gold, found in texts.values() for pair in product(gold or margins[0], found or margins[1]))
 
@@ -193,7 +237,7 @@ def matrices(evaluation: Evaluation, errors: Counts) -> list[Matrix]:
     commonest = [pair for pair, _ in errors.most_common()]
     between = [(gold, found) for gold, found in commonest if gold.is_label and found.is_label]
     ranked = [side for side in dict.fromkeys(chain(*between, *commonest, right)) if side.is_label]
-    return [_matrix(_clustered(ranked[:most], between), right, errors) for most in (FEW_LABELS, MANY_LABELS)]
+    return [_matrix(_clustered(ranked[:size], between), right, errors) for size in (FEW_LABELS, MANY_LABELS)]
 
 
 def _clustered(labels: list[Side], commonest: list[tuple[Side, Side]]) -> list[Side]:
@@ -222,47 +266,6 @@ def _matrix(labels: list[Side], right: dict[Side, int], errors: Counts) -> Matri
     ]
     diagonal = [Cell(place, place, right[label], True, 0) for place, label in enumerate(labels) if right[label]]
     return Matrix(rows, columns, diagonal + cells, len(labels))
-
-
-def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], history: Mapping[str, Any]) -> bytes:
-    """Every part's scores are given, and the last one is shown in detail. `history` is a run's, or empty."""
-    style, script, template = (_resource(file) for file in ("style.css", "filters.js", "page.html"))
-    environment = jinja2.Environment(
-        autoescape=True, finalize=_harmless, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
-    environment.filters["lookup"] = lambda key, table: table[key]
-    environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
-    environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
-    last = [*parts.values()][-1] if parts else None
-    curves = learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
-    details = _details(last) if last else {"calibration": []}
-    page = environment.from_string(template).render(
-        name=name, task=task, parts=parts, curves=curves, style=Markup(style), script=Markup(script), **details
-    )
-    return page.encode()
-
-
-def _details(evaluation: Evaluation) -> dict[str, Any]:
-    mistakes = find_mistakes(evaluation)
-    shown = to_show(mistakes)
-    errors = confusions(evaluation, mistakes) if evaluation.report.per_label else Counter()
-    scores = sorted((evaluation.report.per_label or {}).items(), key=lambda item: (item[1].f1, -item[1].support))
-    kinds_by_label: dict[str, Counter[str]] = {label: Counter() for mistake in shown for label in mistake.labels}
-    for mistake in mistakes:
-        for label in mistake.labels & kinds_by_label.keys():
-            kinds_by_label[label][mistake.kind] += 1
-    return {
-        "calibration": calibration(evaluation),
-        "label_scores": scores[:MOST_LABELS],
-        "label_count": len(scores),
-        "matrices": matrices(evaluation, errors),
-        "commonest": errors.most_common(MOST_CONFUSIONS),
-        "mistakes": shown,
-        "kinds": Counter(mistake.kind for mistake in mistakes),
-        "kinds_by_label": dict(sorted(kinds_by_label.items())),
-        "numbers": {label: number for number, label in enumerate(sorted(kinds_by_label))},
-    }
 
 
 def _figures(report: Report) -> dict[str, float]:
