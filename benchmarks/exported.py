@@ -51,7 +51,7 @@ def f1(examples, answers):
     return score("ner", examples, predictions).f1
 
 
-def race(predict, examples):
+def measure(predict, examples):
     """F1, texts a second, texts a processor second, and the seconds for one text alone."""
     texts = [example.text for example in examples]
     alone = statistics.median(timed(predict, [text])[1] for text in texts[:25])
@@ -83,9 +83,11 @@ def report(model, examples, folder):
     print("|---|---|---|---|---|---|")
     peer = None
     for name, load in contestants.items():
-        found, speed, thrift, alone = race(load(), examples)
+        found, speed, cpu_speed, alone = measure(load(), examples)
         peer = peer or speed
-        print(f"| {name} | {100 * found:.2f} | {speed:.0f} | {speed / peer:.2f}x | {thrift:.0f} | {1000 * alone:.1f} |")
+        print(
+            f"| {name} | {100 * found:.2f} | {speed:.0f} | {speed / peer:.2f}x | {cpu_speed:.0f} | {1000 * alone:.1f} |"
+        )
     print()
     for weights, path in exports.items():
         wall, processor = first_answer(path, examples[0].text)

@@ -13,9 +13,9 @@ from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, nam
 from finetune.baselines.features import Counts, Matrix, Vocabulary
 from finetune.baselines.linear import (
     Features,
+    L2Problem,
     LinearModel,
     Loss,
-    Problem,
     by_example,
     sigmoid_loss,
     softmax_loss,
@@ -97,7 +97,7 @@ class Vectorizer(Features):
         save_model(folder, outputs, Saved({**head, **idfs}, names, {"bag": self.config._asdict()}))
 
 
-def fit_vectorizer(
+def _fit_vectorizer(
     inputs: TrainInputs, task: SequenceClassification, defaults: VectorizerConfig
 ) -> tuple[Vectorizer, Matrix]:
     """The vectorizer of the training text, and the training examples' features."""
@@ -106,10 +106,10 @@ def fit_vectorizer(
     texts = texts_of(inputs.train.examples)
     counts = _count(texts, config)
     frequencies = [found.document_frequencies for found in counts]
-    room = MAX_WEIGHTS // len(task.outputs) // (4 if task.pairs else 1)
+    max_features = MAX_WEIGHTS // len(task.outputs) // (4 if task.pairs else 1)
     ranked = np.sort(np.concatenate(frequencies))[::-1]
-    if inputs.recipe.min_count is None and len(ranked) > room and ranked[room] >= config.min_count:
-        config = config._replace(min_count=int(ranked[room]) + 1)
+    if inputs.recipe.min_count is None and len(ranked) > max_features and ranked[max_features] >= config.min_count:
+        config = config._replace(min_count=int(ranked[max_features]) + 1)
         log(f"To fit in memory, only words and n-grams that {config.min_count} texts have are kept.")
     kept = [np.flatnonzero(frequency >= config.min_count) for frequency in frequencies]
     if not any(map(len, kept)):
@@ -152,7 +152,7 @@ def fit_naive_bayes(inputs: TrainInputs, task: SequenceClassification) -> Fitted
     defaults = VectorizerConfig("count", word_ngrams=2, character_ngrams=5, min_count=1)
     if not isinstance(task, Classification):  # smoothing many rare features would drown a rare label's own counts
         defaults = defaults._replace(character_ngrams=0, min_count=1 + len(inputs.train.examples) // 2000)
-    vectorizer, matrix = fit_vectorizer(inputs, task, defaults)
+    vectorizer, matrix = _fit_vectorizer(inputs, task, defaults)
     smoothing, targets = inputs.recipe.smoothing or 1.0, task.labels_of(inputs.train.examples)
     if isinstance(task, Classification):
         weights, bias = _log_probabilities(matrix, np.eye(len(task.outputs), dtype=np.float32)[targets], smoothing)
@@ -188,7 +188,7 @@ _OBJECTIVES = {
 @fitting
 def fit_logistic(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
     defaults = VectorizerConfig("tfidf", 2, 5, min_count=2 if len(inputs.train.examples) >= MANY_EXAMPLES else 1)
-    vectorizer, matrix = fit_vectorizer(inputs, task, defaults)
+    vectorizer, matrix = _fit_vectorizer(inputs, task, defaults)
     model, l2 = fit_head(BagOfWordsModel, inputs, task, vectorizer, matrix)
     return model, vectorizer.config._asdict() | {"regularisation": l2}
 
@@ -205,7 +205,7 @@ def fit_head(
     class_weights = np.ones(len(task.outputs), np.float32)
     if inputs.recipe.class_weights:
         class_weights = task.class_weights(targets).astype(np.float32)
-    problem = Problem(matrix, objective.loss(targets, class_weights))
+    problem = L2Problem(matrix, objective.loss(targets, class_weights))
     solved: dict[float, Floats] = {}
 
     def model_at(l2: float) -> LinearModel:

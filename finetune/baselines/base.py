@@ -46,7 +46,7 @@ class WholeModel(Pipeline):
             yield ScoredBatch(batch, windows, self.scores(batch, windows))
 
 
-def spelled(examples: Sequence[Example], windows: WordWindows) -> list[str]:
+def all_words(examples: Sequence[Example], windows: WordWindows) -> list[str]:
     """The words of all the texts, end to end."""
     texts = zip(examples, windows.words, strict=True)
     return [word for example, words in texts for word in words_at(example.text, words)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped, spelled
+from finetune.baselines.base import Fitted, Saved, WholeModel, all_words, fitting, open_model, save_model, shaped
 from finetune.baselines.features import counts_by_tag
 from finetune.baselines.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
@@ -41,7 +41,7 @@ class FrequentTag(ChainTagger):
     """Its table counts the tags of each word. An unknown word, and a tie, go by the counts of all words."""
 
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
-        rows = self.vocabulary.ids(f"word={word}" for word in spelled(examples, windows))
+        rows = self.vocabulary.ids(f"word={word}" for word in all_words(examples, windows))
         totals = self.table[self.vocabulary.ids([ANY])[0]] + EPSILON
         emissions: Floats = np.log(self.counts_at(rows) + totals / totals.sum())
         return emissions
@@ -52,7 +52,7 @@ def fit_majority(inputs: TrainInputs, task: Task[Any]) -> Fitted:
     examples, size = inputs.train.examples, len(task.outputs)
     if isinstance(task, TokenClassification):
         windows, edge = task.whole_texts(examples), np.zeros(size, np.float32)
-        rows = [(ANY, f"word={word}") for word in spelled(examples, windows)]
+        rows = [(ANY, f"word={word}") for word in all_words(examples, windows)]
         vocabulary, table = counts_by_tag(rows, task.labels_of(examples, windows), size)
         return FrequentTag(task, vocabulary, table, Transitions(edge, np.zeros((size, size), np.float32), edge)), {}
     if isinstance(task, Classification):

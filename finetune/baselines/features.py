@@ -37,11 +37,11 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, rows: Iterable[Iterable[str]]) -> "Counts":
         ids: defaultdict[str, int] = defaultdict(count().__next__)
-        columns, bounds = array("i"), array("i", [0])
+        columns, offsets = array("i"), array("i", [0])
         for row in rows:
             columns.extend(map(ids.__getitem__, row))
-            bounds.append(len(columns))
-        matrix = csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(bounds) - 1, len(ids)))
+            offsets.append(len(columns))
+        matrix = csr_array((np.ones(len(columns), np.float32), columns, offsets), (len(offsets) - 1, len(ids)))
         matrix.sum_duplicates()
         return cls(matrix, list(ids))
 
@@ -74,10 +74,10 @@ def shape(word: str) -> str:
     """McDonald-3 gives XxXx-0."""
     if word.isascii() and word.isalpha() and (word.islower() or word[1:].islower()):  # most words, at the least cost
         return "x" if word.islower() else "Xx"
-    kinds = (
+    classes = (
         "X" if c.isupper() else "x" if c.islower() else "0" if c.isdigit() else "a" if c.isalpha() else c for c in word
     )
-    return "".join(kind for kind, _ in groupby(kinds))[:6]
+    return "".join(name for name, _ in groupby(classes))[:6]
 
 
 class _Word(NamedTuple):

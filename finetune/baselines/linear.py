@@ -115,7 +115,7 @@ def squared_loss(values: Floats, class_weights: Floats) -> Loss:
     return lambda logits: (((logits - values) ** 2).sum(dtype=np.float64) / 2, logits - values)
 
 
-class Problem:
+class L2Problem:
     """Parameters are (features + 1, outputs). The last row is the bias, which has no penalty."""
 
     def __init__(self, matrix: Matrix, loss: Loss) -> None:

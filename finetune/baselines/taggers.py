@@ -15,13 +15,13 @@ from finetune.baselines.base import (
     Fitted,
     Saved,
     WholeModel,
+    all_words,
     best_l2,
     fitting,
     names_in,
     open_model,
     save_model,
     shaped,
-    spelled,
 )
 from finetune.baselines.features import Counts, Matrix, Vocabulary, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
@@ -35,7 +35,7 @@ from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
 from finetune.tokenization.packing import Floats, Ints
 
-RARE = 10  # words that are no more frequent than this stand in for unknown ones
+MAX_RARE_COUNT = 10  # words that are no more frequent than this stand in for unknown ones
 TAG_SMOOTHING = 0.1
 ANY = "any"  # the row that counts all words
 # For each of a word's descriptions, how many words the guess from the vaguer ones counts as.
@@ -91,7 +91,7 @@ class Hmm(ChainTagger):
 
     def emissions(self, examples: Sequence[Example], windows: WordWindows) -> Floats:
         """P(tag | word) / P(tag), which is P(word | tag) but for a factor that all tags share."""
-        words = spelled(examples, windows)
+        words = all_words(examples, windows)
         distinct = Vocabulary(dict.fromkeys(words))
         rows = self.vocabulary.ids(name for word in distinct.names for name in _descriptions(word))
         totals = self.table[self.vocabulary.ids([ANY])[0]].astype(np.float64) + TAG_SMOOTHING
@@ -106,11 +106,11 @@ class Hmm(ChainTagger):
 @fitting
 def fit_hmm(inputs: TrainInputs, task: TokenClassification) -> Fitted:
     windows = task.whole_texts(inputs.train.examples)
-    words, tags = spelled(inputs.train.examples, windows), task.labels_of(inputs.train.examples, windows)
+    words, tags = all_words(inputs.train.examples, windows), task.labels_of(inputs.train.examples, windows)
     described = {}
     for word, count in Counter(words).items():
         descriptions = _descriptions(word)
-        described[word] = [ANY, *(descriptions if count <= RARE else descriptions[-2:])]
+        described[word] = [ANY, *(descriptions if count <= MAX_RARE_COUNT else descriptions[-2:])]
     vocabulary, table = counts_by_tag([described[word] for word in words], tags, len(task.outputs))
     model = Hmm(task, vocabulary, table, _transitions(tags, windows.first_subwords.lengths, len(task.outputs)))
     model.calibrate(inputs.dev)
@@ -148,13 +148,13 @@ def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
     windows = task.whole_texts(inputs.train.examples)
     counts = Counts.of(features_of(inputs.train.examples, windows))
     tags = task.labels_of(inputs.train.examples, windows)
-    trainer = loaded_trainer(counts.matrix, tags, windows.first_subwords.offsets)
+    trainer = _crfsuite_trainer(counts.matrix, tags, windows.first_subwords.offsets)
 
     def model_at(l2: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
             trainer.set_params(parameters(l2))
             trainer.train(str(Path(folder, "crf")))
-            return as_arrays(Path(folder, "crf"), counts.names, task)
+            return _from_crfsuite(Path(folder, "crf"), counts.names, task)
 
     def attempt(l2: float) -> tuple[float, FeatureCrf]:
         model = model_at(l2)
@@ -169,14 +169,14 @@ def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
     return model, {"regularisation": l2}
 
 
-def loaded_trainer(features: Matrix, tags: Ints, bounds: Ints) -> Any:
+def _crfsuite_trainer(features: Matrix, tags: Ints, offsets: Ints) -> Any:
     """CRFsuite knows features and tags by their numbers, since it reports its weights as lines of text."""
     import pycrfsuite
 
     trainer = pycrfsuite.Trainer(verbose=False)
     names = np.array([b"%d" % number for number in range(features.shape[1])], object)[features.indices].tolist()
     words = [names[start:end] for start, end in pairwise(features.indptr.tolist())]
-    for start, end in pairwise(bounds.tolist()):
+    for start, end in pairwise(offsets.tolist()):
         if start < end:
             trainer.append(words[start:end], list(map(str, tags[start:end].tolist())))
     return trainer
@@ -186,7 +186,7 @@ def parameters(l2: float) -> dict[str, Any]:
     return {"c1": L1, "c2": l2 / 2, "max_iterations": MAX_ITERATIONS, "feature.possible_transitions": True}
 
 
-def as_arrays(path: Path, features: list[str], task: TokenClassification) -> FeatureCrf:
+def _from_crfsuite(path: Path, features: list[str], task: TokenClassification) -> FeatureCrf:
     import pycrfsuite
 
     with pycrfsuite.Tagger().open(str(path)) as tagger:

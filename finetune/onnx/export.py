@@ -26,7 +26,7 @@ from finetune.registry import CRF_FILE, EXPORTED, TOKENIZER_FILE
 from finetune.tokenization.packing import Ragged
 
 OPSET = 20  # the first with Gelu. At 23, the exporter's rotary positions fail on a batch
-LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+MAX_FILE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 ATTENTION_OPSET = 23
 
 
@@ -46,11 +46,11 @@ def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: R
     transformer, _ = load_transformer(source, metadata.task.per_token)
     if int8:
         smooth(transformer, samples)
-    graph = trace(transformer, has_types=bool(subwords.pair.second_type))
+    graph = _trace(transformer, has_token_types=bool(subwords.pair.second_type))
     if int8:  # fp32 stays plain, for any runtime
-        fuse_attention(graph)
+        _fuse_attention(graph)
         quantize(graph)
-    save_graph(graph, folder / GRAPH_FILE)
+    _save_graph(graph, folder / GRAPH_FILE)
 
     if metadata.crf:
         shutil.copyfile(source / CRF_FILE, folder / CRF_FILE)
@@ -64,11 +64,11 @@ def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: R
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
-def trace(transformer: Transformer, has_types: bool) -> ir.Model:
+def _trace(transformer: Transformer, has_token_types: bool) -> ir.Model:
     """From input_ids, attention_mask and perhaps token_type_ids, each (batch, length), to logits."""
     ids = torch.ones(3, 11, dtype=torch.int64)
     inputs = {"input_ids": ids, "attention_mask": ids.tril(8)}
-    if has_types and _reads_types(transformer):
+    if has_token_types and _takes_token_types(transformer):
         inputs["token_type_ids"] = torch.zeros_like(ids)
     try:
         with _silence():
@@ -89,19 +89,19 @@ def trace(transformer: Transformer, has_types: bool) -> ir.Model:
     return program.model
 
 
-def _reads_types(transformer: Transformer) -> bool:
+def _takes_token_types(transformer: Transformer) -> bool:
     takes_them = "token_type_ids" in inspect.signature(transformer.forward).parameters
     return takes_them and getattr(transformer.config, "type_vocab_size", 2) > 1
 
 
-def save_graph(model: ir.Model, path: Path) -> None:
+def _save_graph(model: ir.Model, path: Path) -> None:
     """Without the exporter's notes, which hold stack traces and so the paths of this machine."""
     ClearMetadataAndDocStringPass()(model)
     graph = model.graph
     for value in (*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs)):
         value.metadata_props.clear()
     size = sum(value.const_value.nbytes for value in graph.initializers.values() if value.const_value is not None)
-    ir.save(model, path, external_data=f"{path.name}.data" if size > LARGEST_FILE else None)
+    ir.save(model, path, external_data=f"{path.name}.data" if size > MAX_FILE_BYTES else None)
 
 
 @contextmanager
@@ -116,28 +116,30 @@ def _silence() -> Iterator[None]:
         logging.disable(level)
 
 
-def fuse_attention(model: ir.Model) -> None:
+def _fuse_attention(model: ir.Model) -> None:
     """In place. Attention of any other form, such as with rotary positions, stays as it is."""
     version_converter.convert_version(model, ATTENTION_OPSET)
-    rewriter.rewrite(model, [pattern.RewriteRule(_spelled_out, _fused, _is_plain)])
+    rewriter.rewrite(model, [pattern.RewriteRule(_unfused_attention, _fused_attention, _is_plain_attention)])
 
 
-def _spelled_out(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, split: Any, joined: Any) -> Any:
+def _unfused_attention(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, split: Any, joined: Any) -> Any:
     def heads(values: Any, order: list[int], name: str) -> Any:
         return op.Transpose(op.Reshape(values, split, _outputs=[name]), perm=order)
 
     scores = op.MatMul(heads(q, [0, 2, 1, 3], "q_heads"), heads(k, [0, 2, 3, 1], "k_heads"))
-    shares = op.Softmax(op.Add(op.Mul(scores, scale), mask), axis=-1)
-    return op.Reshape(op.Transpose(op.MatMul(shares, heads(v, [0, 2, 1, 3], "v_heads")), perm=[0, 2, 1, 3]), joined)
+    probabilities = op.Softmax(op.Add(op.Mul(scores, scale), mask), axis=-1)
+    return op.Reshape(
+        op.Transpose(op.MatMul(probabilities, heads(v, [0, 2, 1, 3], "v_heads")), perm=[0, 2, 1, 3]), joined
+    )
 
 
-def _is_plain(context: Any, q_heads: Any, scale: Any, mask: Any, **others: Any) -> bool:
+def _is_plain_attention(context: Any, q_heads: Any, scale: Any, mask: Any, **others: Any) -> bool:
     if scale.const_value is None or q_heads.shape is None or mask.shape is None:
         return False
     batch, length, heads, _ = q_heads.shape
     return isinstance(heads, int) and tuple(mask.shape) == (batch, 1, length, length)
 
 
-def _fused(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, q_heads: Any, **others: Any) -> Any:
+def _fused_attention(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, q_heads: Any, **others: Any) -> Any:
     heads = q_heads.shape[2]  # (batch, length, heads, width)
     return op.Attention(q, k, v, mask, q_num_heads=heads, kv_num_heads=heads, scale=scale.const_value.numpy().item())

@@ -19,10 +19,10 @@ from finetune.models.pretrained import Transformer
 from finetune.tokenization.packing import Ragged
 
 RUNTIME_DOMAIN = "com.microsoft"
-LEAST_STEP = np.float32(1e-12)  # so that zeros are not divided by zero
-GELU_LEAST, GELU_ZERO = -0.1701, 32  # it is hardly ever negative, so few of the 256 codes go below zero
+MIN_SCALE = np.float32(1e-12)  # so that zeros are not divided by zero
+GELU_MIN, GELU_ZERO_POINT = -0.1701, 32  # it is hardly ever negative, so few of the 256 codes go below zero
 SAMPLE_WINDOWS = 28  # the large channels are the same for any text
-LEAST_OUTLIER = 6  # times the median channel. Below it, smoothing costs time and gains nothing
+MIN_OUTLIER_RATIO = 6  # times the median channel. Below it, smoothing costs time and gains nothing
 
 
 def quantize(model: ir.Model) -> None:
@@ -47,23 +47,23 @@ def smooth(transformer: Transformer, samples: Ragged) -> None:
     shared: dict[bytes, Tensor] = {}  # queries, keys and values get one tensor, so that the graph scales once
     for layer, (lowest, highest) in _input_ranges(transformer, samples).items():
         peaks = torch.maximum(-lowest, highest)  # (channels,)
-        usual = peaks.median()
-        follows_gelu = lowest.min() >= GELU_LEAST  # its large channels change from text to text
-        if usual > 0 and peaks.max() > LEAST_OUTLIER * usual and not follows_gelu:
-            factors = (peaks / usual).clamp(min=1).rsqrt()
+        median = peaks.median()
+        follows_gelu = lowest.min() >= GELU_MIN  # its large channels change from text to text
+        if median > 0 and peaks.max() > MIN_OUTLIER_RATIO * median and not follows_gelu:
+            factors = (peaks / median).clamp(min=1).rsqrt()
             layer.weight = nn.Parameter(layer.weight / factors)
             layer.register_forward_pre_hook(partial(_scaled, shared.setdefault(factors.numpy().tobytes(), factors)))
 
 
 def rounded_columns(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Codes (inputs, outputs) and a step for each output.
+    """Codes (inputs, outputs) and a scale for each output.
 
     An x86 processor without VNNI adds the products of inputs 2k and 2k + 1 in 16 bits, and saturates. No sum does
     while the codes of such a pair add up to at most 128, which costs less than half a bit.
     """
     pairs = np.add.reduceat(weights, np.arange(0, len(weights), 2))
-    steps = np.maximum(np.abs(weights).max(axis=0), np.abs(pairs).max(axis=0)) / 127 + LEAST_STEP
-    return np.rint(weights / steps).astype(np.int8), steps
+    scales = np.maximum(np.abs(weights).max(axis=0), np.abs(pairs).max(axis=0)) / 127 + MIN_SCALE
+    return np.rint(weights / scales).astype(np.int8), scales
 
 
 def _is_embedding(node: ir.Node) -> bool:
@@ -93,39 +93,39 @@ class _Rewriter:
         self._coded, self._columns = cache(self._code), cache(self._round)
 
     def product(self, node: ir.Node) -> None:
-        (codes, steps, zero), (weights, weight_steps) = self._coded(node.inputs[0]), self._columns(node.inputs[1])
-        inputs = codes, weights, steps, weight_steps, zero
+        (codes, scales, zero), (weights, weight_scales) = self._coded(node.inputs[0]), self._columns(node.inputs[1])
+        inputs = codes, weights, scales, weight_scales, zero
         self._replace(node, self._op("MatMulIntegerToFloat", *inputs, domain=RUNTIME_DOMAIN))
 
     def lookup(self, node: ir.Node) -> None:
         table, ids = _matrix(node.inputs[0]), node.inputs[1]
         assert table is not None
-        steps = np.abs(table).max(axis=1, keepdims=True) / 127 + LEAST_STEP  # (entries, 1)
-        codes = self._op("Gather", self._constant(np.rint(table / steps).astype(np.int8)), ids)
+        scales = np.abs(table).max(axis=1, keepdims=True) / 127 + MIN_SCALE  # (entries, 1)
+        codes = self._op("Gather", self._constant(np.rint(table / scales).astype(np.int8)), ids)
         rows = self._op("Cast", codes, to=ir.DataType.FLOAT)
-        self._replace(node, self._op("Mul", rows, self._op("Gather", self._constant(steps), ids)))
+        self._replace(node, self._op("Mul", rows, self._op("Gather", self._constant(scales), ids)))
 
     def _round(self, value: ir.Value) -> tuple[ir.Value, ir.Value]:
         weights = _matrix(value)
         assert weights is not None
-        codes, steps = rounded_columns(weights)
-        return self._constant(codes), self._constant(steps)
+        codes, scales = rounded_columns(weights)
+        return self._constant(codes), self._constant(scales)
 
     def _code(self, values: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
-        """(batch, length, width) to uint8 codes of that shape, steps (batch, length, 1), and the code of zero."""
+        """(batch, length, width) to uint8 codes of that shape, scales (batch, length, 1), and the code of zero."""
         op, constant, source = self._op, self._constant, values.producer()
         last = constant(np.array([-1], np.int64))
         highest = op("ReduceMax", values, last)
         if source is not None and source.op_type == "Gelu":
-            zero, least = np.uint8(GELU_ZERO), np.float32(-GELU_LEAST / GELU_ZERO)
+            zero, min_scale = np.uint8(GELU_ZERO_POINT), np.float32(-GELU_MIN / GELU_ZERO_POINT)
         else:
-            zero, least = np.uint8(128), LEAST_STEP
+            zero, min_scale = np.uint8(128), MIN_SCALE
             highest = op("Max", highest, op("Neg", op("ReduceMin", values, last)))
-        steps = op("Max", op("Div", highest, constant(np.float32(255 - zero))), constant(least))
-        row_steps, zero_code = op("Reshape", steps, last), constant(zero)  # QuantizeLinear scales along one axis
-        zeros = op("Expand", zero_code, op("Shape", row_steps))
-        rows = op("QuantizeLinear", op("Flatten", values, axis=-1), row_steps, zeros, axis=0)
-        return op("Reshape", rows, op("Shape", values)), steps, zero_code
+        scales = op("Max", op("Div", highest, constant(np.float32(255 - zero))), constant(min_scale))
+        row_scales, zero_point = op("Reshape", scales, last), constant(zero)  # QuantizeLinear scales along one axis
+        zeros = op("Expand", zero_point, op("Shape", row_scales))
+        rows = op("QuantizeLinear", op("Flatten", values, axis=-1), row_scales, zeros, axis=0)
+        return op("Reshape", rows, op("Shape", values)), scales, zero_point
 
     def _op(self, name: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
         self._pending.append(ir.node(name, inputs, attributes, domain=domain))

@@ -37,13 +37,13 @@ def load(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfi
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
     with _reading(folder / "config.json"):
         config = json.loads((folder / "config.json").read_bytes())
-        subwords, weights = _subwords(tokenizer, **config["subwords"]), config["weights"]
+        subwords, weights = _load_subwords(tokenizer, **config["subwords"]), config["weights"]
     if inference_config.precision not in ("auto", weights):
         log(f"{folder} was exported in {weights}, so it does not run in {inference_config.precision}.")
     if inference_config.device not in (None, "cpu"):
         log(f"{folder} is an export, so it runs on the CPU and not on {inference_config.device}.")
-    chain = _chain(folder / CRF_FILE, metadata.task) if metadata.crf else None
-    backend = OnnxBackend(_session(folder / GRAPH_FILE), len(metadata.task.outputs), chain, _thread_count())
+    transitions = _load_transitions(folder / CRF_FILE, metadata.task) if metadata.crf else None
+    backend = OnnxBackend(_load_session(folder / GRAPH_FILE), len(metadata.task.outputs), transitions, _thread_count())
     assert metadata.window_config is not None
     return WindowedPipeline(metadata.task, subwords, metadata.window_config, backend)
 
@@ -54,7 +54,7 @@ class OnnxBackend:
 
     session: Any
     outputs: int
-    chain: Transitions | None
+    transitions: Transitions | None
     threads: int
 
     def __call__(self, windows: Windows) -> Callable[[], Scores]:
@@ -67,25 +67,25 @@ class OnnxBackend:
                 logits[ranges(windows.first_subwords.offsets[rows], windows.first_subwords.lengths[rows])] = result
         if not np.isfinite(logits).all():
             raise UserError("The export's scores are not finite. Use the model that it was made from.")
-        return lambda: Scores(logits, self.chain)
+        return lambda: Scores(logits, self.transitions)
 
     def _logits(self, windows: Windows, rows: Ints) -> NDArray[np.float32]:
         """(words or texts, outputs)"""
-        pack = PackedBatch.of(windows, rows)
+        batch = PackedBatch.of(windows, rows)
         known = {
-            "input_ids": pack.input_ids,
-            "attention_mask": np.ones_like(pack.input_ids),
-            "token_type_ids": pack.token_type_ids,
+            "input_ids": batch.input_ids,
+            "attention_mask": np.ones_like(batch.input_ids),
+            "token_type_ids": batch.token_type_ids,
         }
         inputs = {wanted.name: known[wanted.name].reshape(len(rows), -1) for wanted in self.session.get_inputs()}
         try:
             logits: NDArray[np.float32] = self.session.run(None, inputs)[0]
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
-                f"The export fails on {len(pack.input_ids) // len(rows)} subwords ({first_line(error)}). "
+                f"The export fails on {len(batch.input_ids) // len(rows)} subwords ({first_line(error)}). "
                 "Use the model that it was made from."
             ) from error
-        return logits.reshape(len(pack.input_ids), -1)[pack.first_subwords] if logits.ndim == 3 else logits
+        return logits.reshape(len(batch.input_ids), -1)[batch.first_subwords] if logits.ndim == 3 else logits
 
 
 def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:
@@ -103,7 +103,7 @@ def _thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _session(path: Path) -> Any:
+def _load_session(path: Path) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or its official builds report their use to Microsoft
     with needing_extra("onnx", "An exported model"):
         import onnxruntime
@@ -115,7 +115,7 @@ def _session(path: Path) -> Any:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS)
 
 
-def _chain(path: Path, task: Task[Any]) -> Transitions:
+def _load_transitions(path: Path, task: Task[Any]) -> Transitions:
     assert task.allowed is not None
     with _reading(path):
         return Transitions(**load_file(path)) + task.allowed
@@ -127,7 +127,7 @@ def subwords_config(subwords: SubwordTokenizer, specials: Mapping[int, str]) -> 
     return templates | {"specials": dict(specials), "unknown": subwords.unknown}
 
 
-def _subwords(
+def _load_subwords(
     tokenizer: Tokenizer, single: Any, pair: Any, specials: Mapping[str, str], unknown: int
 ) -> SubwordTokenizer:
     by_id = {int(number): token for number, token in specials.items()}

@@ -44,8 +44,8 @@ _SENTENCES = (
     "",
 )
 SPARE_ANSWERS = 3  # near ties turn, and among a few texts that is a large share
-LEAST_SPREAD = 0.1  # of logits. A model that varies less is all but constant, and any error would look large beside it
-MOST_LOSS = 0.01  # of the headline score
+MIN_SPREAD = 0.1  # of logits. A model that varies less is all but constant, and any error would look large beside it
+MAX_SCORE_DROP = 0.01  # of the headline score
 
 
 def probes(*, paired: bool) -> list[Example]:
@@ -71,7 +71,7 @@ class Finding(NamedTuple):
     is_good: bool
 
 
-class _Seen(NamedTuple):
+class _Outputs(NamedTuple):
     """What one model makes of the examples."""
 
     subwords: list[int]
@@ -88,15 +88,15 @@ def compare(
         return [Finding("Subwords: they differ.", False)]
     findings = [
         Finding(f"Subwords: all {len(before.subwords):,} are the same.", True),
-        _scores(before.logits, after.logits, 0 if source.task == "regression" else LEAST_SPREAD, limits.error),
+        _compare_scores(before.logits, after.logits, 0 if source.task == "regression" else MIN_SPREAD, limits.error),
     ]
     if source.task != "regression":
-        findings.append(_answers(before.predictions, after.predictions, limits.changed))
+        findings.append(_compare_answers(before.predictions, after.predictions, limits.changed))
     examples = [example for group in groups for example in group]
-    return [*findings, *_gold(source, examples, before.predictions, after.predictions)]
+    return [*findings, *_compare_with_gold(source, examples, before.predictions, after.predictions)]
 
 
-def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Seen:
+def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Outputs:
     subwords, logits, predictions = [], [], []
     for examples in groups:
         windows = model.task_spec.windows(examples, model.subwords, model.window_config)
@@ -104,28 +104,30 @@ def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Seen:
         subwords += windows.input_ids.values.tolist()
         logits.append(scores.logits)
         predictions += model.task_spec.decode(examples, windows, scores)
-    return _Seen(subwords, np.concatenate(logits, dtype=np.float64), predictions)
+    return _Outputs(subwords, np.concatenate(logits, dtype=np.float64), predictions)
 
 
-def _scores(before: NDArray[np.float64], after: NDArray[np.float64], least_spread: float, limit: float) -> Finding:
+def _compare_scores(
+    before: NDArray[np.float64], after: NDArray[np.float64], min_spread: float, limit: float
+) -> Finding:
     """Against the spread of each output, so that an export that says the same to everything fails."""
     rounding = 1000 * float(np.finfo(np.float32).eps * np.abs(before).max())
-    spread = max(float(np.sqrt(before.var(axis=0).mean())), least_spread, rounding)
+    spread = max(float(np.sqrt(before.var(axis=0).mean())), min_spread, rounding)
     error = float(np.sqrt(np.square(after - before).mean())) / spread
     return Finding(f"Scores: off by {error:.2%} of their spread; the limit is {limit:.1%}.", error <= limit)
 
 
-def _answers(before: Sequence[Prediction], after: Sequence[Prediction], limit: float) -> Finding:
-    given, now = set(_parts(before)), set(_parts(after))
+def _compare_answers(before: Sequence[Prediction], after: Sequence[Prediction], limit: float) -> Finding:
+    given, now = set(_answer_items(before)), set(_answer_items(after))
     lost, new = len(given - now), len(now - given)
     if not given and not now:
         return Finding("Answers: neither model found anything in these texts, so only the scores tell.", True)
-    most = SPARE_ANSWERS + int(limit * len(given))
-    text = f"Answers: of the source's {len(given):,}, {lost:,} are gone, and {new:,} are new; the limit is {most:,}."
-    return Finding(text, max(lost, new) <= most)
+    allowed = SPARE_ANSWERS + int(limit * len(given))
+    text = f"Answers: of the source's {len(given):,}, {lost:,} are gone, and {new:,} are new; the limit is {allowed:,}."
+    return Finding(text, max(lost, new) <= allowed)
 
 
-def _parts(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
+def _answer_items(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
     """Each class, label, tag or span, with its place."""
     for number, prediction in enumerate(predictions):
         names = [prediction.label] if prediction.label is not None else (prediction.labels or ())
@@ -133,7 +135,7 @@ def _parts(predictions: Sequence[Prediction]) -> Iterator[Hashable]:
         yield from ((number, span.start, span.end, span.label) for span in prediction.spans or ())
 
 
-def _gold(
+def _compare_with_gold(
     source: WindowedPipeline, examples: Sequence[Example], before: Sequence[Prediction], after: Sequence[Prediction]
 ) -> list[Finding]:
     """A loss counts when it is large, and more than the chance of which examples were drawn."""
@@ -141,5 +143,7 @@ def _gold(
         return []
     old, new = (score(source.task, examples, answers, interval=True) for answers in (before, after))
     (name, was), (_, now) = old.headline, new.headline
-    is_worse = was - now > MOST_LOSS and percentile_interval(name, np.subtract(old.resampled, new.resampled)).low > 0
+    is_worse = (
+        was - now > MAX_SCORE_DROP and percentile_interval(name, np.subtract(old.resampled, new.resampled)).low > 0
+    )
     return [Finding(f"Against the gold: {name} {now:.4f}, and the source's {was:.4f}.", not is_worse)]

@@ -37,7 +37,7 @@ _VOCABULARIES = (
     "sentencepiece.bpe.model",
     "tokenizer.model",
 )
-_TOKENIZER_PARTS = (
+_TOKENIZER_EXTRAS = (
     "added_tokens.json",
     "special_tokens_map.json",
     "merges.txt",
@@ -47,7 +47,7 @@ _TOKENIZER_PARTS = (
     "word_shape.json",
     "word_pronunciation.json",
 )
-_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_PARTS, METADATA_FILE, CRF_FILE, EXTRA_HEADS_FILE)
+_BESIDE_WEIGHTS = (*_CONFIGS, *_VOCABULARIES, *_TOKENIZER_EXTRAS, METADATA_FILE, CRF_FILE, EXTRA_HEADS_FILE)
 _ONNX_FILE, _ONNX_DATA = "model.onnx", "model.onnx.data"  # the second holds weights past 2 GB
 _SHARD_INDEX = "model.safetensors.index.json"
 _ANY_WEIGHTS = (
@@ -87,7 +87,7 @@ def is_saved_by_training(name: str) -> bool:
     return name in names or bool(re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", name))
 
 
-def gather(model: Path, repo: str) -> Upload:
+def gather_upload(model: Path, repo: str) -> Upload:
     if not model.is_dir():
         raise UserError(f"{model} is not a folder. Give a run's folder, or a model's.{nearest_model(model)}")
     folder = model_folder(model)
@@ -186,11 +186,11 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def _shareable_config(path: Path) -> Path | bytes:
     config = _read_json(path)
-    shareable = _without_local_facts(config)
+    shareable = _without_local_metadata(config)
     return path if shareable == config else json.dumps(shareable, indent=2).encode() + b"\n"
 
 
-def _without_local_facts(config: dict[str, Any]) -> dict[str, Any]:
+def _without_local_metadata(config: dict[str, Any]) -> dict[str, Any]:
     """Drop what transformers records of where a model was loaded from, and with which access token."""
     kept = {}
     for key, value in config.items():
@@ -198,7 +198,7 @@ def _without_local_facts(config: dict[str, Any]) -> dict[str, Any]:
         if re.search(r"label|(?<!auth)_token", key):
             kept[key] = value
         elif isinstance(value, dict):
-            kept[key] = _without_local_facts(value)
+            kept[key] = _without_local_metadata(value)
         elif not _is_local(key, value):
             kept[key] = value
     return kept

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from finetune.console import log
 from finetune.errors import UserError
 from finetune.models.loading import hub_outage
-from finetune.publishing.files import Upload, gather
+from finetune.publishing.files import Upload, gather_upload
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
@@ -20,7 +20,7 @@ _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 def plan(model: Path, repo: str) -> Upload:
     """What a push would send. It needs no token and no network."""
     _check_id(repo)
-    upload = gather(model, repo)
+    upload = gather_upload(model, repo)
     if upload.vocabulary:
         log(f"The vocabulary, {upload.vocabulary}, holds words of the training text, which its users can read.")
     return upload

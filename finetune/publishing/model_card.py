@@ -47,7 +47,7 @@ class CardData:
     window: int | None  # subwords; None for a model that reads text whole
     examples: int  # trained on
     settings: Mapping[str, str | int | float | bool]  # free of paths
-    scores: Mapping[str, Report]  # by part: "dev", "test"
+    scores: Mapping[str, Report]  # by split: "dev", "test"
     on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
     kind: str = ENCODER  # a key of MODELS
     has_vocabulary: bool = False  # one that was gathered from the training text
@@ -72,7 +72,7 @@ def _metadata(card: CardData) -> list[str]:
     import yaml
 
     pipeline_tag = "token-classification" if card.tags_words else "text-classification"
-    results = [_result(card, part, pipeline_tag) for part in card.scores]
+    results = [_result(card, split, pipeline_tag) for split in card.scores]
     tags = ["finetune-encoders", card.task]
     if card.crf:
         tags.append("crf")
@@ -89,14 +89,14 @@ def _metadata(card: CardData) -> list[str]:
     return [f"---\n{yaml.safe_dump(known, sort_keys=False)}---"]
 
 
-def _result(card: CardData, part: str, pipeline_tag: str) -> dict[str, Any]:
+def _result(card: CardData, split: str, pipeline_tag: str) -> dict[str, Any]:
     data = "Model-labelled sample (no benchmark)" if card.on_sample else "Held-out data"
     return {
         "task": {"type": pipeline_tag},
-        "dataset": {"type": "custom", "name": data, "split": part},
+        "dataset": {"type": "custom", "name": data, "split": split},
         "metrics": [
             {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
-            for field, value in card.scores[part].figures.items()
+            for field, value in card.scores[split].figures.items()
         ],
     }
 
@@ -121,7 +121,7 @@ def _usage(card: CardData) -> list[str]:
     return [
         "## Use",
         "With finetune (the `finetune-encoders` distribution, which is installed from its source, not from PyPI):",
-        with_finetune(card.task, pairs=card.pairs),
+        _finetune_example(card.task, pairs=card.pairs),
         *_plain_usage(card),
     ]
 
@@ -131,16 +131,16 @@ def _plain_usage(card: CardData) -> list[str]:
         return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone"
     if card.task == "pos":
-        return [f"{lead}, where a word's tag is that of its first subword:", word_pipeline()]
+        return [f"{lead}, where a word's tag is that of its first subword:", _word_pipeline_example()]
     if card.task == "ner" and card.scheme == "bioes":
         caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
-        return [f"{lead}. {caveat}:", word_pipeline()]
+        return [f"{lead}. {caveat}:", _word_pipeline_example()]
     if card.task == "ner":
-        return [f"{lead}:", span_pipeline()]
-    return [f"{lead}:", text_pipeline(card.task, pairs=card.pairs, window=card.window or 512)]
+        return [f"{lead}:", _span_pipeline_example()]
+    return [f"{lead}:", _text_pipeline_example(card.task, pairs=card.pairs, window=card.window or 512)]
 
 
-def with_finetune(task: TaskName, *, pairs: bool) -> str:
+def _finetune_example(task: TaskName, *, pairs: bool) -> str:
     answer = {
         "classification": "prediction.label, prediction.score",
         "multilabel": "prediction.labels",
@@ -159,7 +159,7 @@ for prediction in finetune.load(model).predict(texts):
 ```"""
 
 
-def text_pipeline(task: TaskName, *, pairs: bool, window: int) -> str:
+def _text_pipeline_example(task: TaskName, *, pairs: bool, window: int) -> str:
     options = {"multilabel": ', top_k=None, function_to_apply="sigmoid"', "regression": ', function_to_apply="none"'}
     text = f'{{"text": {_TEXT}, "text_pair": {_PAIR}}}' if pairs else _TEXT
     return f"""```python
@@ -172,7 +172,7 @@ print(classify(texts, truncation=True, max_length={window}))
 ```"""
 
 
-def span_pipeline() -> str:
+def _span_pipeline_example() -> str:
     return f"""```python
 from transformers import pipeline
 
@@ -182,7 +182,7 @@ print(find_spans({_TEXT}))
 ```"""
 
 
-def word_pipeline() -> str:
+def _word_pipeline_example() -> str:
     """One tag a word. Every aggregation strategy would fuse neighbours that have the same tag."""
     return f"""```python
 import re
@@ -219,14 +219,14 @@ def _scores(card: CardData) -> list[str]:
         return ["## Scores", "The model was not scored on held-out data."]
     fields = [field for field in _METRICS if any(field in report.figures for report in card.scores.values())]
     rows = [
-        [part, f"{report.examples:,}", *(_number(report.figures.get(field)) for field in fields)]
-        for part, report in card.scores.items()
+        [split, f"{report.examples:,}", *(_number(report.figures.get(field)) for field in fields)]
+        for split, report in card.scores.items()
     ]
     note = "Measured with finetune."
     if card.task == "ner":
         note += " A span counts when its type and both of its ends are right."
     if "dev" in card.scores:
-        note += " Training could consult the dev part, so its scores may be optimistic."
+        note += " Training could consult the dev split, so its scores may be optimistic."
     return ["## Scores", _table(["Split", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
 
 
@@ -234,8 +234,8 @@ def _labels(card: CardData) -> list[str]:
     """The model's own labels. Those that only the held-out data has are that data's text, and stay out."""
     if card.task == "regression":
         return []
-    part = "test" if "test" in card.scores else "dev"
-    per_label = card.scores[part].per_label if part in card.scores else None
+    split = "test" if "test" in card.scores else "dev"
+    per_label = card.scores[split].per_label if split in card.scores else None
     if not per_label:
         return ["## Labels", ", ".join(map(_literal, card.labels))]
     rows = []
@@ -243,7 +243,7 @@ def _labels(card: CardData) -> list[str]:
         score = per_label.get(label)
         figures = (score.precision, score.recall, score.f1) if score else (None, None, None)
         rows.append([_literal(label), *map(_number, figures), f"{score.support if score else 0:,}"])
-    return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {part} part"], rows)]
+    return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {split} split"], rows)]
 
 
 def _settings(card: CardData) -> list[str]:

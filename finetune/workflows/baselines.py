@@ -28,32 +28,32 @@ class BaselineResults(NamedTuple):
 
 def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> BaselineResults:
     _check(skip)
-    parts = read_splits(recipe)
-    scored = [part for part in ("dev", "test") if part in parts]
+    splits = read_splits(recipe)
+    scored = [split for split in ("dev", "test") if split in splits]
     if not scored:
         raise UserError("There is nothing to score the models on. Give --test FILE.")
-    names = dict.fromkeys([*(name for name in baselines_for(parts["train"].task) if name not in skip), *encoders])
+    names = dict.fromkeys([*(name for name in baselines_for(splits["train"].task) if name not in skip), *encoders])
     out = Path(recipe.out).expanduser() if recipe.out else next_numbered_folder("baselines")
     runs, left_out = {}, {}
-    reports: dict[str, dict[str, Report]] = {part: {} for part in scored}
+    reports: dict[str, dict[str, Report]] = {split: {} for split in scored}
     costs: dict[str, Cost] = {}
     for name in names:
         folder = out / name.strip("./").replace("/", "--")
         own = dataclasses.replace(recipe, model=name, out=str(folder))
         try:
-            trained = train_on(parts, own) if recipe.overwrite or not is_trained(parts, own) else None
+            trained = train_on(splits, own) if recipe.overwrite or not is_trained(splits, own) else None
         except UserError as error:  # as with no network, which must not cost the others their table
             log(f"{name} is left out: {error}")
             left_out[name] = str(error)
             continue
         runs[name] = folder
-        scores, costs[name] = _scores_and_cost(trained, folder, {part: parts[part] for part in scored}, recipe)
-        for part in scored:
-            reports[part][name] = scores[part]
+        scores, costs[name] = _scores_and_cost(trained, folder, {split: splits[split] for split in scored}, recipe)
+        for split in scored:
+            reports[split][name] = scores[split]
         del trained  # one model in memory at a time
     if not runs:
         raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
-    cheapest = _cheapest(rank(reports["dev"], costs), len(parts["train"].examples)) if "dev" in parts else None
+    cheapest = _cheapest(rank(reports["dev"], costs), len(splits["train"].examples)) if "dev" in splits else None
     return BaselineResults(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
 
 
@@ -75,7 +75,7 @@ def _scores_and_cost(
     if trained:
         return trained.scores, timed_predictions(trained.model, folder, held_out[last].examples)[1]
     model = load_model(folder, InferenceConfig.after(recipe))
-    scores = {part: model.report(held_out[part].examples) for part in others}
+    scores = {split: model.report(held_out[split].examples) for split in others}
     scores[last], cost = measure(model, folder, held_out[last].examples)
     return scores, cost
 

@@ -30,7 +30,7 @@ from finetune.workflows.outputs import is_input, output_file, require_replaceabl
 
 @dataclass(frozen=True)
 class Balance:
-    """What one part holds."""
+    """What one split holds."""
 
     file: str
     examples: int
@@ -61,7 +61,7 @@ def convert(
     if any(is_input(out, name) for name in (source, *config.labels[:1])):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
     require_replaceable(out, overwrite)
-    corpus = _everything(source, config, split_name)
+    corpus = _read_with_unlabelled(source, config, split_name)
     notes = Notes()
     with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
         for text in WRITERS[form].write(corpus, scheme, notes):
@@ -79,7 +79,7 @@ def _format_of(out: Path) -> str:
     raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
 
 
-def _everything(source: str, config: DataConfig, split_name: Split | None) -> Corpus:
+def _read_with_unlabelled(source: str, config: DataConfig, split_name: Split | None) -> Corpus:
     try:
         return read_corpus(source, config, split_name, keep_unlabelled=True)
     except Unlabelled:
@@ -89,30 +89,30 @@ def _everything(source: str, config: DataConfig, split_name: Split | None) -> Co
         return Corpus(examples, config.task or "classification", ("Found no labels, so only the texts are written.",))
 
 
-def split(given: str, out: Path, config: DataConfig, splitting: SplitConfig) -> SplitSummary:
+def split(given: str, out: Path, config: DataConfig, split_config: SplitConfig) -> SplitSummary:
     path, out = Path(given).expanduser(), out.expanduser()
-    _require_whole(path, given, config)
+    _require_unsplit(path, given, config)
     _require_free(out, path)
-    column = splitting.group or splitting.time
-    rows, context, corpus = _read(path, config, plain_name(column) if column else None)
+    column = split_config.group or split_config.time
+    rows, context, corpus = _read_for_split(path, config, plain_name(column) if column else None)
     for note in corpus.notes:
         log(note)
     source = Source(path, rows, context)
-    division = Divider(rows, corpus.examples, source, splitting).divide()
-    files = _write(source, division.parts, out)
+    division = Divider(rows, corpus.examples, source, split_config).divide()
+    files = _write_splits(source, division.parts, out)
     members: list[list[Example]] = [[] for _ in PARTS]
     for example, index in zip(corpus.examples, division.parts, strict=True):
         members[index].append(example)
-    parts: dict[str, Balance] = {
+    splits: dict[str, Balance] = {
         name: _balance(files[name], members[index], division.periods.get(index))
         for index, name in enumerate(PARTS)
         if members[index]
     }
-    is_labelled = any(balance.unlabelled < balance.examples for balance in parts.values())
-    return SplitSummary(corpus.task if is_labelled else None, parts, [*division.notes, *_untrained(parts)])
+    is_labelled = any(balance.unlabelled < balance.examples for balance in splits.values())
+    return SplitSummary(corpus.task if is_labelled else None, splits, [*division.notes, *_unseen_label_notes(splits)])
 
 
-def _require_whole(path: Path, given: str, config: DataConfig) -> None:
+def _require_unsplit(path: Path, given: str, config: DataConfig) -> None:
     if not os.path.isfile(path) and not os.path.isdir(path):  # noqa: PTH112, PTH113  (these never raise)
         raise UserError(
             f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
@@ -135,10 +135,10 @@ def _require_free(out: Path, path: Path) -> None:
 def _require_no_splits(out: Path) -> None:
     present = [p for p in sorted(out.iterdir()) if not p.name.startswith(".")] if out.is_dir() else []
     if taken := [other.name for other in present if part_named(other.name)]:
-        raise UserError(f"{out} holds {listing(taken)} already, which would be read as a part. Give another --out.")
+        raise UserError(f"{out} holds {listing(taken)} already, which would be read as a split. Give another --out.")
 
 
-def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Row], ReadContext, Corpus]:
+def _read_for_split(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Row], ReadContext, Corpus]:
     """Every row, with or without a label. Data that has no labels at all is split too."""
     context, bare = ReadContext(config, True, split_by=split_by), ReadContext(config, False, split_by=split_by)
     rows: list[Row] = []
@@ -157,8 +157,8 @@ def _read(path: Path, config: DataConfig, split_by: str | None) -> tuple[list[Ro
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
 
 
-def _write(source: Source, split_ids: Sequence[int], out: Path) -> dict[str, str]:
-    """Each part's file or folder. They appear only once all are complete."""
+def _write_splits(source: Source, split_ids: Sequence[int], out: Path) -> dict[str, str]:
+    """Each split's file or folder. They appear only once all are complete."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:
         for name, content in source.cut(split_ids):
@@ -181,9 +181,9 @@ def _balance(file: str, examples: list[Example], period: tuple[str, str] | None)
     return Balance(file, len(examples), unlabelled, labels, statistics.fmean(values) if values else None, period)
 
 
-def _untrained(parts: dict[str, Balance]) -> list[str]:
+def _unseen_label_notes(splits: dict[str, Balance]) -> list[str]:
     unseen = {
-        name: [label for label in balance.labels if label not in parts["train"].labels]
-        for name, balance in parts.items()
+        name: [label for label in balance.labels if label not in splits["train"].labels]
+        for name, balance in splits.items()
     }
     return [f"Labels in {name} but not in train: {listing(labels)}." for name, labels in unseen.items() if labels]

@@ -56,9 +56,9 @@ def evaluate_cascade(
 
 
 def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
-    parts = {Path(source_name(data)).name: evaluation}
+    splits = {Path(source_name(data)).name: evaluation}
     history = training_history(fetch(model).folder) if Path(model).expanduser().is_dir() else {}
-    page = render_page(short_name(model), evaluation.report.task, parts, history)
+    page = render_page(short_name(model), evaluation.report.task, splits, history)
     with output_file(out) as file:
         file.write(page)
     log(f"Report: {out}")

@@ -14,8 +14,8 @@ from finetune.errors import UserError
 from finetune.models.base import Model, Pipeline, example_batches
 from finetune.tasks.sequence_classification import SequenceClassification
 
-MOST_PIECES = 200  # A longer text is occluded in runs of words, so that the cost stays linear in its length.
-SUREST = 1 - 1e-9
+MAX_OCCLUSIONS = 200  # A longer text is occluded in runs of words, so that the cost stays linear in its length.
+MAX_PROBABILITY = 1 - 1e-9
 
 
 class Weighed(NamedTuple):
@@ -39,32 +39,32 @@ def explain_model(model: Model, count: int) -> Explanation:
 
 def _transitions(model: Model) -> Iterator[Weighed]:
     """Those that the tag scheme allows."""
-    if isinstance(model, Pipeline) and (chain := model.learned_chain()):
+    if isinstance(model, Pipeline) and (learned := model.learned_chain()):
         tags = model.task_spec.outputs
-        for before, after in zip(*np.nonzero(np.isfinite(chain.transitions)), strict=True):
-            yield Weighed(f"{tags[before]} -> {tags[after]}", float(chain.transitions[before, after]))
+        for before, after in zip(*np.nonzero(np.isfinite(learned.transitions)), strict=True):
+            yield Weighed(f"{tags[before]} -> {tags[after]}", float(learned.transitions[before, after]))
 
 
 def explain_answer(model: Model, example: Example, count: int) -> Explanation:
     """Occlusion: how far the answer falls without each word, in log-odds, or for regression in its own scale."""
     if model.task in ("ner", "pos"):
         raise UserError("--text explains a classifier's answer. Leave it out to see a tagger's transitions.")
-    removals = list(_removals(example))
-    if not removals:
+    occlusions = list(_occlusions(example))
+    if not occlusions:
         raise UserError("The text has no word to explain.")
     (whole,) = model.stream([example])
     labels, explanation = _answers(whole), {}
-    strengths = _strengths(model, [example, *(rest for _, rest in removals)], labels)
-    for label, (first, *others) in zip(labels, strengths, strict=True):
-        moves = [Weighed(words, first - other) for (words, _), other in zip(removals, others, strict=True)]
+    by_label = _log_odds_by_label(model, [example, *(rest for _, rest in occlusions)], labels)
+    for label, (first, *others) in zip(labels, by_label, strict=True):
+        moves = [Weighed(words, first - other) for (words, _), other in zip(occlusions, others, strict=True)]
         explanation[_title(whole, label)] = sorted(moves, key=lambda move: -abs(move.weight))[:count]
     return explanation
 
 
-def _removals(example: Example) -> Iterator[tuple[str, Example]]:
+def _occlusions(example: Example) -> Iterator[tuple[str, Example]]:
     for side, text in (("text", example.text), ("pair", example.pair or "")):
         words = split_words(text)
-        step = max(1, math.ceil(len(words) / MOST_PIECES))
+        step = max(1, math.ceil(len(words) / MAX_OCCLUSIONS))
         for first, end in pairwise([*range(0, len(words), step), len(words)]):
             start, stop = words[first][0], words[end - 1][1]
             before, after = text[:start], text[stop:]
@@ -83,11 +83,11 @@ def _answers(prediction: Prediction) -> list[str | None]:
     return [*chosen] or [max(probabilities, key=probabilities.__getitem__)]
 
 
-def _strengths(model: Model, examples: list[Example], labels: list[str | None]) -> list[list[float]]:
+def _log_odds_by_label(model: Model, examples: list[Example], labels: list[str | None]) -> list[list[float]]:
     """(labels, examples). From the logits where there are any, since a sure answer's probability is rounded to 1."""
     if not (isinstance(model, Pipeline) and isinstance(task := model.task_spec, SequenceClassification)):
         predictions = list(model.stream(examples))
-        return [[_strength(prediction, label) for prediction in predictions] for label in labels]
+        return [[_log_odds(prediction, label) for prediction in predictions] for label in labels]
     scored = model.scored_batches(example_batches(examples))
     logits = np.concatenate([task.pooled(windows, scores) for _, windows, scores in scored])  # (examples, outputs)
 
@@ -104,10 +104,10 @@ def _probability(prediction: Prediction, label: str) -> float:
     return float(label in (prediction.label, *(prediction.labels or ())))
 
 
-def _strength(prediction: Prediction, label: str | None) -> float:
+def _log_odds(prediction: Prediction, label: str | None) -> float:
     if label is None:
         return prediction.value or 0.0
-    probability = min(max(_probability(prediction, label), 1 - SUREST), SUREST)
+    probability = min(max(_probability(prediction, label), 1 - MAX_PROBABILITY), MAX_PROBABILITY)
     return math.log(probability / (1 - probability))
 
 

@@ -24,7 +24,7 @@ from finetune.registry import ENCODER, EXPORTED
 from finetune.workflows.runs import RECIPE, Run
 from finetune.workflows.train import read_splits
 
-MOST_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
+MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
 _README = """\
 # An ONNX model for the task {task}
@@ -65,9 +65,9 @@ def export(
 
     source = _windowed(name, dataclasses.replace(inference_config, precision="fp32"))
     assert metadata is not None
-    examples = given_texts(source, data, data_config) if data else dev_texts(source, folder)
+    examples = _given_texts(source, data, data_config) if data else _dev_texts(source, folder)
     origin = data or "the run's dev data"
-    built_in = built_in_texts(source, examples)
+    built_in = _built_in_texts(source, examples)
     with _staged(out) as staging:
         log("Writing the graph.")
         samples = source.task_spec.windows(built_in[0], source.subwords, source.window_config).input_ids
@@ -88,7 +88,7 @@ def export(
     return [f"Checked against {name} in fp32, on {texts}.", *(f"  {finding.text}" for finding in findings)]
 
 
-def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
+def _given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
     examples = list(source.inputs(data, **config))
     if not examples:
         raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
@@ -97,7 +97,7 @@ def given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) 
     return examples
 
 
-def dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
+def _dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
     """An even sample of a run's dev data, if that is still on this machine."""
     run = Run.of_model(folder.resolve())
     if not run or not (run.path / RECIPE).is_file():
@@ -112,16 +112,16 @@ def dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
         if recipe.dev:
             dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
         else:
-            parts = read_splits(recipe)
-            dev = parts.get("dev", parts["train"]).examples
+            splits = read_splits(recipe)
+            dev = splits.get("dev", splits["train"]).examples
     except (UserError, OSError, yaml.YAMLError, TypeError):
         log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
         return []
     characters = sum(example.characters for example in dev)
-    return dev[:: 1 + characters // MOST_DEV_CHARACTERS]
+    return dev[:: 1 + characters // MAX_DEV_CHARACTERS]
 
 
-def built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:
+def _built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:
     """Single texts or pairs, or both where nothing tells which the model takes."""
     paired = examples[0].pair is not None if examples else getattr(source.task_spec, "pairs", False)
     return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]

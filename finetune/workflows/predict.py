@@ -25,7 +25,7 @@ from finetune.registry import TaskName
 from finetune.workflows.outputs import json_lines
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
-LONGEST_BURST = 16384
+MAX_BURST = 16384
 
 
 class Cascade(Model):
@@ -55,9 +55,9 @@ class Cascade(Model):
         answers = zip(copies, self.first.with_certainty(inputs), strict=True)
         for batch in batches(answers, lambda item: item[0].characters):
             unsure = [example for example, (_, certainty) in batch if certainty < self.below]
-            seconds = iter(list(self.second().stream(unsure)) if unsure else ())
+            fallback_answers = iter(list(self.second().stream(unsure)) if unsure else ())
             for example, (own, certainty) in batch:
-                handed = next(seconds) if certainty < self.below else None
+                handed = next(fallback_answers) if certainty < self.below else None
                 yield example, certainty, own, handed if handed and is_answered(handed) else None
 
 
@@ -174,7 +174,7 @@ def _rounded(score: float | None) -> float | None:
 
 def bursts(examples: Iterable[Example]) -> Iterator[list[Example]]:
     """What has come in so far, whenever the input pauses: a pipe gets its answers without having to close."""
-    arrived: queue.Queue[Example | Exception | None] = queue.Queue(LONGEST_BURST)
+    arrived: queue.Queue[Example | Exception | None] = queue.Queue(MAX_BURST)
 
     def listen() -> None:
         # Python aborts if, at exit, it closes a stream that a thread is still reading. A reference keeps it open.
@@ -201,6 +201,6 @@ def bursts(examples: Iterable[Example]) -> Iterator[list[Example]]:
                 return
             raise item
         burst.append(item)
-        if len(burst) == LONGEST_BURST:
+        if len(burst) == MAX_BURST:
             yield burst
             burst = []

@@ -22,17 +22,17 @@ from finetune.publishing.files import is_saved_by_training
 from finetune.registry import BASELINES, SENTENCE_ENCODER
 
 # These change nothing in the weights, so they may differ when a run is resumed.
-INCIDENTAL = (
+INCIDENTAL_SETTINGS = (
     *("out", "overwrite", "checkpoint_seconds", "trackers", "push_to", "public", "sample"),
     *("device", "fast_paths", "disable_fast_path"),
 )
 # These change only how the same updates are computed, which a run that moves to another machine must be free to do.
-RESUMABLE = (*INCIDENTAL, "precision", "accumulation", "gradient_checkpointing")
+_RESUMABLE_SETTINGS = (*INCIDENTAL_SETTINGS, "precision", "accumulation", "gradient_checkpointing")
 LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
 RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"
 Identity = Mapping[str, Any]  # all that decides a run's weights, by name
 # What checkpoints and trackers write. safetensors leaves a .tmp file when it is killed.
-_OWN = {
+_OWN_FILES = {
     "checkpoint": ("state.safetensors", "partial", ".tmp*"),
     "logs": ("finetune/events.out.tfevents.*", f"finetune/{'[0-9]' * 10}.[0-9]*", ".aim"),  # the second is a Unix time
 }
@@ -72,7 +72,7 @@ class Run:
     def identity(self) -> Identity | None:
         """None where the folder is not a run of ours."""
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-            return comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
+            return _comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
         return None
 
     @property
@@ -124,7 +124,7 @@ class Run:
             elif path == self.seeds:
                 found += [run for run in path.glob("*") if run.name.isdecimal() and run.is_dir()]
             else:
-                found += [file for pattern in _OWN.get(path.name, ()) for file in path.glob(pattern)]
+                found += [file for pattern in _OWN_FILES.get(path.name, ()) for file in path.glob(pattern)]
         return found
 
     def _remove(self, *contents: Path) -> None:
@@ -165,7 +165,7 @@ def training_history(model_folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
+def claim_run(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
     # A folder that is named through one that does not exist yet would look empty.
     run = Run(Path(os.path.normpath(out)).expanduser()) if out else _unfinished_or_new(name, identity)
@@ -176,7 +176,7 @@ def claim(out: str | None, name: str, identity: Identity, overwrite: bool) -> It
     with _locked(run):
         if run.is_finished or run.identity not in (None, identity):
             if not overwrite:
-                raise UserError(f"{_occupant(run, identity)} Give another --out, or --overwrite to replace it.")
+                raise UserError(f"{_conflict_message(run, identity)} Give another --out, or --overwrite to replace it.")
             run.set_aside()
         try:
             yield run
@@ -218,7 +218,7 @@ def _unfinished_or_new(name: str, identity: Identity) -> Run:
     return next(unfinished, Run(next_numbered_folder(name)))
 
 
-def _occupant(run: Run, identity: Identity) -> str:
+def _conflict_message(run: Run, identity: Identity) -> str:
     if run.is_finished:
         return f"{run.path} holds a finished run."
     earlier = run.identity or {}
@@ -232,18 +232,18 @@ def _occupant(run: Run, identity: Identity) -> str:
     return f"{run.path} holds an unfinished run of another recipe: {'; '.join(changes)}."
 
 
-def provenance(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded(recipe, encoder).items() if key not in SPLITS}
-    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in parts.items()}
+def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
+    settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SPLITS}
+    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items()}
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     versions = {name: version(name) for name in LIBRARIES}
-    return {"identity": comparable(settings | revision | hashes), "versions": versions}
+    return {"identity": _comparable(settings | revision | hashes), "versions": versions}
 
 
-def comparable(identity: dict[str, Any]) -> dict[str, Any]:
+def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
     """Without what may differ between a run and its resumption, such as whether the default encoder was named."""
     default = ("sentence_encoder", SENTENCE_ENCODER)
-    return {key: value for key, value in identity.items() if key not in RESUMABLE and (key, value) != default}
+    return {key: value for key, value in identity.items() if key not in _RESUMABLE_SETTINGS and (key, value) != default}
 
 
 def _digest(folder: Path) -> str:
@@ -254,7 +254,7 @@ def _digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def recorded(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
+def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]:
     """A recipe that trains the same model again, from any folder, and neither replaces nor pushes anything."""
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")

@@ -29,11 +29,11 @@ ColumnName = int | str | None
 # What `predict` calls the gold, and its own answer beside it. Spans come first, as it writes their tags too.
 _ANSWER_TO_GOLD = {"spans": "gold_spans", "labels": "gold_labels", "label": "gold_label", "tags": "gold_tags"}
 _PREDICTED_NAME = r"(.*_)?pred(icted|iction)?s?(_(label|tag|span|class|value)(s|es)?)?"
-_FEWEST_TO_JUDGE_NAMES = 20  # fewer predictions than this may all miss the gold's labels by chance
+_MIN_PREDICTIONS_TO_COMPARE_LABELS = 20  # fewer may all miss the gold's labels by chance
 
 
 @dataclass(frozen=True)
-class Side:
+class _Side:
     """The gold or the predictions: every row of a source, with or without a label, so that positions match."""
 
     rows: list[Row]
@@ -44,26 +44,26 @@ class Side:
         return list(dict.fromkeys(name for row in self.rows for name in row.cells))
 
     @cached_property
-    def layout(self) -> Schema:
+    def schema(self) -> Schema:
         return infer_schema(self.rows, self.context, label_names(self.context.config))
 
     @cached_property
     def task(self) -> TaskName:
-        return self.context.config.task or infer_task(self.rows, self.layout, ReadContext(self.context.config))
+        return self.context.config.task or infer_task(self.rows, self.schema, ReadContext(self.context.config))
 
-    def read_as(self, config: DataConfig) -> "Side":
-        return Side(self.rows, replace(self.context, config=config))
+    def read_as(self, config: DataConfig) -> "_Side":
+        return _Side(self.rows, replace(self.context, config=config))
 
     def examples(self, task: TaskName, known: Collection[str] = ()) -> list[Example]:
-        examples = self._made(task, known)
+        examples = self._parsed(task, known)
         settled = settle_labels(examples, task, known, self.context.notes)
-        if task != "ner" or self.layout.shape is not Shape.ENTITY_TAGS or settled != examples:
+        if task != "ner" or self.schema.shape is not Shape.ENTITY_TAGS or settled != examples:
             return settled
         # Word accuracy is of the tags as written, which spans do not keep.
-        return [replace(a, tags=b.tags) for a, b in zip(examples, self._made("pos", ()), strict=True)]
+        return [replace(a, tags=b.tags) for a, b in zip(examples, self._parsed("pos", ()), strict=True)]
 
-    def _made(self, task: TaskName, known: Collection[str]) -> list[Example]:
-        parser = RowParser(self.rows, self.layout, task, self.context, label_names(self.context.config), known)
+    def _parsed(self, task: TaskName, known: Collection[str]) -> list[Example]:
+        parser = RowParser(self.rows, self.schema, task, self.context, label_names(self.context.config), known)
         examples = [parser.make(row)[0] for row in self.rows]
         parser.schemes.report(self.context.notes)
         return examples
@@ -87,19 +87,19 @@ def score_files(
     answers = found.examples(task, _label_counts(task, examples))
     log(f"Task: {task}.")
     for name, side in (("gold", wanted), ("predicted", found)):
-        log(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.layout.labels])}.")
+        log(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.schema.labels])}.")
         for note in side.context.notes.lines():
             log(f"{name}: {note}")
     return _report(task, examples, answers, found, metrics)
 
 
-def _open(source: str, config: DataConfig) -> Side:
+def _open(source: str, config: DataConfig) -> _Side:
     """Rows, not examples: the columns' names say which holds what, and a pipe can be read only once."""
     context = ReadContext(config)
-    return Side(read_rows(source, "test", context), context)
+    return _Side(read_rows(source, "test", context), context)
 
 
-def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:
+def _one_file(both: _Side, predicted_column: ColumnName) -> tuple[_Side, _Side]:
     config, file = both.context.config, both.rows[0].file
     is_conlleval = len(both.columns) > 2 and all(map(is_unnamed, both.columns))
     column = predicted_column or (-1 if is_conlleval else _marked_answers(both))
@@ -108,17 +108,17 @@ def _one_file(both: Side, predicted_column: ColumnName) -> tuple[Side, Side]:
             f"Found no predictions beside the gold in {file}. Give a second file, or name their column with "
             f"--predicted-column: {listing(both.columns)}."
         )
-    found = Side(both.rows, ReadContext(replace(config, label_column=column)))
+    found = _Side(both.rows, ReadContext(replace(config, label_column=column)))
     gold_column = config.label_column or (-2 if is_conlleval else _marked_gold(both))
     wanted = both.read_as(replace(config, label_column=gold_column))
     if gold_column is None:  # the reader chooses among the other columns
-        wanted = replace(wanted, rows=[_without(row, found.layout.labels) for row in both.rows])
-    if wanted.layout.labels == found.layout.labels:
+        wanted = replace(wanted, rows=[_without(row, found.schema.labels) for row in both.rows])
+    if wanted.schema.labels == found.schema.labels:
         raise UserError(f"One column of {file} is both the gold and the predictions. Check --label-column.")
     return wanted, found
 
 
-def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: ColumnName) -> tuple[Side, Side]:
+def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: ColumnName) -> tuple[_Side, _Side]:
     wanted = _open(gold, config)
     wanted = wanted.read_as(replace(config, label_column=config.label_column or _marked_gold(wanted)))
     if PurePath(predicted).suffix == ".jsonl" != PurePath(gold).suffix:  # `predict` writes UTF-8 whatever it read
@@ -139,12 +139,12 @@ def _answer_names(task: TaskName) -> tuple[str, ...]:
     return {"ner": ("spans", "tags"), "pos": ("tags",), "multilabel": ("labels",)}.get(task, ("label", "labels"))
 
 
-def _marked_gold(side: Side) -> str | None:
+def _marked_gold(side: _Side) -> str | None:
     names = ["gold_tags"] if side.context.config.task == "pos" else [*_ANSWER_TO_GOLD.values(), "gold"]
     return next((name for name in names if name in side.columns), None)
 
 
-def _marked_answers(side: Side) -> str | None:
+def _marked_answers(side: _Side) -> str | None:
     """The predictions in a file that may hold a copy of the gold too, which would score perfectly."""
     ours = (name for name, gold in _ANSWER_TO_GOLD.items() if gold == _marked_gold(side) and name in side.columns)
     named = [name for name in side.columns if re.fullmatch(_PREDICTED_NAME, plain_name(name))]
@@ -159,7 +159,7 @@ def _without(row: Row, columns: Collection[str]) -> Row:
     return row._replace(cells={name: cell for name, cell in row.cells.items() if name not in columns})
 
 
-def _task(wanted: Side, found: Side) -> TaskName:
+def _task(wanted: _Side, found: _Side) -> TaskName:
     """Gold that is whole numbers, or one label a row, looks like classes until the predictions show otherwise."""
     if wanted.task == "classification" and found.task in ("regression", "multilabel"):
         return found.task
@@ -167,7 +167,7 @@ def _task(wanted: Side, found: Side) -> TaskName:
 
 
 def _report(
-    task: TaskName, examples: list[Example], answers: list[Example], found: Side, metrics: Sequence[str]
+    task: TaskName, examples: list[Example], answers: list[Example], found: _Side, metrics: Sequence[str]
 ) -> Report:
     field = SCORERS[task].field
     # An example with no text is set aside here as it is in training and in `evaluate`.
@@ -177,8 +177,8 @@ def _report(
         raise UserError(f"No text in {examples[0].file} has a label. Give labelled gold, or check --label-column.")
     examples = labelled if len(answers) == len(labelled) else examples
     predictions, notes = align(examples, answers)
-    if set(found.layout.labels) <= _ANSWER_TO_GOLD.keys():  # beside other columns, a score may mean anything
-        predictions = [with_scores(answer, row.cells) for answer, row in zip(predictions, found.rows, strict=True)]
+    if set(found.schema.labels) <= _ANSWER_TO_GOLD.keys():  # beside other columns, a score may mean anything
+        predictions = [_with_scores(answer, row.cells) for answer, row in zip(predictions, found.rows, strict=True)]
     report = score(task, examples, predictions, metrics=metrics, interval=True)
     _require_shared_labels(report, answers)
     return replace(report, notes=(*notes, *report.notes))
@@ -193,7 +193,7 @@ def _require_shared_labels(report: Report, answers: Sequence[Example]) -> None:
     """A score of 0 that comes of other names for the labels would say nothing of the predictions."""
     gold = [label for label, figures in (report.per_label or {}).items() if figures.support]
     found = _label_counts(report.task, answers)
-    if gold and found.total() >= _FEWEST_TO_JUDGE_NAMES and found.keys().isdisjoint(gold):
+    if gold and found.total() >= _MIN_PREDICTIONS_TO_COMPARE_LABELS and found.keys().isdisjoint(gold):
         raise UserError(
             f"No predicted label in {answers[0].file} ({listing(sorted(found))}) is one of the gold's "
             f"({listing(gold)}). Check --label-column and --predicted-column, or name numbers with --labels."
@@ -203,9 +203,9 @@ def _require_shared_labels(report: Report, answers: Sequence[Example]) -> None:
 def align(gold: Sequence[Example], answers: Sequence[Example]) -> tuple[list[Prediction], list[str]]:
     """One prediction for each example, and notes on what differs. Both sides hold at least one example."""
     differences = [_difference(example, answer) for example, answer in zip(gold, answers, strict=False)]
-    strays = [index for index, (differing, total) in enumerate(differences) if 2 * differing > total]
+    mismatches = [index for index, (differing, total) in enumerate(differences) if 2 * differing > total]
     if len(gold) != len(answers):
-        raise UserError(_other_count(gold, answers, strays))
+        raise UserError(_count_mismatch_message(gold, answers, mismatches))
     changed = [index for index, (differing, _) in enumerate(differences) if differing]
     _require_same_order(gold, answers, changed)
     predictions = [_as_prediction(example, answer) for example, answer in zip(gold, answers, strict=True)]
@@ -215,12 +215,12 @@ def align(gold: Sequence[Example], answers: Sequence[Example]) -> tuple[list[Pre
     unit = "words" if _are_words(gold[changed[0]], answers[changed[0]]) else "texts"
     if 2 * differing > total:
         what = f"Most {unit} ({differing:,} of {total:,}) differ from the gold's."
-        raise UserError(f"{what} {_contrast(gold[strays[0]], answers[strays[0]])} {_REMEDY}")
+        raise UserError(f"{what} {_contrast(gold[mismatches[0]], answers[mismatches[0]])} {_REMEDY}")
     count = f"{differing:,} (first: {answers[changed[0]].where})"
     return predictions, [f"{unit.title()} that differ from the gold's, matched by position: {count}."]
 
 
-def with_scores(prediction: Prediction, cells: Mapping[str, Any]) -> Prediction:
+def _with_scores(prediction: Prediction, cells: Mapping[str, Any]) -> Prediction:
     """The prediction with the scores that `predict` wrote in its row, which examples do not keep."""
     if prediction.label is not None:
         return replace(prediction, score=as_number(cells.get("score")))
@@ -260,10 +260,10 @@ def _key(example: Example, with_pair: bool = False) -> tuple[str, str]:
     return "".join(example.text.lower().split()), "".join(pair.lower().split())
 
 
-def _other_count(gold: Sequence[Example], answers: Sequence[Example], strays: Sequence[int]) -> str:
+def _count_mismatch_message(gold: Sequence[Example], answers: Sequence[Example], mismatches: Sequence[int]) -> str:
     counts = f"{gold[0].file} has {len(gold):,} examples, but {answers[0].file} has {len(answers):,}."
-    if strays:
-        return f"{counts} {_contrast(gold[strays[0]], answers[strays[0]])} {_REMEDY}"
+    if mismatches:
+        return f"{counts} {_contrast(gold[mismatches[0]], answers[mismatches[0]])} {_REMEDY}"
     shorter, longer = sorted((gold, answers), key=len)
     return f"{counts} The first with no counterpart is {longer[len(shorter)].where}. {_REMEDY}"
 

@@ -30,13 +30,13 @@ from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.errors import evaluation_of
 from finetune.publishing.report.page import render_page
 from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
-from finetune.workflows.runs import INCIDENTAL, Run, claim, provenance, recorded
+from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, provenance, recorded_settings
 
-_OF_EVERY_MODEL = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
-_OF_NETWORKS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
+_COMMON_SETTINGS = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
+_DEVICE_SETTINGS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
 _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
-_SHARED_WITH_THE_LOOP = ("class_weights", "scheme", "max_length", *_OF_NETWORKS)
-_OF_PRETRAINED = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
+_LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
+_PRETRAINED_SETTINGS = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -57,34 +57,34 @@ class Trained(NamedTuple):
 
 def train(recipe: Recipe, name: str | None = None) -> Trained:
     """`name` is for the run's folder, where the recipe gives none."""
-    parts = read_splits(recipe)
+    splits = read_splits(recipe)
     if recipe.model == AUTO:
-        recipe = _resolved(recipe, parts)
-        _offer_quicker(parts["train"].task, recipe)
-    return train_on(parts, recipe, name)
+        recipe = _resolved(recipe, splits)
+        _suggest_faster_models(splits["train"].task, recipe)
+    return train_on(splits, recipe, name)
 
 
-def train_on(parts: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
-    require_supported(recipe.model, parts["train"].task)
-    if recipe.seeds > 1 and (len(parts) == 1 or launched_processes()):
+def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
+    require_supported(recipe.model, splits["train"].task)
+    if recipe.seeds > 1 and (len(splits) == 1 or launched_processes()):
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
     if recipe.push_to and is_main_process():
         hub.check_access(recipe.push_to, public=recipe.public)
-    recipe = _resolved(recipe, parts)
+    recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
-    check_settings(recipe, encoder)
+    _check_settings(recipe, encoder)
     if not is_main_process():
-        model = fit_model(_job(recipe, encoder, parts, None)).model
+        model = fit_model(_train_inputs(recipe, encoder, splits, None)).model
         assert model
-        return Trained(model, parts, {}, {}, None)
+        return Trained(model, splits, {}, {}, None)
     _require_outside(recipe, encoder)
-    return _run(recipe, name or parts["train"].task, encoder, parts)
+    return _run(recipe, name or splits["train"].task, encoder, splits)
 
 
-def is_trained(parts: dict[str, Corpus], recipe: Recipe) -> bool:
+def is_trained(splits: dict[str, Corpus], recipe: Recipe) -> bool:
     """Whether the recipe's `out` holds the finished run of just these settings and data."""
-    run, recipe = Run(Path(recipe.out or "")), _resolved(recipe, parts)
-    return run.is_finished and run.identity == provenance(recipe, fetch_encoder(recipe), parts)["identity"]
+    run, recipe = Run(Path(recipe.out or "")), _resolved(recipe, splits)
+    return run.is_finished and run.identity == provenance(recipe, fetch_encoder(recipe), splits)["identity"]
 
 
 def publish(trained: Trained, recipe: Recipe) -> None:
@@ -94,93 +94,97 @@ def publish(trained: Trained, recipe: Recipe) -> None:
 
 
 def read_splits(recipe: Recipe) -> dict[str, Corpus]:
-    """The parts that there are, checked against each other, so that no mistake waits until after training."""
+    """The splits that there are, checked against each other, so that no mistake waits until after training."""
     train = read_corpus(recipe.train, recipe, "train")
-    parts, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
+    splits, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
     for name in ("dev", "test"):
         source = getattr(recipe, name)
         if source is not None:
-            parts[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
+            splits[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
         elif has_split(recipe.train, config, name):
             try:
-                parts[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
-            except Unlabelled:  # as the test part of a benchmark often is
-                log(f"The {name} part has no labels, so it is not used.")
+                splits[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
+            except Unlabelled:  # as the test split of a benchmark often is
+                log(f"The {name} split has no labels, so it is not used.")
 
-    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in parts.items())
+    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in splits.items())
     log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
-    for name, corpus in parts.items():
+    for name, corpus in splits.items():
         for note in corpus.notes:
             log(f"{name}: {note}")
         require_shared_labels(corpus.examples, labels, "the training data's")
         _require_same_shape(corpus, train)
-    for finding in findings(parts):
+    for finding in findings(splits):
         log(finding)
-    if "dev" in parts:
-        return parts
-    del parts["train"]
-    return _with_dev(train, recipe.seed) | parts
+    if "dev" in splits:
+        return splits
+    del splits["train"]
+    return _with_dev(train, recipe.seed) | splits
 
 
-def _resolved(recipe: Recipe, parts: dict[str, Corpus]) -> Recipe:
-    model = default_encoder(parts["train"].examples) if recipe.model == AUTO else recipe.model
-    return dataclasses.replace(recipe, model=model, task=parts["train"].task, processes=_processes(recipe))
+def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
+    model = default_encoder(splits["train"].examples) if recipe.model == AUTO else recipe.model
+    return dataclasses.replace(recipe, model=model, task=splits["train"].task, processes=_processes(recipe))
 
 
-def _run(recipe: Recipe, name: str, encoder: Fetched | None, parts: dict[str, Corpus]) -> Trained:
-    origin = provenance(recipe, encoder, parts)
-    with claim(recipe.out, name, origin["identity"], recipe.overwrite) as run:
-        run.write_recipe(recorded(recipe, encoder), origin)
-        others = [_other_seed(run, recipe, encoder, parts, recipe.seed + step) for step in range(1, recipe.seeds)]
+def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> Trained:
+    origin = provenance(recipe, encoder, splits)
+    with claim_run(recipe.out, name, origin["identity"], recipe.overwrite) as run:
+        run.write_recipe(recorded_settings(recipe, encoder), origin)
+        others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
-        inputs = _job(recipe, encoder, parts, run.folders)
+        inputs = _train_inputs(recipe, encoder, splits, run.folders)
         if recipe.processes > 1 and not launched_processes():
             from finetune.training.distributed import fit_in_processes
 
-            outcome = fit_in_processes(inputs)
+            result = fit_in_processes(inputs)
         else:
-            outcome = fit_model(inputs)
+            result = fit_model(inputs)
         for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / METADATA_FILE, path)
-        recipe = dataclasses.replace(recipe, **outcome.chosen)
-        run.write_recipe(recorded(recipe, encoder), origin)
+        recipe = dataclasses.replace(recipe, **result.chosen)
+        run.write_recipe(recorded_settings(recipe, encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
-        failed = outcome.history.get("failed_fast_paths", ())
+        failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
-        evaluations = {part: evaluation_of(model, corpus.examples) for part, corpus in parts.items() if part != "train"}
-        scores = {part: evaluation.report for part, evaluation in evaluations.items()}
-        run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, outcome.history))
-        write_card(card_data(run.folders.model, recipe, encoder, parts["train"], scores), run.folders.model)
-        metrics: dict[str, Any] = {"task": recipe.task} | {part: report.to_json() for part, report in scores.items()}
-        spreads = {part: _spread(part, report, others) for part, report in scores.items() if others}
+        evaluations = {
+            split: evaluation_of(model, corpus.examples) for split, corpus in splits.items() if split != "train"
+        }
+        scores = {split: evaluation.report for split, evaluation in evaluations.items()}
+        run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, result.history))
+        write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores), run.folders.model)
+        metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
+        spreads = {split: _spread(split, report, others) for split, report in scores.items() if others}
         if spreads:
-            metrics["seeds"] = {part: spread._asdict() for part, spread in spreads.items()}
-        run.finish(metrics | {"training": outcome.history})
-    return Trained(model, parts, scores, spreads, run.path)
+            metrics["seeds"] = {split: spread._asdict() for split, spread in spreads.items()}
+        run.finish(metrics | {"training": result.history})
+    return Trained(model, splits, scores, spreads, run.path)
 
 
 def _other_seed(
-    run: Run, recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], seed: int
+    run: Run, recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus], seed: int
 ) -> dict[str, Any]:
     """The metrics of a run of its own, inside this one, so that it is resumed like any other."""
     other = Run(run.seeds / str(seed))
     if not other.is_finished:
-        _run(dataclasses.replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, parts)
+        _run(dataclasses.replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, splits)
     shutil.rmtree(other.folders.model, ignore_errors=True)
     return other.metrics
 
 
-def _spread(part: str, report: Report, others: list[dict[str, Any]]) -> Spread:
+def _spread(split: str, report: Report, others: list[dict[str, Any]]) -> Spread:
     figure, first = report.headline
-    values = [first, *(metrics[part][figure] for metrics in others)]
+    values = [first, *(metrics[split][figure] for metrics in others)]
     return Spread(figure, statistics.fmean(values), statistics.stdev(values), values)
 
 
-def _job(recipe: Recipe, encoder: Fetched | None, parts: dict[str, Corpus], folders: RunFolders | None) -> TrainInputs:
-    dev = parts["dev"].examples if "dev" in parts else []
+def _train_inputs(
+    recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus], folders: RunFolders | None
+) -> TrainInputs:
+    dev = splits["dev"].examples if "dev" in splits else []
     settings = dataclasses.replace(recipe, train=None, dev=None, test=None)
-    return TrainInputs(settings, encoder.folder if encoder else None, parts["train"], dev, folders)
+    return TrainInputs(settings, encoder.folder if encoder else None, splits["train"], dev, folders)
 
 
 def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
@@ -203,7 +207,7 @@ def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
     return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
 
 
-def _offer_quicker(task: TaskName, recipe: Recipe) -> None:
+def _suggest_faster_models(task: TaskName, recipe: Recipe) -> None:
     """Before the default encoder is downloaded."""
     from finetune.models.device import choose_device
 
@@ -228,26 +232,26 @@ def _processes(recipe: Recipe) -> int:
 def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
-    sources = [source for part in SPLITS if isinstance(source := getattr(recipe, part), str)]
+    sources = [source for split in SPLITS if isinstance(source := getattr(recipe, split), str)]
     for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
 
 
-def unused_settings(model: str) -> list[str]:
+def _unused_settings(model: str) -> list[str]:
     own = MODELS[kind_of(model)].settings
     if own is None:
         theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
-        theirs += _OF_PRETRAINED if model in BASELINES else ()
-        return [name for name in dict.fromkeys(theirs) if name not in _SHARED_WITH_THE_LOOP]
-    used = {*own, *_OF_EVERY_MODEL, *_DATA_SETTINGS}
+        theirs += _PRETRAINED_SETTINGS if model in BASELINES else ()
+        return [name for name in dict.fromkeys(theirs) if name not in _LOOP_SETTINGS]
+    used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS}
     return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
 
 
-def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
+def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
     """Refuse what the model cannot do, and name what it would pass over."""
-    unused, defaults = unused_settings(recipe.model), Recipe()
+    unused, defaults = _unused_settings(recipe.model), Recipe()
     if recipe.processes > 1 and "processes" in unused:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
     if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
@@ -262,12 +266,19 @@ def check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
         log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
 
 
-def card_data(
+def _card_data(
     folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
 ) -> CardData:
     metadata = read_metadata(folder)
     assert metadata
-    private = {*INCIDENTAL, *SPLITS, *_DATA_SETTINGS, "model", "sentence_encoder", *unused_settings(recipe.model)}
+    private = {
+        *INCIDENTAL_SETTINGS,
+        *SPLITS,
+        *_DATA_SETTINGS,
+        "model",
+        "sentence_encoder",
+        *_unused_settings(recipe.model),
+    }
     return CardData(
         task=corpus.task,
         labels=metadata.task.labels,

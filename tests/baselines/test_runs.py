@@ -1,4 +1,4 @@
-"""The simpler models behind the commands."""
+"""The baseline models behind the commands."""
 
 import json
 import shutil
@@ -53,9 +53,9 @@ def test_the_chosen_regularisation_is_printed_and_recorded(command, data, tmp_pa
     dev = toys.write(tmp_path / "dev.jsonl", [*toys.rows("classification", 30, 1), {"text": "new", "label": "new"}])
     words = ["train", "--model", "logistic", "--train", data, "--dev", dev]
     status, _, errors = command(*words, "--out", tmp_path / "chosen", "--seeds", 2)
-    strength = yaml.safe_load((tmp_path / "chosen" / "recipe.yaml").read_text())["regularisation"]
+    l2 = yaml.safe_load((tmp_path / "chosen" / "recipe.yaml").read_text())["regularisation"]
     assert status == 0
-    assert f"regularisation {strength}" in errors
+    assert f"regularisation {l2}" in errors
     assert len(metrics_of(tmp_path / "chosen")["seeds"]["dev"]["values"]) == 2
     assert "regularisation 7.0" in command(*words, "--out", tmp_path / "given", "--regularisation", 7)[2]
     card = (tmp_path / "given" / "model" / "README.md").read_text()
@@ -74,7 +74,7 @@ def test_several_processes_are_refused(data, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_simpler_run_is_no_encoder(run, data, tmp_path):
+def test_a_baseline_run_is_no_encoder(run, data, tmp_path):
     with pytest.raises(UserError, match="kind logistic, which training cannot start from"):
         finetune.train(model=run, train=data, out=tmp_path / "next")
 

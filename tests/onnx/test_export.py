@@ -112,7 +112,7 @@ def test_it_writes_over_nothing(export, toy_run, tmp_path, command):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_a_simpler_model_is_refused(tmp_path, command):
+def test_a_baseline_is_refused(tmp_path, command):
     finetune.train(task="ner", model="hmm", train=toys.rows("ner", 20), out=tmp_path / "run")
     status, _, errors = command("export", tmp_path / "run", tmp_path / "new")
     assert (status, (tmp_path / "new").exists()) == (2, False)

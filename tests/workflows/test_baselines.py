@@ -12,10 +12,10 @@ NEURAL = [word for name in ("fasttext", "cnn", "bilstm", "embeddings") for word 
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def write(kind, parts=("train", "dev", "test")):
+    def write(kind, splits=("train", "dev", "test")):
         sizes = {"train": 90, "dev": 40, "test": 50}
-        files = {part: toys.write(tmp_path / f"{part}.jsonl", toys.rows(kind, n, n)) for part, n in sizes.items()}
-        return [word for part in parts for word in (f"--{part}", files[part])]
+        files = {split: toys.write(tmp_path / f"{split}.jsonl", toys.rows(kind, n, n)) for split, n in sizes.items()}
+        return [word for split in splits for word in (f"--{split}", files[split])]
 
     return write
 
@@ -42,9 +42,9 @@ def test_the_choice_is_made_on_dev_and_never_on_test(command, data, tmp_path):
 
 
 def test_finished_runs_are_kept_and_other_data_is_refused(command, data, tmp_path):
-    words = ["baselines", *data("classification"), *NEURAL, "--out", "ladder"]
+    words = ["baselines", *data("classification"), *NEURAL, "--out", "baselines"]
     assert "not significantly worse than the best on dev" in command(*words)[1]
-    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("ladder/*/metrics.json")}
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("baselines/*/metrics.json")}
     assert command(*words)[0] == 0
     toys.write(tmp_path / "train.jsonl", toys.rows("classification", 70))
     status, _, err = command(*words)

@@ -68,7 +68,7 @@ def unmark(folder):
 
 
 @pytest.mark.parametrize("evidence", ["mark", "card", "recipe"])
-def test_a_model_that_lost_its_facts_is_not_run_trained_or_pushed(earlier, command, tmp_path, evidence):
+def test_a_model_that_lost_its_metadata_is_not_run_trained_or_pushed(earlier, command, tmp_path, evidence):
     run = shutil.copytree(earlier / "multilabel", tmp_path / "run")
     (run / "model/finetune.json").unlink()
     if evidence != "mark":

@@ -171,15 +171,15 @@ def launch(launcher, words, folder):
     ],
 )
 def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_path, launcher, kind, count):
-    parts = {"train": count, "dev": 7, "test": 5}
+    splits = {"train": count, "dev": 7, "test": 5}
     words = [
         "train",
         "--model",
         str(encoder()),
         *["--dropout", "0", "--precision", "fp32", "--epochs", "4", "--batch-size", "8", "--learning-rate", "2e-3"],
     ]
-    for part, size in parts.items():
-        words += [f"--{part}", str(toys.write(tmp_path / f"{part}.jsonl", toys.rows(kind, size, seed=5)))]
+    for split, size in splits.items():
+        words += [f"--{split}", str(toys.write(tmp_path / f"{split}.jsonl", toys.rows(kind, size, seed=5)))]
     assert command(*words, "--out", tmp_path / "one")[0] == 0
     output = launch(launcher, words, tmp_path)
 
@@ -187,7 +187,7 @@ def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_p
     assert two["training"]["processes"] == 2
     assert two["training"]["losses"] == pytest.approx(one["training"]["losses"], rel=1e-4)
     assert two["training"]["dev_scores"] == one["training"]["dev_scores"]
-    assert all(two[part]["per_label"] == one[part]["per_label"] for part in ("dev", "test"))
+    assert all(two[split]["per_label"] == one[split]["per_label"] for split in ("dev", "test"))
     assert output.count("Test scores") == output.count("cannot help") == 1
     assert not (tmp_path / "1" / "run").exists()
 

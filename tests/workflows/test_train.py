@@ -46,9 +46,9 @@ def train(encoder, tmp_path, device):
     """A short run, by default on toy entities."""
 
     def train(out="run", **settings):
-        usual = {"model": encoder(), "train": toys.rows("ner", 24), "epochs": 1, "learning_rate": 3e-3}
-        usual |= {"device": device}
-        finetune.train(out=tmp_path / out, **(usual | settings))
+        defaults = {"model": encoder(), "train": toys.rows("ner", 24), "epochs": 1, "learning_rate": 3e-3}
+        defaults |= {"device": device}
+        finetune.train(out=tmp_path / out, **(defaults | settings))
         return tmp_path / out
 
     return train

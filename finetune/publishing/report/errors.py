@@ -15,15 +15,15 @@ from finetune.registry import TaskName
 MISSED, SPURIOUS, WRONG_TYPE, WRONG_BOUNDARY = "missed", "spurious", "wrong type", "wrong boundary"
 WRONG_LABEL, TOO_HIGH, TOO_LOW, UNANSWERED = "wrong label", "too high", "too low", "unanswered"
 FIRST_SHOWN = 1000
-MOST_SHOWN = 1500
+MAX_SHOWN = 1500
 CONTEXT = 70  # characters on each side of a span
-LONGEST = 400  # characters of one text, or of one span
+MAX_CHARACTERS = 400  # characters of one text, or of one span
 
 
 class Answer(NamedTuple):
     example: Example
     prediction: Prediction
-    sureness: Mapping[Span, float] | None = None  # of the model's own tags under each gold span
+    confidences: Mapping[Span, float] | None = None  # of the model's own tags under each gold span
 
 
 class Evaluation(NamedTuple):
@@ -33,19 +33,19 @@ class Evaluation(NamedTuple):
 
 def evaluation_of(model: Model, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Evaluation:
     answers = [
-        Answer(example, prediction, marginals and _sureness(example, marginals))
+        Answer(example, prediction, marginals and _gold_span_confidences(example, marginals))
         for example, (prediction, marginals) in zip(examples, model.with_marginals(examples), strict=True)
     ]
     return Evaluation(model.scored(examples, [answer.prediction for answer in answers], metrics), answers)
 
 
-def _sureness(example: Example, marginals: Marginals) -> dict[Span, float]:
+def _gold_span_confidences(example: Example, marginals: Marginals) -> dict[Span, float]:
     """A missed span has no score of its own to be ranked by."""
-    sureness = {}
+    confidences = {}
     for span in example.spans or ():
         first, end = touched(span, marginals.words)
-        sureness[span] = float(marginals.chosen[first:end].min(initial=1))
-    return sureness
+        confidences[span] = float(marginals.chosen[first:end].min(initial=1))
+    return confidences
 
 
 class Mistake(NamedTuple):
@@ -76,7 +76,7 @@ def to_show(mistakes: Sequence[Mistake]) -> list[Mistake]:
         group = mistake.kind, mistake.gold, mistake.predicted
         seen[group] += 1
         turns.append(0 if number < FIRST_SHOWN else seen[group])
-    chosen = sorted(range(len(turns)), key=turns.__getitem__)[:MOST_SHOWN]
+    chosen = sorted(range(len(turns)), key=turns.__getitem__)[:MAX_SHOWN]
     return [mistakes[number] for number in sorted(chosen)]
 
 
@@ -122,14 +122,14 @@ def _of_spans(answer: Answer) -> Iterator[Mistake]:
         return
     scores = {Span(*span[:3]): span.score for span in answer.prediction.spans or ()}
     missed, spurious = set(answer.example.spans) - scores.keys(), scores.keys() - set(answer.example.spans)
-    for gold, found in sorted(_overlapping(missed, spurious), key=_unlikeness):
+    for gold, found in sorted(_overlapping(missed, spurious), key=_dissimilarity):
         if gold in missed and found in spurious:
             missed.remove(gold)
             spurious.remove(found)
             kind = WRONG_BOUNDARY if gold.label == found.label else WRONG_TYPE
             yield Mistake(answer, kind, gold.label, found.label, scores[found], gold, found)
     for gold in sorted(missed):
-        yield Mistake(answer, MISSED, gold.label, None, (answer.sureness or {}).get(gold), gold)
+        yield Mistake(answer, MISSED, gold.label, None, (answer.confidences or {}).get(gold), gold)
     for found in sorted(spurious):
         yield Mistake(answer, SPURIOUS, None, found.label, scores[found], None, found)
 
@@ -142,7 +142,7 @@ def _overlapping(wanted: Iterable[Span], spans: Iterable[Span]) -> Iterator[tupl
         yield from ((gold, span) for span in near if span.end > gold.start)
 
 
-def _unlikeness(pair: tuple[Span, Span]) -> tuple[bool, bool, int]:
+def _dissimilarity(pair: tuple[Span, Span]) -> tuple[bool, bool, int]:
     gold, found = pair
     shared = min(gold.end, found.end) - max(gold.start, found.start)
     return gold[:2] != found[:2], gold.label != found.label, -shared
@@ -195,7 +195,7 @@ def _around(text: str, first: int, last: int) -> tuple[int, int]:
 
 
 def _opening(text: str) -> list[Piece]:
-    return [Piece(text[:LONGEST]), *_gap(len(text) - LONGEST)]
+    return [Piece(text[:MAX_CHARACTERS]), *_gap(len(text) - MAX_CHARACTERS)]
 
 
 def _marked(text: str, start: int, end: int, focus: Span | None, others: Iterable[Span]) -> Iterator[Piece]:
@@ -215,7 +215,7 @@ def _marked(text: str, start: int, end: int, focus: Span | None, others: Iterabl
 
 
 def _shortened(text: str, label: str | None = None, is_focus: bool = False) -> list[Piece]:
-    if len(text) <= LONGEST:
+    if len(text) <= MAX_CHARACTERS:
         return [Piece(text, label, is_focus)] if text else []
     ends = [Piece(part, label, is_focus) for part in (text[:CONTEXT], text[-CONTEXT:])]
     return [ends[0], *_gap(len(text) - 2 * CONTEXT), ends[1]]

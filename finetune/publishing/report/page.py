@@ -33,27 +33,31 @@ from finetune.publishing.report.errors import (
 from finetune.registry import TaskName
 
 WIDTH, HEIGHT = 300, 180  # of the plot, without its axes
-MOST_POINTS, MOST_DOTS, BINS = 150, 1500, 10
+MAX_POINTS, MAX_DOTS, BINS = 150, 1500, 10
 FEW_LABELS, MANY_LABELS = 20, 100
 OTHERS = "other labels"
-MOST_LABELS, MOST_CONFUSIONS = 500, 10
+MAX_LABELS, MAX_CONFUSIONS = 500, 10
 
 
-def render_page(name: str, task: TaskName, parts: Mapping[str, Evaluation], history: Mapping[str, Any]) -> bytes:
-    """Every part's scores are given, and the last one is shown in detail. `history` is a run's, or empty."""
+def render_page(name: str, task: TaskName, splits: Mapping[str, Evaluation], history: Mapping[str, Any]) -> bytes:
+    """Every split's scores are given, and the last one is shown in detail. `history` is a run's, or empty."""
     style, script, template = (_resource(file) for file in ("style.css", "filters.js", "page.html"))
     environment = jinja2.Environment(
-        autoescape=True, finalize=_harmless, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        finalize=_printable_value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
     environment.filters["lookup"] = lambda key, table: table[key]
     environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
     environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
-    last = [*parts.values()][-1] if parts else None
-    curves = learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
+    last = [*splits.values()][-1] if splits else None
+    curves = _learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
     details = _details(last) if last else {"calibration": []}
     page = environment.from_string(template).render(
-        name=name, task=task, parts=parts, curves=curves, style=Markup(style), script=Markup(script), **details
+        name=name, task=task, splits=splits, curves=curves, style=Markup(style), script=Markup(script), **details
     )
     return page.encode()
 
@@ -68,11 +72,11 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
         for label in mistake.labels & kinds_by_label.keys():
             kinds_by_label[label][mistake.kind] += 1
     return {
-        "calibration": calibration(evaluation),
-        "label_scores": scores[:MOST_LABELS],
+        "calibration": _calibration_charts(evaluation),
+        "label_scores": scores[:MAX_LABELS],
         "label_count": len(scores),
         "matrices": matrices(evaluation, errors),
-        "commonest": errors.most_common(MOST_CONFUSIONS),
+        "commonest": errors.most_common(MAX_CONFUSIONS),
         "mistakes": shown,
         "kinds": Counter(mistake.kind for mistake in mistakes),
         "kinds_by_label": dict(sorted(kinds_by_label.items())),
@@ -108,14 +112,14 @@ class Chart(NamedTuple):
         return round(WIDTH * self.x.share(x), 1), round(HEIGHT * (1 - self.y.share(y)), 1)
 
 
-def learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
+def _learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
     """`figure` names the dev score. A model that is not trained in steps has no curves."""
     losses = [(step, loss) for step, loss in enumerate(history.get("losses", ()), 1) if loss is not None]
     scores = [(dev["step"], dev["score"]) for dev in history.get("dev_scores", ())]
     updates = _axis("update", [0, *(step for step, _ in losses + scores)])
     charts = []
     if losses:
-        chunks = np.array_split(np.array(losses), min(len(losses), MOST_POINTS))
+        chunks = np.array_split(np.array(losses), min(len(losses), MAX_POINTS))
         means = [tuple(chunk.mean(axis=0)) for chunk in chunks]
         height = _axis("loss", [0, *(loss for _, loss in means)])
         charts.append(Chart("Training loss", "Averaged over neighbouring updates.", updates, height, means))
@@ -129,11 +133,11 @@ def learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
     return charts
 
 
-def calibration(evaluation: Evaluation) -> list[Chart]:
+def _calibration_charts(evaluation: Evaluation) -> list[Chart]:
     """Nothing for a model that gives no scores."""
     if evaluation.report.task == "regression":
         return _predicted_against_gold(evaluation)
-    scores, are_right = np.array(_outcomes(evaluation), float).reshape(-1, 2).T  # None becomes NaN
+    scores, are_right = np.array(_confidences_and_hits(evaluation), float).reshape(-1, 2).T  # None becomes NaN
     if not len(scores) or np.isnan(scores).any():
         return []
     counts, sums, hits = (
@@ -149,7 +153,7 @@ def calibration(evaluation: Evaluation) -> list[Chart]:
     return [Chart("Calibration", caption, *axes, [dot[:2] for dot in dots], dots, has_diagonal=True)]
 
 
-def _outcomes(evaluation: Evaluation) -> list[tuple[float | None, bool]]:
+def _confidences_and_hits(evaluation: Evaluation) -> list[tuple[float | None, bool]]:
     if evaluation.report.task != "multilabel":
         outcomes = SCORERS[evaluation.report.task].outcomes
         return [outcome for answer in evaluation.answers for outcome in outcomes(answer.example, answer.prediction)]
@@ -166,7 +170,7 @@ def _predicted_against_gold(evaluation: Evaluation) -> list[Chart]:
     pairs = pairs[np.isfinite(pairs).all(axis=1)]
     if not len(pairs):
         return []
-    drawn = pairs[:: math.ceil(len(pairs) / MOST_DOTS)].tolist()
+    drawn = pairs[:: math.ceil(len(pairs) / MAX_DOTS)].tolist()
     caption = f"{len(drawn):,} of {len(pairs):,} examples. Right answers lie on the diagonal."
     dots = [Dot(gold, found, 2, "") for gold, found in drawn]
     return [Chart("Calibration", caption, _axis("gold", drawn), _axis("predicted", drawn), (), dots, has_diagonal=True)]
@@ -182,14 +186,14 @@ def _axis(title: str, values: ArrayLike) -> Axis:
     return Axis(title, [step * number for number in range(math.floor(low / step), math.ceil(high / step) + 1)])
 
 
-class Side(NamedTuple):
+class Heading(NamedTuple):
     """A row or a column: a label, or a margin such as "missed"."""
 
     name: str
     is_label: bool = True
 
 
-Counts = Counter[tuple[Side, Side]]  # by gold and predicted
+Counts = Counter[tuple[Heading, Heading]]  # by gold and predicted
 
 
 class Cell(NamedTuple):
@@ -201,8 +205,8 @@ class Cell(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    rows: list[Side]
-    columns: list[Side]
+    rows: list[Heading]
+    columns: list[Heading]
     cells: list[Cell]
     labels: int  # how many have a row of their own
 
@@ -212,26 +216,26 @@ def confusions(evaluation: Evaluation, mistakes: Sequence[Mistake]) -> Counts:
     if evaluation.report.task != "multilabel":
         return Counter(map(_place, mistakes))
     # A label that is missed was confused with each spurious one of the same text.
-    texts: dict[int, tuple[list[Side], list[Side]]] = {}
+    texts: dict[int, tuple[list[Heading], list[Heading]]] = {}
     for mistake in mistakes:
         missed, spurious = texts.setdefault(id(mistake.answer), ([], []))
         sides = spurious if mistake.kind == SPURIOUS else missed
-        sides.extend(map(Side, mistake.labels))
-    margins = [Side(SPURIOUS, False)], [Side(MISSED, False)]
+        sides.extend(map(Heading, mistake.labels))
+    margins = [Heading(SPURIOUS, False)], [Heading(MISSED, False)]
     return Counter(pair for gold, found in texts.values() for pair in product(gold or margins[0], found or margins[1]))
 
 
-def _place(mistake: Mistake) -> tuple[Side, Side]:
-    margin = Side(mistake.kind, False)
+def _place(mistake: Mistake) -> tuple[Heading, Heading]:
+    margin = Heading(mistake.kind, False)
     has_own_column = mistake.kind in (MISSED, WRONG_BOUNDARY, UNANSWERED)
-    row = margin if mistake.gold is None else Side(mistake.gold)
-    return row, margin if has_own_column else Side(mistake.predicted or "")
+    row = margin if mistake.gold is None else Heading(mistake.gold)
+    return row, margin if has_own_column else Heading(mistake.predicted or "")
 
 
 def matrices(evaluation: Evaluation, errors: Counts) -> list[Matrix]:
     """One of all the labels if they are few; else one of the most confused, and a larger one."""
     scores = evaluation.report.per_label or {}
-    right = {Side(label): round(score.recall * score.support) for label, score in scores.items()}
+    right = {Heading(label): round(score.recall * score.support) for label, score in scores.items()}
     if len(right) <= FEW_LABELS:
         return [_matrix(list(right), right, errors)] if right else []
     commonest = [pair for pair, _ in errors.most_common()]
@@ -240,9 +244,9 @@ def matrices(evaluation: Evaluation, errors: Counts) -> list[Matrix]:
     return [_matrix(_clustered(ranked[:size], between), right, errors) for size in (FEW_LABELS, MANY_LABELS)]
 
 
-def _clustered(labels: list[Side], commonest: list[tuple[Side, Side]]) -> list[Side]:
+def _clustered(labels: list[Heading], commonest: list[tuple[Heading, Heading]]) -> list[Heading]:
     """Labels that are often confused become neighbours, so that their mistakes gather by the diagonal."""
-    groups: dict[Side, tuple[Side, ...]] = {label: (label,) for label in labels}
+    groups: dict[Heading, tuple[Heading, ...]] = {label: (label,) for label in labels}
     for gold, found in commonest:
         if gold in groups and found in groups and groups[gold] != groups[found]:
             first, second = groups[gold], groups[found]
@@ -252,8 +256,8 @@ def _clustered(labels: list[Side], commonest: list[tuple[Side, Side]]) -> list[S
     return list(chain.from_iterable(dict.fromkeys(groups.values())))
 
 
-def _matrix(labels: list[Side], right: dict[Side, int], errors: Counts) -> Matrix:
-    shown, others = set(labels), Side(OTHERS, False)
+def _matrix(labels: list[Heading], right: dict[Heading, int], errors: Counts) -> Matrix:
+    shown, others = set(labels), Heading(OTHERS, False)
     folded: Counts = Counter()
     for pair, times in errors.items():
         gold, found = (others if side.is_label and side not in shown else side for side in pair)
@@ -274,7 +278,7 @@ def _figures(report: Report) -> dict[str, float]:
     return dict([report.headline]) | {name: value for name, value in report.figures.items() if name not in repeats}
 
 
-def _harmless(value: Any) -> Any:
+def _printable_value(value: Any) -> Any:
     """Beyond escaping: control characters are spelled out, so that none reorders or hides what is near it."""
     return printable(re.sub(r"[\t\r]", " ", value)) if isinstance(value, str) and type(value) is not Markup else value
 

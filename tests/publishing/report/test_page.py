@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.data.types import Example, Prediction
-from finetune.publishing.report.errors import MOST_SHOWN, excerpt, find_mistakes, to_show
+from finetune.publishing.report.errors import MAX_SHOWN, excerpt, find_mistakes, to_show
 from finetune.publishing.report.page import confusions, matrices, render_page
 from tests.publishing.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
 
@@ -60,7 +60,7 @@ def test_every_matrix_holds_all_the_scorers_confusions():
 def test_a_rare_kind_of_mistake_is_shown_however_unsure_it_is():
     rare = Example("t", label="rare"), Prediction("t", label="c0", score=0.0)
     shown = to_show(find_mistakes(evaluation("classification", [*classed(5000, 2), rare])))
-    assert len(shown) == MOST_SHOWN and shown[-1].gold == "rare"
+    assert len(shown) == MAX_SHOWN and shown[-1].gold == "rare"
 
 
 def test_a_long_document_gives_short_excerpts_and_the_page_says_what_it_leaves_out():
