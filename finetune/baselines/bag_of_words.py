@@ -1,6 +1,6 @@
 """Naive Bayes and logistic regression on words, word n-grams and character n-grams."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +11,7 @@ from scipy import sparse
 
 from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, names_in, open_model, save_model, shaped
 from finetune.baselines.features import Counts, Matrix, Vocabulary
-from finetune.baselines.linear import (
-    Features,
-    L2Problem,
-    LinearModel,
-    Loss,
-    by_example,
-    sigmoid_loss,
-    softmax_loss,
-    squared_loss,
-    texts_of,
-)
+from finetune.baselines.linear import OBJECTIVES, Features, L2Problem, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.types import Example
@@ -172,19 +162,6 @@ def _log_probabilities(matrix: Matrix, members: Matrix, smoothing: float) -> tup
     return np.log(counts / counts.sum(axis=0)), np.log(sizes / len(members))
 
 
-class _Objective(NamedTuple):
-    loss: Callable[[Any, Floats], Loss]
-    first_l2: float  # where the search begins
-    default_l2: float  # the penalty where there is no dev data
-
-
-_OBJECTIVES = {
-    "classification": _Objective(softmax_loss, 0.1, 0.03),
-    "multilabel": _Objective(sigmoid_loss, 1.0, 0.01),  # a weak penalty lets a rare label reach the threshold of a half
-    "regression": _Objective(squared_loss, 3.0, 1.0),
-}
-
-
 @fitting
 def fit_logistic(inputs: TrainInputs, task: SequenceClassification) -> Fitted:
     defaults = VectorizerConfig("tfidf", 2, 5, min_count=2 if len(inputs.train.examples) >= MANY_EXAMPLES else 1)
@@ -201,7 +178,7 @@ def fit_head(
     matrix: Matrix,
 ) -> tuple[LinearModel, float]:
     """The calibrated model for the training examples' features, and its L2 penalty."""
-    objective, targets = _OBJECTIVES[task.name], task.labels_of(inputs.train.examples)
+    objective, targets = OBJECTIVES[task.name], task.labels_of(inputs.train.examples)
     class_weights = np.ones(len(task.outputs), np.float32)
     if inputs.recipe.class_weights:
         class_weights = task.class_weights(targets).astype(np.float32)

@@ -17,14 +17,12 @@ from safetensors.numpy import load, save
 
 from finetune.console import log
 from finetune.data.types import Example
-from finetune.data.words import words_at
 from finetune.errors import UserError
 from finetune.models.base import Pipeline, ScoredBatch, TrainInputs, TrainResult
 from finetune.models.metadata import write_metadata
 from finetune.registry import VOCABULARY_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Scores
-from finetune.tokenization.alignment import WordWindows
 
 Arrays = Mapping[str, NDArray[Any]]
 T = TypeVar("T")
@@ -44,12 +42,6 @@ class WholeModel(Pipeline):
         for batch in batches:
             windows = self.task_spec.whole_texts(batch)
             yield ScoredBatch(batch, windows, self.scores(batch, windows))
-
-
-def all_words(examples: Sequence[Example], windows: WordWindows) -> list[str]:
-    """The words of all the texts, end to end."""
-    texts = zip(examples, windows.words, strict=True)
-    return [word for example, words in texts for word in words_at(example.text, words)]
 
 
 class Saved(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeModel, all_words, fitting, open_model, save_model, shaped
-from finetune.baselines.features import counts_by_tag
+from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped
+from finetune.baselines.features import all_words, counts_by_tag
 from finetune.baselines.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions

@@ -70,6 +70,12 @@ def counts_by_tag(rows: Sequence[Iterable[str]], tags: Ints, size: int) -> tuple
     return vocabulary, (counts.within(vocabulary).T @ by_tag).toarray()
 
 
+def all_words(examples: Sequence[Example], windows: WordWindows) -> list[str]:
+    """The words of all the texts, end to end."""
+    texts = zip(examples, windows.words, strict=True)
+    return [word for example, words in texts for word in words_at(example.text, words)]
+
+
 def shape(word: str) -> str:
     """McDonald-3 gives XxXx-0."""
     if word.isascii() and word.isalpha() and (word.islower() or word[1:].islower()):  # most words, at the least cost

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -113,6 +113,19 @@ def sigmoid_loss(labels: Floats, class_weights: Floats) -> Loss:
 
 def squared_loss(values: Floats, class_weights: Floats) -> Loss:
     return lambda logits: (((logits - values) ** 2).sum(dtype=np.float64) / 2, logits - values)
+
+
+class Objective(NamedTuple):
+    loss: Callable[[Any, Floats], Loss]
+    first_l2: float  # where the search begins
+    default_l2: float  # the penalty where there is no dev data
+
+
+OBJECTIVES = {
+    "classification": Objective(softmax_loss, 0.1, 0.03),
+    "multilabel": Objective(sigmoid_loss, 1.0, 0.01),  # a weak penalty lets a rare label reach the threshold of a half
+    "regression": Objective(squared_loss, 3.0, 1.0),
+}
 
 
 class L2Problem:

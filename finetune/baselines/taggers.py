@@ -15,7 +15,6 @@ from finetune.baselines.base import (
     Fitted,
     Saved,
     WholeModel,
-    all_words,
     best_l2,
     fitting,
     names_in,
@@ -23,7 +22,7 @@ from finetune.baselines.base import (
     save_model,
     shaped,
 )
-from finetune.baselines.features import Counts, Matrix, Vocabulary, counts_by_tag, features_of, shape
+from finetune.baselines.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
 from finetune.data.types import Example

@@ -128,9 +128,8 @@ def _unfused_attention(op: Any, q: Any, k: Any, v: Any, scale: Any, mask: Any, s
 
     scores = op.MatMul(heads(q, [0, 2, 1, 3], "q_heads"), heads(k, [0, 2, 3, 1], "k_heads"))
     probabilities = op.Softmax(op.Add(op.Mul(scores, scale), mask), axis=-1)
-    return op.Reshape(
-        op.Transpose(op.MatMul(probabilities, heads(v, [0, 2, 1, 3], "v_heads")), perm=[0, 2, 1, 3]), joined
-    )
+    context = op.MatMul(probabilities, heads(v, [0, 2, 1, 3], "v_heads"))
+    return op.Reshape(op.Transpose(context, perm=[0, 2, 1, 3]), joined)
 
 
 def _is_plain_attention(context: Any, q_heads: Any, scale: Any, mask: Any, **others: Any) -> bool:

@@ -15,16 +15,7 @@ from finetune.errors import UserError
 from finetune.models.loading import load_model, model_folder, nearest_model
 from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
 from finetune.publishing.model_card import with_repository
-from finetune.registry import (
-    CRF_FILE,
-    ENCODER,
-    EXPORTED,
-    EXTRA_HEADS_FILE,
-    MODELS,
-    TOKENIZER_FILE,
-    VOCABULARY_FILE,
-    ModelSpec,
-)
+from finetune.registry import CRF_FILE, ENCODER, EXPORTED, EXTRA_HEADS_FILE, MODELS, TOKENIZER_FILE, VOCABULARY_FILE
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (
@@ -108,30 +99,30 @@ def _vocabulary(folder: Path) -> str | None:
     return training_vocabulary(saved.get("kind", ENCODER), saved.get("task"))
 
 
-def _model_spec(folder: Path) -> ModelSpec:
+def _model_kind(folder: Path) -> str:
     if not (folder / METADATA_FILE).is_file():
         require_foreign(folder, _read_json(folder / "config.json"))
-        return MODELS[ENCODER]
-    name = _read_json(folder / METADATA_FILE).get("kind", ENCODER)
+        return ENCODER
+    name: str = _read_json(folder / METADATA_FILE).get("kind", ENCODER)
     if name not in MODELS:
         raise UserError(f"{folder} holds a kind of model that this finetune does not know, {name}. Upgrade.")
-    return MODELS[name]
+    return name
 
 
 def _own_files(folder: Path) -> list[str]:
-    spec = _model_spec(folder)
-    if spec.is_classical:
+    kind = _model_kind(folder)
+    if MODELS[kind].is_classical:
         vocabulary = _vocabulary(folder)
         return [*_weights(folder), "config.json", METADATA_FILE, *(_required(folder, vocabulary) if vocabulary else [])]
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
-    names += _required(folder, _ONNX_FILE) if spec is MODELS[EXPORTED] else _weights(folder)
+    names += _required(folder, _ONNX_FILE) if kind == EXPORTED else _weights(folder)
     names += [_ONNX_DATA] if _ONNX_FILE in names and (folder / _ONNX_DATA).is_file() else []
-    names += _required(folder, HEAD_FILE) if spec is MODELS["embeddings"] else []
+    names += _required(folder, HEAD_FILE) if kind == "embeddings" else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
     if (folder / METADATA_FILE).is_file():
-        is_small = spec.vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
-        _required(folder, TOKENIZER_FILE if is_small or spec is MODELS[EXPORTED] else "tokenizer_config.json")
+        is_small = MODELS[kind].vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
+        _required(folder, TOKENIZER_FILE if is_small or kind == EXPORTED else "tokenizer_config.json")
         if _read_json(folder / METADATA_FILE).get("crf") and not is_small:
             _required(folder, CRF_FILE)
     return names

@@ -16,14 +16,7 @@ from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.metrics.report import Report
 from finetune.models.base import Model, RunFolders, TrainInputs, require_shared_labels
-from finetune.models.loading import (
-    Fetched,
-    default_encoder,
-    fetch_encoder,
-    fit_model,
-    load_model,
-    require_supported,
-)
+from finetune.models.loading import Fetched, default_encoder, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
@@ -148,9 +141,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         # The scores are those of the saved files, so `evaluate` repeats them.
         failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
-        evaluations = {
-            split: evaluation_of(model, corpus.examples) for split, corpus in splits.items() if split != "train"
-        }
+        evaluations = {split: evaluation_of(model, splits[split].examples) for split in splits if split != "train"}
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, result.history))
         write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores), run.folders.model)

@@ -43,11 +43,7 @@ def render_page(name: str, task: TaskName, splits: Mapping[str, Evaluation], his
     """Every split's scores are given, and the last one is shown in detail. `history` is a run's, or empty."""
     style, script, template = (_resource(file) for file in ("style.css", "filters.js", "page.html"))
     environment = jinja2.Environment(
-        autoescape=True,
-        finalize=_printable_value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        autoescape=True, finalize=_printable, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
     environment.filters["lookup"] = lambda key, table: table[key]
@@ -278,7 +274,7 @@ def _figures(report: Report) -> dict[str, float]:
     return dict([report.headline]) | {name: value for name, value in report.figures.items() if name not in repeats}
 
 
-def _printable_value(value: Any) -> Any:
+def _printable(value: Any) -> Any:
     """Beyond escaping: control characters are spelled out, so that none reorders or hides what is near it."""
     return printable(re.sub(r"[\t\r]", " ", value)) if isinstance(value, str) and type(value) is not Markup else value
 
