@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, names_in, open_model, save_model, shaped
+from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, open_model, save_model, shaped
 from finetune.baselines.features import Counts, Matrix, Vocabulary
 from finetune.baselines.linear import OBJECTIVES, Features, L2Problem, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
@@ -129,7 +129,7 @@ class BagOfWordsModel(LinearModel):
 
 def load_bag_of_words(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> BagOfWordsModel:
     with open_model(folder) as saved:
-        known = [Vocabulary(names_in(saved, block)) for block in _BLOCKS]
+        known = [Vocabulary(saved.names(block)) for block in _BLOCKS]
         idfs: list[Any] = [
             shaped(saved.arrays[f"{block}_idf"], len(names)) for block, names in zip(_BLOCKS, known, strict=True)
         ]

@@ -49,6 +49,11 @@ class Saved(NamedTuple):
     vocabulary: Mapping[str, list[str]] | None = None  # the names of the arrays' rows
     config: Mapping[str, Any] = {}
 
+    def names(self, key: str) -> list[str]:
+        if self.vocabulary is None:
+            raise FileNotFoundError(VOCABULARY_FILE)
+        return self.vocabulary[key]
+
 
 def save_model(folder: Path, outputs: Sequence[str], saved: Saved) -> None:
     config = {"id2label": dict(enumerate(outputs)), **saved.config}
@@ -74,12 +79,6 @@ def open_model(folder: Path, weights_file: str = WEIGHTS_FILE) -> Iterator[Saved
         )
     except (FileNotFoundError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"A file of the model in {folder} is missing or damaged ({error!r}). Copy it again.") from error
-
-
-def names_in(saved: Saved, key: str) -> list[str]:
-    if saved.vocabulary is None:
-        raise FileNotFoundError(VOCABULARY_FILE)
-    return saved.vocabulary[key]
 
 
 def shaped(array: NDArray[Any], *shape: int) -> NDArray[Any]:

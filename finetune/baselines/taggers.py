@@ -11,17 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from finetune.baselines.base import (
-    Fitted,
-    Saved,
-    WholeModel,
-    best_l2,
-    fitting,
-    names_in,
-    open_model,
-    save_model,
-    shaped,
-)
+from finetune.baselines.base import Fitted, Saved, WholeModel, best_l2, fitting, open_model, save_model, shaped
 from finetune.baselines.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
@@ -71,7 +61,7 @@ class ChainTagger(WholeModel):
     @classmethod
     def load(cls, folder: Path, metadata: ModelMetadata) -> Self:
         with open_model(folder) as saved:
-            rows, tags = Vocabulary(names_in(saved, "rows")), len(metadata.task.outputs)
+            rows, tags = Vocabulary(saved.names("rows")), len(metadata.task.outputs)
             shapes = {"table": (len(rows), tags), "start": (tags,), "transitions": (tags, tags), "end": (tags,)}
             table, *links = (shaped(saved.arrays[name], *shape) for name, shape in shapes.items())
             return cls(metadata.task, rows, table, Transitions(*links))

@@ -143,6 +143,6 @@ def _compare_with_gold(
         return []
     old, new = (score(source.task, examples, answers, interval=True) for answers in (before, after))
     (name, was), (_, now) = old.headline, new.headline
-    drops = np.subtract(old.resampled, new.resampled)
-    is_worse = was - now > MAX_SCORE_DROP and percentile_interval(name, drops).low > 0
+    is_large = was - now > MAX_SCORE_DROP
+    is_worse = is_large and percentile_interval(name, np.subtract(old.resampled, new.resampled)).low > 0
     return [Finding(f"Against the gold: {name} {now:.4f}, and the source's {was:.4f}.", not is_worse)]

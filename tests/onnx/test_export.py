@@ -138,7 +138,7 @@ def test_finding_nothing_twice_is_not_agreement(export):
 
     def deaf(windows):
         ids = windows.input_ids._replace(values=np.full_like(windows.input_ids.values, model.subwords.unknown))
-        return model.backend(dataclasses.replace(windows, ids=ids))
+        return model.backend(dataclasses.replace(windows, input_ids=ids))
 
     _, scores, answers = compare(model, dataclasses.replace(model, backend=deaf), [probes(paired=False)], INT8)
     assert "neither model found anything" in answers.text
@@ -147,7 +147,7 @@ def test_finding_nothing_twice_is_not_agreement(export):
 
 def test_changed_answers_and_a_lower_score_fail_the_check(export, toy_run):
     model = finetune.load(export)
-    timid = dataclasses.replace(model, inputs=dataclasses.replace(model.task_spec, outside_bias=-1000.0))
+    timid = dataclasses.replace(model, task_spec=dataclasses.replace(model.task_spec, outside_bias=-1000.0))
     examples = list(model.inputs(toy_run("ner").parent / "test.jsonl"))
     assert [finding.is_good for finding in compare(model, timid, [examples], INT8)] == [True, True, False, False]
 
