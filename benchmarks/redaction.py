@@ -16,10 +16,10 @@ from finetune.data.types import Example
 from finetune.models.base import Model
 from finetune.redaction.detect import Finder, Redactor
 from finetune.redaction.formats import plain_records
-from finetune.redaction.records import rewritten
+from finetune.redaction.records import rewrite_record
 
 
-class Remembered(Model):
+class CachedModel(Model):
     """Reads each text once, however many thresholds are tried."""
 
     task, labels = "ner", ()
@@ -46,7 +46,7 @@ def placed(examples, spans):
 def redacted(examples, finder):
     offset, hidden = 0, []
     for record, spans in Redactor(finder).hide(plain_records(example.text + "\n" for example in examples)):
-        rewritten(record, spans)  # for its time
+        rewrite_record(record, spans)  # for its time
         for cell, own in zip(record.cells, spans, strict=True):
             hidden += [(offset + cell.values[0].start + s.start, offset + cell.values[0].start + s.end) for s in own]
         offset += len(record.source)
@@ -86,9 +86,9 @@ def main():
     print(f"{len(documents)} documents, {words:,} words, {spans:,} spans. Only the first two rows run the model.")
     print("| | Gold characters covered | Gold spans wholly covered | Other characters lost | CPU seconds |")
     show("predict", documents, lambda lines: placed(lines, (answer.spans for answer in model.stream(lines))))
-    remembered = Remembered(model)
+    cached = CachedModel(model)
     for threshold in arguments.thresholds:
-        finder = Finder(remembered, (), threshold)
+        finder = Finder(cached, (), threshold)
         show(f"redact at {threshold}", documents, lambda lines, finder=finder: redacted(lines, finder))
         show(
             "the same without repeats",

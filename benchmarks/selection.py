@@ -20,7 +20,7 @@ from finetune.baselines.linear import LinearModel
 from finetune.config import DataConfig, Recipe
 from finetune.data.load import read_corpus
 from finetune.data.types import Corpus, Example
-from finetune.labelling.active_learning import pick
+from finetune.labelling.active_learning import select_examples
 from finetune.metrics.score import score
 from finetune.models.base import Model, TrainInputs
 from finetune.tasks.sequence_classification import Classification
@@ -94,7 +94,7 @@ def selected(study: Study, seed: int) -> Iterator[tuple[list[Example], Model]]:
     rest, labelled, model = study.pool, [], None
     for size in SIZES:
         hidden = [replace(example, label=None, spans=None) for example in rest]
-        chosen = {one.position for one in pick(hidden, size - len(labelled), model, labelled, seed)}
+        chosen = {one.position for one in select_examples(hidden, size - len(labelled), model, labelled, seed)}
         assert len(labelled) + len(chosen) == size
         labelled = labelled + [rest[at] for at in sorted(chosen)]
         rest = [example for at, example in enumerate(rest) if at not in chosen]

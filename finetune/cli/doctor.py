@@ -23,13 +23,13 @@ def run_doctor(arguments: argparse.Namespace) -> None:
             from finetune.workflows.doctor import diagnose
 
             for line in diagnose(settings):
-                print(printable(anonymous(line)), flush=True)
+                print(printable(_anonymize(line)), flush=True)
     except Exception as error:  # whatever it is, a traceback would show the user's paths
         cause = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-        raise UserError(f"Training would not work here. {cause}{anonymous(first_line(error))}") from None
+        raise UserError(f"Training would not work here. {cause}{_anonymize(first_line(error))}") from None
 
 
-def anonymous(text: str) -> str:
+def _anonymize(text: str) -> str:
     """Libraries' errors quote paths and addresses, and those hold names and tokens."""
     text = re.sub(r"""(['"])[^'"]*[/\\][^'"]*\1|[^\s('"]*[/\\][^\s)'"]*""", "PATH", text)
     text = re.sub(r"\b(hf_|sk-)[\w-]{16,}", "TOKEN", text)

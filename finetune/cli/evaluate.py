@@ -63,7 +63,12 @@ def configure_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("gold", metavar="GOLD", help="labelled data; alone, it holds the predictions too, as conlleval's input does")
     add("predicted", metavar="PREDICTED", nargs="?", help="the same examples, in order, with predicted labels")
-    add("--predicted-column", metavar="COLUMN", type=_column, help="the predictions: a name, or a number from 1")
+    add(
+        "--predicted-column",
+        metavar="COLUMN",
+        type=_column_name_or_number,
+        help="the predictions: a name, or a number from 1",
+    )
     add("--json", action="store_true", help="print the scores as JSON")
     add("--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library")
     add_settings(parser, DataConfig)
@@ -78,7 +83,7 @@ def run_score(arguments: argparse.Namespace) -> None:
     print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))
 
 
-def _column(word: str) -> int | str:
+def _column_name_or_number(word: str) -> int | str:
     return int(word) if word.isdecimal() and int(word) else word
 
 
@@ -97,7 +102,7 @@ def run_compare(arguments: argparse.Namespace) -> None:
     from finetune.workflows.compare import compare
 
     ranking = compare(arguments.models, arguments.data, given_settings(arguments, DataConfig), config)
-    rows = [standing.to_json() for standing in ranking]
+    rows = [ranked.to_json() for ranked in ranking]
     print(json.dumps(rows, indent=2) if arguments.json else render_ranking(ranking))
 
 

@@ -19,22 +19,25 @@ from finetune.workflows.outputs import require_replaceable
 if TYPE_CHECKING:
     from finetune.models.base import Model
 
-_SENDING, _MERGING = ("count", "below", "all"), ("all_checked", "new_labels", "reviewed_only", "merge_encoding")
+_EXPORT_FLAGS, _MERGE_FLAGS = (
+    ("count", "below", "all"),
+    ("all_checked", "new_labels", "reviewed_only", "merge_encoding"),
+)
 
 
-def add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
+def _add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
     parser.add_argument("--out", type=Path, help=about)
     parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
 
 
-def add_pool(parser: argparse.ArgumentParser) -> None:
+def _add_pool(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
-    add_out(parser)
+    _add_out(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
     parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
 
 
-def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
+def _model_and_config(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
     """For a step that can do without --model."""
     from finetune.workflows.predict import load_named
 
@@ -48,7 +51,7 @@ def model_and_reading(arguments: argparse.Namespace) -> tuple["Model | None", Da
     return model, model.data_config(**settings)
 
 
-def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
+def _require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
     """It is no input, and replaces an earlier file only with --overwrite."""
     given = vars(arguments)
     require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
@@ -56,38 +59,38 @@ def require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str |
         require_replaceable(out, arguments.overwrite)
 
 
-def configure_select(parser: argparse.ArgumentParser) -> None:
+def _configure_select(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pool", metavar="POOL", help="texts in any format that train reads; - for stdin")
     parser.add_argument("--count", type=int, required=True, metavar="N", help="how many items to choose")
     parser.add_argument("--model", help=f"{MODEL_HELP}; without one, the choice is by diversity alone")
     parser.add_argument(
         "--labelled", action="append", default=[], metavar="FILE", help="items not to choose again; may be repeated"
     )
-    add_out(parser)
+    _add_out(parser)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
     add_settings(parser, DataConfig, InferenceConfig)
 
 
-def run_select(arguments: argparse.Namespace) -> None:
+def _run_select(arguments: argparse.Namespace) -> None:
     from finetune.workflows.label import select
 
     if arguments.count < 1 or arguments.seed < 0:
         raise UserError("--count must be at least 1, and --seed at least 0.")
-    require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
+    _require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
     require_json_lines(arguments.out)
-    model, config = model_and_reading(arguments)
+    model, config = _model_and_config(arguments)
     select(arguments.pool, arguments.count, arguments.labelled, model, config, arguments.seed, arguments.out)
 
 
-def configure_rules(parser: argparse.ArgumentParser) -> None:
+def _configure_rules(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rules", metavar="RULES.yaml", help="keywords, patterns and gazetteers, each with its label")
-    add_pool(parser)
+    _add_pool(parser)
     parser.add_argument("--gold", metavar="FILE", help="labelled texts that give each rule its precision and weight")
     parser.add_argument("--weighted", type=Path, metavar="NEW.yaml", help="write a copy of the rules with the weights")
     add_settings(parser, DataConfig)
 
 
-def run_rules(arguments: argparse.Namespace) -> None:
+def _run_rules(arguments: argparse.Namespace) -> None:
     from finetune.labelling.rules.model import RuleLabeller, RulesModel
     from finetune.labelling.rules.parse import read_rules
     from finetune.labelling.yaml_file import read_yaml
@@ -95,7 +98,7 @@ def run_rules(arguments: argparse.Namespace) -> None:
     from finetune.workflows.outputs import output_file, write_records
 
     file = read_rules(read_yaml(arguments.rules))
-    _check_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
+    _check_rules_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
     model, config = RulesModel(file), given_settings(arguments, DataConfig)
     labeller = RuleLabeller(model)
     if arguments.gold:
@@ -116,21 +119,21 @@ def run_rules(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(labeller.report(), indent=2))
     else:
-        (print if arguments.out else log)(_rendered(labeller.report()))
+        (print if arguments.out else log)(_format_rules_report(labeller.report()))
 
 
-def _check_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
+def _check_rules_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
     out, weighted = arguments.out, arguments.weighted
     require_json_lines(out)
-    require_free(out, arguments, *inputs)
-    require_free(weighted, arguments, *inputs, flag="--weighted")
+    _require_free(out, arguments, *inputs)
+    _require_free(weighted, arguments, *inputs, flag="--weighted")
     if weighted and not arguments.gold:
         raise UserError("--weighted writes the weights that gold gives. Give --gold FILE.")
     if weighted and (weighted.suffix.lower() not in (".yaml", ".yml") or weighted == out):
         raise UserError("--weighted writes a rules file. Give it a name of its own that ends in .yaml.")
 
 
-def _rendered(report: dict[str, Any]) -> str:
+def _format_rules_report(report: dict[str, Any]) -> str:
     has_gold = "gold_examples" in report
     header = ["rule", "label", "texts", "coverage", "conflicts", *(["gold votes", "precision"] * has_gold), "weight"]
     rows = [
@@ -155,13 +158,13 @@ def _percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
-def configure_llm(parser: argparse.ArgumentParser) -> None:
+def _configure_llm(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT.yaml", help="the model, the guidelines, the labels and some examples")
-    add_pool(parser)
+    _add_pool(parser)
     add_settings(parser, LLMConfig, DataConfig)
 
 
-def run_llm(arguments: argparse.Namespace) -> None:
+def _run_llm(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from finetune.labelling.llm.model import PromptedModel
@@ -177,11 +180,11 @@ def run_llm(arguments: argparse.Namespace) -> None:
         raise UserError("--json prints the report, so the labels need a file. Give --out.")
     model = PromptedModel(read_prompt(read_yaml(arguments.prompt), settings.llm_model), settings)
     if arguments.out:  # where there are answers already, it may be the file of a run that is being resumed
-        require_replaceable(arguments.out, arguments.overwrite or bool(model.journal.answers))
+        require_replaceable(arguments.out, arguments.overwrite or bool(model.cache.answers))
     pool = read_pool(arguments.file, model, given_settings(arguments, DataConfig), arguments.relabel)
 
     def label(examples: Sequence[Example]) -> Iterator[Prediction]:
-        with closing(model.up_to_the_cap(examples)) as answers:
+        with closing(model.stream_until_cap(examples)) as answers:
             yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
 
     records: Iterable[dict[str, Any]] = pool.labelled(label)
@@ -189,16 +192,16 @@ def run_llm(arguments: argparse.Namespace) -> None:
         records = list(records)
         require_kept(arguments.out.expanduser(), records)
     write_records(records, arguments.out)
-    log(model.account.summary(model.endpoint.requests))
-    if model.account.outcomes["not_asked"] or model.account.outcomes["failed"]:
+    log(model.usage.summary(model.endpoint.requests))
+    if model.usage.outcomes["not_asked"] or model.usage.outcomes["failed"]:
         log("The same command again asks only for what is missing.")
     if arguments.json:
-        print(json.dumps(model.account.to_json(model.endpoint.requests), indent=2))
+        print(json.dumps(model.usage.to_json(model.endpoint.requests), indent=2))
 
 
-def configure_review(parser: argparse.ArgumentParser) -> None:
+def _configure_review(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="items, with or without labels, in any format that train reads")
-    add_out(parser, "NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl")
+    _add_out(parser, "NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl")
     parser.add_argument("--model", help="a model that suggests the missing labels and ranks the others")
 
     sending = parser.add_argument_group("sending items out")
@@ -215,23 +218,23 @@ def configure_review(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, DataConfig, InferenceConfig)
 
 
-def run_review(arguments: argparse.Namespace) -> None:
+def _run_review(arguments: argparse.Namespace) -> None:
     from finetune.workflows import review
 
-    _check_flags(arguments)
-    _check_out(arguments)
-    model, config = model_and_reading(arguments)
+    _check_review_flags(arguments)
+    _check_review_out(arguments)
+    model, config = _model_and_config(arguments)
     if arguments.merge:
         choices = arguments.merge_encoding or "utf-8", arguments.all_checked, arguments.new_labels
         corrections = review.Corrections(arguments.merge, *choices)
-        review.take_back(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
+        review.merge_corrections(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
     else:
-        wanted = review.Wanted(arguments.count, arguments.below, arguments.all)
-        review.send(arguments.file, arguments.out, config, model, wanted)
+        limits = review.ReviewFilter(arguments.count, arguments.below, arguments.all)
+        review.export_for_review(arguments.file, arguments.out, config, model, limits)
 
 
-def _check_flags(arguments: argparse.Namespace) -> None:
-    for name in _SENDING if arguments.merge else _MERGING:
+def _check_review_flags(arguments: argparse.Namespace) -> None:
+    for name in _EXPORT_FLAGS if arguments.merge else _MERGE_FLAGS:
         if getattr(arguments, name):
             remedy = "does not go with --merge. Leave it out" if arguments.merge else "needs --merge REVIEWED"
             raise UserError(f"--{name.replace('_', '-')} {remedy}.")
@@ -241,25 +244,25 @@ def _check_flags(arguments: argparse.Namespace) -> None:
         raise UserError("--below is a probability. Give one above 0 and at most 1, such as 0.8.")
 
 
-def _check_out(arguments: argparse.Namespace) -> None:
+def _check_review_out(arguments: argparse.Namespace) -> None:
     from finetune.workflows import review
 
     out = arguments.out
     if not arguments.merge and (out is None or out.suffix.lower() not in review.WRITERS):
         raise UserError("Give --out NAME.xlsx or NAME.csv for a spreadsheet, or NAME.json for Label Studio.")
     for path in [out] if arguments.merge else [out, review.config_beside(out)]:
-        require_free(path, arguments, arguments.file, arguments.merge)
+        _require_free(path, arguments, arguments.file, arguments.merge)
     if arguments.merge:
         require_json_lines(out)
 
 
-ACTIONS = {
-    "select": (configure_select, run_select, "Choose the items of a pool that are most worth labelling next."),
-    "rules": (configure_rules, run_rules, "Label text by keywords, regular expressions and gazetteers."),
-    "llm": (configure_llm, run_llm, "Label text by prompting a language model."),
+_ACTIONS = {
+    "select": (_configure_select, _run_select, "Choose the items of a pool that are most worth labelling next."),
+    "rules": (_configure_rules, _run_rules, "Label text by keywords, regular expressions and gazetteers."),
+    "llm": (_configure_llm, _run_llm, "Label text by prompting a language model."),
     "review": (
-        configure_review,
-        run_review,
+        _configure_review,
+        _run_review,
         "Send doubtful labels to a spreadsheet or Label Studio, and merge the corrections back.",
     ),
 }
@@ -267,7 +270,7 @@ ACTIONS = {
 
 def configure_label(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    for name, (configure, run, about) in ACTIONS.items():
+    for name, (configure, run, about) in _ACTIONS.items():
         action = actions.add_parser(name, help=about, description=about, allow_abbrev=False)
         configure(action)
         action.set_defaults(action=run)

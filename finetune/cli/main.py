@@ -39,7 +39,7 @@ _MODULES = {"baselines": "train", "redact": "predict", "push": "publish", "expor
 _MODULES |= dict.fromkeys(("score", "compare", "explain"), "evaluate")
 
 # The two arguments that are easily swapped: the model, and what follows it.
-_PAIRS = {
+_SWAPPABLE = {
     "evaluate": ("model", "data"),
     "predict": ("model", "file"),
     "redact": ("model", "file"),
@@ -101,13 +101,13 @@ def _dispatch(argv: list[str]) -> None:
     # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
-        keep_freed_memory()
+        _keep_freed_memory()
         if name not in ("train", "baselines", "doctor"):
-            keep_few_kernels()
+            _limit_kernel_cache()
     try:
         getattr(module, f"run_{name}")(arguments)
     except UserError as error:
-        raise explained(error, argv, arguments) from None
+        raise _with_usage_hint(error, argv, arguments) from None
 
 
 def _with_hyphens(word: str) -> str:
@@ -116,21 +116,21 @@ def _with_hyphens(word: str) -> str:
 
 
 def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
-    usual, rare = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
+    general, llm = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
     for field in (field for settings in classes for field in dataclasses.fields(settings)):
         if only is not None and field.name not in only:
             continue
-        kind = alternatives(field)[0]
+        value_type = alternatives(field)[0]
         default = "" if field.default in (None, ()) else f" Default: {field.default}."
-        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}
-        if kind is bool:
+        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(value_type, "VALUE")}
+        if value_type is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        elif typing.get_origin(kind) is tuple:
+        elif typing.get_origin(value_type) is tuple:
             options["action"] = "append"
-        elif typing.get_origin(kind) is Literal:
-            options["metavar"] = "{" + ",".join(typing.get_args(kind)) + "}"
+        elif typing.get_origin(value_type) is Literal:
+            options["metavar"] = "{" + ",".join(typing.get_args(value_type)) + "}"
         about = (field.metadata["about"] + default).replace("%", "%%")
-        group = rare if field in dataclasses.fields(LLMConfig) else usual
+        group = llm if field in dataclasses.fields(LLMConfig) else general
         group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
 
 
@@ -140,11 +140,11 @@ def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> d
     return {name: value for name, value in vars(arguments).items() if name in names}
 
 
-def explained(error: UserError, words: list[str], arguments: argparse.Namespace) -> UserError:
+def _with_usage_hint(error: UserError, words: list[str], arguments: argparse.Namespace) -> UserError:
     """`words` are those after `finetune`."""
-    command = words[0] if words[0] in _PAIRS else " ".join(words[:2])
-    if command in _PAIRS:
-        first, second = (str(getattr(arguments, name) or "") for name in _PAIRS[command])
+    command = words[0] if words[0] in _SWAPPABLE else " ".join(words[:2])
+    if command in _SWAPPABLE:
+        first, second = (str(getattr(arguments, name) or "") for name in _SWAPPABLE[command])
         if _is_model(second) and not _is_model(first):
             return UserError(f"The model comes first: finetune {command} {shlex.join([second, first])}")
         if command == "predict" and " " in second and f"no file or folder {second}" in str(error):
@@ -161,7 +161,7 @@ def _is_model(name: str) -> bool:
     return is_saved or name.lower().endswith((".yaml", ".yml"))
 
 
-def keep_freed_memory() -> None:
+def _keep_freed_memory() -> None:
     """glibc hands each batch's memory back to the system, and faulting it in again costs a tenth of the time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -169,7 +169,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
-def keep_few_kernels() -> None:
+def _limit_kernel_cache() -> None:
     """oneDNN keeps a kernel for each shape that it meets, so memory would grow with the length of a stream.
 
     It reads these at its first product. Training meets the same shapes again and again, and is left the default.

@@ -41,7 +41,7 @@ def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], mod
     for path in (Path(model).expanduser() for model in models if model):
         run = path if (path / "model").is_dir() else path.parent
         own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
-        if any(lies_in(out, part) for part in own):
+        if any(lies_in(out, burst) for burst in own):
             raise UserError(f"{out} is in the model's folder. Give another {flag}.")
 
 
@@ -69,8 +69,8 @@ def run_predict(arguments: argparse.Namespace) -> None:
         InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
         given_settings(arguments, DataConfig),
     )
-    _check(arguments)
-    source = _source(arguments)
+    _check_predict_flags(arguments)
+    source = _predict_source(arguments)
     inputs = [source if isinstance(source, str) else None, *data_config.get("labels", ())]
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
     require_json_lines(arguments.out)
@@ -87,14 +87,14 @@ def run_predict(arguments: argparse.Namespace) -> None:
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         for prediction, origin in with_origins(model, examples):
             author = printable(f"  ({origin['label_source']})") if arguments.fallback else ""
-            print(coloured(prediction, model.labels, has_colour) + author)
+            print(_highlight_spans(prediction, model.labels, has_colour) + author)
         return
     with output_file(arguments.out) as output:
-        for part in bursts(examples) if source == "-" else [examples]:
-            write_predictions(model, part, output, arguments.top_k)
+        for burst in bursts(examples) if source == "-" else [examples]:
+            write_predictions(model, burst, output, arguments.top_k)
 
 
-def _check(arguments: argparse.Namespace) -> None:
+def _check_predict_flags(arguments: argparse.Namespace) -> None:
     check_fallback(arguments)
     if arguments.fallback and arguments.below is None:
         raise UserError(
@@ -108,7 +108,7 @@ def _check(arguments: argparse.Namespace) -> None:
         raise UserError("Give a FILE or --text, not both.")
 
 
-def _source(arguments: argparse.Namespace) -> object:
+def _predict_source(arguments: argparse.Namespace) -> object:
     if arguments.text:
         return list(zip(arguments.text, arguments.pair, strict=True)) if arguments.pair else arguments.text
     if arguments.file is None and sys.stdin.isatty():
@@ -116,7 +116,7 @@ def _source(arguments: argparse.Namespace) -> object:
     return arguments.file or "-"
 
 
-def coloured(prediction: Prediction, labels: Sequence[str], has_colour: bool) -> str:
+def _highlight_spans(prediction: Prediction, labels: Sequence[str], has_colour: bool) -> str:
     """The text, with each span as [words LABEL score]."""
     parts, position = [], 0
     for span in sorted(prediction.spans or (), key=lambda span: span.start):

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from finetune.workflows.baselines import BaselineResults
     from finetune.workflows.train import Trained
 
-SHOWN = 3  # predictions
+_SAMPLE_PREDICTIONS = 3  # predictions
 
 # A recipe's other settings were chosen for its own model, and its `out` is that model's run.
-SHARED = (*SPLITS, "sample", "seed", *(field.name for field in dataclasses.fields(DataConfig)))
+_BASELINE_SETTINGS = (*SPLITS, "sample", "seed", *(field.name for field in dataclasses.fields(DataConfig)))
 
 
 def configure_train(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +41,14 @@ def run_train(arguments: argparse.Namespace) -> None:
 
     trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
     if trained.folder:
-        print("\n\n".join([*_scores(trained, recipe), _predictions(trained), _next_steps(trained, recipe)]), flush=True)
+        print(
+            "\n\n".join([*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe)]),
+            flush=True,
+        )
     publish(trained, recipe)
 
 
-def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
+def _train_scores(trained: "Trained", recipe: Recipe) -> list[str]:
     from finetune.metrics.score import render
 
     if not trained.scores:
@@ -53,7 +56,7 @@ def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
             "There are no scores, since there was no dev or test data. Give --test FILE, or set some aside:\n"
             "`finetune data split FILE --out parts`, and then `--train parts`."
         ]
-    *earlier, (part, report) = trained.scores.items()
+    *earlier, (split, report) = trained.scores.items()
     lines = [f"{name.capitalize()} {scores.headline[0]}: {100 * scores.headline[1]:.2f}" for name, scores in earlier]
     caveat = ["The sample is small and model-labelled: these scores are no benchmark."] if recipe.sample else []
     spreads = [
@@ -61,25 +64,25 @@ def _scores(trained: "Trained", recipe: Recipe) -> list[str]:
         f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
         for name, spread in trained.over_seeds.items()
     ]
-    return [*lines, f"{part.capitalize()} scores\n{render(report)}", *spreads, *caveat]
+    return [*lines, f"{split.capitalize()} scores\n{render(report)}", *spreads, *caveat]
 
 
-def _predictions(trained: "Trained") -> str:
-    examples = _shown(trained)
+def _sample_predictions(trained: "Trained") -> str:
+    examples = _sample_examples(trained)
     lines = ["Predictions"]
     for example, prediction in zip(examples, trained.model.stream(examples), strict=True):
         text = example.text if example.pair is None else f"{example.text} | {example.pair}"
-        lines += [f"  {_short(text)}", f"    -> {_short(_answer(prediction))}"]
+        lines += [f"  {_truncate(text)}", f"    -> {_truncate(_format_prediction(prediction))}"]
     return printable("\n".join(lines))
 
 
-def _shown(trained: "Trained") -> list[Example]:
+def _sample_examples(trained: "Trained") -> list[Example]:
     corpus = next(trained.parts[name] for name in ("test", "dev", "train") if name in trained.parts)
     spread = corpus.examples[:: max(1, len(corpus.examples) // 12)]  # a file may be sorted by label
-    return sorted(spread, key=lambda example: example.spans == ())[:SHOWN]
+    return sorted(spread, key=lambda example: example.spans == ())[:_SAMPLE_PREDICTIONS]
 
 
-def _answer(prediction: Prediction) -> str:
+def _format_prediction(prediction: Prediction) -> str:
     if prediction.spans is not None:
         return ", ".join(f"{span.text} [{span.label}]" for span in prediction.spans) or "no spans"
     if prediction.labels is not None:
@@ -87,7 +90,7 @@ def _answer(prediction: Prediction) -> str:
     return f"{prediction.value:.4g}" if prediction.label is None else f"{prediction.label} ({prediction.score:.2f})"
 
 
-def _short(text: str) -> str:
+def _truncate(text: str) -> str:
     line = " ".join(text.split())
     return line if len(line) <= 110 else line[:107] + "..."
 
@@ -123,38 +126,42 @@ def configure_baselines(parser: argparse.ArgumentParser) -> None:
     add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
-    add_settings(parser, Recipe, only=(*SHARED, "out", "overwrite", "device", "fast_paths", "disable_fast_path"))
+    add_settings(
+        parser, Recipe, only=(*_BASELINE_SETTINGS, "out", "overwrite", "device", "fast_paths", "disable_fast_path")
+    )
 
 
 def run_baselines(arguments: argparse.Namespace) -> None:
     given = given_settings(arguments, Recipe)
     whole = load_recipe(arguments.recipe, given)
-    recipe = Recipe(**{name: getattr(whole, name) for name in {*SHARED, *given}})
+    recipe = Recipe(**{name: getattr(whole, name) for name in {*_BASELINE_SETTINGS, *given}})
 
     from finetune.metrics.comparison import render_ranking
     from finetune.workflows.baselines import baselines
 
-    ladder = baselines(recipe, arguments.encoders, arguments.skip)
+    results = baselines(recipe, arguments.encoders, arguments.skip)
     if arguments.json:
         rows = [
-            row.to_json() | {"run": str(ladder.runs[row.model]), "cheapest": row.model == ladder.cheapest}
-            for row in ladder.ranking
+            row.to_json() | {"run": str(results.runs[row.model]), "cheapest": row.model == results.cheapest}
+            for row in results.ranking
         ]
         print(json.dumps(rows, indent=2))
     else:
-        print(f"{ladder.part.capitalize()} scores\n{render_ranking(ladder.ranking)}\n\n{_advice(ladder, recipe)}")
+        print(
+            f"{results.part.capitalize()} scores\n{render_ranking(results.ranking)}\n\n{_baselines_advice(results, recipe)}"
+        )
 
 
-def _advice(ladder: "BaselineResults", recipe: Recipe) -> str:
-    lines = [f"{name} is left out: {reason}" for name, reason in ladder.left_out.items()]
+def _baselines_advice(results: "BaselineResults", recipe: Recipe) -> str:
+    lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]
     if recipe.sample:
         lines.append("The sample is small and model-labelled: these scores are no benchmark.")
-    if ladder.cheapest:
-        run_baselines = ladder.runs[ladder.cheapest]
+    if results.cheapest:
+        run_baselines = results.runs[results.cheapest]
         lines.append(
-            f"The cheapest that is not significantly worse than the best on dev: {ladder.cheapest}, in {run_baselines}."
+            f"The cheapest that is not significantly worse than the best on dev: {results.cheapest}, in {run_baselines}."
         )
     else:
-        folder = next(iter(ladder.runs.values())).parent
+        folder = next(iter(results.runs.values())).parent
         lines.append(f"No model is named, since a choice needs dev data: give --dev FILE. The runs are in {folder}.")
     return printable("\n".join(lines))

@@ -17,8 +17,8 @@ from finetune.registry import TaskName
 
 ID, CERTAINTY = "id", "certainty"
 LOG = "review_log"  # the column that keeps a person's notes, and the answers that were replaced
-_FIGURES = (CERTAINTY, "score", "top_k")  # how sure a machine was of its label
-_ANSWERS = ("label", "labels", "spans", "tags")
+_SCORE_COLUMNS = (CERTAINTY, "score", "top_k")  # how sure a machine was of its label
+_LABEL_COLUMNS = ("label", "labels", "spans", "tags")
 
 
 class Item(NamedTuple):
@@ -33,7 +33,7 @@ class Item(NamedTuple):
         return _key(self.id)
 
     @property
-    def is_settled(self) -> bool:
+    def is_verified(self) -> bool:
         """Whether a person gave its label, or looked at it and gave none."""
         if self.example.is_labelled:
             return machine_source(self.example) is None
@@ -41,21 +41,21 @@ class Item(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         record = as_record(self.example) | {ID: self.id}
-        if "spans" in record and isinstance(self.cells.get("spans"), list) and not self.is_settled:
+        if "spans" in record and isinstance(self.cells.get("spans"), list) and not self.is_verified:
             record["spans"] = self.cells["spans"]  # with their scores
         return record
 
     def without_suggestion(self) -> tuple[Example, dict[str, Any]]:
         """The example less a machine's label, which must not pass for gold, and the cells of that label."""
-        if self.is_settled or not self.example.is_labelled:
+        if self.is_verified or not self.example.is_labelled:
             return self.example, {}
-        names = [*(name for name in _ANSWERS if getattr(self.example, name) is not None), SOURCE, *_FIGURES]
+        names = [*(name for name in _LABEL_COLUMNS if getattr(self.example, name) is not None), SOURCE, *_SCORE_COLUMNS]
         was = {name: cell for name, cell in self.record().items() if name in names}
         extra = {name: cell for name, cell in (self.example.extra or {}).items() if name not in was}
         return replace(self.example, label=None, labels=None, spans=None, tags=None, extra=extra), was
 
 
-def logged(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
+def with_log_entry(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     entries = as_list(record.get(LOG)) or []
     return record | {LOG: [*entries, entry]} if entry and entry not in entries else record
 
@@ -64,16 +64,16 @@ def read_items(source: object, config: DataConfig, like: Columns | None = None) 
     """Every row, and the task where the settings or the labels tell it."""
     context = ReadContext(config, needs_labels=False, trained_on=None if config.names_a_column else like)
     rows, names = read_rows(source, None, context), label_names(config)
-    layout = infer_schema(rows, context, names)
-    task = config.task or (infer_task(rows, layout, context) if layout.labels else None)
-    parser = RowParser(rows, layout, task or "classification", context, names)
+    schema = infer_schema(rows, context, names)
+    task = config.task or (infer_task(rows, schema, context) if schema.labels else None)
+    parser = RowParser(rows, schema, task or "classification", context, names)
     taken = LABELS if config.label_column == NO_LABELS else ()
     items = [
-        Item(_tidied(parser.make(row)[0], taken), row.cells, position, id)
+        Item(_without_clashes(parser.make(row)[0], taken), row.cells, position, id)
         for position, (row, id) in enumerate(zip(rows, _ids(rows), strict=True), 1)
     ]
-    if config.label_column is None and any(plain_name(name) not in _ANSWERS for name in layout.labels):
-        log(f"Column {', '.join(layout.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
+    if config.label_column is None and any(plain_name(name) not in _LABEL_COLUMNS for name in schema.labels):
+        log(f"Column {', '.join(schema.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
     for note in context.notes.lines():
         log(note)
     return items, config.task or (task if any(item.example.is_labelled for item in items) else None)
@@ -92,14 +92,14 @@ def _key(id: Any) -> str:
     return (str(id) if isinstance(id, list | dict) else as_string(id)).strip()
 
 
-def _tidied(example: Example, taken: Collection[str]) -> Example:
+def _without_clashes(example: Example, taken: Collection[str]) -> Example:
     """Without other columns that a later step would misread: they get a prefix, or go if they only repeat the spans."""
     if not example.extra:
         return example
-    figures = () if example.is_labelled and machine_source(example) else _FIGURES
+    score_columns = () if example.is_labelled and machine_source(example) else _SCORE_COLUMNS
     extra: dict[str, Any] = {}
     for name, cell in example.extra.items():
-        if name in figures or (taken and plain_name(name) in taken):
+        if name in score_columns or (taken and plain_name(name) in taken):
             while name in example.extra:
                 name = f"input_{name}"
         if name != "tags" or not _repeats_spans(as_list(cell), example):
@@ -113,7 +113,7 @@ def _repeats_spans(tags: list[Any] | None, example: Example) -> bool:
     return tags == tags_from_spans(example.spans, token_bounds(example.tokens or ()))
 
 
-def answered(example: Example, prediction: Prediction) -> Example:
+def with_prediction(example: Example, prediction: Prediction) -> Example:
     """The example with a model's classes or spans in the place of its own."""
     spans = None if prediction.spans is None else tuple(sorted(Span(*span[:3]) for span in prediction.spans))
     return replace(example, label=prediction.label, labels=prediction.labels, spans=spans)

@@ -13,10 +13,10 @@ from finetune.models.base import Model
 
 
 def load_yaml_model(name: str | Path, config: InferenceConfig) -> Model:
-    written = read_yaml(name)
-    keys = {value.name for _, value in written.pairs()}
+    node = read_yaml(name)
+    keys = {value.name for _, value in node.pairs()}
     if not keys.isdisjoint(("train", "epochs")):
         raise UserError(f"{name} is a recipe, not a model. Give a run's folder, a rules file or a prompt file.")
     if "rules" in keys or keys.isdisjoint(("labels", "model", "guidelines", "examples")):
-        return RulesModel(read_rules(written))
-    return PromptedModel(read_prompt(written, config.llm_model), config)
+        return RulesModel(read_rules(node))
+    return PromptedModel(read_prompt(node, config.llm_model), config)

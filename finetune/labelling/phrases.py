@@ -11,7 +11,7 @@ from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, split_words
 from finetune.tasks.token_classification import span_prediction
 
-Owner = TypeVar("Owner", bound=Hashable)
+Key = TypeVar("Owner", bound=Hashable)
 
 # These stand alone: the sign of a hashtag or a mention, the Japanese long vowel, and each Korean syllable.
 _ALONE = regex.compile(r"(?<!\w)[#@]|[ー가-힣]")
@@ -22,7 +22,7 @@ class Words:
 
     def __init__(self, text: str) -> None:
         self.bounds = split_words(_ALONE.sub("*", text))
-        spell = (lambda text, start, end: text[start:end]) if text.isascii() else _spelling
+        spell = (lambda text, start, end: text[start:end]) if text.isascii() else _normalize
         self.exact: list[str] = [spell(text, start, end) for start, end in self.bounds]
 
     @cached_property
@@ -30,47 +30,47 @@ class Words:
         return [word.casefold().replace("i\u0307", "i") for word in self.exact]  # İ folds to an i with a second dot
 
 
-def _spelling(text: str, start: int, end: int) -> str:
+def _normalize(text: str, start: int, end: int) -> str:
     word = unicodedata.normalize("NFKC", text[start:end]).replace("’", "'")
     # Korean joins particles to the end of a word, so a match may end inside one, but not start there.
     goes_on = start > 0 and "가" <= text[start] <= "힣" and "가" <= text[start - 1] <= "힣"
     return f"+{word}" if goes_on else word
 
 
-class Phrases(Generic[Owner]):
+class PhraseMatcher(Generic[Key]):
     def __init__(self, case_sensitive: bool) -> None:
         self._case_sensitive = case_sensitive
-        self._owners: dict[str, tuple[Owner, ...]] = {}  # by phrase; the beginning of one is a key with no owner
+        self._keys: dict[str, tuple[Key, ...]] = {}  # by phrase; the beginning of one is an entry with no keys
 
-    def add(self, phrase: str, owner: Owner) -> None:
-        key = ""
-        for word in self._spelled(Words(phrase)):
-            key += f"{word}\0"
-            self._owners.setdefault(key, ())
-        if key and owner not in self._owners[key]:
-            self._owners[key] += (owner,)
+    def add(self, phrase: str, key: Key) -> None:
+        prefix = ""
+        for word in self._tokens(Words(phrase)):
+            prefix += f"{word}\0"
+            self._keys.setdefault(prefix, ())
+        if prefix and key not in self._keys[prefix]:
+            self._keys[prefix] += (key,)
 
-    def find(self, words: Words) -> Iterator[tuple[Owner, Bounds]]:
-        """From left to right, each owner's longest matches that do not overlap one another."""
-        spelled = self._spelled(words)
-        reached: dict[Owner, int] = {}
-        for first in range(len(spelled) if self._owners else 0):
-            for owner, last in self._longest(spelled, first).items():
-                if reached.get(owner, -1) < first:
-                    reached[owner] = last
-                    yield owner, (words.bounds[first][0], words.bounds[last][1])
+    def find(self, words: Words) -> Iterator[tuple[Key, Bounds]]:
+        """From left to right, each key's longest matches that do not overlap one another."""
+        tokens = self._tokens(words)
+        reached: dict[Key, int] = {}
+        for first in range(len(tokens) if self._keys else 0):
+            for key, last in self._longest(tokens, first).items():
+                if reached.get(key, -1) < first:
+                    reached[key] = last
+                    yield key, (words.bounds[first][0], words.bounds[last][1])
 
-    def _longest(self, spelled: list[str], first: int) -> dict[Owner, int]:
-        key = ""
-        lasts: dict[Owner, int] = {}
-        for last in range(first, len(spelled)):
-            key += f"{spelled[last]}\0"
-            if (owners := self._owners.get(key)) is None:
+    def _longest(self, tokens: list[str], first: int) -> dict[Key, int]:
+        prefix = ""
+        lasts: dict[Key, int] = {}
+        for last in range(first, len(tokens)):
+            prefix += f"{tokens[last]}\0"
+            if (keys := self._keys.get(prefix)) is None:
                 break
-            lasts.update(dict.fromkeys(owners, last))
+            lasts.update(dict.fromkeys(keys, last))
         return lasts
 
-    def _spelled(self, words: Words) -> list[str]:
+    def _tokens(self, words: Words) -> list[str]:
         return words.exact if self._case_sensitive else words.folded
 
 

@@ -31,7 +31,7 @@ from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, excerp
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
-_RATER = r"(rater|annotator|worker|coder|judge|labell?er|reviewer)"
+_RATER_PATTERN = r"(rater|annotator|worker|coder|judge|labell?er|reviewer)"
 Item = dict[str, Example]  # by rater
 
 
@@ -57,7 +57,8 @@ def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None =
     if columns and len(files) > 1:
         raise UserError("--raters names columns of one file. With a file for each rater, give --label-column.")
     sheets = [
-        _sheet(file, name, config, columns, len(files) == 1) for file, name in zip(files, _names(files), strict=True)
+        _read_sheet(file, name, config, columns, len(files) == 1)
+        for file, name in zip(files, _rater_names(files), strict=True)
     ]
     corpora = _read_alike(sheets, config.task)
     by_rater: dict[str, list[Example]] = defaultdict(list)
@@ -70,7 +71,7 @@ def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None =
     return Ratings(corpora[0].task, dict(by_rater), list(notes))
 
 
-def _names(files: Sequence[str]) -> list[str]:
+def _rater_names(files: Sequence[str]) -> list[str]:
     whole = [source_name(file) for file in files]
     if len(set(map(PurePath, whole))) < len(whole):
         raise UserError("One file is given twice. Give each rater's file once.")
@@ -114,18 +115,18 @@ def _with_tags_as_written(sheets: list[Sheet], corpora: list[Corpus]) -> list[li
     return [[replace(a, tags=b.tags) for a, b in zip(*both, strict=True)] for both in zip(plain, tagged, strict=True)]
 
 
-def _sheet(file: str, name: str, config: DataConfig, columns: str | None, is_alone: bool) -> Sheet:
+def _read_sheet(file: str, name: str, config: DataConfig, columns: str | None, is_alone: bool) -> Sheet:
     context = ReadContext(config, by_rater=True)
     rows = _with_id_and_text(read_rows(file, None, context), config, is_alone)
     titles = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-    who = [title for title in titles if re.fullmatch(rf"{_RATER}(_?(id|name))?", plain_name(title))]
+    who = [title for title in titles if re.fullmatch(rf"{_RATER_PATTERN}(_?(id|name))?", plain_name(title))]
     if len(who) == 1 and not columns:
         raters = [as_string(row.cells.get(who[0])).strip() or name for row in rows]
         rows = [row._replace(cells={key: cell for key, cell in row.cells.items() if key != who[0]}) for row in rows]
         if is_alone:
             return Sheet(rows, raters, context)
         return Sheet(rows, [f"{name} ({r})" for r in raters] if len(set(raters)) > 1 else [name] * len(rows), context)
-    return _stacked(rows, context, columns) if is_alone else Sheet(rows, [name] * len(rows), context)
+    return _wide_to_long(rows, context, columns) if is_alone else Sheet(rows, [name] * len(rows), context)
 
 
 def _with_id_and_text(rows: list[Row], config: DataConfig, is_alone: bool) -> list[Row]:
@@ -147,17 +148,17 @@ def _with_id_and_text(rows: list[Row], config: DataConfig, is_alone: bool) -> li
     return rows
 
 
-def _stacked(rows: list[Row], context: ReadContext, given: str | None) -> Sheet:
+def _wide_to_long(rows: list[Row], context: ReadContext, given: str | None) -> Sheet:
     """A table with a column for each rater, as one with a row for each rating."""
     config, file, columns = context.config, rows[0].file, sample_columns(rows)
     chosen = (
         columns_as_set(int(given) if given.isdecimal() else given, "label", columns, file, "raters") if given else []
     )
     inputs = replace(config, label_column=given)
-    layout = infer_schema(rows, ReadContext(inputs, needs_labels=False), label_names(config))
-    texts = [name for name in (layout.text, layout.words, layout.pair) if name]
+    schema = infer_schema(rows, ReadContext(inputs, needs_labels=False), label_names(config))
+    texts = [name for name in (schema.text, schema.words, schema.pair) if name]
     if not chosen:
-        [words] = (column for column in columns if column.name == (layout.words or layout.text))
+        [words] = (column for column in columns if column.name == (schema.words or schema.text))
         free = [c for c in without_bookkeeping(columns, None) if c.name not in texts and not is_identifier(c.name)]
         chosen = _rater_columns({c: c.shape(words, label_names(config)) for c in free if c.cells})
         context.notes.add(f"The raters are columns {listing([*map(str, chosen)], 20)}; --raters picks others.")
@@ -172,22 +173,24 @@ def _stacked(rows: list[Row], context: ReadContext, given: str | None) -> Sheet:
         for c in chosen
         for row in rows
     ]
-    same = replace(config, text_column=layout.text, pair_column=layout.pair, label_column="label")
+    same = replace(config, text_column=schema.text, pair_column=schema.pair, label_column="label")
     titles = [f"column {column}" if is_unnamed(column.name) else column.name for column in chosen]
     return Sheet(stacked, [title for title in titles for _ in rows], replace(context, config=same))
 
 
 def _rater_columns(shapes: dict[Column, Shape]) -> list[Column]:
     """Those named for raters, or else the most that hold the same kind of thing."""
-    named = [column for column in shapes if re.fullmatch(rf"(label_)?{_RATER}_?(\d+|[a-z])(_label)?", column.key)]
+    named = [
+        column for column in shapes if re.fullmatch(rf"(label_)?{_RATER_PATTERN}_?(\d+|[a-z])(_label)?", column.key)
+    ]
     if len(named) > 1:
         return named
-    kinds = {column: _kind(column, shape) for column, shape in shapes.items() if shape is not Shape.NESTED}
-    alike = [[other for other in kinds if _overlap(kinds[one], kinds[other])] for one in kinds]
+    profiles = {column: _column_profile(column, shape) for column, shape in shapes.items() if shape is not Shape.NESTED}
+    alike = [[other for other in profiles if _overlap(profiles[one], profiles[other])] for one in profiles]
     return max(alike, key=len, default=[])
 
 
-def _kind(column: Column, shape: Shape) -> Counter[str]:
+def _column_profile(column: Column, shape: Shape) -> Counter[str]:
     """What a column has in common with another rater's."""
     if shape in (Shape.SPANS, Shape.ENTITY_TAGS):
         return Counter([shape.name])

@@ -54,13 +54,13 @@ class YamlNode:
             raise self.error(f"{self.name} takes true or false, not {self.text()}.")
         return value
 
-    def number(self, kind: type[int] | type[float] = float) -> float:
+    def number(self, number_type: type[int] | type[float] = float) -> float:
         try:
-            value = kind(self.text())
+            value = number_type(self.text())
         except ValueError:
             value = -1
         if not 0 <= value < math.inf:
-            raise self.error(f"{self.name} takes a {'whole ' * (kind is int)}number from 0, not {self.text()}.")
+            raise self.error(f"{self.name} takes a {'whole ' * (number_type is int)}number from 0, not {self.text()}.")
         return value
 
     def task(self) -> TaskName:

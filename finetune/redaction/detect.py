@@ -18,14 +18,14 @@ from finetune.data.types import Example, PredictedSpan, Prediction, Span, listin
 from finetune.data.words import Bounds, split_words
 from finetune.errors import UserError
 from finetune.models.base import Marginals, Model, batches
-from finetune.redaction.records import Record, in_spelling, replaced, without_html_escapes
+from finetune.redaction.records import Record, to_source_offsets, unescape_html, with_placeholders
 from finetune.tokenization.packing import Floats
 
-NO_NAMES = "( and so it is ) , but it was not ; so : no ."
-HIGHEST_FLOOR = 0.7
-SHORTEST_NAME = 3
-JOINERS = (" ", ".", "_", "-", "+", "%20", "")  # of a name's words, as in an address or a file's name
-COPIED_SHARE = 0.8  # of a cell's words; another tokenizer may cut a few of them elsewhere
+_NEUTRAL_TEXT = "( and so it is ) , but it was not ; so : no ."
+_MAX_FLOOR = 0.7
+_MIN_NAME_LENGTH = 3
+_JOINERS = (" ", ".", "_", "-", "+", "%20", "")  # of a name's words, as in an address or a file's name
+_COPIED_SHARE = 0.8  # of a cell's words; another tokenizer may cut a few of them elsewhere
 
 
 class Found(NamedTuple):
@@ -45,23 +45,23 @@ class Finder:
     def find(self, given: Iterable[str]) -> list[Found]:
         """A text with HTML escapes is read both as it is spelled and as it is meant."""
         texts = list(given)
-        meant = {number: own for number, own in enumerate(map(without_html_escapes, texts)) if own.escapes}
-        found = list(self._read([*texts, *(own.text for own in meant.values())]))
-        for (number, own), more in zip(meant.items(), found[len(texts) :], strict=True):
-            hidden = joined(texts[number], [*found[number].hidden, *in_spelling(more.hidden, own.escapes)])
-            found[number] = Found(hidden, [*found[number].names, *in_spelling(more.names, own.escapes)])
+        unescaped = {number: own for number, own in enumerate(map(unescape_html, texts)) if own.escapes}
+        found = list(self._read([*texts, *(own.text for own in unescaped.values())]))
+        for (number, own), more in zip(unescaped.items(), found[len(texts) :], strict=True):
+            hidden = _merge_spans(texts[number], [*found[number].hidden, *to_source_offsets(more.hidden, own.escapes)])
+            found[number] = Found(hidden, [*found[number].names, *to_source_offsets(more.names, own.escapes)])
         return found[: len(texts)]
 
     def _read(self, texts: Iterable[str]) -> Iterator[Found]:
-        examples = (Example(without_codes(text)) for text in texts)
-        return (self.in_answer(*answer) for answer in self._model.with_marginals(examples))
+        examples = (Example(_without_codes(text)) for text in texts)
+        return (self.from_prediction(*answer) for answer in self._model.with_marginals(examples))
 
-    def in_answer(self, prediction: Prediction, marginals: Marginals | None) -> Found:
+    def from_prediction(self, prediction: Prediction, marginals: Marginals | None) -> Found:
         if prediction.spans is None:
             raise UserError("The model left a text unanswered, so nothing was written. Try again, or another model.")
         answered = [span for span in prediction.spans if span.label in self._types]
         likely = [] if marginals is None else self._likely(marginals)
-        hidden = joined(prediction.text, [*(Span(*span[:3]) for span in answered), *likely])
+        hidden = _merge_spans(prediction.text, [*(Span(*span[:3]) for span in answered), *likely])
         return Found(hidden, [Span(*span[:3]) for span in answered if not _is_stray(span)])
 
     def _likely(self, marginals: Marginals) -> list[Span]:
@@ -85,14 +85,14 @@ class Finder:
     def _floor(self) -> float:
         """The probability that the model gives a word that is plainly no name.
 
-        Smoothed labels and a leaning towards spans can lift that above a low threshold, which would hide every word.
+        Smoothed labels and a bias towards spans can lift that above a low threshold, which would hide every word.
         """
-        [(_, marginals)] = self._model.with_marginals([Example(NO_NAMES)])
+        [(_, marginals)] = self._model.with_marginals([Example(_NEUTRAL_TEXT)])
         assert marginals
-        return min(float(np.median(self._by_type(marginals).sum(axis=1))), HIGHEST_FLOOR)
+        return min(float(np.median(self._by_type(marginals).sum(axis=1))), _MAX_FLOOR)
 
 
-def without_codes(text: str) -> str:
+def _without_codes(text: str) -> str:
     """Of the same length. The last letter of a colour code, or of a spelled line end, would fuse with a name."""
     return re.sub(r"\x1b\[[\d;]*m|\\[nrt](?![a-z])", lambda code: "\t" * len(code[0]), text)
 
@@ -109,7 +109,7 @@ def _membership(tags: tuple[str, ...], types: tuple[str, ...]) -> Floats:
     return np.array(rows, np.float32)
 
 
-def joined(text: str, spans: Iterable[Span]) -> list[Span]:
+def _merge_spans(text: str, spans: Iterable[Span]) -> list[Span]:
     """In order and apart. Those of one type with only spaces between become one; none holds a line end or a tab."""
     merged: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
@@ -122,37 +122,37 @@ def joined(text: str, spans: Iterable[Span]) -> list[Span]:
     return [Span(*match.span(), span.label) for span in merged for match in line.finditer(text, span.start, span.end)]
 
 
-class Names:
+class MentionMatcher:
     """Finds occurrences of many names, as whole words, in one pass."""
 
     def __init__(self, names: Iterable[tuple[str, str]]) -> None:
         self._by_opening: dict[str, dict[str, str]] = defaultdict(dict)
         for name, label in dict(names).items():
-            for spelling in _spellings(without_html_escapes(name).text.strip()):
-                self._by_opening[spelling[: _atoms(spelling)[0][1]]][spelling] = label
+            for spelling in _spellings(unescape_html(name).text.strip()):
+                self._by_opening[spelling[: _word_pieces(spelling)[0][1]]][spelling] = label
 
     def find(self, spelled: str) -> list[Span]:
         if not self._by_opening:
             return []
-        text, escapes = without_html_escapes(spelled)
-        return in_spelling(self._occurrences(text), escapes)
+        text, escapes = unescape_html(spelled)
+        return to_source_offsets(self._occurrences(text), escapes)
 
     def _occurrences(self, text: str) -> Iterator[Span]:
-        atoms = _atoms(without_codes(text))
-        ends = {end for _, end in atoms}
-        for start, end in atoms:
+        pieces = _word_pieces(_without_codes(text))
+        ends = {end for _, end in pieces}
+        for start, end in pieces:
             for name, label in self._by_opening.get(text[start:end], {}).items():
                 if start + len(name) in ends and text.startswith(name, start):
                     yield Span(start, start + len(name), label)
 
 
-class Copies:
+class _CopyMatcher:
     """Finds in a row's other cells what was hidden in its texts."""
 
     def __init__(self, texts: Sequence[tuple[str, Found]]) -> None:
         hidden = [(text[span.start : span.end], span.label) for text, found in texts for span in found.hidden]
-        names = [(name, label) for name, label in hidden if not name.islower()] + list(answered_names(texts))
-        self.names = Names([*names, *((json.dumps(name)[1:-1], label) for name, label in names)])
+        names = [(name, label) for name, label in hidden if not name.islower()] + list(_predicted_names(texts))
+        self.names = MentionMatcher([*names, *((json.dumps(name)[1:-1], label) for name, label in names)])
         self._hidden_words = {word: label for name, label in hidden for word, _ in _words(name)}
         self._words = {word for text, _ in texts for word, _ in _words(text)}
 
@@ -161,45 +161,47 @@ class Copies:
         yield from self.names.find(cell)
         words = _words(cell)
         is_small_number = len(cell) < 4 and cell.isdecimal()  # an id or a class, which a text may hold by chance
-        if not is_small_number and sum(word in self._words for word, _ in words) >= COPIED_SHARE * len(words):
+        if not is_small_number and sum(word in self._words for word, _ in words) >= _COPIED_SHARE * len(words):
             yield from (Span(*bounds, self._hidden_words[word]) for word, bounds in words if word in self._hidden_words)
 
 
-def answered_names(texts: Iterable[tuple[str, Found]]) -> Iterator[tuple[str, str]]:
+def _predicted_names(texts: Iterable[tuple[str, Found]]) -> Iterator[tuple[str, str]]:
     return ((text[span.start : span.end], span.label) for text, found in texts for span in found.names)
 
 
 def _spellings(name: str) -> set[str]:
-    if not _is_telling(name):
+    if not _is_distinctive(name):
         return set()
     words = name.split()
     is_full_name = len(words) > 1 and all(word[0].isupper() for word in words)
-    fused = [joiner.join(words) for joiner in JOINERS if is_full_name]
+    fused = [joiner.join(words) for joiner in _JOINERS if is_full_name]
     forms = {name, " ".join(words), *fused, *map(str.lower, fused), *map(str.upper, fused)}
     return forms | {unicodedata.normalize(accents, form) for form in forms for accents in ("NFC", "NFD")}
 
 
-def _is_telling(name: str) -> bool:
+def _is_distinctive(name: str) -> bool:
     """Two letters turn up by chance, but for scripts where they are two words."""
-    return sum(map(str.isalnum, name)) >= SHORTEST_NAME + name.isdecimal() or (name.isalpha() and len(_atoms(name)) > 1)
+    return sum(map(str.isalnum, name)) >= _MIN_NAME_LENGTH + name.isdecimal() or (
+        name.isalpha() and len(_word_pieces(name)) > 1
+    )
 
 
 def _words(text: str) -> list[tuple[str, Bounds]]:
-    return [(text[start:end].casefold(), (start, end)) for start, end in _atoms(text) if text[start].isalnum()]
+    return [(text[start:end].casefold(), (start, end)) for start, end in _word_pieces(text) if text[start].isalnum()]
 
 
-def _atoms(text: str) -> list[Bounds]:
+def _word_pieces(text: str) -> list[Bounds]:
     """Words, cut again at every mark: a name may lie in an address or a mention."""
-    atom = re.compile(r"[^\W_]+|\S")
-    return [match.span() for word in split_words(text) for match in atom.finditer(text, *word)]
+    piece = re.compile(r"[^\W_]+|\S")
+    return [match.span() for word in split_words(text) for match in piece.finditer(text, *word)]
 
 
 @dataclass
 class Redactor:
     finder: Finder
-    columns: Sequence[str] = ()  # to redact; by default those with a text's usual name, or else all
+    columns: Sequence[str] = ()  # to redact; by default those with a text's default name, or else all
     kept: Sequence[str] = ()  # to leave as they are, even where they repeat what was hidden
-    usual_column: str | None = None  # the one that the model was trained on
+    default_column: str | None = None  # the one that the model was trained on
     counts: Counter[str] = field(default_factory=Counter)  # of placeholders, by type
     redacted: dict[str, None] = field(default_factory=dict)
     others: dict[str, int] = field(default_factory=dict)  # how many copies each other column lost
@@ -211,7 +213,7 @@ class Redactor:
         parts = batches(records, lambda record: len(record.source))
         sample = next(parts, [])
         present = {cell.column for record in sample for cell in record.cells if cell.column}
-        columns = self.columns or self._usual(present)
+        columns = self.columns or self._default_columns(present)
         if is_sheet and not any(self._is_among(column, columns) for column in present):
             columns = []  # it may be hidden, and hold the same names
         is_read: dict[str | None, bool] = {None: True}
@@ -231,23 +233,23 @@ class Redactor:
 
     def _spans(self, record: Record, answers: Sequence[Found | None]) -> list[list[Span]]:
         texts = [(cell.text, found) for cell, found in zip(record.cells, answers, strict=True) if found]
-        names = Names(answered_names(texts))
-        copies = Copies(texts) if None in answers and any(found.hidden for _, found in texts) else None
+        names = MentionMatcher(_predicted_names(texts))
+        copies = _CopyMatcher(texts) if None in answers and any(found.hidden for _, found in texts) else None
         hidden = []
         for cell, found in zip(record.cells, answers, strict=True):
             text, column = cell.text, cell.column or ""
-            if in_name := joined(column, (copies.names if copies else names).find(column)):
-                self._masked[column] = replaced(column, in_name)
+            if in_name := _merge_spans(column, (copies.names if copies else names).find(column)):
+                self._masked[column] = with_placeholders(column, in_name)
             if found:
-                spans = joined(text, [*found.hidden, *names.find(text)])
+                spans = _merge_spans(text, [*found.hidden, *names.find(text)])
                 self.counts.update(span.label for span in spans)
                 self.redacted |= {column: None} if column else {}
             elif cell.is_key:
-                spans = list(map(self._numbered, joined(text, copies.names.find(text)))) if copies else []
+                spans = list(map(self._numbered, _merge_spans(text, copies.names.find(text)))) if copies else []
             else:
                 is_offset = len(cell.values) == 1 and cell.values[0].is_number and len(text) < 5
                 is_swept = copies and not is_offset and not self._is_among(column, self.kept)
-                spans = joined(text, copies.find(text)) if copies and is_swept else []
+                spans = _merge_spans(text, copies.find(text)) if copies and is_swept else []
                 self.others[column] = self.others.get(column, 0) + len(spans)
             hidden.append(spans)
         return hidden
@@ -257,11 +259,13 @@ class Redactor:
         self.counts[span.label] += 1
         return span._replace(label=f"{span.label}_{self.counts[span.label]}")
 
-    def _usual(self, present: Collection[str]) -> list[str]:
+    def _default_columns(self, present: Collection[str]) -> list[str]:
         """The outermost with a text's name. A guess from the cells could be wrong, and leave the text as it is."""
-        trained = [plain_name(self.usual_column)] if self.usual_column and not is_unnamed(self.usual_column) else []
-        for usual in ({*TEXTS, *chain(*PAIRS), *trained} - {*WORDS}, WORDS):
-            if found := [column for column in present if plain_name(column.rpartition(".")[2]) in usual]:
+        trained = (
+            [plain_name(self.default_column)] if self.default_column and not is_unnamed(self.default_column) else []
+        )
+        for names in ({*TEXTS, *chain(*PAIRS), *trained} - {*WORDS}, WORDS):
+            if found := [column for column in present if plain_name(column.rpartition(".")[2]) in names]:
                 depth = min(column.count(".") for column in found)
                 return [column for column in found if column.count(".") == depth]
         return []
@@ -279,7 +283,7 @@ class Redactor:
     def require_columns(self, present: Collection[str]) -> None:
         for name in (*self.columns, *self.kept):
             if present and not any(self._is_among(column, [name]) for column in present):
-                known = listing(list(map(self._shown, present)), most=50)
+                known = listing(list(map(self._display_name, present)), most=50)
                 raise UserError(f"There is no column {name}, so nothing was written. Give one of: {known}.")
 
     def summary(self) -> Iterator[str]:
@@ -287,13 +291,13 @@ class Redactor:
         by_type = ", ".join(f"{label} {count:,}" for label, count in self.counts.most_common())
         yield f"Placeholders: {self.counts.total():,}" + (f" ({by_type})." if by_type else ".")
         groups = {
-            "Redacted columns": map(self._shown, self.redacted),
+            "Redacted columns": map(self._display_name, self.redacted),
             "Columns that repeated redacted words, and lost only those": (
-                f"{self._shown(column)} ({count:,})" for column, count in self.others.items() if count
+                f"{self._display_name(column)} ({count:,})" for column, count in self.others.items() if count
             ),
-            "Columns left alone": (self._shown(column) for column, count in self.others.items() if not count),
+            "Columns left alone": (self._display_name(column) for column, count in self.others.items() if not count),
         }
         yield from (f"{title}: {listed}." for title, names in groups.items() if (listed := listing([*names], 200)))
 
-    def _shown(self, column: str) -> str:
+    def _display_name(self, column: str) -> str:
         return column.removeprefix("column_") if is_unnamed(column) else self._masked.get(column, column)

@@ -19,12 +19,12 @@ from finetune.data.formats.tables import column_titles, find_header, known_names
 from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, joined
 from finetune.data.types import ReadContext, Row, place, unnamed
 from finetune.errors import UserError
-from finetune.redaction.detect import Names, Redactor
-from finetune.redaction.records import Cell, Record, Value, replaced
+from finetune.redaction.detect import MentionMatcher, Redactor
+from finetune.redaction.records import Cell, Record, Value, with_placeholders
 
 BLOCK_CHARACTERS = 100_000
-WIDEST_WRAP = 120
-_CUTS = (
+_MAX_WRAP_WIDTH = 120
+_TEXT_BREAKS = (
     r"\n[^\S\n]*\n",
     r"[.!?]\r?\n",
     r"\n",
@@ -33,15 +33,15 @@ _CUTS = (
     r"\s",
     r"\W",
 )
-HEAD_ROWS, MOST_TITLE_ROWS, MOST_TITLE_WORDS = 200, 10, 4
-_TOKEN = r'"(?:[^"\\]++|\\.)*+"(?P<key>\s*+:)?|[\[\]{}]|[^\s,\[\]{}]+'
-_ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."
+_HEAD_ROWS, _MAX_TITLE_ROWS, _MAX_TITLE_WORDS = 200, 10, 4
+_JSON_TOKEN = r'"(?:[^"\\]++|\\.)*+"(?P<key>\s*+:)?|[\[\]{}]|[^\s,\[\]{}]+'
+_JSON_ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."
 
-_PLAIN_PARTS = (
+_WORKBOOK_MEMBERS = (
     r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*"
     r"|xl/((workbook|styles|sharedStrings|calcChain)\.xml|(worksheets|theme|tables|printerSettings|persons)/[^/]*)"
 )
-_REMEDY = "Save its sheet as CSV, and redact that."
+_WORKBOOK_REMEDY = "Save its sheet as CSV, and redact that."
 
 
 def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
@@ -52,40 +52,42 @@ def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
         if size >= BLOCK_CHARACTERS:
             text = "".join(held)
             cut = _last_break(text)
-            yield _record(text[:cut])
+            yield _plain_record(text[:cut])
             held, size = [text[cut:]], len(text) - cut
-    yield _record("".join(held))
+    yield _plain_record("".join(held))
 
 
 def _last_break(text: str) -> int:
     """Late in the text, where a name is least likely to be cut in two."""
-    breaks = ([match.end() for match in re.compile(cut).finditer(text, len(text) // 2)] for cut in _CUTS)
+    breaks = ([match.end() for match in re.compile(cut).finditer(text, len(text) // 2)] for cut in _TEXT_BREAKS)
     return next((ends[-1] for ends in breaks if ends), len(text))
 
 
-def _record(block: str) -> Record:
-    return Record(block, [Cell(None, [Value(block[start:end], start, end)]) for start, end in _texts(block)])
+def _plain_record(block: str) -> Record:
+    return Record(block, [Cell(None, [Value(block[start:end], start, end)]) for start, end in _text_bounds(block)])
 
 
-def _texts(block: str) -> Iterator[tuple[int, int]]:
+def _text_bounds(block: str) -> Iterator[tuple[int, int]]:
     """A line is a text, as it is for `predict`, but lines that were wrapped to a width are read together."""
     for paragraph in re.finditer(r"\S[^\r\n]*(?:(?:\r\n|[\r\n])[^\S\r\n]*\S[^\r\n]*)*", block):
         lines = list(re.compile(r"[^\r\n]+").finditer(block, *paragraph.span()))
         width, start = max(len(line[0]) for line in lines), paragraph.start()
         for line, following in pairwise(lines):
             is_full = len(line[0]) + 1 + len(following[0].split(maxsplit=1)[0]) > 0.9 * width
-            if not (is_full and width <= WIDEST_WRAP) or line[0].rstrip()[-1] in ".!?":
+            if not (is_full and width <= _MAX_WRAP_WIDTH) or line[0].rstrip()[-1] in ".!?":
                 yield start, line.end()
                 start = following.start()
         yield start, paragraph.end()
 
 
-def named(records: Iterator[Record], redactor: Redactor, context: ReadContext, *, is_alone: bool) -> Iterator[Record]:
+def with_columns(
+    records: Iterator[Record], redactor: Redactor, context: ReadContext, *, is_alone: bool
+) -> Iterator[Record]:
     """Give a grid's cells their columns. The header is left as it is, and a title above it is plain text."""
-    head = list(islice(records, HEAD_ROWS))
+    head = list(islice(records, _HEAD_ROWS))
     width = max((len(record.cells) for record in head), default=0)
     grid = [[cell.text for cell in record.cells] + [""] * (width - len(record.cells)) for record in head]
-    position = _header(grid, [*redactor.columns, *redactor.kept, redactor.usual_column or "text"], context)
+    position = _header_row(grid, [*redactor.columns, *redactor.kept, redactor.default_column or "text"], context)
     if position is not None and context.config.header is None and _could_be_data(grid[position:], redactor):
         log("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
         position = None
@@ -109,12 +111,12 @@ def named(records: Iterator[Record], redactor: Redactor, context: ReadContext, *
             yield record._replace(cells=cells)
 
 
-def _header(grid: Sequence[list[str]], wanted: Sequence[str], context: ReadContext) -> int | None:
+def _header_row(grid: Sequence[list[str]], wanted: Sequence[str], context: ReadContext) -> int | None:
     """A row of data that passed for the header would stay unredacted, so a header needs a name that is known."""
     if context.config.header is False:
         return None
     keys = {plain_name(name) for name in wanted if not name.isdecimal()} - {""}
-    for position, cells in enumerate(grid[:MOST_TITLE_ROWS]):
+    for position, cells in enumerate(grid[:_MAX_TITLE_ROWS]):
         is_first = not any(sum(map(bool, above)) >= sum(map(bool, cells)) for above in grid[:position])
         known = [index for index, cell in enumerate(cells) if plain_name(cell) in keys]
         others = [row for row in grid[position:] if row != cells]
@@ -136,14 +138,14 @@ def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
     if any(cell == row[index].strip() for index, cell in cells.items() for row in others):
         return True
     odd = [cell for cell in cells.values() if not _is_plainly_a_title(cell)]
-    if any(len(cell.split()) > MOST_TITLE_WORDS or re.fullmatch(r"[\W\d]*\d", cell) for cell in odd):
+    if any(len(cell.split()) > _MAX_TITLE_WORDS or re.fullmatch(r"[\W\d]*\d", cell) for cell in odd):
         return True
     return bool(odd) and any(found.names for found in redactor.finder.find(odd))
 
 
 def _is_plainly_a_title(cell: str) -> bool:
-    usual = {*TEXTS, *WORDS, *LABELS, *OTHERS}
-    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or usual.issuperset(plain_name(cell).split("_"))
+    known = {*TEXTS, *WORDS, *LABELS, *OTHERS}
+    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or known.issuperset(plain_name(cell).split("_"))
 
 
 def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
@@ -162,12 +164,12 @@ def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
         before = "".join(unwritten.popleft() for _ in range(row.line - number))
         number = following.line if following else row.line + len(unwritten)
         source = before + "".join(unwritten.popleft() for _ in range(number - row.line))
-        yield Record(source, [Cell(None, [value]) for value in _located(row, source, len(before))])
+        yield Record(source, [Cell(None, [value]) for value in _locate_cells(row, source, len(before))])
     if unwritten:  # a file with no cell in it
         yield Record("".join(unwritten), [])
 
 
-def _located(row: Row, source: str, position: int) -> Iterator[Value]:
+def _locate_cells(row: Row, source: str, position: int) -> Iterator[Value]:
     for text in row.cells.values():
         padding = " " * (len(source[position : position + 100]) - len(source[position : position + 100].lstrip(" ")))
         for quote, space, apostrophe in product(('"', ""), ("", padding), ("", "'")):
@@ -189,14 +191,14 @@ def _located(row: Row, source: str, position: int) -> Iterator[Value]:
 def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
     if not is_json_document(file.head, ".json"):
         for number, line in enumerate(file.lines, 1):
-            _parsed(line.lstrip("\ufeff"), file.name, number)
-            yield from _records(line, 0)
+            _parse_json(line.lstrip("\ufeff"), file.name, number)
+            yield from _json_rows(line, 0)
     else:
         source = joined(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
-        yield from _records(source, _row_depth(_parsed(source, file.name, 1), columns))
+        yield from _json_rows(source, _row_depth(_parse_json(source, file.name, 1), columns))
 
 
-def _parsed(source: str, file: str, line: int) -> Any:
+def _parse_json(source: str, file: str, line: int) -> Any:
     try:
         return json.loads(source, strict=False) if source.strip() else None
     except json.JSONDecodeError as error:
@@ -217,24 +219,24 @@ def _row_depth(document: Any, columns: Collection[str]) -> int:
     return 2 if len(rows) == 1 else int(all(isinstance(item, dict) for item in document.values()))
 
 
-def _records(source: str, depth: int) -> Iterator[Record]:
+def _json_rows(source: str, depth: int) -> Iterator[Record]:
     """`source` is valid JSON."""
     keys: list[str | None] = []  # for each open bracket, the key that is being read; None in a list
     cells: list[Cell] = []
     start, follows_item = 0, False
-    for token in re.compile(_TOKEN, re.DOTALL).finditer(source, int(source.startswith("\ufeff"))):
+    for token in re.compile(_JSON_TOKEN, re.DOTALL).finditer(source, int(source.startswith("\ufeff"))):
         spelled = token[0]
         if spelled in ("[", "{"):
             keys.append(None)
         elif spelled in ("]", "}"):
             keys.pop()
         elif token["key"]:
-            key = _value(source[token.start() : token.start("key")], token.start() - start)
+            key = _json_value(source[token.start() : token.start("key")], token.start() - start)
             keys[-1] = key.text
             if key.text and not key.text.islower():  # one in lower case is a field's name, whatever a text holds
                 cells.append(Cell(None, [key], is_key=True))
         else:
-            value = _value(spelled, token.start() - start)
+            value = _json_value(spelled, token.start() - start)
             if follows_item and keys[-1] is None:
                 cells[-1].values.append(value)
             else:
@@ -242,18 +244,18 @@ def _records(source: str, depth: int) -> Iterator[Record]:
                 cells.append(Cell(".".join(filter(None, path)) or "text", [value]))
         follows_item = spelled not in "[]{}" and not token["key"]
         if len(keys) == depth > 0 and spelled not in "[{" and not token["key"]:
-            yield Record(source[start : token.end()], list(chain.from_iterable(map(_apart, cells))))
+            yield Record(source[start : token.end()], list(chain.from_iterable(map(_split_list, cells))))
             start, cells, follows_item = token.end(), [], False
-    yield Record(source[start:], list(chain.from_iterable(map(_apart, cells))))
+    yield Record(source[start:], list(chain.from_iterable(map(_split_list, cells))))
 
 
-def _value(spelled: str, start: int) -> Value:
+def _json_value(spelled: str, start: int) -> Value:
     if spelled[0] == '"':
-        return Value(json.loads(spelled, strict=False), start + 1, start + len(spelled) - 1, _ESCAPE)
+        return Value(json.loads(spelled, strict=False), start + 1, start + len(spelled) - 1, _JSON_ESCAPE)
     return Value(spelled if spelled[-1].isdigit() else "", start, start + len(spelled), is_number=True)
 
 
-def _apart(cell: Cell) -> list[Cell]:
+def _split_list(cell: Cell) -> list[Cell]:
     """A list of words is one text. Any other list holds several."""
     are_words = plain_name((cell.column or "").rpartition(".")[2]) in WORDS
     if are_words or not any(" " in value.text or value.is_number for value in cell.values):
@@ -265,15 +267,17 @@ def redact_workbook(content: bytes, name: str, redactor: Redactor, context: Read
     from openpyxl.packaging.core import DocumentProperties
     from openpyxl.packaging.custom import CustomPropertyList
 
-    book = _opened(content, name)
+    book = _open_workbook(content, name)
     hidden = [found for sheet in book.worksheets for found in _redact_sheet(sheet, name, redactor, context)]
-    if any(Names(hidden).find("\n".join(_beside_cells(book)))):
-        raise UserError(f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_REMEDY}")
+    if any(MentionMatcher(hidden).find("\n".join(_texts_outside_cells(book)))):
+        raise UserError(
+            f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_WORKBOOK_REMEDY}"
+        )
     book.properties, book.custom_doc_props = DocumentProperties(creator=None), CustomPropertyList()  # its authors
     book.save(output)
 
 
-def _opened(content: bytes, name: str) -> Any:
+def _open_workbook(content: bytes, name: str) -> Any:
     from openpyxl import load_workbook
 
     try:
@@ -282,29 +286,31 @@ def _opened(content: bytes, name: str) -> Any:
             book = load_workbook(io.BytesIO(content), rich_text=True)
     except Exception:  # of every type, and some quote a cell
         raise UserError(f"{name} is no Excel workbook, or a damaged one. Save it as text, CSV or .xlsx.") from None
-    if not all(re.fullmatch(_PLAIN_PARTS, part) for part in parts):
-        raise UserError(f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_REMEDY}")
+    if not all(re.fullmatch(_WORKBOOK_MEMBERS, part) for part in parts):
+        raise UserError(
+            f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_WORKBOOK_REMEDY}"
+        )
     return book
 
 
 def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: ReadContext) -> Iterator[tuple[str, str]]:
     """Gives what it hides."""
     rows = [row for row in sheet.iter_rows() if any(cell.value is not None for cell in row)]
-    texts = (list(map(_text, row)) for row in rows)
+    texts = (list(map(_cell_text, row)) for row in rows)
     records = (Record("".join(row), [Cell(None, [Value(text)]) for text in row]) for row in texts)
-    table = named(records, redactor, context, is_alone=len(sheet.parent.worksheets) == 1)
+    table = with_columns(records, redactor, context, is_alone=len(sheet.parent.worksheets) == 1)
     for row, (record, hidden) in zip(rows, redactor.hide(table, is_sheet=True), strict=True):
         is_partly_read = any(cell.column in redactor.others for cell in record.cells)  # a formula may copy the rest
         for own, cell, spans in zip(row, record.cells, hidden, strict=False):  # the header has no cells
             if own.data_type == "f" and (spans or (is_partly_read and cell.column in redactor.redacted)):
-                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_REMEDY}")
+                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_WORKBOOK_REMEDY}")
             if spans:
                 yield from ((cell.text[span.start : span.end], span.label) for span in spans)
-                own.value, own.hyperlink = replaced(cell.text, spans), None
+                own.value, own.hyperlink = with_placeholders(cell.text, spans), None
                 own.data_type = "s"  # even if it starts with =
 
 
-def _text(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     if cell.data_type == "f":  # only its strings are text
         return " ".join(re.findall(r'"([^"]*)"', str(getattr(cell.value, "text", cell.value))))
     return (
@@ -312,7 +318,7 @@ def _text(cell: Any) -> str:
     )  # a list of runs, each in its font
 
 
-def _beside_cells(book: Any) -> Iterator[str]:
+def _texts_outside_cells(book: Any) -> Iterator[str]:
     yield from (f"{key} {defined.attr_text}" for key, defined in book.defined_names.items())
     for sheet in book.worksheets:
         yield sheet.title

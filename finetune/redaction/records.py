@@ -19,20 +19,20 @@ class Unescaped(NamedTuple):
     escapes: list[Bounds]  # in the spelling; each is one character of the text
 
 
-def without_html_escapes(spelled: str) -> Unescaped:
+def unescape_html(spelled: str) -> Unescaped:
     """Zo&euml;&nbsp;Li gives Zoë Li."""
     escapes = []
 
     def character(match: re.Match[str]) -> str:
-        if len(meant := html.unescape(f"&{match[1]}")) != 1:
+        if len(unescaped := html.unescape(f"&{match[1]}")) != 1:
             return match[0]
         escapes.append(match.span())
-        return " " if meant.isspace() else meant
+        return " " if unescaped.isspace() else unescaped
 
     return Unescaped(re.sub(_REFERENCE, character, spelled), escapes)
 
 
-def in_spelling(spans: Iterable[Span], escapes: Sequence[Bounds]) -> list[Span]:
+def to_source_offsets(spans: Iterable[Span], escapes: Sequence[Bounds]) -> list[Span]:
     """Spans of a text, moved to cover the same characters in its spelling."""
     extras = [0, *accumulate(end - start - 1 for start, end in escapes)]
     places = [start - extra for (start, _), extra in zip(escapes, extras, strict=False)]
@@ -68,22 +68,22 @@ class Record(NamedTuple):
     cells: list[Cell]
 
 
-def rewritten(record: Record, hidden: Sequence[Sequence[Span]]) -> str:
+def rewrite_record(record: Record, hidden: Sequence[Sequence[Span]]) -> str:
     """The record's source, with each cell's spans replaced."""
     parts, position = [], 0
     for cell, spans in zip(record.cells, hidden, strict=True):
         for value, own in _by_value(cell, spans):
-            spelled = replaced(record.source[value.start : value.end], own, value.escape)
+            spelled = with_placeholders(record.source[value.start : value.end], own, value.escape)
             parts += [record.source[position : value.start], f'"{spelled}"' if value.is_number else spelled]
             position = value.end
     return "".join([*parts, record.source[position:]])
 
 
-def replaced(spelled: str, spans: Sequence[Span], escape: str | None = None) -> str:
+def with_placeholders(spelled: str, spans: Sequence[Span], escape: str | None = None) -> str:
     """The spans count the characters that `spelled` stands for."""
     escapes = [match.span() for match in re.finditer(escape, spelled)] if escape else []
     parts, position = [], 0
-    for start, end, label in in_spelling(spans, escapes):
+    for start, end, label in to_source_offsets(spans, escapes):
         name = re.sub(r"[^\w.-]", "_", label)  # so that no format has to quote it
         parts += [spelled[position:start], f"[{name}]"]
         position = end

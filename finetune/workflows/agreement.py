@@ -38,7 +38,7 @@ def mean_kappa(kappas: Sequence[Kappa]) -> Kappa:
     return statistics.fmean(defined) if defined else None
 
 
-def _of_label_sets(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+def _multilabel_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
     """The mean over labels, each taken as a question of yes or no."""
     sets = [(set(one.labels or ()), set(other.labels or ())) for one, other in zip(first, second, strict=True)]
     ones, others = (Counter(label for pair in sets for label in pair[side]) for side in (0, 1))
@@ -47,7 +47,7 @@ def _of_label_sets(first: Sequence[Example], second: Sequence[Prediction]) -> Ka
     return mean_kappa([_kappa(count, count - differing[label], product) for label, product in products.items()])
 
 
-def _of_values(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+def _quadratic_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
     """Each disagreement weighs its square."""
     one, other = value_answers(first, second)
     if np.ptp([one, other]) == 0:
@@ -55,23 +55,23 @@ def _of_values(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
     return float(1 - np.mean((one - other) ** 2) / (one.var() + other.var() + (one.mean() - other.mean()) ** 2))
 
 
-def _of_tags(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+def _tag_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
     return cohen_kappa(list(chain.from_iterable(tag_answers(first, second))))
 
 
-def _of_spans(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+def _span_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
     """Over words: their tags as written where both raters wrote tags, and else in IOB2."""
     if all(one.tags and len(one.tags) == len(other.tags or ()) for one, other in zip(first, second, strict=True)):
-        return _of_tags(first, second)
+        return _tag_kappa(first, second)
     return cohen_kappa(list(chain.from_iterable(span_tag_answers(first, second))))
 
 
 KAPPAS: dict[TaskName, Callable[[Sequence[Example], Sequence[Prediction]], Kappa]] = {
     "classification": lambda first, second: cohen_kappa(class_answers(first, second)),
-    "multilabel": _of_label_sets,
-    "regression": _of_values,
-    "ner": _of_spans,
-    "pos": _of_tags,
+    "multilabel": _multilabel_kappa,
+    "regression": _quadratic_kappa,
+    "ner": _span_kappa,
+    "pos": _tag_kappa,
 }
 
 

@@ -11,8 +11,8 @@ from finetune.data.dedup import whole_text
 from finetune.data.load import read_rows
 from finetune.data.types import SOURCE, Example, Prediction, ReadContext
 from finetune.errors import UserError
-from finetune.labelling.active_learning import Pick, pick
-from finetune.labelling.items import CERTAINTY, ID, Item, logged, read_items
+from finetune.labelling.active_learning import Selection, select_examples
+from finetune.labelling.items import CERTAINTY, ID, Item, read_items, with_log_entry
 from finetune.models.base import Model, is_answered
 from finetune.workflows.outputs import write_records
 from finetune.workflows.predict import as_row
@@ -26,21 +26,21 @@ class Pool:
     model: Model
     relabel: bool
 
-    def wants_a_label(self, item: Item) -> bool:
-        return self.relabel or not (item.example.is_labelled or item.is_settled)
+    def needs_label(self, item: Item) -> bool:
+        return self.relabel or not (item.example.is_labelled or item.is_verified)
 
     def labelled(self, labeller: Labeller) -> Iterator[dict[str, Any]]:
         """A row for each item, in order."""
-        answers = iter(labeller([item.example for item in self.items if self.wants_a_label(item)]))
+        answers = iter(labeller([item.example for item in self.items if self.needs_label(item)]))
         for item in self.items:
-            yield answer_row(item, next(answers), self.model) if self.wants_a_label(item) else item.record()
+            yield _answer_row(item, next(answers), self.model) if self.needs_label(item) else item.record()
         next(answers, None)  # lets the labeller finish
 
 
 def read_pool(source: str, model: Model, config: Mapping[str, Any], relabel: bool) -> Pool:
     """All of it, so that a faulty row is met before any request is paid for."""
     pool = Pool(read_items(source, model.data_config(**config))[0], model, relabel)
-    kept = sum(not pool.wants_a_label(item) for item in pool.items)
+    kept = sum(not pool.needs_label(item) for item in pool.items)
     if kept == len(pool.items):
         raise UserError(
             f"Every text in {pool.items[0].example.file} has a label already. Give unlabelled texts, or --relabel to "
@@ -51,13 +51,13 @@ def read_pool(source: str, model: Model, config: Mapping[str, Any], relabel: boo
     return pool
 
 
-def answer_row(item: Item, answer: Prediction, model: Model, certainty: float | None = None) -> dict[str, Any]:
+def _answer_row(item: Item, answer: Prediction, model: Model, certainty: float | None = None) -> dict[str, Any]:
     """The item with a machine's answer. A person's label stays as the gold, and a machine's goes to the log."""
     example, was = item.without_suggestion()
     origin = {SOURCE: model.source, CERTAINTY: certainty and round(certainty, 6)} if is_answered(answer) else None
     # Tags beside spans would go stale at the first correction.
     answer = replace(answer, tokens=answer.tokens or example.tokens, tags=answer.tags if model.task == "pos" else None)
-    return logged(as_row(example, answer, origin=origin) | {ID: item.id}, {"was": was} if was else {})
+    return with_log_entry(as_row(example, answer, origin=origin) | {ID: item.id}, {"was": was} if was else {})
 
 
 def select(
@@ -70,24 +70,24 @@ def select(
     out: Path | None,
 ) -> None:
     items = read_items(source, config, model.columns if model else None)[0]
-    done = [item.example for item in items if item.is_settled]
+    done = [item.example for item in items if item.is_verified]
     if done:
         log(f"Items of the pool that a person has labelled, left out: {len(done):,}.")
-    pool = [item for item in items if not item.is_settled and whole_text(item.example).strip()]
+    pool = [item for item in items if not item.is_verified and whole_text(item.example).strip()]
     if not pool:
         raise UserError(f"No text in {items[0].example.file} lacks a person's label. Give a pool of unlabelled texts.")
-    done += (example for name in labelled for example in _labelled(name, config, model))
-    picks = pick([item.example for item in pool], count, model, done, seed)
-    write_records((_row(pool[one.position], one, model) for one in picks), out)
-    log(f"Chose {len(picks):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
-    if len(picks) < count:
+    done += (example for name in labelled for example in _already_labelled(name, config, model))
+    selected = select_examples([item.example for item in pool], count, model, done, seed)
+    write_records((_selected_row(pool[one.position], one, model) for one in selected), out)
+    log(f"Chose {len(selected):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
+    if len(selected) < count:
         log(f"That is fewer than {count:,}: no others are left that are neither labelled nor duplicates.")
 
 
-def _labelled(source: str, config: DataConfig, model: Model | None) -> list[Example]:
+def _already_labelled(source: str, config: DataConfig, model: Model | None) -> list[Example]:
     """A file with no labels at all is a batch that someone is still working on."""
     items = _items_beside_pool(source, config, model)
-    done = [item for item in items if item.example.is_labelled or item.is_settled]
+    done = [item for item in items if item.example.is_labelled or item.is_verified]
     if not done:
         log(f"{source} has no labels, so all its texts are taken to be out for labelling.")
     elif len(done) < len(items):
@@ -105,7 +105,7 @@ def _items_beside_pool(source: str, config: DataConfig, model: Model | None) -> 
     return read_items(source, config, model.columns if model else None)[0]
 
 
-def _row(item: Item, chosen: Pick, model: Model | None) -> dict[str, Any]:
+def _selected_row(item: Item, chosen: Selection, model: Model | None) -> dict[str, Any]:
     if model is None or chosen.suggestion is None:
         return item.record()
-    return answer_row(item, chosen.suggestion, model, chosen.certainty)
+    return _answer_row(item, chosen.suggestion, model, chosen.certainty)

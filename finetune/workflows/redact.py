@@ -23,11 +23,11 @@ from finetune.redaction.formats import (
     BLOCK_CHARACTERS,
     delimited_records,
     json_records,
-    named,
     plain_records,
     redact_workbook,
+    with_columns,
 )
-from finetune.redaction.records import Record, rewritten
+from finetune.redaction.records import Record, rewrite_record
 from finetune.workflows.outputs import output_file
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
@@ -43,11 +43,11 @@ def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig
     """Nothing is written until all of it has been redacted."""
     name, context = display_name(source), ReadContext(config, needs_labels=False)
     with ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_opened(source))
+        stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_open_file(source))
         stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         draft = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
         if stream.peek(4).startswith(_BINARY):
-            raise _refusal(name)
+            raise _format_error(name)
         if stream.peek(4).startswith(b"PK\x03\x04"):
             redact_workbook(stream.read(), name, redactor, context, draft)
         else:
@@ -58,7 +58,7 @@ def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig
             shutil.copyfileobj(draft, output)
 
 
-def _opened(source: str) -> BinaryIO:
+def _open_file(source: str) -> BinaryIO:
     path = Path(source).expanduser()
     if path.is_dir():
         raise UserError(f"{source} is a folder. Redact its files one at a time.")
@@ -76,7 +76,7 @@ def _redact_text(stream: Any, name: str, redactor: Redactor, context: ReadContex
     for record, hidden in redactor.hide(
         _records(chain([first.removeprefix("\ufeff")], pieces), name, redactor, context)
     ):
-        output.write(encode(rewritten(record, hidden)))
+        output.write(encode(rewrite_record(record, hidden)))
     output.write(encode("", True))
 
 
@@ -99,18 +99,18 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Read
     head = list(_head(pieces))
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
-        raise _refusal(name)
+        raise _format_error(name)
     if file.suffix in JSON_SUFFIXES or is_json(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
         return json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
     if file.suffix != ".csv" and not redactor.columns and conll.is_conll(file, context):
-        raise _refusal(name)
+        raise _format_error(name)
     if (
         redactor.columns
         or file.suffix == ".csv"
         or (file.suffix not in _PROSE and delimited.is_delimited(file, context))
     ):
-        return named(delimited_records(file, context), redactor, context, is_alone=True)
+        return with_columns(delimited_records(file, context), redactor, context, is_alone=True)
     return plain_records(chain(head, pieces))
 
 
@@ -133,7 +133,7 @@ def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
         yield "".join(held)
 
 
-def _refusal(name: str) -> UserError:
+def _format_error(name: str) -> UserError:
     return UserError(
         f"{name} is in a format that cannot be redacted faithfully. Give plain text, CSV, TSV, JSON, JSON lines or"
         " .xlsx, uncompressed; `finetune data convert` turns tagged words and Parquet into JSON lines."

@@ -1,4 +1,4 @@
-"""A review: send doubtful items out, and merge what comes back."""
+"""A review: send uncertain items out, and merge what comes back."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,22 +12,29 @@ from finetune.data.load import read_rows
 from finetune.data.types import ReadContext, listing
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
-from finetune.labelling.review.answers import FORMS, Doubt, Speller, doubts
-from finetune.labelling.review.label_studio import are_tasks, labelling_config, read_tasks, write_tasks
-from finetune.labelling.review.merge import Merge, Returned, merge
-from finetune.labelling.review.spreadsheet import CHECKED, fits, offered_labels, read_sheet, write_csv, write_workbook
+from finetune.labelling.review.answers import CELL_FORMATS, LabelNormalizer, ReviewItem, rank_by_uncertainty
+from finetune.labelling.review.label_studio import is_label_studio_export, labelling_config, read_tasks, write_tasks
+from finetune.labelling.review.merge import Merge, ReviewResult, merge
+from finetune.labelling.review.spreadsheet import (
+    CHECKED,
+    fits_in_cell,
+    offered_labels,
+    read_sheet,
+    write_csv,
+    write_workbook,
+)
 from finetune.models.base import Model
 from finetune.registry import TaskName
 from finetune.workflows.outputs import output_file, write_records
 
 WRITERS = {".xlsx": write_workbook, ".csv": write_csv, ".json": write_tasks}
-_MOST_ROWS = 1_048_575  # under a spreadsheet's header
+_MAX_ROWS = 1_048_575  # under a spreadsheet's header
 
 
-class Wanted(NamedTuple):
-    most: int | None = None
+class ReviewFilter(NamedTuple):
+    max_items: int | None = None
     below: float | None = None
-    settled_too: bool = False
+    include_verified: bool = False
 
 
 class Corrections(NamedTuple):
@@ -42,13 +49,19 @@ def config_beside(out: Path) -> Path | None:
     return out.with_suffix(".xml") if out.suffix.lower() == ".json" else None
 
 
-def send(source: str, out: Path, data_config: DataConfig, model: Model | None, wanted: Wanted) -> None:
+def export_for_review(
+    source: str, out: Path, data_config: DataConfig, model: Model | None, limits: ReviewFilter
+) -> None:
     items, found = _read(source, data_config, model)
     task, labels, config = found or "classification", _labels(items, data_config, model), config_beside(out)
     if config and not labels:
         raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
-    chosen = _doubtful(items, model, wanted)
-    chosen = chosen[: wanted.most] if config else _for_sheet(chosen, task, min(wanted.most or _MOST_ROWS, _MOST_ROWS))
+    chosen = _least_certain(items, model, limits)
+    chosen = (
+        chosen[: limits.max_items]
+        if config
+        else _for_sheet(chosen, task, min(limits.max_items or _MAX_ROWS, _MAX_ROWS))
+    )
     if not chosen:
         log(f"There is nothing to review, so {out} is not written.")
         return
@@ -60,12 +73,12 @@ def send(source: str, out: Path, data_config: DataConfig, model: Model | None, w
             file.write(labelling_config(task, labels, any(item.example.pair is not None for item in items)))
         log(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
     else:
-        log(f"{FORMS[task].advice} Put an x under {CHECKED} in each row that you have read.")
+        log(f"{CELL_FORMATS[task].advice} Put an x under {CHECKED} in each row that you have read.")
 
 
 def _read(source: str, config: DataConfig, model: Model | None) -> tuple[list[Item], TaskName | None]:
     items, task = read_items(source, config, model.columns if model else None)
-    if task is not None and task not in FORMS:
+    if task is not None and task not in CELL_FORMATS:
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
     return items, task
 
@@ -75,21 +88,21 @@ def _labels(items: Sequence[Item], config: DataConfig, model: Model | None) -> l
     return list(dict.fromkeys([*label_names(config).values(), *(model.labels if model else ()), *sorted(used)]))
 
 
-def _doubtful(items: Sequence[Item], model: Model | None, wanted: Wanted) -> list[Doubt]:
-    pending = [item for item in items if wanted.settled_too or not item.is_settled]
+def _least_certain(items: Sequence[Item], model: Model | None, limits: ReviewFilter) -> list[ReviewItem]:
+    pending = [item for item in items if limits.include_verified or not item.is_verified]
     if len(pending) < len(items):
         log(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
-    ranked = doubts([item for item in pending if whole_text(item.example).strip()], model)
-    if unknown := sum(doubt.certainty is None for doubt in ranked):
+    ranked = rank_by_uncertainty([item for item in pending if whole_text(item.example).strip()], model)
+    if unknown := sum(entry.certainty is None for entry in ranked):
         log(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
-    return [doubt for doubt in ranked if wanted.below is None or (doubt.certainty or 0) < wanted.below]
+    return [entry for entry in ranked if limits.below is None or (entry.certainty or 0) < limits.below]
 
 
-def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doubt]:
-    fitting: list[Doubt] = []
-    unfit: list[Doubt] = []
-    for doubt in ranked:
-        (fitting if fits(doubt, task) else unfit).append(doubt)
+def _for_sheet(ranked: Iterable[ReviewItem], task: TaskName, count: int) -> list[ReviewItem]:
+    fitting: list[ReviewItem] = []
+    unfit: list[ReviewItem] = []
+    for entry in ranked:
+        (fitting if fits_in_cell(entry, task) else unfit).append(entry)
         if len(fitting) == count:
             break
     if unfit:
@@ -100,57 +113,57 @@ def _for_sheet(ranked: Iterable[Doubt], task: TaskName, count: int) -> list[Doub
     return fitting
 
 
-def take_back(
+def merge_corrections(
     source: str,
     corrections: Corrections,
     out: Path | None,
     config: DataConfig,
     model: Model | None,
-    settled_only: bool,
+    verified_only: bool,
 ) -> None:
     context = ReadContext(DataConfig(encoding=corrections.encoding, header=True), needs_labels=False)
-    returned = _returned(corrections, context)
+    result = _read_corrections(corrections, context)
     items, task = _read(source, config, model)
-    if task not in (None, returned.task):
+    if task not in (None, result.task):
         raise UserError(
-            f"{corrections.source} is a review for {returned.task}, and the task of {source} is {task}."
+            f"{corrections.source} is a review for {result.task}, and the task of {source} is {task}."
             " Name the file that it was made from, with the same --task."
         )
-    if not any(reply.answer for reply in returned.replies):
+    if not any(reply.answer for reply in result.replies):
         raise UserError(
             f"Nothing in {corrections.source} has been reviewed. In a sheet, put an x under {CHECKED} in the rows"
             " that were read, or give --all-checked if all were. In Label Studio, submit the tasks and export as JSON."
         )
-    spell = Speller(_labels(items, config, model), dict.fromkeys(returned.labels))
-    merged = merge(items, returned, spell, corrections.new_labels or not spell.known)
-    is_kept = (not settled_only or item.is_settled or item.position in merged.answers for item in items)
+    normalizer = LabelNormalizer(_labels(items, config, model), dict.fromkeys(result.labels))
+    merged = merge(items, result, normalizer, corrections.new_labels or not normalizer.known)
+    is_kept = (not verified_only or item.is_verified or item.position in merged.answers for item in items)
     write_records((record for record, kept in zip(merged.records(), is_kept, strict=True) if kept), out)
-    for line in (*context.notes.lines(), *_summary(merged, returned, spell, settled_only)):
+    for line in (*context.notes.lines(), *_summary(merged, result, normalizer, verified_only)):
         log(line)
 
 
-def _returned(corrections: Corrections, context: ReadContext) -> Returned:
+def _read_corrections(corrections: Corrections, context: ReadContext) -> ReviewResult:
     try:
         rows = read_rows(corrections.source, None, context)
     except UserError as error:
         raise UserError(str(error).replace("--encoding", "--merge-encoding")) from None
-    if are_tasks(rows):
+    if is_label_studio_export(rows):
         return read_tasks(rows, context.notes)
     is_workbook = corrections.source.lower().endswith((".xlsx", ".xlsm"))
     labels = offered_labels(corrections.source) if is_workbook else []
     return read_sheet(rows, labels, corrections.all_checked)
 
 
-def _summary(merged: Merge, returned: Returned, spell: Speller, settled_only: bool) -> Iterable[str]:
+def _summary(merged: Merge, result: ReviewResult, normalizer: LabelNormalizer, verified_only: bool) -> Iterable[str]:
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in merged.outcomes().most_common())
     yield f"Merged {len(merged.answers):,} reviewed items: {outcomes}."
-    if unread := [reply for reply in returned.replies if not reply.answer]:
+    if unread := [reply for reply in result.replies if not reply.answer]:
         yield f"Sent but not reviewed, and so not merged: {len(unread):,} (first: {unread[0].where})."
-    if spell.new:
+    if normalizer.new:
         counts = count_labels(merged.answers.values())
-        yield f"New labels: {listing([f'{label} {counts[label]:,}' for label in sorted(spell.new.values())], 100)}."
-    pending = [item for item in merged.items if not item.is_settled and item.position not in merged.answers]
-    if pending and settled_only:
+        yield f"New labels: {listing([f'{label} {counts[label]:,}' for label in sorted(normalizer.new.values())], 100)}."
+    pending = [item for item in merged.items if not item.is_verified and item.position not in merged.answers]
+    if pending and verified_only:
         yield f"Items without a person's label, left out: {len(pending):,}."
     elif suggested := sum(item.example.is_labelled for item in pending):
         yield f"Labels that are still a machine's, which --reviewed-only leaves out: {suggested:,}."

@@ -65,12 +65,12 @@ def manifest(shared_data):
         return {"/".join([GITHUB, r["repository"], r["commit"], r["path"]]): shared_data / r["file"] for r in rows}
 
 
-def named_parts(recipe):
+def named_splits(recipe):
     return {part: source for part in SPLITS if (source := getattr(recipe, part))}
 
 
 def urls_of(recipe):
-    return [url for source in named_parts(recipe).values() for url in url_set(source).values() or [source]]
+    return [url for source in named_splits(recipe).values() for url in url_set(source).values() or [source]]
 
 
 @pytest.mark.parametrize("name", [*PUBLISHED, *ON_THE_HUB])
@@ -92,7 +92,7 @@ def test_urls_and_local_files_give_the_published_data(name, manifest, shared_dat
         link = tmp_path / url.removeprefix(GITHUB + "/")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(manifest[url])
-    served = {part: source.replace(GITHUB, host) for part, source in named_parts(recipe).items()}
+    served = {part: source.replace(GITHUB, host) for part, source in named_splits(recipe).items()}
     parts = read_splits(dataclasses.replace(recipe, **served))
 
     train, dev, test, labels = PUBLISHED[name]
@@ -109,7 +109,7 @@ def test_a_hub_recipe_takes_the_right_columns(name, label):
     from datasets import Dataset
 
     recipe = load_recipe(name, {})
-    assert all(map(is_hub_id, named_parts(recipe).values()))
+    assert all(map(is_hub_id, named_splits(recipe).values()))
     row = {"id": "0", "tokens": ["in", "Oslo"], "chunk_tags": ["O", "B-NP"], "ner_tags": ["O", "B-LOC"]}
     data = Dataset.from_list([{"idx": 0, "sentence": "a fine film", "label": "positive"} if name == "sst2" else row])
     assert read_corpus(data, recipe).examples[0].label_names == {label}

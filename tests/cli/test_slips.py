@@ -69,7 +69,7 @@ def test_a_slip_gets_its_remedy_without_asking_the_hub(desk, command, hub, line,
 
 
 @pytest.mark.parametrize("kind", ["naive-bayes", "fasttext", "embeddings", "crf"])
-def test_a_model_that_lost_its_facts_is_neither_run_nor_pushed(desk, command, encoder, kind):
+def test_a_model_that_lost_its_metadata_is_neither_run_nor_pushed(desk, command, encoder, kind):
     settings = {"train": "parts", "model": kind, "epochs": 1, "sentence_encoder": encoder()}
     if kind == "crf":
         settings |= {"train": toys.rows("ner", 8), "model": encoder()}

@@ -222,8 +222,8 @@ def test_a_kill_and_a_torn_line_cost_only_the_open_request(serve, label):
     server = serve(script)
     process = subprocess.Popen([sys.executable, "-m", "finetune", *words_for(server.url, "abcd", "--concurrency=1")])
     assert process.wait() != 0
-    (journal,) = Path("cache").rglob("*.jsonl")
-    journal.write_text(journal.read_text() + '\n{"request": "12')
+    (cache_file,) = Path("cache").rglob("*.jsonl")
+    cache_file.write_text(cache_file.read_text() + '\n{"request": "12')
     assert [label(server, "abcd")[1]["requests"] for _ in "12"] == [2, 0]
 
 
@@ -281,7 +281,7 @@ def test_another_prompt_model_or_server_is_asked_anew(serve, label):
         (Sent(200, b"<html>"), "other than a chat completion"),
     ],
 )
-def test_a_lasting_fault_stops_at_once_and_shows_no_key(serve, refused, monkeypatch, reply, message):
+def test_a_fatal_error_stops_at_once_and_shows_no_key(serve, refused, monkeypatch, reply, message):
     monkeypatch.setenv("MY_KEY", KEY)
     server = serve(lambda text: reply)
     err = refused(server.url, "--key-env", "MY_KEY")

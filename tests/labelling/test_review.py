@@ -10,7 +10,7 @@ from openpyxl import load_workbook
 from finetune.config import DataConfig
 from finetune.data.load import read_corpus
 from finetune.data.types import Span, machine_source
-from finetune.labelling.review.answers import essence, mark, unmark
+from finetune.labelling.review.answers import mark, stable_text, unmark
 from tests import toys
 
 
@@ -110,7 +110,7 @@ sheets = pytest.mark.parametrize("name", ["todo.xlsx", "todo.csv"])
 
 
 @sheets
-def test_the_least_sure_go_first_and_a_persons_labels_stay_home(desk, name):
+def test_the_least_certain_go_first_and_verified_labels_are_left_out(desk, name):
     rows = desk(TICKETS).send(name).rows()
     assert [(row["id"], row["label"] or None) for row in rows] == [
         ("d", None),
@@ -286,7 +286,7 @@ def test_faulty_marks(desk, cell, said):
 
 @given(st.text("ab []()\\\n😀", min_size=1, max_size=12), st.data())
 def test_marks_read_back(text, data):
-    places = [at for at, character in enumerate(text) if essence(character)]
+    places = [at for at, character in enumerate(text) if stable_text(character)]
     edges = sorted(data.draw(st.lists(st.sampled_from(places), min_size=4, max_size=4))) if places else []
     spans = {Span(edges[0], edges[3] + 1, "a (b)"), Span(edges[1], edges[2] + 1, "c\\")} if edges else set()
     assert unmark(mark(text, sorted(spans)), text) == tuple(sorted(spans))

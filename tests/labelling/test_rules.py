@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import finetune
-from finetune.labelling.phrases import Phrases, Words
+from finetune.labelling.phrases import PhraseMatcher, Words
 from finetune.labelling.rules import parse
 
 ROOT = Path(__file__).parents[2]
@@ -91,7 +91,7 @@ def test_phrases_agree_with_one_long_regular_expression():
         return " ".join(rng.choices(["a", "ab", "b", "ba"], k=rng.randint(1, most)))
 
     for _ in range(200):
-        entries, text, phrases = [words(3) for _ in range(4)], words(20), Phrases(True)
+        entries, text, phrases = [words(3) for _ in range(4)], words(20), PhraseMatcher(True)
         for entry in entries:
             phrases.add(entry, "owner")
         pattern = rf"\b({'|'.join(sorted(entries, key=len, reverse=True))})\b"

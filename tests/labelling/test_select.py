@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import finetune
 from finetune.labelling import active_learning
-from finetune.labelling.active_learning import representatives, word_vectors
+from finetune.labelling.active_learning import facility_location, tfidf_vectors
 from tests import toys
 
 
@@ -48,7 +48,7 @@ def select(command, tmp_path):
 def test_the_lazy_choice_is_the_greedy_one():
     draw = np.random.default_rng(0)
     texts = [" ".join(draw.choice(list(string.ascii_lowercase), 6)) for _ in range(45)]
-    vectors, weights = word_vectors(texts), draw.random(40)
+    vectors, weights = tfidf_vectors(texts), draw.random(40)
     counts = CountVectorizer(token_pattern=r"\w").fit_transform(texts).toarray()
     dense = np.log(np.maximum(counts, 1)) + (counts > 0)
     dense *= np.log(46 / (counts > 0).sum(axis=0))
@@ -56,7 +56,7 @@ def test_the_lazy_choice_is_the_greedy_one():
     likeness, expected = (dense @ dense[:40].T) ** 2, []
     for _ in range(10):
         expected.append(max(range(40), key=lambda at: likeness[[*range(40, 45), *expected, at]].max(axis=0) @ weights))
-    assert representatives(vectors[:40], weights, vectors[40:], 10) == expected
+    assert facility_location(vectors[:40], weights, vectors[40:], 10) == expected
 
 
 def test_with_no_model_each_crowd_is_represented_and_no_outlier(select, tmp_path):
@@ -101,8 +101,8 @@ def test_a_batch_that_is_still_out_is_not_chosen_again(command, tmp_path):
 
 @pytest.mark.parametrize("count", [25, 70, 200])
 def test_more_than_can_be_compared_at_once(monkeypatch, count):
-    monkeypatch.setattr(active_learning, "MOST_COMPARED", 16)
-    assert len(set(active_learning.choose(unlike(70), None, [], count, 0))) == min(count, 70)
+    monkeypatch.setattr(active_learning, "MAX_COMPARED", 16)
+    assert len(set(active_learning.select_indices(unlike(70), None, [], count, 0))) == min(count, 70)
 
 
 @pytest.mark.parametrize("kind", ["classification", "multilabel", "ner", "pos"])

@@ -25,8 +25,8 @@ def test_a_trained_tagger_redacts_a_file_and_a_pipe(toy_run, command, tmp_path, 
     assert output == TEXT.replace("New York", "[LOC]").replace("Lima", "[LOC]")
 
 
-class Believer(Gazetteer):
-    """Gives each word the listed probabilities of B-PER, I-PER and B-LOC, in a share `floor` of even doubt."""
+class FixedMarginals(Gazetteer):
+    """Gives each word the listed probabilities of B-PER, I-PER and B-LOC, smoothed by a uniform share `floor`."""
 
     def __init__(self, floor):
         self.floor = floor
@@ -45,7 +45,7 @@ class Believer(Gazetteer):
 @pytest.mark.parametrize(("types", "hidden"), [((), ["split", "place"]), (["LOC"], ["place"])])
 def test_a_word_goes_when_the_chosen_types_together_pass_the_threshold_above_the_floor(floor, types, hidden):
     text = "a faint or split or place"
-    [found] = Finder(Believer(floor), types, 0.1).find([text])
+    [found] = Finder(FixedMarginals(floor), types, 0.1).find([text])
     assert [text[span.start : span.end] for span in found.hidden] == hidden
     assert found.hidden[-1].label == "LOC"
 
@@ -53,7 +53,7 @@ def test_a_word_goes_when_the_chosen_types_together_pass_the_threshold_above_the
 def test_a_stray_common_word_is_hidden_but_not_looked_for_elsewhere():
     text, scores = "the\ncourt\nAnna\nasthma", [0.9, 0.3, 0.3, 0.9]
     spans = [PredictedSpan(a, b, "PER", text[a:b], p) for (a, b), p in zip(split_words(text), scores, strict=True)]
-    found = Finder(Gazetteer(), (), 0.1).in_answer(Prediction(text, spans=spans), None)
+    found = Finder(Gazetteer(), (), 0.1).from_prediction(Prediction(text, spans=spans), None)
     assert len(found.hidden) == 4 and [text[span.start : span.end] for span in found.names] == ["Anna", "asthma"]
 
 

@@ -144,7 +144,7 @@ def test_a_tables_quirks_stay(redacted, name, content):
     assert redacted(name, content)[0] == by_hand(content)
 
 
-def test_a_doubtful_first_row_is_named_as_the_cause_and_usual_titles_are_not_doubted(redacted, capsys, monkeypatch):
+def test_an_ambiguous_first_row_is_named_as_the_cause_and_common_titles_are_trusted(redacted, capsys, monkeypatch):
     monkeypatch.setitem(NAMES, "City", "LOC")
     assert redacted("a.csv", "Text,City\nZoë left,Oslo\n")[0] == "Text,City\n[PER] left,Oslo\n"
     assert not capsys.readouterr().err

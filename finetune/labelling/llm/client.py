@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 _EXAMPLE = "as in --endpoint http://127.0.0.1:8000/v1"
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent")
-_TELLING = 6  # this many characters of a key in a row are never shown
-_LONGEST_WAIT = 600  # seconds; a server that asks for more has ended this run
-_MOST_FAILURES = 5  # texts in a row
-_ABOUT_THE_TEXT = r"(?i)context.(length|size|window)|too long|maximum.{0,20}length|content.(filter|policy|management)"
+_KEY_FRAGMENT = 6  # this many characters of a key in a row are never shown
+_MAX_WAIT = 600  # seconds; a server that asks for more has ended this run
+_MAX_FAILURES = 5  # texts in a row
+_TEXT_REJECTED = r"(?i)context.(length|size|window)|too long|maximum.{0,20}length|content.(filter|policy|management)"
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,12 @@ class Server:
         limits = openai.Timeout(timeout, connect=min(timeout, 10))
         return openai.OpenAI(base_url=self.url, api_key="unused", max_retries=0, timeout=limits, http_client=http)
 
-    def excerpt(self, said: object) -> str:
+    def excerpt(self, message: object) -> str:
         """The start of what the server said, without any word that holds a part of the key."""
-        parts = {self.key[start : start + _TELLING] for start in range(max(len(self.key) - _TELLING, 0) + 1)} - {""}
-        words = str(said)[:2000].split()
+        parts = {
+            self.key[start : start + _KEY_FRAGMENT] for start in range(max(len(self.key) - _KEY_FRAGMENT, 0) + 1)
+        } - {""}
+        words = str(message)[:2000].split()
         return " ".join("[key]" if any(part in word for part in parts) else word for word in words)[:300]
 
     def _set_headers(self, request: Any) -> None:
@@ -75,7 +77,7 @@ def named_server(settings: LLMConfig) -> Server:
         raise UserError(
             f"A prompt file sends your texts to a server, and there is no default one. Name it, {_EXAMPLE}."
         )
-    url = _checked(settings.endpoint.strip())
+    url = _validate_url(settings.endpoint.strip())
     variable = settings.key_env or ("OPENAI_API_KEY" if _is_openai(url) else None)
     key = os.environ.get(variable, "").strip() if variable else ""
     if variable and not re.fullmatch(r"[!-~]+", key):
@@ -85,7 +87,7 @@ def named_server(settings: LLMConfig) -> Server:
     return Server(url, variable, key)
 
 
-def _checked(url: str) -> str:
+def _validate_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -120,7 +122,7 @@ class Reply(NamedTuple):
     seconds: float = 0.0
 
 
-class _Passing(Exception):
+class _TransientError(Exception):
     """A fault that another try may not meet."""
 
 
@@ -131,9 +133,9 @@ class Endpoint:
         self._lock = threading.Lock()
         self.requests = 0
         self.has_answered = False
-        self._takes_the_prompt = has_answered_before
+        self._accepts_prompt = has_answered_before
         self._failures = 0
-        self._quiet_until = 0.0  # one Retry-After holds for every thread
+        self._backoff_until = 0.0  # one Retry-After holds for every thread
         self._open, self._charged_until = 0, 0.0
 
     def ask(self, request: dict[str, Any], stop: threading.Event) -> Reply:
@@ -149,7 +151,7 @@ class Endpoint:
         with self._lock:
             # Each reply takes the time since the one before, so that the shares add up to the time on the clock.
             since, self._charged_until = self._charged_until, time.monotonic()
-            self.has_answered = self._takes_the_prompt = True
+            self.has_answered = self._accepts_prompt = True
             self._failures = 0
             return reply._replace(seconds=self._charged_until - since)
 
@@ -161,24 +163,24 @@ class Endpoint:
     def _with_retries(self, request: dict[str, Any], stop: threading.Event) -> Reply:
         problem, earliest = "", 0.0
         for attempt in range(self._settings.retries + 1):
-            self._take_turn(earliest, stop)
+            self._wait_for_slot(earliest, stop)
             try:
                 return self._send(request)
-            except _Passing as passing:
-                problem, wait = passing.args
+            except _TransientError as error:
+                problem, wait = error.args
                 earliest = time.monotonic() + (min(2**attempt, 60) * random.uniform(0.4, 0.6) if wait is None else wait)
                 if wait is not None:
                     with self._lock:
-                        self._quiet_until = max(self._quiet_until, earliest)
+                        self._backoff_until = max(self._backoff_until, earliest)
         raise self._failure("failed", problem, "Check the server, and give the command again.")
 
-    def _take_turn(self, earliest: float, stop: threading.Event) -> None:
-        most = self._settings.max_requests
-        while self.requests < most and (wait := max(earliest, self._quiet_until) - time.monotonic()) > 0:
+    def _wait_for_slot(self, earliest: float, stop: threading.Event) -> None:
+        max_requests = self._settings.max_requests
+        while self.requests < max_requests and (wait := max(earliest, self._backoff_until) - time.monotonic()) > 0:
             if stop.wait(wait):
                 break
         with self._lock:
-            if stop.is_set() or self.requests >= most:
+            if stop.is_set() or self.requests >= max_requests:
                 raise Fault("not_asked")
             self.requests += 1
 
@@ -188,54 +190,54 @@ class Endpoint:
         try:
             body = self._client.post("/chat/completions", body=request, cast_to=bytes)
         except openai.APIStatusError as error:
-            raise self._refusal(error.status_code, error.response.headers, error.body) from None
+            raise self._status_error(error.status_code, error.response.headers, error.body) from None
         except openai.APIConnectionError as error:
             problem = f"gave no answer ({self._server.excerpt(error.__cause__ or error)})"
             if not self.has_answered and type(error.__cause__).__name__.startswith(("Connect", "Proxy")):
-                raise self._stop(problem, "Check the address, and that the server runs.") from None
-            raise _Passing(problem, None) from None
+                raise self._fatal_error(problem, "Check the address, and that the server runs.") from None
+            raise _TransientError(problem, None) from None
         try:
-            return _reply(json.loads(body))
+            return _parse_reply(json.loads(body))
         except (ValueError, LookupError, TypeError, AttributeError):
             problem = f"sent something other than a chat completion ({self._server.excerpt(body[:2000])})"
             raise self._failure("failed", problem, "Check the address, which usually ends in /v1.") from None
 
-    def _refusal(self, status: int, headers: Mapping[str, str], body: object) -> Exception:
+    def _status_error(self, status: int, headers: Mapping[str, str], body: object) -> Exception:
         if status in (401, 403):  # the body is left out, since it tends to quote the key
             sent = f"Check the key in {self._server.key_env}, and that it may use the model."
             unsent = "No key was sent: name the environment variable that holds one with --key-env."
-            return self._stop(f"refused access ({status})", sent if self._server.key else unsent)
+            return self._fatal_error(f"refused access ({status})", sent if self._server.key else unsent)
         if status < 400:
-            return self._stop(
+            return self._fatal_error(
                 f"redirects ({status})", "Texts go only where you say: give --endpoint the final address."
             )
-        said = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
-        problem = f"answered {status} ({self._server.excerpt(said)})"
+        message = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
+        problem = f"answered {status} ({self._server.excerpt(message)})"
         if status == 402 or "insufficient_quota" in str(body):
-            return self._stop(problem, "Check the account's credit.")
+            return self._fatal_error(problem, "Check the account's credit.")
         if status in (408, 409, 429) or (status >= 500 and status != 501):
-            if (wait := retry_after(headers)) is not None and wait > _LONGEST_WAIT:
-                return self._stop(f"asks for a wait of {wait:,.0f} s", "Give the command again after that.")
-            return _Passing(problem, wait)
-        if status == 413 or re.search(_ABOUT_THE_TEXT, str(body)):
+            if (wait := retry_after(headers)) is not None and wait > _MAX_WAIT:
+                return self._fatal_error(f"asks for a wait of {wait:,.0f} s", "Give the command again after that.")
+            return _TransientError(problem, wait)
+        if status == 413 or re.search(_TEXT_REJECTED, str(body)):
             return Fault("rejected", problem)
         if status in (400, 422):
             return self._failure("rejected", problem, "Check the model's name, and the options in the prompt file.")
-        return self._stop(problem, "Check the model's name, and the address, which usually ends in /v1.")
+        return self._fatal_error(problem, "Check the model's name, and the address, which usually ends in /v1.")
 
     def _failure(self, outcome: str, problem: str, remedy: str) -> Exception:
         """It is put down to the text only while the server answers others."""
         with self._lock:
             self._failures += 1
-            is_lasting = not self._takes_the_prompt or self._failures >= _MOST_FAILURES
-        return self._stop(problem, remedy) if is_lasting else Fault(outcome, problem)
+            is_fatal = not self._accepts_prompt or self._failures >= _MAX_FAILURES
+        return self._fatal_error(problem, remedy) if is_fatal else Fault(outcome, problem)
 
-    def _stop(self, problem: str, remedy: str) -> UserError:
-        kept = " The answers so far are kept." if self._takes_the_prompt else ""
+    def _fatal_error(self, problem: str, remedy: str) -> UserError:
+        kept = " The answers so far are kept." if self._accepts_prompt else ""
         return UserError(f"{self._server.url} {problem}. {remedy}{kept}")
 
 
-def _reply(body: Any) -> Reply:
+def _parse_reply(body: Any) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
     message, finish = choice.get("message") or {}, choice.get("finish_reason")
     refused = message.get("refusal") or finish == "content_filter"
@@ -261,10 +263,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class Journal:
+class AnswerCache:
     def __init__(self, folder: str | None, name: str) -> None:
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "finetune", "answers")
-        self.path = Path(folder or usual).expanduser() / f"{name}.jsonl"
+        default_folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "finetune", "answers")
+        self.path = Path(folder or default_folder).expanduser() / f"{name}.jsonl"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600)  # a folder that cannot be written fails before anything is paid for
         self._lock = threading.Lock()

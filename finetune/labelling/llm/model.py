@@ -11,13 +11,13 @@ from finetune.config import LLMConfig
 from finetune.console import log
 from finetune.data.types import Example, Prediction, Span
 from finetune.errors import UserError
-from finetune.labelling.llm.client import Endpoint, Journal, digest, named_server
+from finetune.labelling.llm.client import AnswerCache, Endpoint, digest, named_server
 from finetune.labelling.llm.prompt import FAULTS, LABELLED, Answer, Fault, Prompt, read_answer
 from finetune.labelling.phrases import with_spans
 from finetune.models.base import Model
 from finetune.registry import TaskName
 
-_AHEAD = 64  # texts for each open request that are read ahead, so that one slow answer holds up no others
+_PREFETCH = 64  # texts for each open request that are read ahead, so that one slow answer holds up no others
 
 
 class Tokens(NamedTuple):
@@ -25,7 +25,7 @@ class Tokens(NamedTuple):
     completion: int
 
 
-class Account:
+class Usage:
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()  # of texts
         self.first_faults: dict[str, str] = {}  # by outcome: where, and what the server said
@@ -37,7 +37,7 @@ class Account:
         return [*self.paid.values(), *self.reused.values()]
 
     def to_json(self, requests: int) -> dict[str, Any]:
-        totals = {"tokens": total_tokens(self.answers), "new_tokens": total_tokens(list(self.paid.values()))}
+        totals = {"tokens": _total_tokens(self.answers), "new_tokens": _total_tokens(list(self.paid.values()))}
         return {
             "examples": self.outcomes.total(),
             **{outcome: self.outcomes[outcome] for outcome in (LABELLED, *FAULTS)},
@@ -52,15 +52,15 @@ class Account:
             f"Labelled {self.outcomes[LABELLED]:,} of {self.outcomes.total():,} texts."
             + (f" Unlabelled: {faults}." if faults else ""),
             *(f"First {FAULTS[name]}: {detail}" for name, detail in self.first_faults.items()),
-            f"Requests: {requests:,}. Tokens: {_spelled(total_tokens(list(self.paid.values())))}.",
+            f"Requests: {requests:,}. Tokens: {_format_tokens(_total_tokens(list(self.paid.values())))}.",
         ]
         if self.reused:
-            earlier = _spelled(total_tokens(list(self.reused.values())))
+            earlier = _format_tokens(_total_tokens(list(self.reused.values())))
             lines.append(f"Answers from the cache: {len(self.reused):,}. Their tokens, paid for earlier: {earlier}.")
         return "\n".join(lines)
 
 
-def total_tokens(answers: list[Answer]) -> Tokens | None:
+def _total_tokens(answers: list[Answer]) -> Tokens | None:
     """None unless the server counted them for every answer, since a part would pass for the whole."""
     counts = [answer.tokens for answer in answers if answer.tokens is not None]
     if len(counts) < len(answers):
@@ -68,7 +68,7 @@ def total_tokens(answers: list[Answer]) -> Tokens | None:
     return Tokens(sum(count[0] for count in counts), sum(count[1] for count in counts))
 
 
-def _spelled(tokens: Tokens | None) -> str:
+def _format_tokens(tokens: Tokens | None) -> str:
     return f"{tokens.prompt:,} prompt, {tokens.completion:,} completion" if tokens else "not given by the server"
 
 
@@ -82,9 +82,9 @@ class PromptedModel(Model):
     def __init__(self, prompt: Prompt, settings: LLMConfig) -> None:
         self._prompt, self._settings, self._server = prompt, settings, named_server(settings)
         self.source = f"llm:{prompt.model}"
-        self.journal = Journal(settings.cache, digest(self._server.url, prompt.request("")))
-        self.endpoint = Endpoint(self._server, settings, has_answered_before=bool(self.journal.answers))
-        self.account = Account()
+        self.cache = AnswerCache(settings.cache, digest(self._server.url, prompt.request("")))
+        self.endpoint = Endpoint(self._server, settings, has_answered_before=bool(self.cache.answers))
+        self.usage = Usage()
 
     @property
     def task(self) -> TaskName:
@@ -97,16 +97,16 @@ class PromptedModel(Model):
     @property
     def tokens(self) -> Tokens | None:
         """What the answers so far cost, whichever run paid for them. None if the server does not count them."""
-        return total_tokens(self.account.answers)
+        return _total_tokens(self.usage.answers)
 
     @property
     def seconds(self) -> float:
         """How long the server took over the answers so far; for one from the cache, when it was first asked."""
-        return sum(answer.seconds for answer in self.account.answers)
+        return sum(answer.seconds for answer in self.usage.answers)
 
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """It stops at the cap on requests, since a text that was never asked about would count as a wrong answer."""
-        before = self.account.outcomes.total()
+        before = self.usage.outcomes.total()
         with closing(self._answers(examples)) as answers:
             try:
                 for example, answer in answers:
@@ -118,17 +118,17 @@ class PromptedModel(Model):
                     yield self._prediction(example, answer)
             finally:
                 answers.close()  # the open requests belong in the totals
-                if self.account.outcomes.total() > before:
-                    log(self.account.summary(self.endpoint.requests))
+                if self.usage.outcomes.total() > before:
+                    log(self.usage.summary(self.endpoint.requests))
 
-    def up_to_the_cap(self, examples: Iterable[Example]) -> Generator[Prediction, None, None]:
-        """`stream` for labelling: it says nothing, and the texts beyond the cap get no answer."""
+    def stream_until_cap(self, examples: Iterable[Example]) -> Generator[Prediction, None, None]:
+        """`stream` for labelling: it logs nothing, and the texts beyond the cap get no answer."""
         with closing(self._answers(examples)) as answers:
             yield from (self._prediction(example, answer) for example, answer in answers)
 
     def _answers(self, examples: Iterable[Example]) -> Generator[tuple[Example, Answer], None, None]:
         queue: deque[_Queued] = deque()
-        asked: dict[str, Future[Answer]] = {}  # and not in the journal yet
+        asked: dict[str, Future[Answer]] = {}  # and not in the cache yet
         errors: list[BaseException] = []
         stop = threading.Event()
         pool = ThreadPoolExecutor(self._settings.concurrency)
@@ -146,23 +146,23 @@ class PromptedModel(Model):
             answer = awaited.result() if isinstance(awaited, Future) else awaited
             if errors:
                 raise errors[0]
-            if key in self.journal.answers:
+            if key in self.cache.answers:
                 asked.pop(key, None)
-                if key not in self.account.paid:
-                    self.account.reused[key] = answer
+                if key not in self.usage.paid:
+                    self.usage.reused[key] = answer
                     self.endpoint.note_cached()
-            self.account.outcomes[answer.outcome] += 1
+            self.usage.outcomes[answer.outcome] += 1
             return example, answer
 
         try:
             for example in examples:
                 key = digest(self._server.url, self._prompt.request(example.text, example.pair))
-                known = self.journal.answers.get(key) if example.text.strip() or example.pair else Answer("empty")
+                known = self.cache.answers.get(key) if example.text.strip() or example.pair else Answer("empty")
                 if known is None and key not in asked:
                     asked[key] = pool.submit(ask, example, key)
                 queue.append(_Queued(example, key, known or asked[key]))
                 # Until the server has answered once, one request at a time: a wrong key then costs only one.
-                while len(queue) > self._settings.concurrency * _AHEAD * self.endpoint.has_answered:
+                while len(queue) > self._settings.concurrency * _PREFETCH * self.endpoint.has_answered:
                     yield take()
             while queue:
                 yield take()
@@ -178,17 +178,17 @@ class PromptedModel(Model):
             reply = self.endpoint.ask(self._prompt.request(example.text, example.pair), stop)
         except Fault as fault:
             if fault.detail:
-                self.account.first_faults.setdefault(fault.outcome, f"{example.where}: the server {fault.detail}")
+                self.usage.first_faults.setdefault(fault.outcome, f"{example.where}: the server {fault.detail}")
             return Answer(fault.outcome)
         outcome, value = reply.fault or LABELLED, None
         try:
             value = None if reply.fault else read_answer(reply.content, self._prompt.schema, example.text)
         except Fault as fault:
             outcome = fault.outcome
-        answer = self.account.paid[key] = Answer(outcome, value, reply.tokens, reply.seconds)
-        self.journal.add(key, answer)
+        answer = self.usage.paid[key] = Answer(outcome, value, reply.tokens, reply.seconds)
+        self.cache.add(key, answer)
         if outcome != LABELLED:
-            self.account.first_faults.setdefault(outcome, f"{example.where}: {self._server.excerpt(reply.content)}")
+            self.usage.first_faults.setdefault(outcome, f"{example.where}: {self._server.excerpt(reply.content)}")
         return answer
 
     def _prediction(self, example: Example, answer: Answer) -> Prediction:

@@ -1,1 +1,1 @@
-"""Doubtful labels go out to a person, and the corrections come back."""
+"""Uncertain labels go out to a person, and the corrections come back."""

@@ -10,17 +10,17 @@ from finetune.data.columns import as_list, as_number, as_string
 from finetune.data.examples import folded
 from finetune.data.types import Example, Prediction, Span, excerpt, machine_source
 from finetune.errors import UserError
-from finetune.labelling.items import CERTAINTY, Item, answered
+from finetune.labelling.items import CERTAINTY, Item, with_prediction
 from finetune.models.base import Model
 from finetune.registry import TaskName
 
 # What a cell cannot hold, and what a spreadsheet or an editor may change unasked. Excel reads _x000D_ as a character.
-UNFIT = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
-_UNSTABLE = rf"\s|{UNFIT}|_x[0-9A-Fa-f]{{4}}_"
+ILLEGAL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+_UNSTABLE = rf"\s|{ILLEGAL_CHARACTERS}|_x[0-9A-Fa-f]{{4}}_"
 _PIECE = r"(?s)\\(?P<escaped>[\\\[\]])|(?P<opens>\[)|\]\s*\((?P<label>(?:\\.|[^\\)])*)\)|(?P<stray>\])|."
 
 
-def essence(text: str) -> str:
+def stable_text(text: str) -> str:
     """What is left of a text whatever program has saved it."""
     return re.sub(_UNSTABLE, "", text)
 
@@ -37,10 +37,10 @@ def mark(text: str, spans: Sequence[Span]) -> str:
 
 def unmark(cell: str, text: str) -> tuple[Span, ...]:
     """The spans of a marked-up copy of the text, whose spacing may have changed."""
-    copy, spans = _parse(cell)
-    if essence(copy) != essence(text):
+    copy, spans = _parse_marks(cell)
+    if stable_text(copy) != stable_text(text):
         raise UserError("the words in the spans cell are not the item's. Change only the marks, as in [Oslo](LOC).")
-    places = dict(zip(_stable(copy), _stable(text), strict=True))
+    places = dict(zip(_stable_offsets(copy), _stable_offsets(text), strict=True))
     found = set()
     for start, end, label in spans:
         covered = [places[at] for at in range(start, end) if at in places]
@@ -50,11 +50,11 @@ def unmark(cell: str, text: str) -> tuple[Span, ...]:
     return tuple(sorted(found))
 
 
-def _stable(text: str) -> Iterator[int]:
+def _stable_offsets(text: str) -> Iterator[int]:
     return (match.start() for match in re.finditer(f"{_UNSTABLE}|(.)", text) if match[1])
 
 
-def _parse(cell: str) -> tuple[str, list[Span]]:
+def _parse_marks(cell: str) -> tuple[str, list[Span]]:
     characters: list[str] = []
     spans, starts = [], []
     for piece in re.finditer(_PIECE, cell):
@@ -63,21 +63,21 @@ def _parse(cell: str) -> tuple[str, list[Span]]:
         elif piece["label"] is not None and starts:
             spans.append(Span(starts.pop(), len(characters), re.sub(r"\\(.)", r"\1", piece["label"]).strip()))
         elif piece["label"] is not None or piece["stray"]:
-            raise _unpaired(cell[max(piece.start() - 25, 0) : piece.end()])
+            raise _bracket_error(cell[max(piece.start() - 25, 0) : piece.end()])
         else:
             characters.append(piece["escaped"] or piece[0])
     if starts:
-        raise _unpaired("[" + "".join(characters[starts[-1] :]))
+        raise _bracket_error("[" + "".join(characters[starts[-1] :]))
     return "".join(characters), spans
 
 
-def _unpaired(place: str) -> UserError:
+def _bracket_error(place: str) -> UserError:
     return UserError(
         f"a bracket in {excerpt(place)} marks no span. Write a span as [Oslo](LOC), and the text's own as \\[ and \\]."
     )
 
 
-class Speller:
+class LabelNormalizer:
     """Gives a label that a person typed its known spelling, and remembers those that it does not know."""
 
     def __init__(self, known: Iterable[str], offered: Iterable[str]) -> None:
@@ -101,11 +101,11 @@ class Speller:
         return known or self.new.setdefault(folded(label), label.strip())
 
 
-class Form(NamedTuple):
+class CellFormat(NamedTuple):
     column: str  # also the field of an Example
     write: Callable[[Example], str]
     read: Callable[[str, Example, Collection[str]], Any]  # a cell, its item and the known labels
-    respell: Callable[[Any, Speller], Any]
+    normalize: Callable[[Any, LabelNormalizer], Any]
     advice: str
 
 
@@ -123,47 +123,51 @@ def _read_labels(cell: str, example: Example, known: Collection[str]) -> tuple[s
     return tuple(part.strip() for part in parts if part.strip())
 
 
-FORMS: dict[TaskName, Form] = {
-    "classification": Form(
+CELL_FORMATS: dict[TaskName, CellFormat] = {
+    "classification": CellFormat(
         "label",
         lambda example: example.label or "",
         lambda cell, example, known: cell.strip() or None,
-        lambda label, spell: label and spell(label),
+        lambda label, normalize: label and normalize(label),
         "Correct the label, or leave it if it is right.",
     ),
-    "multilabel": Form(
+    "multilabel": CellFormat(
         "labels",
         _write_labels,
         _read_labels,
-        lambda labels, spell: tuple(dict.fromkeys(map(spell, labels))),
+        lambda labels, normalize: tuple(dict.fromkeys(map(normalize, labels))),
         "List every label that applies, with semicolons between them.",
     ),
-    "ner": Form(
+    "ner": CellFormat(
         "spans",
         lambda example: mark(example.text, example.spans or ()),
         lambda cell, example, known: unmark(cell, example.text) if cell.strip() else (),
-        lambda spans, spell: tuple(sorted({span._replace(label=spell(span.label)) for span in spans})),
+        lambda spans, normalize: tuple(sorted({span._replace(label=normalize(span.label)) for span in spans})),
         "Mark each span as [its words](LABEL), and leave the words as they are.",
     ),
 }
 
 
-class Doubt(NamedTuple):
+class ReviewItem(NamedTuple):
     item: Item
     suggestion: Example  # the item, with the label to show
     certainty: float | None
 
 
-def doubts(items: Sequence[Item], model: Model | None) -> list[Doubt]:
+def rank_by_uncertainty(items: Sequence[Item], model: Model | None) -> list[ReviewItem]:
     """Least sure first. Items of unknown certainty go last, and equals keep their order."""
-    found = _judged(items, model) if model else (Doubt(item, item.example, _recorded(item)) for item in items)
-    return sorted(found, key=lambda doubt: (doubt.certainty is None, doubt.certainty))
+    found = (
+        _scored_by_model(items, model)
+        if model
+        else (ReviewItem(item, item.example, _recorded_certainty(item)) for item in items)
+    )
+    return sorted(found, key=lambda entry: (entry.certainty is None, entry.certainty))
 
 
-def _recorded(item: Item) -> float | None:
+def _recorded_certainty(item: Item) -> float | None:
     if not item.example.is_labelled:
         return 0.0
-    if item.is_settled:
+    if item.is_verified:
         return None
     spans = [span for span in as_list(item.cells.get("spans")) or () if isinstance(span, dict)]
     # Beside a trained model's spans or labels, a `score` is the input's own column.
@@ -178,19 +182,19 @@ def _recorded(item: Item) -> float | None:
     return None
 
 
-def _judged(items: Sequence[Item], model: Model) -> Iterator[Doubt]:
+def _scored_by_model(items: Sequence[Item], model: Model) -> Iterator[ReviewItem]:
     """The model suggests a label where there is none, and says how far it believes one that is there."""
     answers = model.with_certainty(item.example for item in items)
     for item, (prediction, certainty) in zip(items, answers, strict=True):
         if item.example.is_labelled:
-            yield Doubt(item, item.example, _belief(item.example, prediction, certainty))
+            yield ReviewItem(item, item.example, _label_certainty(item.example, prediction, certainty))
         else:
-            yield Doubt(item, answered(item.example, prediction), certainty)
+            yield ReviewItem(item, with_prediction(item.example, prediction), certainty)
 
 
-def _belief(example: Example, prediction: Prediction, certainty: float) -> float:
+def _label_certainty(example: Example, prediction: Prediction, certainty: float) -> float:
     if example.label is not None and prediction.probabilities:
         return prediction.probabilities.get(example.label, 0.0)
-    own = answered(example, prediction)
+    own = with_prediction(example, prediction)
     agrees = own.label_names == example.label_names and own.spans == example.spans
     return certainty if agrees else min(certainty, 1 - certainty)

@@ -13,22 +13,22 @@ from finetune.data.types import Corpus, Example, Notes, Row, excerpt
 from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, ID
-from finetune.labelling.review.answers import FORMS, Doubt
-from finetune.labelling.review.merge import Reply, Returned
+from finetune.labelling.review.answers import CELL_FORMATS, ReviewItem
+from finetune.labelling.review.merge import Reply, ReviewResult
 from finetune.registry import TaskName
 
 _TASK = "finetune_task"
 
 
-def write_tasks(doubts: Sequence[Doubt], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
+def write_tasks(ranked: Sequence[ReviewItem], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
     """Suggestions go out as predictions: only what a person submits becomes an annotation."""
     examples = [
         replace(suggestion, tokens=None, extra={ID: item.key, CERTAINTY: certainty, _TASK: task})
-        for item, suggestion, certainty in doubts
+        for item, suggestion, certainty in ranked
     ]
     tasks = json.loads("".join(WRITERS["label-studio"].write(Corpus(examples, task), "bio", Notes())))
-    for one, doubt in zip(tasks, doubts, strict=True):
-        one["predictions"] = [_prediction(found["result"], doubt.certainty) for found in one.pop("annotations")]
+    for one, entry in zip(tasks, ranked, strict=True):
+        one["predictions"] = [_prediction(found["result"], entry.certainty) for found in one.pop("annotations")]
     file.write(json.dumps(tasks, ensure_ascii=False, indent=1).encode())
 
 
@@ -47,20 +47,20 @@ def labelling_config(task: TaskName, labels: Sequence[str], has_pairs: bool) -> 
         view.insert(0, control)
     else:
         choice = "multiple" if task == "multilabel" else "single"
-        control = ElementTree.SubElement(view, "Choices", name=FORMS[task].column, toName="text", choice=choice)
+        control = ElementTree.SubElement(view, "Choices", name=CELL_FORMATS[task].column, toName="text", choice=choice)
     for label in labels:
         ElementTree.SubElement(control, "Label" if task == "ner" else "Choice", value=label)
     ElementTree.indent(view)
     return ElementTree.tostring(view, "unicode").encode() + b"\n"
 
 
-def are_tasks(rows: Sequence[Row]) -> bool:
+def is_label_studio_export(rows: Sequence[Row]) -> bool:
     return _TASK in rows[0].cells
 
 
-def read_tasks(rows: Sequence[Row], notes: Notes) -> Returned:
+def read_tasks(rows: Sequence[Row], notes: Notes) -> ReviewResult:
     task = rows[0].cells[_TASK]
-    if task not in FORMS or any("annotation_id" in row.cells for row in rows):
+    if task not in CELL_FORMATS or any("annotation_id" in row.cells for row in rows):
         raise UserError(
             f"{rows[0].file} does not hold the whole tasks. Export the project as JSON, not JSON-MIN or CSV."
         )
@@ -74,7 +74,7 @@ def read_tasks(rows: Sequence[Row], notes: Notes) -> Returned:
         answer = partial(_answer, task, row, choices, notes) if is_reviewed else None
         key, text, pair = (as_string(cells.get(name)) for name in (ID, "text", "pair"))
         replies.append(Reply(row.where, key, text, pair, answer, {}))
-    return Returned(task, replies, offered)
+    return ReviewResult(task, replies, offered)
 
 
 def _holds_choices(name: str) -> bool:

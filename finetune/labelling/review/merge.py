@@ -11,12 +11,12 @@ from finetune.data.columns import as_number
 from finetune.data.types import PERSON, SOURCE, Example, excerpt
 from finetune.data.write import as_record
 from finetune.errors import UserError
-from finetune.labelling.items import Item, logged
-from finetune.labelling.review.answers import FORMS, UNFIT, Speller, essence
+from finetune.labelling.items import Item, with_log_entry
+from finetune.labelling.review.answers import CELL_FORMATS, ILLEGAL_CHARACTERS, LabelNormalizer, stable_text
 from finetune.registry import TaskName
 
-LONGEST_CELL = 30_000  # UTF-16 units. Excel's limit is 32,767, and a person needs room to add marks.
-_MOST_FAULTS = 20
+_MAX_CELL_LENGTH = 30_000  # UTF-16 units. Excel's limit is 32,767, and a person needs room to add marks.
+_MAX_ERRORS = 20
 
 
 class Reply(NamedTuple):
@@ -30,19 +30,19 @@ class Reply(NamedTuple):
     notes: Mapping[str, Any]
 
 
-class Returned(NamedTuple):
+class ReviewResult(NamedTuple):
     task: TaskName
     replies: list[Reply]
     labels: list[str]  # those that the person was offered
 
 
-def shown(text: str) -> str:
+def cell_text(text: str) -> str:
     """As much of a text as a cell can hold."""
-    units = re.sub(UNFIT, " ", text.replace("\r\n", "\n")).encode("utf-16-le")
-    return units[: 2 * LONGEST_CELL].decode("utf-16-le", "ignore") + " …" * (len(units) > 2 * LONGEST_CELL)
+    units = re.sub(ILLEGAL_CHARACTERS, " ", text.replace("\r\n", "\n")).encode("utf-16-le")
+    return units[: 2 * _MAX_CELL_LENGTH].decode("utf-16-le", "ignore") + " …" * (len(units) > 2 * _MAX_CELL_LENGTH)
 
 
-class Finder:
+class _ItemIndex:
     """Texts must agree too, as an id can be missing, repeated, changed by a spreadsheet, or from another file."""
 
     def __init__(self, items: Sequence[Item]) -> None:
@@ -72,7 +72,7 @@ class Finder:
 
 
 def _texts(text: str, pair: str) -> tuple[str, str]:
-    return essence(shown(text)), essence(shown(pair))
+    return stable_text(cell_text(text)), stable_text(cell_text(pair))
 
 
 @dataclass
@@ -86,18 +86,18 @@ class Merge:
         for item in self.items:
             record, review = item.record(), dict(self.notes.get(item.position, {}))
             if item.position in self.answers:
-                was = _put(record, item, self.answers[item.position], self.column)
+                was = _apply_answer(record, item, self.answers[item.position], self.column)
                 review |= {"was": was} if was else {}
-            yield logged(record, review)
+            yield with_log_entry(record, review)
 
     def outcomes(self) -> Counter[str]:
         return Counter(_outcome(self.items[position - 1], answer) for position, answer in self.answers.items())
 
 
-def merge(items: Sequence[Item], returned: Returned, spell: Speller, takes_new_labels: bool) -> Merge:
+def merge(items: Sequence[Item], result: ReviewResult, normalizer: LabelNormalizer, takes_new_labels: bool) -> Merge:
     """Every fault is reported at once, and then nothing is merged."""
-    form, find = FORMS[returned.task], Finder(items)
-    merged, faults = Merge(items, form.column), []
+    form, find = CELL_FORMATS[result.task], _ItemIndex(items)
+    merged, errors = Merge(items, form.column), []
     places: dict[int, str] = {}
 
     def take(reply: Reply, item: Item) -> None:
@@ -105,24 +105,24 @@ def merge(items: Sequence[Item], returned: Returned, spell: Speller, takes_new_l
             merged.notes.setdefault(item.position, {}).update(reply.notes)
         if reply.answer is None:
             return
-        answer = form.respell(reply.answer(item.example, spell.known), spell)
+        answer = form.normalize(reply.answer(item.example, normalizer.known), normalizer)
         example = replace(item.example, **{form.column: answer})
-        if not takes_new_labels and (new := sorted(example.label_names - spell.known.keys())):
-            hint = nearest(new[0], spell.known)
+        if not takes_new_labels and (new := sorted(example.label_names - normalizer.known.keys())):
+            hint = nearest(new[0], normalizer.known)
             raise UserError(f"{excerpt(new[0])} is not a known label.{hint} Correct it, or give --new-labels.")
         if not _agree(merged.answers.setdefault(item.position, example), example):
             raise UserError(f"{places[item.position]} gives the same item another answer. Keep one of the two.")
         places.setdefault(item.position, reply.where)
 
-    for reply in returned.replies:
+    for reply in result.replies:
         try:
             for item in find(reply) if reply.answer or reply.notes else ():
                 take(reply, item)
         except UserError as error:
-            faults.append(f"{reply.where}: {error}")
-    if faults:
-        more = [f"{len(faults) - _MOST_FAULTS:,} more rows have faults."] if len(faults) > _MOST_FAULTS else []
-        raise UserError("\n".join(["Nothing was merged.", *faults[:_MOST_FAULTS], *more]))
+            errors.append(f"{reply.where}: {error}")
+    if errors:
+        more = [f"{len(errors) - _MAX_ERRORS:,} more rows have faults."] if len(errors) > _MAX_ERRORS else []
+        raise UserError("\n".join(["Nothing was merged.", *errors[:_MAX_ERRORS], *more]))
     return merged
 
 
@@ -137,12 +137,12 @@ def _outcome(item: Item, answer: Example) -> str:
         return "newly labelled"
     if _agree(item.example, answer):
         return "confirmed"
-    return "changed from a person's earlier label" if item.is_settled else "corrected"
+    return "changed from a person's earlier label" if item.is_verified else "corrected"
 
 
-def _put(record: dict[str, Any], item: Item, answer: Example, column: str) -> dict[str, Any]:
+def _apply_answer(record: dict[str, Any], item: Item, answer: Example, column: str) -> dict[str, Any]:
     """Give the record a person's answer, and return what that displaced."""
-    if item.is_settled and _agree(item.example, answer):
+    if item.is_verified and _agree(item.example, answer):
         record[SOURCE] = record.get(SOURCE) or PERSON
         return {}
     was = item.without_suggestion()[1] or {name: record[name] for name in (column, SOURCE) if name in record}

@@ -12,70 +12,72 @@ from finetune.data.types import SUGGESTION, Corpus, Example, Notes, Row, excerpt
 from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, ID
-from finetune.labelling.review.answers import FORMS, Doubt, essence, unmark
-from finetune.labelling.review.merge import Reply, Returned, shown
+from finetune.labelling.review.answers import CELL_FORMATS, ReviewItem, stable_text, unmark
+from finetune.labelling.review.merge import Reply, ReviewResult, cell_text
 from finetune.registry import TaskName
 
 CHECKED = "checked"
-_OURS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
+_OWN_COLUMNS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
 _YES = ("x", "×", "✓", "✔", "yes", "y", "ok", "done", "oui", "ja", "si", "sí", "vrai", "wahr")
 _NO = ("no", "n", "non", "nein", "faux", "falsch", "skip", "?")
 _LABELS = "finetune_labels"  # a hidden sheet
 _WIDTHS = {"text": 70, "pair": 70, "spans": 70, "label": 32, "labels": 40, "note": 20}
 
 
-def fits(doubt: Doubt, task: TaskName) -> bool:
+def fits_in_cell(entry: ReviewItem, task: TaskName) -> bool:
     """Whether the item's answer reads back from a cell. A long text's spans do not, nor spans that cross."""
     if task != "ner":
         return True
     try:
-        cell = shown(FORMS[task].write(doubt.suggestion))
-        return unmark(cell, doubt.suggestion.text) == (doubt.suggestion.spans or ())
+        cell = cell_text(CELL_FORMATS[task].write(entry.suggestion))
+        return unmark(cell, entry.suggestion.text) == (entry.suggestion.spans or ())
     except UserError:
         return False
 
 
-def sheet_rows(doubts: Sequence[Doubt], task: TaskName) -> list[dict[str, Any]]:
-    form, rows = FORMS[task], []
-    has_pairs = any(doubt.suggestion.pair is not None for doubt in doubts)
-    for item, suggestion, certainty in doubts:
-        texts = {"text": shown(suggestion.text)} | ({"pair": shown(suggestion.pair or "")} if has_pairs else {})
-        answer = shown(form.write(suggestion))
+def _sheet_rows(ranked: Sequence[ReviewItem], task: TaskName) -> list[dict[str, Any]]:
+    form, rows = CELL_FORMATS[task], []
+    has_pairs = any(entry.suggestion.pair is not None for entry in ranked)
+    for item, suggestion, certainty in ranked:
+        texts = {"text": cell_text(suggestion.text)} | ({"pair": cell_text(suggestion.pair or "")} if has_pairs else {})
+        answer = cell_text(form.write(suggestion))
         to_fill = {form.column: answer, CHECKED: None, "note": None}
-        rows.append(texts | to_fill | {CERTAINTY: certainty and round(certainty, 3), ID: shown(item.key)})
+        rows.append(texts | to_fill | {CERTAINTY: certainty and round(certainty, 3), ID: cell_text(item.key)})
         rows[-1][SUGGESTION] = answer
     return rows
 
 
-def write_csv(doubts: Sequence[Doubt], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
-    examples = [Example(row.pop("text"), extra=row) for row in sheet_rows(doubts, task)]
+def write_csv(ranked: Sequence[ReviewItem], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
+    examples = [Example(row.pop("text"), extra=row) for row in _sheet_rows(ranked, task)]
     # Without the mark at its start, Excel does not read UTF-8.
     file.write("".join(WRITERS["csv"].write(Corpus(examples, "classification"), "bio", Notes())).encode("utf-8-sig"))
 
 
-def read_sheet(rows: Sequence[Row], labels: Sequence[str], all_checked: bool) -> Returned:
+def read_sheet(rows: Sequence[Row], labels: Sequence[str], all_checked: bool) -> ReviewResult:
     rows = [row._replace(cells={name.casefold(): as_string(cell) for name, cell in row.cells.items()}) for row in rows]
     columns = rows[0].cells
-    task = next((task for task, form in FORMS.items() if form.column in columns), None)
+    task = next((task for task, form in CELL_FORMATS.items() if form.column in columns), None)
     if task is None or not (all_checked or SUGGESTION in columns):
         raise UserError(
             f"{rows[0].file} has no column {SUGGESTION if task else 'label, labels or spans'}, as a review's sheet has."
             " Put it back. If a person gave every label in the sheet, --all-checked needs only the ids and the labels."
         )
-    form = FORMS[task]
+    form = CELL_FORMATS[task]
     offered = [*labels, *(name for row in rows for name in _suggested(row, task, labels))]
     replies = []
     for row in rows:
         cells = row.cells
         answer = partial(form.read, cells[form.column]) if _is_reviewed(row, form.column, all_checked) else None
-        notes = {name: cell for name, cell in cells.items() if name not in (*_OURS, form.column) and cell.strip()}
+        notes = {
+            name: cell for name, cell in cells.items() if name not in (*_OWN_COLUMNS, form.column) and cell.strip()
+        }
         texts = cells.get("text", ""), cells.get("pair", "")
         replies.append(Reply(row.where, cells.get(ID, "").strip(), *texts, answer, notes))
-    return Returned(task, replies, offered)
+    return ReviewResult(task, replies, offered)
 
 
 def _suggested(row: Row, task: TaskName, known: Sequence[str]) -> list[str]:
-    form, example = FORMS[task], Example(row.cells.get("text", ""))
+    form, example = CELL_FORMATS[task], Example(row.cells.get("text", ""))
     try:
         answer = form.read(row.cells.get(SUGGESTION, ""), example, known)
     except UserError:
@@ -87,7 +89,7 @@ def _is_reviewed(row: Row, column: str, all_checked: bool) -> bool:
     """A mark or a change shows that a person looked. An emptied cell does not: a whole column is easily cleared."""
     answer, tick = row.cells[column], row.cells.get(CHECKED, "").strip().casefold().removesuffix("\ufe0f")
     if not tick:
-        is_changed = essence(answer) != essence(row.cells.get(SUGGESTION, ""))
+        is_changed = stable_text(answer) != stable_text(row.cells.get(SUGGESTION, ""))
         if not answer.strip():  # a class that is still missing stays open
             return all_checked and (is_changed or column != "label")
         return is_changed or all_checked
@@ -97,15 +99,15 @@ def _is_reviewed(row: Row, column: str, all_checked: bool) -> bool:
     return is_ticked
 
 
-def write_workbook(doubts: Sequence[Doubt], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
+def write_workbook(ranked: Sequence[ReviewItem], task: TaskName, labels: Sequence[str], file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Font
 
-    rows = sheet_rows(doubts, task)
+    rows = _sheet_rows(ranked, task)
     book: Any = Workbook()
     sheet, listed = book.worksheets[0], book.create_sheet(_LABELS)
     _fill(sheet, [list(rows[0]), *(list(row.values()) for row in rows)])
-    _fill(listed, [[shown(label)] for label in labels])
+    _fill(listed, [[cell_text(label)] for label in labels])
     sheet.title, sheet.freeze_panes, sheet.auto_filter.ref = "Review", "A2", sheet.dimensions
     listed.sheet_state = "hidden"
     for name, (head, *cells) in zip(rows[0], sheet.columns, strict=True):
@@ -115,8 +117,8 @@ def write_workbook(doubts: Sequence[Doubt], task: TaskName, labels: Sequence[str
         alignment = Alignment(wrap_text=name != SUGGESTION, vertical="top")
         for cell in cells:
             cell.alignment = alignment
-        if name == FORMS[task].column:
-            _guide(sheet, head, task, labels)
+        if name == CELL_FORMATS[task].column:
+            _add_instructions(sheet, head, task, labels)
     book.save(file)
 
 
@@ -131,13 +133,13 @@ def _fill(sheet: Any, rows: list[list[Any]]) -> None:
                 cell.data_type = "s"
 
 
-def _guide(sheet: Any, head: Any, task: TaskName, labels: Sequence[str]) -> None:
+def _add_instructions(sheet: Any, head: Any, task: TaskName, labels: Sequence[str]) -> None:
     """Instructions on the column of answers, and for classes a list to choose from."""
     from openpyxl.comments import Comment
     from openpyxl.worksheet.datavalidation import DataValidation
 
-    advice = f"{FORMS[task].advice} Put an x under {CHECKED} in each row that you have read."
-    head.comment = Comment(shown("\n".join([advice, "", *labels])), "finetune", height=400, width=400)
+    advice = f"{CELL_FORMATS[task].advice} Put an x under {CHECKED} in each row that you have read."
+    head.comment = Comment(cell_text("\n".join([advice, "", *labels])), "finetune", height=400, width=400)
     rule = DataValidation(prompt=advice, showInputMessage=True, allow_blank=True)
     if task == "classification" and labels:
         rule.type, rule.formula1 = "list", f"{_LABELS}!$A$1:$A${len(labels)}"

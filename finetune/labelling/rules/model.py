@@ -23,18 +23,20 @@ class Verdict(NamedTuple):
     tie: bool  # whether a conflict has no winner
 
 
-def decide(task: TaskName, votes: Iterable[Vote], weights: Sequence[float]) -> Verdict:
+def _weighted_vote(task: TaskName, votes: Iterable[Vote], weights: Sequence[float]) -> Verdict:
     cast = defaultdict(list)
     for rule, span in votes:
         if weights[rule]:
             cast[span].append(weights[rule])
     totals = {span: fsum(each) for span, each in sorted(cast.items())}
     if task == "classification":
-        return _contest(totals, {span: [other for other in totals if other != span] for span in totals})
-    return _contest(totals, _overlaps(list(_outermost(totals))) if task == "ner" else {span: [] for span in totals})
+        return _resolve_conflicts(totals, {span: [other for other in totals if other != span] for span in totals})
+    return _resolve_conflicts(
+        totals, _overlaps(list(_outermost(totals))) if task == "ner" else {span: [] for span in totals}
+    )
 
 
-def _contest(totals: Mapping[Span, float], rivals: Mapping[Span, list[Span]]) -> Verdict:
+def _resolve_conflicts(totals: Mapping[Span, float], rivals: Mapping[Span, list[Span]]) -> Verdict:
     """The heaviest goes first and puts its rivals out. So does one that ties, without winning."""
     scores, tie = {}, False
     out: set[Span] = set()
@@ -75,7 +77,7 @@ def _overlaps(spans: Sequence[Span]) -> dict[Span, list[Span]]:
 class RulesModel(Model):
     def __init__(self, file: RulesFile) -> None:
         self.file = file
-        self.source = f"rules:{file.written.path.stem}"
+        self.source = f"rules:{file.node.path.stem}"
         self.matcher = Matcher(file.rules, marks_spans=file.task == "ner")
         self.weights = [1.0 if rule.weight is None else rule.weight for rule in file.rules]
 
@@ -92,8 +94,8 @@ class RulesModel(Model):
 
     def with_certainty(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, float]]:
         for example in examples:
-            verdict = decide(self.task, self.matcher.votes(example), self.weights)
-            certainty = min(verdict.scores.values(), default=_unvoted(self.file, verdict))
+            verdict = _weighted_vote(self.task, self.matcher.votes(example), self.weights)
+            certainty = min(verdict.scores.values(), default=_default_score(self.file, verdict))
             yield self.answer(example, verdict), 0.0 if verdict.tie else certainty
 
     def answer(self, example: Example, verdict: Verdict) -> Prediction:
@@ -106,16 +108,18 @@ class RulesModel(Model):
             return Prediction(example.text, labels=tuple(labels), score=min(scores.values(), default=None))
         if not labels:
             return Prediction(example.text)
-        return Prediction(example.text, label=labels[0], score=scores.get(labels[0], _unvoted(self.file, verdict)))
+        return Prediction(
+            example.text, label=labels[0], score=scores.get(labels[0], _default_score(self.file, verdict))
+        )
 
 
-def _unvoted(file: RulesFile, verdict: Verdict) -> float:
+def _default_score(file: RulesFile, verdict: Verdict) -> float:
     """The score of an answer with no vote: that of one unweighted rule where silence is a label, and else none."""
     return 0.5 if file.complete and not verdict.tie else 0.0
 
 
 @dataclass
-class RuleRecord:
+class _RuleStats:
     texts: int = 0  # that it matched
     conflicts: int = 0  # texts in which another rule contradicts it
     gold_votes: int = 0
@@ -132,7 +136,7 @@ class RuleRecord:
 class RuleLabeller:
     def __init__(self, model: RulesModel) -> None:
         self.model = model
-        self._records = [RuleRecord() for _ in model.file.rules]
+        self._stats = [_RuleStats() for _ in model.file.rules]
         self._counts = Counter(dict.fromkeys(("examples", "matched", "labelled", "conflicts", "ties"), 0))
         self._labels: Counter[str] = Counter()
         self._gold_examples = 0
@@ -147,18 +151,18 @@ class RuleLabeller:
             wanted = set(example.spans or (Span(0, 0, label) for label in example.label_names))
             right = [vote.span for vote in votes if vote.span in wanted]
             for rule, span in votes:
-                record = self._records[rule]
-                record.gold_votes += 1
-                record.gold_right += span in wanted
-                record.gold_inside += span not in wanted and any(_is_inside(span, other) for other in right)
-        pairs = zip(self.model.file.rules, self._records, strict=True)
-        self.model.weights = [record.weight if rule.weight is None else rule.weight for rule, record in pairs]
+                stats = self._stats[rule]
+                stats.gold_votes += 1
+                stats.gold_right += span in wanted
+                stats.gold_inside += span not in wanted and any(_is_inside(span, other) for other in right)
+        pairs = zip(self.model.file.rules, self._stats, strict=True)
+        self.model.weights = [stats.weight if rule.weight is None else rule.weight for rule, stats in pairs]
 
     def label(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """Unlike the model, it leaves a text alone after a tie, and where no rule speaks unless they are complete."""
         for example in examples:
             votes = self.model.matcher.votes(example)
-            verdict = decide(self.model.task, votes, self.model.weights)
+            verdict = _weighted_vote(self.model.task, votes, self.model.weights)
             is_labelled = not verdict.tie and (bool(verdict.scores) or self.model.file.complete)
             answer = self.model.answer(example, verdict) if is_labelled else Prediction(example.text)
             contradicted = self._contradicted(votes)
@@ -168,16 +172,16 @@ class RuleLabeller:
             self._labels.update(filter(None, (answer.label, *(answer.labels or ()))))
             self._labels.update(span.label for span in answer.spans or ())
             for rule in {vote.rule for vote in votes}:
-                self._records[rule].texts += 1
-                self._records[rule].conflicts += rule in contradicted
+                self._stats[rule].texts += 1
+                self._stats[rule].conflicts += rule in contradicted
             yield answer
 
     def report(self) -> dict[str, Any]:
         total = self._counts["examples"]
         rules = [
-            {"name": rule.name, "label": rule.label, "texts": record.texts, "coverage": share(record.texts, total)}
-            | {"conflicts": record.conflicts, "weight": weight, **self._against_gold(record)}
-            for rule, record, weight in zip(self.model.file.rules, self._records, self.model.weights, strict=True)
+            {"name": rule.name, "label": rule.label, "texts": stats.texts, "coverage": share(stats.texts, total)}
+            | {"conflicts": stats.conflicts, "weight": weight, **self._against_gold(stats)}
+            for rule, stats, weight in zip(self.model.file.rules, self._stats, self.model.weights, strict=True)
         ]
         return {
             "task": self.model.task,
@@ -190,14 +194,14 @@ class RuleLabeller:
 
     def _contradicted(self, votes: set[Vote]) -> set[int]:
         """The rules in a conflict, whatever their weights."""
-        contested = decide(self.model.task, votes, [1.0] * len(self._records)).contested if len(votes) > 1 else ()
+        contested = _weighted_vote(self.model.task, votes, [1.0] * len(self._stats)).contested if len(votes) > 1 else ()
         return {rule for rule, span in votes if span in contested}
 
-    def _against_gold(self, record: RuleRecord) -> dict[str, Any]:
+    def _against_gold(self, stats: _RuleStats) -> dict[str, Any]:
         if not self._gold_examples:
             return {}
-        precision = record.gold_right / record.gold_votes if record.gold_votes else None
-        return {"gold_votes": record.gold_votes, "gold_right": record.gold_right, "precision": precision}
+        precision = stats.gold_right / stats.gold_votes if stats.gold_votes else None
+        return {"gold_votes": stats.gold_votes, "gold_right": stats.gold_right, "precision": precision}
 
 
 def _is_inside(span: Span, other: Span) -> bool:

@@ -14,7 +14,7 @@ from finetune.data.io import open_bytes, read_lines
 from finetune.data.types import Example, Span
 from finetune.data.words import Bounds
 from finetune.errors import UserError
-from finetune.labelling.phrases import Phrases, Words
+from finetune.labelling.phrases import PhraseMatcher, Words
 from finetune.labelling.yaml_file import YamlNode
 from finetune.registry import TaskName
 
@@ -36,7 +36,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class RulesFile:
-    written: YamlNode
+    node: YamlNode
     task: TaskName
     rules: tuple[Rule, ...]
     default: str | None
@@ -44,11 +44,11 @@ class RulesFile:
 
     @property
     def paths(self) -> list[Path]:
-        return [self.written.path, *(rule.gazetteer for rule in self.rules if rule.gazetteer)]
+        return [self.node.path, *(rule.gazetteer for rule in self.rules if rule.gazetteer)]
 
     def with_weights(self, weights: Sequence[float], folder: Path) -> str:
         """The text of a copy that is to lie in `folder`."""
-        content = self.written.plain()
+        content = self.node.plain()
         for entry, rule, weight in zip(content["rules"], self.rules, weights, strict=True):
             entry["weight"] = weight
             if rule.gazetteer:
@@ -56,31 +56,31 @@ class RulesFile:
         return yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
 
-def read_rules(written: YamlNode) -> RulesFile:
-    fields = written.fields(("task", "rules"), ("default", "complete"))
+def read_rules(node: YamlNode) -> RulesFile:
+    fields = node.fields(("task", "rules"), ("default", "complete"))
     task = fields["task"].task()
     if not fields["rules"].is_list or not fields["rules"].items():
         raise fields["rules"].error("rules takes a list. Start each rule with a dash, as in `- label: refund`.")
     spellings: dict[str, str] = {}
     names: Counter[str] = Counter()
-    rules = tuple(_rule(entry, spellings, names) for entry in fields["rules"].items())
+    rules = tuple(_read_rule(entry, spellings, names) for entry in fields["rules"].items())
     default = fields["default"].label(spellings) if "default" in fields else None
     if default and task == "ner":
         raise fields["default"].error("spans have no default. Remove it.")
     complete = "complete" in fields and fields["complete"].flag()
     if complete and task == "classification" and not default:
         raise fields["complete"].error("complete needs a class for the texts that no rule matches. Add `default`.")
-    return RulesFile(written, task, rules, default, complete)
+    return RulesFile(node, task, rules, default, complete)
 
 
-def _rule(entry: YamlNode, spellings: dict[str, str], names: Counter[str]) -> Rule:
+def _read_rule(entry: YamlNode, spellings: dict[str, str], names: Counter[str]) -> Rule:
     fields = entry.fields(("label",), (*_MATCHERS, "name", "weight", "case_sensitive"))
     label = fields["label"].label(spellings)
     name = fields["name"].text() if "name" in fields else label
     names[name] += 1
     case_sensitive = fields["case_sensitive"].flag() if "case_sensitive" in fields else None
-    phrases = _keywords(fields["keywords"]) if "keywords" in fields else []
-    path, entries = _gazetteer(fields["gazetteer"]) if "gazetteer" in fields else (None, [])
+    phrases = _read_keywords(fields["keywords"]) if "keywords" in fields else []
+    path, entries = _read_gazetteer(fields["gazetteer"]) if "gazetteer" in fields else (None, [])
     patterns = fields["patterns"].items() if "patterns" in fields else []
     if not (phrases or entries or patterns):
         raise entry.error(f"the rule {name} has nothing to match. Give it {', '.join(_MATCHERS)} or several of them.")
@@ -89,38 +89,38 @@ def _rule(entry: YamlNode, spellings: dict[str, str], names: Counter[str]) -> Ru
         label,
         (*phrases, *entries),
         bool(case_sensitive),
-        tuple((_pattern(pattern, ignore_case=case_sensitive is False), pattern.where) for pattern in patterns),
+        tuple((_read_pattern(pattern, ignore_case=case_sensitive is False), pattern.where) for pattern in patterns),
         fields["weight"].number() if "weight" in fields else None,
         path,
     )
 
 
-def _keywords(written: YamlNode) -> list[str]:
-    if not written.is_list and any(mark in written.text().strip() for mark in ",\n"):
-        raise written.error("several keywords make a list. Put them in brackets, as in [refund, money back].")
-    return [item.text() for item in written.items()]
+def _read_keywords(node: YamlNode) -> list[str]:
+    if not node.is_list and any(mark in node.text().strip() for mark in ",\n"):
+        raise node.error("several keywords make a list. Put them in brackets, as in [refund, money back].")
+    return [item.text() for item in node.items()]
 
 
-def _gazetteer(written: YamlNode) -> tuple[Path | None, list[str]]:
-    if written.is_list:
-        return None, _keywords(written)
-    path = written.path.parent / Path(written.text()).expanduser()
+def _read_gazetteer(node: YamlNode) -> tuple[Path | None, list[str]]:
+    if node.is_list:
+        return None, _read_keywords(node)
+    path = node.path.parent / Path(node.text()).expanduser()
     if not path.is_file():
-        raise written.error(f"there is no file {path}. Name a file beside the rules, or give a list in brackets.")
+        raise node.error(f"there is no file {path}. Name a file beside the rules, or give a list in brackets.")
     with open_bytes(str(path)) as stream:
         entries = [line.strip() for line in read_lines(stream, str(path), "utf-8") if line.strip()]
     if not entries:
-        raise written.error(f"{path} is empty. Write one entry a line.")
+        raise node.error(f"{path} is empty. Write one entry a line.")
     return path, entries
 
 
-def _pattern(written: YamlNode, ignore_case: bool) -> regex.Pattern[str]:
-    if "\b" in written.text():
-        raise written.error("between double quotes, \\b is a backspace. Put the pattern in single quotes.")
+def _read_pattern(node: YamlNode, ignore_case: bool) -> regex.Pattern[str]:
+    if "\b" in node.text():
+        raise node.error("between double quotes, \\b is a backspace. Put the pattern in single quotes.")
     try:
-        return regex.compile(written.text().rstrip("\n"), regex.IGNORECASE if ignore_case else 0)
+        return regex.compile(node.text().rstrip("\n"), regex.IGNORECASE if ignore_case else 0)
     except regex.error as error:
-        raise written.error(f"this is not a regular expression: {error}. Correct it, or make it a keyword.") from None
+        raise node.error(f"this is not a regular expression: {error}. Correct it, or make it a keyword.") from None
 
 
 class Vote(NamedTuple):
@@ -131,7 +131,7 @@ class Vote(NamedTuple):
 class Matcher:
     def __init__(self, rules: Sequence[Rule], marks_spans: bool) -> None:
         self._rules, self._marks_spans = rules, marks_spans
-        self._phrases = {exact: Phrases[int](exact) for exact in {r.case_sensitive for r in rules if r.phrases}}
+        self._phrases = {exact: PhraseMatcher[int](exact) for exact in {r.case_sensitive for r in rules if r.phrases}}
         self._patterns = [(number, *pattern) for number, rule in enumerate(rules) for pattern in rule.patterns]
         for number, rule in enumerate(rules):
             for phrase in rule.phrases:
