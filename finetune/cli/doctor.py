@@ -6,7 +6,7 @@ import io
 import re
 from contextlib import redirect_stderr, suppress
 
-from finetune.cli.main import add_settings, given_settings
+from finetune.cli.main import add_settings, parse_settings
 from finetune.config import DeviceConfig
 from finetune.console import printable
 from finetune.errors import UserError, first_line
@@ -17,7 +17,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
 
 
 def run_doctor(arguments: argparse.Namespace) -> None:
-    settings = DeviceConfig.parse(given_settings(arguments, DeviceConfig))
+    settings = parse_settings(arguments, DeviceConfig)
     try:
         with redirect_stderr(io.StringIO()):  # progress and warnings name folders
             from finetune.workflows.doctor import diagnose

@@ -4,30 +4,29 @@ import argparse
 import json
 from pathlib import Path
 
-from finetune.cli.main import add_settings, given_settings
+from finetune.cli.main import add_settings, given_settings, parse_settings
 from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback, require_apart
 from finetune.config import DataConfig, InferenceConfig
 from finetune.data.types import Example
 from finetune.errors import UserError
 
+_DATA_HELP = "labelled data; of a folder or a hub data set, the test part"
+_METRIC_HELP = "add a metric of the evaluate library"
+
 
 def configure_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("data", metavar="DATA", help="labelled data; of a folder or a hub data set, the test part")
+    parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     parser.add_argument("--report", type=Path, metavar="F.html", help="also write a page of the scores and mistakes")
-    parser.add_argument(
-        "--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library"
-    )
+    parser.add_argument("--metric", action="append", default=[], metavar="NAME", help=_METRIC_HELP)
     add_fallback(parser)
     add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_evaluate(arguments: argparse.Namespace) -> None:
-    inference_config, data_config = (
-        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
-        given_settings(arguments, DataConfig),
-    )
+    inference_config = parse_settings(arguments, InferenceConfig)
+    data_config = given_settings(arguments, DataConfig)
     check_fallback(arguments)
     inputs = [arguments.data, *arguments.metric, *data_config.get("labels", ())]
     require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
@@ -63,14 +62,9 @@ def configure_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("gold", metavar="GOLD", help="labelled data; alone, it holds the predictions too, as conlleval's input does")
     add("predicted", metavar="PREDICTED", nargs="?", help="the same examples, in order, with predicted labels")
-    add(
-        "--predicted-column",
-        metavar="COLUMN",
-        type=_column_name_or_number,
-        help="the predictions: a name, or a number from 1",
-    )
+    add("--predicted-column", metavar="COLUMN", type=_score_column, help="the predictions: a name, or a number from 1")
     add("--json", action="store_true", help="print the scores as JSON")
-    add("--metric", action="append", default=[], metavar="NAME", help="add a metric of the evaluate library")
+    add("--metric", action="append", default=[], metavar="NAME", help=_METRIC_HELP)
     add_settings(parser, DataConfig)
 
 
@@ -78,25 +72,25 @@ def run_score(arguments: argparse.Namespace) -> None:
     from finetune.metrics.score import render
     from finetune.workflows.score import score_files
 
-    config = DataConfig.parse(given_settings(arguments, DataConfig))
+    config = parse_settings(arguments, DataConfig)
     report = score_files(arguments.gold, arguments.predicted, config, arguments.predicted_column, arguments.metric)
     print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))
 
 
-def _column_name_or_number(word: str) -> int | str:
+def _score_column(word: str) -> int | str:
     return int(word) if word.isdecimal() and int(word) else word
 
 
 def configure_compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", metavar="MODEL", nargs="+", help=f"two or more for one task, each {MODEL_HELP}")
-    add("--data", required=True, help="labelled data; of a folder or a hub data set, the test part")
+    add("--data", required=True, help=_DATA_HELP)
     add("--json", action="store_true", help="print the scores as JSON")
     add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_compare(arguments: argparse.Namespace) -> None:
-    config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
+    config = parse_settings(arguments, InferenceConfig)
 
     from finetune.metrics.comparison import render_ranking
     from finetune.workflows.compare import compare
@@ -117,7 +111,7 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
 
 
 def run_explain(arguments: argparse.Namespace) -> None:
-    config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
+    config = parse_settings(arguments, InferenceConfig)
     if arguments.count < 1:
         raise UserError("--count must be at least 1.")
     if arguments.pair is not None and arguments.text is None:

@@ -7,56 +7,35 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from finetune.cli.main import add_settings, given_settings
+from finetune.cli.main import add_action, add_settings, given_settings, parse_settings
 from finetune.cli.predict import MODEL_HELP, require_apart, require_json_lines
 from finetune.config import DataConfig, InferenceConfig, LLMConfig
 from finetune.console import grid, log, one_line
 from finetune.data.columns import NO_LABELS
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.workflows.outputs import require_replaceable
+from finetune.workflows.outputs import output_file, require_kept, require_replaceable, write_records
 
 if TYPE_CHECKING:
     from finetune.models.base import Model
 
-_EXPORT_FLAGS, _MERGE_FLAGS = (
-    ("count", "below", "all"),
-    ("all_checked", "new_labels", "reviewed_only", "merge_encoding"),
-)
+_EXPORT_FLAGS = ("count", "below", "all")  # of review
+_MERGE_FLAGS = ("all_checked", "new_labels", "reviewed_only", "merge_encoding")
 
 
-def _add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
-    parser.add_argument("--out", type=Path, help=about)
-    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
+def configure_label(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    about = "Choose the items of a pool that are most worth labelling next."
+    _configure_select(add_action(actions, "select", _run_select, about))
+    about = "Label text by keywords, regular expressions and gazetteers."
+    _configure_rules(add_action(actions, "rules", _run_rules, about))
+    _configure_llm(add_action(actions, "llm", _run_llm, "Label text by prompting a language model."))
+    about = "Send uncertain labels to a spreadsheet or Label Studio, and merge the corrections back."
+    _configure_review(add_action(actions, "review", _run_review, about))
 
 
-def _add_pool(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
-    _add_out(parser)
-    parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
-    parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
-
-
-def _model_and_config(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
-    """For a step that can do without --model."""
-    from finetune.workflows.predict import load_named
-
-    settings, config = (
-        given_settings(arguments, DataConfig),
-        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
-    )
-    if not arguments.model:
-        return None, DataConfig.parse(settings)
-    model = load_named(arguments.model, config, arguments.out)
-    return model, model.data_config(**settings)
-
-
-def _require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
-    """It is no input, and replaces an earlier file only with --overwrite."""
-    given = vars(arguments)
-    require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
-    if out:
-        require_replaceable(out, arguments.overwrite)
+def run_label(arguments: argparse.Namespace) -> None:
+    arguments.action(arguments)
 
 
 def _configure_select(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +74,6 @@ def _run_rules(arguments: argparse.Namespace) -> None:
     from finetune.labelling.rules.parse import read_rules
     from finetune.labelling.yaml_file import read_yaml
     from finetune.workflows.label import read_pool
-    from finetune.workflows.outputs import output_file, write_records
 
     file = read_rules(read_yaml(arguments.rules))
     _check_rules_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
@@ -104,9 +82,9 @@ def _run_rules(arguments: argparse.Namespace) -> None:
     if arguments.gold:
         # --label-column is then the gold's: texts that are still to be labelled have no such column.
         bare = config | {"label_column": None}
-        is_pools = config.get("label_column") == NO_LABELS
-        labeller.weigh(model.labelled(arguments.gold, **(bare if is_pools else config)))
-        config = config if is_pools or arguments.relabel or arguments.gold == arguments.file else bare
+        ignores_labels = config.get("label_column") == NO_LABELS
+        labeller.weigh(model.labelled(arguments.gold, **(bare if ignores_labels else config)))
+        config = config if ignores_labels or arguments.relabel or arguments.gold == arguments.file else bare
     pool = read_pool(arguments.file, model, config, arguments.relabel)
     rows = pool.labelled(labeller.label)
     if arguments.json and not arguments.out:
@@ -118,8 +96,10 @@ def _run_rules(arguments: argparse.Namespace) -> None:
             output.write(file.with_weights(model.weights, arguments.weighted.expanduser().parent).encode())
     if arguments.json:
         print(json.dumps(labeller.report(), indent=2))
+    elif arguments.out:
+        print(_format_rules_report(labeller.report()))
     else:
-        (print if arguments.out else log)(_format_rules_report(labeller.report()))
+        log(_format_rules_report(labeller.report()))
 
 
 def _check_rules_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
@@ -135,7 +115,8 @@ def _check_rules_outputs(arguments: argparse.Namespace, inputs: list[str | None]
 
 def _format_rules_report(report: dict[str, Any]) -> str:
     has_gold = "gold_examples" in report
-    header = ["rule", "label", "texts", "coverage", "conflicts", *(["gold votes", "precision"] * has_gold), "weight"]
+    gold_titles = ["gold votes", "precision"] if has_gold else []
+    header = ["rule", "label", "texts", "coverage", "conflicts", *gold_titles, "weight"]
     rows = [
         [rule["name"], rule["label"], f"{rule['texts']:,}", _percent(rule["coverage"]), f"{rule['conflicts']:,}"]
         + ([f"{rule['gold_votes']:,}", _percent(rule["precision"])] if has_gold else [])
@@ -171,9 +152,8 @@ def _run_llm(arguments: argparse.Namespace) -> None:
     from finetune.labelling.llm.prompt import read_prompt
     from finetune.labelling.yaml_file import read_yaml
     from finetune.workflows.label import read_pool
-    from finetune.workflows.outputs import require_kept, require_replaceable, write_records
 
-    settings = LLMConfig.parse(given_settings(arguments, LLMConfig))
+    settings = parse_settings(arguments, LLMConfig)
     require_json_lines(arguments.out)
     require_apart(arguments.out, "--out", [arguments.prompt, arguments.file, *vars(arguments).get("labels", ())], [])
     if arguments.json and not arguments.out:
@@ -225,12 +205,12 @@ def _run_review(arguments: argparse.Namespace) -> None:
     _check_review_out(arguments)
     model, config = _model_and_config(arguments)
     if arguments.merge:
-        choices = arguments.merge_encoding or "utf-8", arguments.all_checked, arguments.new_labels
-        corrections = review.Corrections(arguments.merge, *choices)
+        encoding = arguments.merge_encoding or "utf-8"
+        corrections = review.Corrections(arguments.merge, encoding, arguments.all_checked, arguments.new_labels)
         review.merge_corrections(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
     else:
         limits = review.ReviewFilter(arguments.count, arguments.below, arguments.all)
-        review.export_for_review(arguments.file, arguments.out, config, model, limits)
+        review.export_items(arguments.file, arguments.out, config, model, limits)
 
 
 def _check_review_flags(arguments: argparse.Namespace) -> None:
@@ -256,25 +236,33 @@ def _check_review_out(arguments: argparse.Namespace) -> None:
         require_json_lines(out)
 
 
-_ACTIONS = {
-    "select": (_configure_select, _run_select, "Choose the items of a pool that are most worth labelling next."),
-    "rules": (_configure_rules, _run_rules, "Label text by keywords, regular expressions and gazetteers."),
-    "llm": (_configure_llm, _run_llm, "Label text by prompting a language model."),
-    "review": (
-        _configure_review,
-        _run_review,
-        "Send doubtful labels to a spreadsheet or Label Studio, and merge the corrections back.",
-    ),
-}
+def _add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
+    parser.add_argument("--out", type=Path, help=about)
+    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
 
 
-def configure_label(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
-    for name, (configure, run, about) in _ACTIONS.items():
-        action = actions.add_parser(name, help=about, description=about, allow_abbrev=False)
-        configure(action)
-        action.set_defaults(action=run)
+def _add_pool(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
+    _add_out(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
+    parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
 
 
-def run_label(arguments: argparse.Namespace) -> None:
-    arguments.action(arguments)
+def _model_and_config(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
+    """For a step that can do without --model."""
+    from finetune.workflows.predict import load_named
+
+    settings = given_settings(arguments, DataConfig)
+    config = parse_settings(arguments, InferenceConfig)
+    if not arguments.model:
+        return None, DataConfig.parse(settings)
+    model = load_named(arguments.model, config, arguments.out)
+    return model, model.data_config(**settings)
+
+
+def _require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
+    """It is no input, and replaces an earlier file only with --overwrite."""
+    given = vars(arguments)
+    require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
+    if out:
+        require_replaceable(out, arguments.overwrite)

@@ -11,7 +11,7 @@ import re
 import shlex
 import sys
 import typing
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -36,7 +36,7 @@ COMMANDS = {
 }
 # Where a command is not in the module of its own name.
 _MODULES = {"baselines": "train", "redact": "predict", "push": "publish", "export": "publish"}
-_MODULES |= dict.fromkeys(("score", "compare", "explain"), "evaluate")
+_MODULES |= {"score": "evaluate", "compare": "evaluate", "explain": "evaluate"}
 
 # The two arguments that are easily swapped: the model, and what follows it.
 _SWAPPABLE = {
@@ -49,6 +49,7 @@ _SWAPPABLE = {
     "label llm": ("prompt", "file"),
 }
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for them
+_S = typing.TypeVar("_S", bound=Settings)
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,6 +64,42 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     with ignore_broken_pipes():
         return _exit_status([_with_hyphens(word) for word in (sys.argv[1:] if argv is None else argv)])
+
+
+def add_action(actions: Any, name: str, run: Callable[..., None], about: str) -> argparse.ArgumentParser:
+    """A subcommand of a command, such as `data check`."""
+    parser: argparse.ArgumentParser = actions.add_parser(name, help=about, description=about, allow_abbrev=False)
+    parser.set_defaults(action=run)
+    return parser
+
+
+def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
+    general, llm = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
+    for field in (field for settings in classes for field in dataclasses.fields(settings)):
+        if only is not None and field.name not in only:
+            continue
+        value_type = alternatives(field)[0]
+        default = "" if field.default in (None, ()) else f" Default: {field.default}."
+        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(value_type, "VALUE")}
+        if value_type is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif typing.get_origin(value_type) is tuple:
+            options["action"] = "append"
+        elif typing.get_origin(value_type) is Literal:
+            options["metavar"] = "{" + ",".join(typing.get_args(value_type)) + "}"
+        about = (field.metadata["about"] + default).replace("%", "%%")
+        group = llm if field in dataclasses.fields(LLMConfig) else general
+        group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
+
+
+def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
+    """The settings that the user typed, and no defaults."""
+    names = {field.name for field in dataclasses.fields(settings)}
+    return {name: value for name, value in vars(arguments).items() if name in names}
+
+
+def parse_settings(arguments: argparse.Namespace, settings: type[_S]) -> _S:
+    return settings.parse(given_settings(arguments, settings))
 
 
 def _exit_status(argv: list[str]) -> int:
@@ -113,31 +150,6 @@ def _dispatch(argv: list[str]) -> None:
 def _with_hyphens(word: str) -> str:
     """A flag may be spelled as its recipe key is: --batch_size."""
     return re.sub(r"^--[a-z_-]+(?==|$)", lambda flag: flag[0].replace("_", "-"), word)
-
-
-def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only: Container[str] | None = None) -> None:
-    general, llm = parser.add_argument_group("settings"), parser.add_argument_group("settings for a prompt file")
-    for field in (field for settings in classes for field in dataclasses.fields(settings)):
-        if only is not None and field.name not in only:
-            continue
-        value_type = alternatives(field)[0]
-        default = "" if field.default in (None, ()) else f" Default: {field.default}."
-        options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(value_type, "VALUE")}
-        if value_type is bool:
-            options = {"action": argparse.BooleanOptionalAction}
-        elif typing.get_origin(value_type) is tuple:
-            options["action"] = "append"
-        elif typing.get_origin(value_type) is Literal:
-            options["metavar"] = "{" + ",".join(typing.get_args(value_type)) + "}"
-        about = (field.metadata["about"] + default).replace("%", "%%")
-        group = llm if field in dataclasses.fields(LLMConfig) else general
-        group.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, help=about, **options)
-
-
-def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> dict[str, Any]:
-    """The settings that the user typed, and no defaults."""
-    names = {field.name for field in dataclasses.fields(settings)}
-    return {name: value for name, value in vars(arguments).items() if name in names}
 
 
 def _with_usage_hint(error: UserError, words: list[str], arguments: argparse.Namespace) -> UserError:

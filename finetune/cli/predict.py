@@ -1,4 +1,4 @@
-"""finetune predict and redact"""
+"""finetune predict and redact, and the checks that the commands which run a model share."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from finetune.cli.main import add_settings, given_settings
+from finetune.cli.main import add_settings, given_settings, parse_settings
 from finetune.config import DataConfig, InferenceConfig
 from finetune.console import log, printable
 from finetune.data.io import lies_in
@@ -65,10 +65,8 @@ def configure_predict(parser: argparse.ArgumentParser) -> None:
 
 
 def run_predict(arguments: argparse.Namespace) -> None:
-    inference_config, data_config = (
-        InferenceConfig.parse(given_settings(arguments, InferenceConfig)),
-        given_settings(arguments, DataConfig),
-    )
+    inference_config = parse_settings(arguments, InferenceConfig)
+    data_config = given_settings(arguments, DataConfig)
     _check_predict_flags(arguments)
     source = _predict_source(arguments)
     inputs = [source if isinstance(source, str) else None, *data_config.get("labels", ())]
@@ -135,20 +133,10 @@ def configure_redact(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="plain text, CSV, TSV, JSON, JSON lines or .xlsx; - for stdin")
     add("--out", type=Path, help="write the redacted copy here, not to standard output")
     add("--type", "--types", action="append", default=[], help="a span type to redact; may be repeated. Default: all.")
-    add(
-        "--threshold",
-        type=float,
-        default=THRESHOLD,
-        metavar="P",
-        help=f"redact a word that has this probability of lying in a span. Default: {THRESHOLD}.",
-    )
-    add(
-        "--column",
-        "--text-column",
-        action="append",
-        default=[],
-        help="a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all.",
-    )
+    about = f"redact a word that has this probability of lying in a span. Default: {THRESHOLD}."
+    add("--threshold", type=float, default=THRESHOLD, metavar="P", help=about)
+    about = "a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all."
+    add("--column", "--text-column", action="append", default=[], help=about)
     add("--keep", action="append", default=[], metavar="COLUMN", help="leave it, even where it repeats redacted words")
     add("--encoding", default=DataConfig.encoding, help="of the file, and of its copy. Default: utf-8.")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table's first row names its columns")
@@ -156,7 +144,7 @@ def configure_redact(parser: argparse.ArgumentParser) -> None:
 
 
 def run_redact(arguments: argparse.Namespace) -> None:
-    inference_config = InferenceConfig.parse(given_settings(arguments, InferenceConfig))
+    inference_config = parse_settings(arguments, InferenceConfig)
     if not 0 < arguments.threshold <= 1:
         raise UserError(f"--threshold is a probability above 0 and up to 1, not {arguments.threshold:g}.")
     if both := set(arguments.column) & set(arguments.keep):

@@ -1,12 +1,12 @@
 """finetune push and export"""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings
 from finetune.config import DataConfig, DeviceConfig, InferenceConfig
 from finetune.console import log, printable
-from finetune.publishing import hub
 
 
 def configure_push(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,8 @@ def configure_push(parser: argparse.ArgumentParser) -> None:
 
 
 def run_push(arguments: argparse.Namespace) -> None:
+    from finetune.publishing import hub
+
     if not arguments.dry_run:
         print(hub.push(arguments.model, arguments.repo, public=arguments.public))
         return
@@ -33,24 +35,16 @@ def configure_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", type=Path, help="a new or empty folder for the export")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on a CPU")
     parser.add_argument("--data", metavar="FILE", help="texts to check the export on; unset, a run's dev data")
-    add_settings(
-        parser, DataConfig, DeviceConfig, only=(vars(DataConfig()) | vars(DeviceConfig())).keys() - {"precision"}
-    )
+    names = {field.name for field in fields(DataConfig) + fields(DeviceConfig)} - {"precision"}
+    add_settings(parser, DataConfig, DeviceConfig, only=names)
 
 
 def run_export(arguments: argparse.Namespace) -> None:
     from finetune.workflows.export import export
 
-    data_config, inference_config = (
-        given_settings(arguments, DataConfig),
-        InferenceConfig.parse(given_settings(arguments, DeviceConfig)),
-    )
+    data_config = given_settings(arguments, DataConfig)
+    config = InferenceConfig.parse(given_settings(arguments, DeviceConfig))
     checked = export(
-        arguments.model,
-        arguments.out,
-        inference_config,
-        int8=arguments.int8,
-        data=arguments.data,
-        data_config=data_config,
+        arguments.model, arguments.out, config, int8=arguments.int8, data=arguments.data, data_config=data_config
     )
     print(printable("\n".join([*checked, f"The export is in {arguments.out}."])))

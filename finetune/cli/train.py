@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from finetune.workflows.baselines import BaselineResults
     from finetune.workflows.train import Trained
 
-_SAMPLE_PREDICTIONS = 3  # predictions
+_SAMPLE_PREDICTIONS = 3
+_SAMPLE_CAVEAT = "The sample is small and model-labelled: these scores are no benchmark."
 
 # A recipe's other settings were chosen for its own model, and its `out` is that model's run.
 _BASELINE_SETTINGS = (*SPLITS, "sample", "seed", *(field.name for field in dataclasses.fields(DataConfig)))
@@ -41,10 +42,8 @@ def run_train(arguments: argparse.Namespace) -> None:
 
     trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
     if trained.folder:
-        print(
-            "\n\n".join([*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe)]),
-            flush=True,
-        )
+        sections = [*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe)]
+        print("\n\n".join(sections), flush=True)
     publish(trained, recipe)
 
 
@@ -58,7 +57,7 @@ def _train_scores(trained: "Trained", recipe: Recipe) -> list[str]:
         ]
     *earlier, (split, report) = trained.scores.items()
     lines = [f"{name.capitalize()} {scores.headline[0]}: {100 * scores.headline[1]:.2f}" for name, scores in earlier]
-    caveat = ["The sample is small and model-labelled: these scores are no benchmark."] if recipe.sample else []
+    caveat = [_SAMPLE_CAVEAT] if recipe.sample else []
     spreads = [
         f"Over {len(spread.values)} seeds, {name} {spread.figure} is {100 * spread.mean:.2f} with a standard deviation"
         f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
@@ -103,16 +102,15 @@ def _next_steps(trained: "Trained", recipe: Recipe) -> str:
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
     pair = ["--pair", "The second text"] if trained.parts["train"].examples[0].pair is not None else []
-    config = [
-        word
-        for field in dataclasses.fields(DataConfig)
-        if field.name != "task" and (value := getattr(recipe, field.name)) != field.default
-        for item in (value if isinstance(value, tuple) else [value])
-        for word in ("--" + field.name.replace("_", "-"), str(item))
-    ]
+    data_flags = []
+    for field in dataclasses.fields(DataConfig):
+        value = getattr(recipe, field.name)
+        if field.name != "task" and value != field.default:
+            for item in value if isinstance(value, tuple) else [value]:
+                data_flags += ["--" + field.name.replace("_", "-"), str(item)]
     commands = [
         ["predict", str(trained.folder), "--text", "Your own text", *pair],
-        ["evaluate", str(trained.folder), str(test), *config],
+        ["evaluate", str(trained.folder), str(test), *data_flags],
         ["push", str(trained.folder), "YOUR_NAME/YOUR_MODEL"],
     ]
     steps = [f"Open {Run(trained.folder).report} in a browser."] if trained.scores else []
@@ -126,9 +124,8 @@ def configure_baselines(parser: argparse.ArgumentParser) -> None:
     add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
-    add_settings(
-        parser, Recipe, only=(*_BASELINE_SETTINGS, "out", "overwrite", "device", "fast_paths", "disable_fast_path")
-    )
+    names = (*_BASELINE_SETTINGS, "out", "overwrite", "device", "fast_paths", "disable_fast_path")
+    add_settings(parser, Recipe, only=names)
 
 
 def run_baselines(arguments: argparse.Namespace) -> None:
@@ -147,20 +144,17 @@ def run_baselines(arguments: argparse.Namespace) -> None:
         ]
         print(json.dumps(rows, indent=2))
     else:
-        print(
-            f"{results.part.capitalize()} scores\n{render_ranking(results.ranking)}\n\n{_baselines_advice(results, recipe)}"
-        )
+        print(f"{results.part.capitalize()} scores\n{render_ranking(results.ranking)}\n")
+        print(_baselines_advice(results, recipe))
 
 
 def _baselines_advice(results: "BaselineResults", recipe: Recipe) -> str:
     lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]
     if recipe.sample:
-        lines.append("The sample is small and model-labelled: these scores are no benchmark.")
-    if results.cheapest:
-        run_baselines = results.runs[results.cheapest]
-        lines.append(
-            f"The cheapest that is not significantly worse than the best on dev: {results.cheapest}, in {run_baselines}."
-        )
+        lines.append(_SAMPLE_CAVEAT)
+    if name := results.cheapest:
+        run = results.runs[name]
+        lines.append(f"The cheapest that is not significantly worse than the best on dev: {name}, in {run}.")
     else:
         folder = next(iter(results.runs.values())).parent
         lines.append(f"No model is named, since a choice needs dev data: give --dev FILE. The runs are in {folder}.")

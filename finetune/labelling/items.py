@@ -79,13 +79,21 @@ def read_items(source: object, config: DataConfig, like: Columns | None = None) 
     return items, config.task or (task if any(item.example.is_labelled for item in items) else None)
 
 
+def with_prediction(example: Example, prediction: Prediction) -> Example:
+    """The example with a model's classes or spans in the place of its own."""
+    spans = None if prediction.spans is None else tuple(sorted(Span(*span[:3]) for span in prediction.spans))
+    return replace(example, label=prediction.label, labels=prediction.labels, spans=spans)
+
+
 def _ids(rows: Sequence[Row]) -> Iterator[Any]:
     """Each row's own, or else its position, marked if another row has that for its id."""
     column = ID if ID in rows[0].cells else next((name for name in rows[0].cells if plain_name(name) == ID), ID)
     own = [row.cells.get(column) for row in rows]
     taken = {_key(id) for id in own if not is_blank(id)}
     for position, id in enumerate(own, 1):
-        yield id if not is_blank(id) else f"row {position}" if str(position) in taken else position
+        if is_blank(id):
+            id = f"row {position}" if str(position) in taken else position
+        yield id
 
 
 def _key(id: Any) -> str:
@@ -111,9 +119,3 @@ def _repeats_spans(tags: list[Any] | None, example: Example) -> bool:
     if not tags or example.spans is None or len(tags) != len(example.tokens or ()):
         return False
     return tags == tags_from_spans(example.spans, token_bounds(example.tokens or ()))
-
-
-def with_prediction(example: Example, prediction: Prediction) -> Example:
-    """The example with a model's classes or spans in the place of its own."""
-    spans = None if prediction.spans is None else tuple(sorted(Span(*span[:3]) for span in prediction.spans))
-    return replace(example, label=prediction.label, labels=prediction.labels, spans=spans)

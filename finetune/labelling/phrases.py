@@ -54,7 +54,7 @@ class PhraseMatcher(Generic[Key]):
         """From left to right, each key's longest matches that do not overlap one another."""
         tokens = self._tokens(words)
         reached: dict[Key, int] = {}
-        for first in range(len(tokens) if self._keys else 0):
+        for first in range(len(tokens)):
             for key, last in self._longest(tokens, first).items():
                 if reached.get(key, -1) < first:
                     reached[key] = last

@@ -1,4 +1,4 @@
-"""Each rater's labels, from a file for each, a column for each, or a row for each rating."""
+"""Each rater's labels, from a file for each, a column for each, or a row for each rating, matched by item."""
 
 import re
 from collections import Counter, defaultdict
@@ -31,7 +31,7 @@ from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, excerp
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
-_RATER_PATTERN = r"(rater|annotator|worker|coder|judge|labell?er|reviewer)"
+_RATER = r"(rater|annotator|worker|coder|judge|labell?er|reviewer)"
 Item = dict[str, Example]  # by rater
 
 
@@ -56,10 +56,8 @@ class Sheet(NamedTuple):
 def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None = None) -> Ratings:
     if columns and len(files) > 1:
         raise UserError("--raters names columns of one file. With a file for each rater, give --label-column.")
-    sheets = [
-        _read_sheet(file, name, config, columns, len(files) == 1)
-        for file, name in zip(files, _rater_names(files), strict=True)
-    ]
+    names, is_alone = _rater_names(files), len(files) == 1
+    sheets = [_read_sheet(file, name, config, columns, is_alone) for file, name in zip(files, names, strict=True)]
     corpora = _read_alike(sheets, config.task)
     by_rater: dict[str, list[Example]] = defaultdict(list)
     for sheet, examples in zip(sheets, _with_tags_as_written(sheets, corpora), strict=True):
@@ -69,6 +67,41 @@ def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None =
         raise UserError(f"{sheets[0].rows[0].file} has the labels of only one rater. Give a second rater's file too.")
     notes = dict.fromkeys(note for corpus in corpora for note in corpus.notes)
     return Ratings(corpora[0].task, dict(by_rater), list(notes))
+
+
+def matched_items(by_rater: Mapping[str, Sequence[Example]], notes: Notes) -> list[Item]:
+    """The items that at least two raters labelled."""
+    texts = [[_text(example) for example in examples] for examples in by_rater.values()]
+    ids = [list(map(item_id, examples)) for examples in by_rater.values()]
+    has_ids = all(map(all, ids))
+    # The one case where a position is safe.
+    is_parallel = all(own == texts[0] for own in texts) and (not has_ids or all(own == ids[0] for own in ids))
+    if not has_ids and not is_parallel:
+        notes.add("Not every row has an id, so items are matched by their text.")
+    found: dict[Hashable, dict[str, list[Example]]] = defaultdict(lambda: defaultdict(list))
+    for (rater, examples), own in zip(by_rater.items(), texts, strict=True):
+        for position, (example, text) in enumerate(zip(examples, own, strict=True)):
+            if example.is_labelled:
+                found[position if is_parallel else item_id(example) if has_ids else text][rater].append(example)
+    items = []
+    for versions in found.values():
+        first, *others = (example for examples in versions.values() for example in examples)
+        _require_same_text(first, others)
+        item = {rater: examples[0] for rater, examples in versions.items() if _is_consistent(examples, notes)}
+        notes.count("Items that only one rater labelled, left out", first.where, len(versions) == 1)
+        if len(item) > 1:
+            items.append(item)
+    if not items:
+        raise UserError(
+            f"No item has labels from two raters, matched by {'id' if has_ids else 'text'}."
+            " Give the raters some of the same items, under the same ids."
+        )
+    return items
+
+
+def item_id(example: Example) -> str | None:
+    cell = (example.extra or {}).get("id")
+    return None if is_blank(cell) else str(cell).strip().removesuffix(".0")
 
 
 def _rater_names(files: Sequence[str]) -> list[str]:
@@ -119,7 +152,7 @@ def _read_sheet(file: str, name: str, config: DataConfig, columns: str | None, i
     context = ReadContext(config, by_rater=True)
     rows = _with_id_and_text(read_rows(file, None, context), config, is_alone)
     titles = dict.fromkeys(chain.from_iterable(row.cells for row in rows))
-    who = [title for title in titles if re.fullmatch(rf"{_RATER_PATTERN}(_?(id|name))?", plain_name(title))]
+    who = [title for title in titles if re.fullmatch(rf"{_RATER}(_?(id|name))?", plain_name(title))]
     if len(who) == 1 and not columns:
         raters = [as_string(row.cells.get(who[0])).strip() or name for row in rows]
         rows = [row._replace(cells={key: cell for key, cell in row.cells.items() if key != who[0]}) for row in rows]
@@ -143,8 +176,10 @@ def _with_id_and_text(rows: list[Row], config: DataConfig, is_alone: bool) -> li
         raise UserError(f"{rows[0].file} has neither texts nor a column id, so its rows cannot be matched. Add one.")
     for number, row in enumerate(rows, 1):
         identifier = None if key is None else row.cells.pop(key, None)
-        row.cells.update({"id": identifier} if key or "id" in row.cells else {})
-        row.cells.update({} if has_text else {"text": f"item {number if is_blank(identifier) else identifier}"})
+        if key or "id" in row.cells:
+            row.cells["id"] = identifier
+        if not has_text:
+            row.cells["text"] = f"item {number if is_blank(identifier) else identifier}"
     return rows
 
 
@@ -180,9 +215,7 @@ def _wide_to_long(rows: list[Row], context: ReadContext, given: str | None) -> S
 
 def _rater_columns(shapes: dict[Column, Shape]) -> list[Column]:
     """Those named for raters, or else the most that hold the same kind of thing."""
-    named = [
-        column for column in shapes if re.fullmatch(rf"(label_)?{_RATER_PATTERN}_?(\d+|[a-z])(_label)?", column.key)
-    ]
+    named = [column for column in shapes if re.fullmatch(rf"(label_)?{_RATER}_?(\d+|[a-z])(_label)?", column.key)]
     if len(named) > 1:
         return named
     profiles = {column: _column_profile(column, shape) for column, shape in shapes.items() if shape is not Shape.NESTED}
@@ -204,40 +237,6 @@ def _column_profile(column: Column, shape: Shape) -> Counter[str]:
 def _overlap(one: Counter[str], other: Counter[str]) -> bool:
     shared = one.keys() & other.keys()
     return all(2 * sum(counts[key] for key in shared) > counts.total() for counts in (one, other))
-
-
-def matched_items(by_rater: Mapping[str, Sequence[Example]], notes: Notes) -> list[Item]:
-    """The items that at least two raters labelled."""
-    texts = [[_text(example) for example in examples] for examples in by_rater.values()]
-    ids = [list(map(item_id, examples)) for examples in by_rater.values()]
-    has_ids = all(map(all, ids))
-    # The one case where a position is safe.
-    is_parallel = all(own == texts[0] for own in texts) and (not has_ids or all(own == ids[0] for own in ids))
-    if not has_ids and not is_parallel:
-        notes.add("Not every row has an id, so items are matched by their text.")
-    found: dict[Hashable, dict[str, list[Example]]] = defaultdict(lambda: defaultdict(list))
-    for (rater, examples), own in zip(by_rater.items(), texts, strict=True):
-        for position, (example, text) in enumerate(zip(examples, own, strict=True)):
-            if example.is_labelled:
-                found[position if is_parallel else item_id(example) if has_ids else text][rater].append(example)
-    items = []
-    for versions in found.values():
-        first, *others = (example for examples in versions.values() for example in examples)
-        _require_same_text(first, others)
-        item = {rater: examples[0] for rater, examples in versions.items() if _is_consistent(examples, notes)}
-        notes.count("Items that only one rater labelled, left out", first.where, len(versions) == 1)
-        items += [item] * (len(item) > 1)
-    if not items:
-        raise UserError(
-            f"No item has labels from two raters, matched by {'id' if has_ids else 'text'}."
-            " Give the raters some of the same items, under the same ids."
-        )
-    return items
-
-
-def item_id(example: Example) -> str | None:
-    cell = (example.extra or {}).get("id")
-    return None if is_blank(cell) else str(cell).strip().removesuffix(".0")
 
 
 def _text(example: Example) -> tuple[str, ...]:

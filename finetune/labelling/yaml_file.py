@@ -60,7 +60,8 @@ class YamlNode:
         except ValueError:
             value = -1
         if not 0 <= value < math.inf:
-            raise self.error(f"{self.name} takes a {'whole ' * (number_type is int)}number from 0, not {self.text()}.")
+            noun = "whole number" if number_type is int else "number"
+            raise self.error(f"{self.name} takes a {noun} from 0, not {self.text()}.")
         return value
 
     def task(self) -> TaskName:

@@ -181,9 +181,8 @@ def _spellings(name: str) -> set[str]:
 
 def _is_distinctive(name: str) -> bool:
     """Two letters turn up by chance, but for scripts where they are two words."""
-    return sum(map(str.isalnum, name)) >= _MIN_NAME_LENGTH + name.isdecimal() or (
-        name.isalpha() and len(_word_pieces(name)) > 1
-    )
+    min_length = _MIN_NAME_LENGTH + 1 if name.isdecimal() else _MIN_NAME_LENGTH
+    return sum(map(str.isalnum, name)) >= min_length or (name.isalpha() and len(_word_pieces(name)) > 1)
 
 
 def _words(text: str) -> list[tuple[str, Bounds]]:
@@ -210,14 +209,14 @@ class Redactor:
 
     def hide(self, records: Iterable[Record], *, is_sheet: bool = False) -> Iterator[tuple[Record, list[list[Span]]]]:
         """Each record of one table or text, with the spans of each of its cells."""
-        parts = batches(records, lambda record: len(record.source))
-        sample = next(parts, [])
+        chunks = batches(records, lambda record: len(record.source))
+        sample = next(chunks, [])
         present = {cell.column for record in sample for cell in record.cells if cell.column}
         columns = self.columns or self._default_columns(present)
         if is_sheet and not any(self._is_among(column, columns) for column in present):
             columns = []  # it may be hidden, and hold the same names
         is_read: dict[str | None, bool] = {None: True}
-        for batch in chain([sample], parts):
+        for batch in chain([sample], chunks):
             for column in {cell.column for record in batch for cell in record.cells} - is_read.keys():
                 is_chosen = not columns or self._is_among(column or "", columns)
                 is_read[column] = is_chosen and not self._is_among(column or "", self.kept)
@@ -243,7 +242,8 @@ class Redactor:
             if found:
                 spans = _merge_spans(text, [*found.hidden, *names.find(text)])
                 self.counts.update(span.label for span in spans)
-                self.redacted |= {column: None} if column else {}
+                if column:
+                    self.redacted[column] = None
             elif cell.is_key:
                 spans = list(map(self._numbered, _merge_spans(text, copies.names.find(text)))) if copies else []
             else:
@@ -261,9 +261,8 @@ class Redactor:
 
     def _default_columns(self, present: Collection[str]) -> list[str]:
         """The outermost with a text's name. A guess from the cells could be wrong, and leave the text as it is."""
-        trained = (
-            [plain_name(self.default_column)] if self.default_column and not is_unnamed(self.default_column) else []
-        )
+        default = self.default_column
+        trained = [plain_name(default)] if default and not is_unnamed(default) else []
         for names in ({*TEXTS, *chain(*PAIRS), *trained} - {*WORDS}, WORDS):
             if found := [column for column in present if plain_name(column.rpartition(".")[2]) in names]:
                 depth = min(column.count(".") for column in found)

@@ -24,7 +24,7 @@ from finetune.redaction.records import Cell, Record, Value, with_placeholders
 
 BLOCK_CHARACTERS = 100_000
 _MAX_WRAP_WIDTH = 120
-_TEXT_BREAKS = (
+_TEXT_BREAKS = (  # where to cut a block, the best first
     r"\n[^\S\n]*\n",
     r"[.!?]\r?\n",
     r"\n",
@@ -41,7 +41,7 @@ _WORKBOOK_MEMBERS = (
     r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*"
     r"|xl/((workbook|styles|sharedStrings|calcChain)\.xml|(worksheets|theme|tables|printerSettings|persons)/[^/]*)"
 )
-_WORKBOOK_REMEDY = "Save its sheet as CSV, and redact that."
+_USE_CSV = "Save its sheet as CSV, and redact that."
 
 
 def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
@@ -211,12 +211,14 @@ def _parse_json(source: str, file: str, line: int) -> Any:
 def _row_depth(document: Any, columns: Collection[str]) -> int:
     """How many brackets lie around each row: [row], {"id": row} or {"data": [row]}."""
     if not isinstance(document, dict):
-        return int(isinstance(document, list))
+        return 1 if isinstance(document, list) else 0
     known = {*TEXTS, *WORDS, *(plain_name(name.split(".")[0]) for name in columns)}
     rows = [item for item in document.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
     if any(plain_name(key) in known for key in document):
         return 0
-    return 2 if len(rows) == 1 else int(all(isinstance(item, dict) for item in document.values()))
+    if len(rows) == 1:
+        return 2
+    return 1 if all(isinstance(item, dict) for item in document.values()) else 0
 
 
 def _json_rows(source: str, depth: int) -> Iterator[Record]:
@@ -270,9 +272,7 @@ def redact_workbook(content: bytes, name: str, redactor: Redactor, context: Read
     book = _open_workbook(content, name)
     hidden = [found for sheet in book.worksheets for found in _redact_sheet(sheet, name, redactor, context)]
     if any(MentionMatcher(hidden).find("\n".join(_texts_outside_cells(book)))):
-        raise UserError(
-            f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_WORKBOOK_REMEDY}"
-        )
+        raise UserError(f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_USE_CSV}")
     book.properties, book.custom_doc_props = DocumentProperties(creator=None), CustomPropertyList()  # its authors
     book.save(output)
 
@@ -287,9 +287,7 @@ def _open_workbook(content: bytes, name: str) -> Any:
     except Exception:  # of every type, and some quote a cell
         raise UserError(f"{name} is no Excel workbook, or a damaged one. Save it as text, CSV or .xlsx.") from None
     if not all(re.fullmatch(_WORKBOOK_MEMBERS, part) for part in parts):
-        raise UserError(
-            f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_WORKBOOK_REMEDY}"
-        )
+        raise UserError(f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_USE_CSV}")
     return book
 
 
@@ -303,7 +301,7 @@ def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: ReadContex
         is_partly_read = any(cell.column in redactor.others for cell in record.cells)  # a formula may copy the rest
         for own, cell, spans in zip(row, record.cells, hidden, strict=False):  # the header has no cells
             if own.data_type == "f" and (spans or (is_partly_read and cell.column in redactor.redacted)):
-                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_WORKBOOK_REMEDY}")
+                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_USE_CSV}")
             if spans:
                 yield from ((cell.text[span.start : span.end], span.label) for span in spans)
                 own.value, own.hyperlink = with_placeholders(cell.text, spans), None
@@ -313,9 +311,9 @@ def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: ReadContex
 def _cell_text(cell: Any) -> str:
     if cell.data_type == "f":  # only its strings are text
         return " ".join(re.findall(r'"([^"]*)"', str(getattr(cell.value, "text", cell.value))))
-    return (
-        str(cell.value) if isinstance(cell.value, list) else as_string(cell.value)
-    )  # a list of runs, each in its font
+    if isinstance(cell.value, list):  # of runs, each in its font
+        return str(cell.value)
+    return as_string(cell.value)
 
 
 def _texts_outside_cells(book: Any) -> Iterator[str]:

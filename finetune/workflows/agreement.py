@@ -22,59 +22,6 @@ from finetune.workflows.score import align
 Kappa = float | None  # None where both raters always gave the same one answer, which chance explains fully
 
 
-def cohen_kappa(answers: Sequence[tuple[Hashable, Hashable]]) -> Kappa:
-    first, second = (Counter(answer[side] for answer in answers) for side in (0, 1))
-    agreed = sum(one == other for one, other in answers)
-    return _kappa(len(answers), agreed, sum(count * second[label] for label, count in first.items()))
-
-
-def _kappa(count: int, agreed: int, products: int) -> Kappa:
-    """`products` sums, over labels, the one rater's count times the other's."""
-    return (count * agreed - products) / (count**2 - products) if products < count**2 else None
-
-
-def mean_kappa(kappas: Sequence[Kappa]) -> Kappa:
-    defined = [kappa for kappa in kappas if kappa is not None]
-    return statistics.fmean(defined) if defined else None
-
-
-def _multilabel_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
-    """The mean over labels, each taken as a question of yes or no."""
-    sets = [(set(one.labels or ()), set(other.labels or ())) for one, other in zip(first, second, strict=True)]
-    ones, others = (Counter(label for pair in sets for label in pair[side]) for side in (0, 1))
-    differing, count = Counter(label for one, other in sets for label in one ^ other), len(sets)
-    products = {k: ones[k] * others[k] + (count - ones[k]) * (count - others[k]) for k in sorted(ones | others)}
-    return mean_kappa([_kappa(count, count - differing[label], product) for label, product in products.items()])
-
-
-def _quadratic_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
-    """Each disagreement weighs its square."""
-    one, other = value_answers(first, second)
-    if np.ptp([one, other]) == 0:
-        return None
-    return float(1 - np.mean((one - other) ** 2) / (one.var() + other.var() + (one.mean() - other.mean()) ** 2))
-
-
-def _tag_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
-    return cohen_kappa(list(chain.from_iterable(tag_answers(first, second))))
-
-
-def _span_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
-    """Over words: their tags as written where both raters wrote tags, and else in IOB2."""
-    if all(one.tags and len(one.tags) == len(other.tags or ()) for one, other in zip(first, second, strict=True)):
-        return _tag_kappa(first, second)
-    return cohen_kappa(list(chain.from_iterable(span_tag_answers(first, second))))
-
-
-KAPPAS: dict[TaskName, Callable[[Sequence[Example], Sequence[Prediction]], Kappa]] = {
-    "classification": lambda first, second: cohen_kappa(class_answers(first, second)),
-    "multilabel": _multilabel_kappa,
-    "regression": _quadratic_kappa,
-    "ner": _span_kappa,
-    "pos": _tag_kappa,
-}
-
-
 @dataclass(frozen=True)
 class Pair:
     raters: tuple[str, str]
@@ -120,13 +67,12 @@ def agreement(files: Sequence[str], config: DataConfig, columns: str | None = No
         for raters in combinations(item, 2):
             shared[raters].append(item)
     order = {rater: position for position, rater in enumerate(by_rater)}
-    scored = [
-        _pair(task, raters, shared[raters]) for raters in sorted(shared, key=lambda r: (order[r[0]], order[r[1]]))
-    ]
+    ordered = sorted(shared, key=lambda raters: (order[raters[0]], order[raters[1]]))
+    scored = [_pair(task, raters, shared[raters]) for raters in ordered]
     pairs = [pair for pair, _ in scored]
     skyline = Skyline(scored[0][1], statistics.fmean([pair.score for pair in pairs], [pair.items for pair in pairs]))
     f1s = [pair.span_f1 for pair in pairs if pair.span_f1 is not None]
-    kappa, f1 = mean_kappa([pair.cohen_kappa for pair in pairs]), statistics.fmean(f1s) if f1s else None
+    kappa, f1 = _mean_kappa([pair.cohen_kappa for pair in pairs]), statistics.fmean(f1s) if f1s else None
     disputes = sorted(filter(None, (_dispute(task, item) for item in items)), key=lambda found: -found[0])
     return Agreement(task, list(by_rater), len(items), kappa, f1, skyline, pairs, [dispute for _, dispute in disputes])
 
@@ -138,7 +84,7 @@ def _pair(task: TaskName, raters: tuple[str, str], items: list[Item]) -> tuple[P
     report = score(task, first, answers)
     metric, value = report.headline
     f1 = report.f1 if task == "ner" and report.per_label else None
-    return Pair(raters, len(items), KAPPAS[task](first, answers), f1, value), metric
+    return Pair(raters, len(items), _KAPPAS[task](first, answers), f1, value), metric
 
 
 def _dispute(task: TaskName, item: Item) -> tuple[float, Dispute] | None:
@@ -170,3 +116,56 @@ def _marks(task: TaskName, first: Example, example: Example) -> dict[Hashable, A
         return {(index, tag): {"word": index + 1, "label": tag, "text": word} for index, (word, tag) in tagged}
     answers = example.labels if example.labels is not None else [example.label or example.value]
     return {answer: answer for answer in answers}
+
+
+def cohen_kappa(answers: Sequence[tuple[Hashable, Hashable]]) -> Kappa:
+    first, second = (Counter(answer[side] for answer in answers) for side in (0, 1))
+    agreed = sum(one == other for one, other in answers)
+    return _kappa(len(answers), agreed, sum(count * second[label] for label, count in first.items()))
+
+
+def _kappa(count: int, agreed: int, products: int) -> Kappa:
+    """`products` sums, over labels, the one rater's count times the other's."""
+    return (count * agreed - products) / (count**2 - products) if products < count**2 else None
+
+
+def _mean_kappa(kappas: Sequence[Kappa]) -> Kappa:
+    defined = [kappa for kappa in kappas if kappa is not None]
+    return statistics.fmean(defined) if defined else None
+
+
+def _multilabel_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+    """The mean over labels, each taken as a question of yes or no."""
+    sets = [(set(one.labels or ()), set(other.labels or ())) for one, other in zip(first, second, strict=True)]
+    ones, others = (Counter(label for pair in sets for label in pair[side]) for side in (0, 1))
+    differing, count = Counter(label for one, other in sets for label in one ^ other), len(sets)
+    products = {k: ones[k] * others[k] + (count - ones[k]) * (count - others[k]) for k in sorted(ones | others)}
+    return _mean_kappa([_kappa(count, count - differing[label], product) for label, product in products.items()])
+
+
+def _quadratic_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+    """Each disagreement weighs its square."""
+    one, other = value_answers(first, second)
+    if np.ptp([one, other]) == 0:
+        return None
+    return float(1 - np.mean((one - other) ** 2) / (one.var() + other.var() + (one.mean() - other.mean()) ** 2))
+
+
+def _tag_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+    return cohen_kappa(list(chain.from_iterable(tag_answers(first, second))))
+
+
+def _span_kappa(first: Sequence[Example], second: Sequence[Prediction]) -> Kappa:
+    """Over words: their tags as written where both raters wrote tags, and else in IOB2."""
+    if all(one.tags and len(one.tags) == len(other.tags or ()) for one, other in zip(first, second, strict=True)):
+        return _tag_kappa(first, second)
+    return cohen_kappa(list(chain.from_iterable(span_tag_answers(first, second))))
+
+
+_KAPPAS: dict[TaskName, Callable[[Sequence[Example], Sequence[Prediction]], Kappa]] = {
+    "classification": lambda first, second: cohen_kappa(class_answers(first, second)),
+    "multilabel": _multilabel_kappa,
+    "regression": _quadratic_kappa,
+    "ner": _span_kappa,
+    "pos": _tag_kappa,
+}

@@ -97,11 +97,10 @@ def _already_labelled(source: str, config: DataConfig, model: Model | None) -> l
 
 def _items_beside_pool(source: str, config: DataConfig, model: Model | None) -> list[Item]:
     """It may have the pool's columns and encoding, or be what a labelling step wrote, which has its own."""
-    if (
-        source.lower().endswith(".jsonl")
-        and {"text", ID} <= read_rows(source, None, ReadContext(DataConfig()))[0].cells.keys()
-    ):
-        return read_items(source, DataConfig(task=config.task))[0]
+    if source.lower().endswith(".jsonl"):
+        columns = read_rows(source, None, ReadContext(DataConfig()))[0].cells
+        if "text" in columns and ID in columns:
+            return read_items(source, DataConfig(task=config.task))[0]
     return read_items(source, config, model.columns if model else None)[0]
 
 

@@ -18,15 +18,8 @@ from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json
 from finetune.data.io import STANDARD_INPUT, TextFile, display_name, exact_encoding
 from finetune.data.types import ReadContext
 from finetune.errors import UserError
+from finetune.redaction import formats
 from finetune.redaction.detect import Redactor
-from finetune.redaction.formats import (
-    BLOCK_CHARACTERS,
-    delimited_records,
-    json_records,
-    plain_records,
-    redact_workbook,
-    with_columns,
-)
 from finetune.redaction.records import Record, rewrite_record
 from finetune.workflows.outputs import output_file
 
@@ -49,7 +42,7 @@ def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig
         if stream.peek(4).startswith(_BINARY):
             raise _format_error(name)
         if stream.peek(4).startswith(b"PK\x03\x04"):
-            redact_workbook(stream.read(), name, redactor, context, draft)
+            formats.redact_workbook(stream.read(), name, redactor, context, draft)
         else:
             _redact_text(stream, name, redactor, context, draft)
         redactor.require_columns([*redactor.redacted, *redactor.others])
@@ -72,10 +65,9 @@ def _redact_text(stream: Any, name: str, redactor: Redactor, context: ReadContex
     encode = codecs.getincrementalencoder(encoding)("replace").encode  # only a placeholder can be unencodable
     pieces = _pieces(stream, name, encoding)
     first = next(pieces, "")
-    output.write(encode("\ufeff" * first.startswith("\ufeff")))
-    for record, hidden in redactor.hide(
-        _records(chain([first.removeprefix("\ufeff")], pieces), name, redactor, context)
-    ):
+    output.write(encode("\ufeff" if first.startswith("\ufeff") else ""))
+    records = _records(chain([first.removeprefix("\ufeff")], pieces), name, redactor, context)
+    for record, hidden in redactor.hide(records):
         output.write(encode(rewrite_record(record, hidden)))
     output.write(encode("", True))
 
@@ -84,7 +76,7 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
     """Lines with their endings; a long one in parts."""
     text = io.TextIOWrapper(stream, encoding, newline="")
     try:
-        while piece := text.readline(BLOCK_CHARACTERS):
+        while piece := text.readline(formats.BLOCK_CHARACTERS):
             if "\0" in piece:  # UTF-16 of ASCII is also valid UTF-8, in which no name would be found
                 raise UnicodeError
             yield piece
@@ -102,16 +94,13 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Read
         raise _format_error(name)
     if file.suffix in JSON_SUFFIXES or is_json(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
-        return json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
+        return formats.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
     if file.suffix != ".csv" and not redactor.columns and conll.is_conll(file, context):
         raise _format_error(name)
-    if (
-        redactor.columns
-        or file.suffix == ".csv"
-        or (file.suffix not in _PROSE and delimited.is_delimited(file, context))
-    ):
-        return with_columns(delimited_records(file, context), redactor, context, is_alone=True)
-    return plain_records(chain(head, pieces))
+    is_table = file.suffix == ".csv" or bool(redactor.columns)
+    if is_table or (file.suffix not in _PROSE and delimited.is_delimited(file, context)):
+        return formats.with_columns(formats.delimited_records(file, context), redactor, context, is_alone=True)
+    return formats.plain_records(chain(head, pieces))
 
 
 def _head(pieces: Iterator[str]) -> Iterator[str]:

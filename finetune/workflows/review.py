@@ -12,22 +12,15 @@ from finetune.data.load import read_rows
 from finetune.data.types import ReadContext, listing
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
+from finetune.labelling.review import label_studio, spreadsheet
 from finetune.labelling.review.answers import CELL_FORMATS, LabelNormalizer, ReviewItem, rank_by_uncertainty
-from finetune.labelling.review.label_studio import is_label_studio_export, labelling_config, read_tasks, write_tasks
 from finetune.labelling.review.merge import Merge, ReviewResult, merge
-from finetune.labelling.review.spreadsheet import (
-    CHECKED,
-    fits_in_cell,
-    offered_labels,
-    read_sheet,
-    write_csv,
-    write_workbook,
-)
+from finetune.labelling.review.spreadsheet import CHECKED
 from finetune.models.base import Model
 from finetune.registry import TaskName
 from finetune.workflows.outputs import output_file, write_records
 
-WRITERS = {".xlsx": write_workbook, ".csv": write_csv, ".json": write_tasks}
+WRITERS = {".xlsx": spreadsheet.write_workbook, ".csv": spreadsheet.write_csv, ".json": label_studio.write_tasks}
 _MAX_ROWS = 1_048_575  # under a spreadsheet's header
 
 
@@ -49,19 +42,16 @@ def config_beside(out: Path) -> Path | None:
     return out.with_suffix(".xml") if out.suffix.lower() == ".json" else None
 
 
-def export_for_review(
-    source: str, out: Path, data_config: DataConfig, model: Model | None, limits: ReviewFilter
-) -> None:
+def export_items(source: str, out: Path, data_config: DataConfig, model: Model | None, limits: ReviewFilter) -> None:
     items, found = _read(source, data_config, model)
     task, labels, config = found or "classification", _labels(items, data_config, model), config_beside(out)
     if config and not labels:
         raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
     chosen = _least_certain(items, model, limits)
-    chosen = (
-        chosen[: limits.max_items]
-        if config
-        else _for_sheet(chosen, task, min(limits.max_items or _MAX_ROWS, _MAX_ROWS))
-    )
+    if config:
+        chosen = chosen[: limits.max_items]
+    else:
+        chosen = _for_sheet(chosen, task, min(limits.max_items or _MAX_ROWS, _MAX_ROWS))
     if not chosen:
         log(f"There is nothing to review, so {out} is not written.")
         return
@@ -70,7 +60,8 @@ def export_for_review(
     log(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
     if config:
         with output_file(config) as file:
-            file.write(labelling_config(task, labels, any(item.example.pair is not None for item in items)))
+            has_pairs = any(item.example.pair is not None for item in items)
+            file.write(label_studio.labelling_config(task, labels, has_pairs))
         log(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
     else:
         log(f"{CELL_FORMATS[task].advice} Put an x under {CHECKED} in each row that you have read.")
@@ -94,7 +85,7 @@ def _least_certain(items: Sequence[Item], model: Model | None, limits: ReviewFil
         log(f"Items that a person has labelled, left out unless you give --all: {len(items) - len(pending):,}.")
     ranked = rank_by_uncertainty([item for item in pending if whole_text(item.example).strip()], model)
     if unknown := sum(entry.certainty is None for entry in ranked):
-        log(f"Labels with no score, which count as doubtful and go last; --model ranks them: {unknown:,}.")
+        log(f"Labels with no score, which count as uncertain and go last; --model ranks them: {unknown:,}.")
     return [entry for entry in ranked if limits.below is None or (entry.certainty or 0) < limits.below]
 
 
@@ -102,7 +93,7 @@ def _for_sheet(ranked: Iterable[ReviewItem], task: TaskName, count: int) -> list
     fitting: list[ReviewItem] = []
     unfit: list[ReviewItem] = []
     for entry in ranked:
-        (fitting if fits_in_cell(entry, task) else unfit).append(entry)
+        (fitting if spreadsheet.fits_in_cell(entry, task) else unfit).append(entry)
         if len(fitting) == count:
             break
     if unfit:
@@ -147,11 +138,11 @@ def _read_corrections(corrections: Corrections, context: ReadContext) -> ReviewR
         rows = read_rows(corrections.source, None, context)
     except UserError as error:
         raise UserError(str(error).replace("--encoding", "--merge-encoding")) from None
-    if is_label_studio_export(rows):
-        return read_tasks(rows, context.notes)
+    if label_studio.is_label_studio_export(rows):
+        return label_studio.read_tasks(rows, context.notes)
     is_workbook = corrections.source.lower().endswith((".xlsx", ".xlsm"))
-    labels = offered_labels(corrections.source) if is_workbook else []
-    return read_sheet(rows, labels, corrections.all_checked)
+    labels = spreadsheet.offered_labels(corrections.source) if is_workbook else []
+    return spreadsheet.read_sheet(rows, labels, corrections.all_checked)
 
 
 def _summary(merged: Merge, result: ReviewResult, normalizer: LabelNormalizer, verified_only: bool) -> Iterable[str]:
@@ -161,7 +152,8 @@ def _summary(merged: Merge, result: ReviewResult, normalizer: LabelNormalizer, v
         yield f"Sent but not reviewed, and so not merged: {len(unread):,} (first: {unread[0].where})."
     if normalizer.new:
         counts = count_labels(merged.answers.values())
-        yield f"New labels: {listing([f'{label} {counts[label]:,}' for label in sorted(normalizer.new.values())], 100)}."
+        new = [f"{label} {counts[label]:,}" for label in sorted(normalizer.new.values())]
+        yield f"New labels: {listing(new, 100)}."
     pending = [item for item in merged.items if not item.is_verified and item.position not in merged.answers]
     if pending and verified_only:
         yield f"Items without a person's label, left out: {len(pending):,}."

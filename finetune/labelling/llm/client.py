@@ -57,9 +57,8 @@ class Server:
 
     def excerpt(self, message: object) -> str:
         """The start of what the server said, without any word that holds a part of the key."""
-        parts = {
-            self.key[start : start + _KEY_FRAGMENT] for start in range(max(len(self.key) - _KEY_FRAGMENT, 0) + 1)
-        } - {""}
+        starts = range(max(len(self.key) - _KEY_FRAGMENT, 0) + 1)
+        parts = {self.key[start : start + _KEY_FRAGMENT] for start in starts} - {""}
         words = str(message)[:2000].split()
         return " ".join("[key]" if any(part in word for part in parts) else word for word in words)[:300]
 
@@ -208,9 +207,8 @@ class Endpoint:
             unsent = "No key was sent: name the environment variable that holds one with --key-env."
             return self._fatal_error(f"refused access ({status})", sent if self._server.key else unsent)
         if status < 400:
-            return self._fatal_error(
-                f"redirects ({status})", "Texts go only where you say: give --endpoint the final address."
-            )
+            remedy = "Texts go only where you say: give --endpoint the final address."
+            return self._fatal_error(f"redirects ({status})", remedy)
         message = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
         problem = f"answered {status} ({self._server.excerpt(message)})"
         if status == 402 or "insufficient_quota" in str(body):
@@ -264,6 +262,8 @@ def digest(*parts: object) -> str:
 
 
 class AnswerCache:
+    """Paid answers by request, in a file that is only appended to."""
+
     def __init__(self, folder: str | None, name: str) -> None:
         default_folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "finetune", "answers")
         self.path = Path(folder or default_folder).expanduser() / f"{name}.jsonl"

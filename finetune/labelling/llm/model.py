@@ -60,18 +60,6 @@ class Usage:
         return "\n".join(lines)
 
 
-def _total_tokens(answers: list[Answer]) -> Tokens | None:
-    """None unless the server counted them for every answer, since a part would pass for the whole."""
-    counts = [answer.tokens for answer in answers if answer.tokens is not None]
-    if len(counts) < len(answers):
-        return None
-    return Tokens(sum(count[0] for count in counts), sum(count[1] for count in counts))
-
-
-def _format_tokens(tokens: Tokens | None) -> str:
-    return f"{tokens.prompt:,} prompt, {tokens.completion:,} completion" if tokens else "not given by the server"
-
-
 class _Queued(NamedTuple):
     example: Example
     key: str
@@ -162,7 +150,7 @@ class PromptedModel(Model):
                     asked[key] = pool.submit(ask, example, key)
                 queue.append(_Queued(example, key, known or asked[key]))
                 # Until the server has answered once, one request at a time: a wrong key then costs only one.
-                while len(queue) > self._settings.concurrency * _PREFETCH * self.endpoint.has_answered:
+                while len(queue) > (self._settings.concurrency * _PREFETCH if self.endpoint.has_answered else 0):
                     yield take()
             while queue:
                 yield take()
@@ -199,3 +187,15 @@ class PromptedModel(Model):
         if self.task == "multilabel":
             return Prediction(example.text, labels=tuple(answer.value))
         return Prediction(example.text, label=answer.value)
+
+
+def _total_tokens(answers: list[Answer]) -> Tokens | None:
+    """None unless the server counted them for every answer, since a part would pass for the whole."""
+    counts = [answer.tokens for answer in answers if answer.tokens is not None]
+    if len(counts) < len(answers):
+        return None
+    return Tokens(sum(count[0] for count in counts), sum(count[1] for count in counts))
+
+
+def _format_tokens(tokens: Tokens | None) -> str:
+    return f"{tokens.prompt:,} prompt, {tokens.completion:,} completion" if tokens else "not given by the server"

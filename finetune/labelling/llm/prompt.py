@@ -64,82 +64,6 @@ class Answer(NamedTuple):
     seconds: float = 0.0  # its share of the time spent waiting for the server
 
 
-def _answer_schema(task: TaskName, labels: Collection[str]) -> dict[str, Any]:
-    label = {"type": "string", "enum": list(labels)}
-    item = _object_schema(text={"type": "string"}, label=label) if task == "ner" else label
-    return _object_schema(
-        **{_ANSWER_FIELDS[task]: label if task == "classification" else {"type": "array", "items": item}}
-    )
-
-
-def _object_schema(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def read_answer(content: str, wanted: dict[str, Any], text: str) -> Any:
-    """The value of an `Answer`. A server that ignores the schema may put reasoning or a code fence around it."""
-    bare = re.sub(r"(?s)\A\s*<think>.*?</think>", "", content).strip()
-    if bare.startswith("```") and bare.endswith("```"):
-        bare = bare[3:-3].removeprefix("json")
-    try:
-        found = json.loads(bare, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
-        raise Fault("invalid") from None
-    if not _matches_schema(found, wanted):
-        raise Fault("invalid")
-    if "spans" in found:
-        return locate([(span["text"], span["label"]) for span in found["spans"]], text)
-    return sorted(set(found["labels"])) if "labels" in found else found["label"]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError
-    return found
-
-
-def _matches_schema(value: Any, wanted: dict[str, Any]) -> bool:
-    """Whether a value meets what `_answer_schema` builds."""
-    if wanted["type"] == "object":
-        properties = wanted["properties"]
-        return (
-            isinstance(value, dict)
-            and value.keys() == properties.keys()
-            and all(_matches_schema(value[k], properties[k]) for k in properties)
-        )
-    if wanted["type"] == "array":
-        return isinstance(value, list) and all(_matches_schema(item, wanted["items"]) for item in value)
-    return isinstance(value, str) and value in wanted.get("enum", [value])
-
-
-def locate(quotes: Sequence[Quote], text: str) -> list[Span]:
-    """Each quote wherever it stands as whole words, the longest first. One with several labels takes them in order."""
-    labels = defaultdict(list)
-    for quote, label in quotes:
-        labels[" ".join(quote.split())].append(label)
-    words, taken, spans = Words(text), bytearray(len(text)), []
-    for quote in sorted(labels, key=len, reverse=True):
-        if not (
-            places := _occurrences(quote, words, case_sensitive=True)
-            or _occurrences(quote, words, case_sensitive=False)
-        ):
-            raise Fault("not_found")
-        free = [(start, end) for start, end in places if not any(taken[start:end])]
-        given = labels[quote] if len(set(labels[quote])) > 1 else labels[quote][:1] * len(free)
-        if len(given) != len(free):
-            raise Fault("ambiguous")
-        for (start, end), label in zip(free, given, strict=True):
-            taken[start:end] = b"\1" * (end - start)
-            spans.append(Span(start, end, label))
-    return sorted(spans)
-
-
-def _occurrences(quote: str, words: Words, case_sensitive: bool) -> list[Bounds]:
-    phrases = PhraseMatcher[str](case_sensitive)
-    phrases.add(quote, quote)
-    return [bounds for _, bounds in phrases.find(words)]
-
-
 @dataclass(frozen=True)
 class Prompt:
     task: TaskName
@@ -172,6 +96,77 @@ def read_prompt(node: YamlNode, model: str | None = None) -> Prompt:
     wanted = _answer_schema(task, labels)
     name = model or fields["model"].text()
     return Prompt(task, name, tuple(labels), wanted, tuple(messages), _request_options(fields, task, wanted))
+
+
+def read_answer(content: str, wanted: dict[str, Any], text: str) -> Any:
+    """The value of an `Answer`. A server that ignores the schema may put reasoning or a code fence around it."""
+    bare = re.sub(r"(?s)\A\s*<think>.*?</think>", "", content).strip()
+    if bare.startswith("```") and bare.endswith("```"):
+        bare = bare[3:-3].removeprefix("json")
+    try:
+        found = json.loads(bare, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        raise Fault("invalid") from None
+    if not _matches_schema(found, wanted):
+        raise Fault("invalid")
+    if "spans" in found:
+        return locate([(span["text"], span["label"]) for span in found["spans"]], text)
+    return sorted(set(found["labels"])) if "labels" in found else found["label"]
+
+
+def locate(quotes: Sequence[Quote], text: str) -> list[Span]:
+    """Each quote wherever it stands as whole words, the longest first. One with several labels takes them in order."""
+    labels = defaultdict(list)
+    for quote, label in quotes:
+        labels[" ".join(quote.split())].append(label)
+    words, taken, spans = Words(text), bytearray(len(text)), []
+    for quote in sorted(labels, key=len, reverse=True):
+        places = _occurrences(quote, words, case_sensitive=True) or _occurrences(quote, words, case_sensitive=False)
+        if not places:
+            raise Fault("not_found")
+        free = [(start, end) for start, end in places if not any(taken[start:end])]
+        given = labels[quote] if len(set(labels[quote])) > 1 else labels[quote][:1] * len(free)
+        if len(given) != len(free):
+            raise Fault("ambiguous")
+        for (start, end), label in zip(free, given, strict=True):
+            taken[start:end] = b"\1" * (end - start)
+            spans.append(Span(start, end, label))
+    return sorted(spans)
+
+
+def _answer_schema(task: TaskName, labels: Collection[str]) -> dict[str, Any]:
+    label = {"type": "string", "enum": list(labels)}
+    item = _object_schema(text={"type": "string"}, label=label) if task == "ner" else label
+    answer = label if task == "classification" else {"type": "array", "items": item}
+    return _object_schema(**{_ANSWER_FIELDS[task]: answer})
+
+
+def _object_schema(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError
+    return found
+
+
+def _matches_schema(value: Any, wanted: dict[str, Any]) -> bool:
+    """Whether a value meets what `_answer_schema` builds."""
+    if wanted["type"] == "object":
+        properties = wanted["properties"]
+        if not isinstance(value, dict) or value.keys() != properties.keys():
+            return False
+        return all(_matches_schema(value[key], properties[key]) for key in properties)
+    if wanted["type"] == "array":
+        return isinstance(value, list) and all(_matches_schema(item, wanted["items"]) for item in value)
+    return isinstance(value, str) and value in wanted.get("enum", [value])
+
+
+def _occurrences(quote: str, words: Words, case_sensitive: bool) -> list[Bounds]:
+    phrases = PhraseMatcher[str](case_sensitive)
+    phrases.add(quote, quote)
+    return [bounds for _, bounds in phrases.find(words)]
 
 
 def _label_definitions(node: YamlNode) -> dict[str, str]:

@@ -20,6 +20,21 @@ _UNSTABLE = rf"\s|{ILLEGAL_CHARACTERS}|_x[0-9A-Fa-f]{{4}}_"
 _PIECE = r"(?s)\\(?P<escaped>[\\\[\]])|(?P<opens>\[)|\]\s*\((?P<label>(?:\\.|[^\\)])*)\)|(?P<stray>\])|."
 
 
+class ReviewItem(NamedTuple):
+    item: Item
+    suggestion: Example  # the item, with the label to show
+    certainty: float | None
+
+
+def rank_by_uncertainty(items: Sequence[Item], model: Model | None) -> list[ReviewItem]:
+    """Least sure first. Items of unknown certainty go last, and equals keep their order."""
+    if model:
+        found = _scored_by_model(items, model)
+    else:
+        found = (ReviewItem(item, item.example, _recorded_certainty(item)) for item in items)
+    return sorted(found, key=lambda entry: (entry.certainty is None, entry.certainty))
+
+
 def stable_text(text: str) -> str:
     """What is left of a text whatever program has saved it."""
     return re.sub(_UNSTABLE, "", text)
@@ -148,22 +163,6 @@ CELL_FORMATS: dict[TaskName, CellFormat] = {
 }
 
 
-class ReviewItem(NamedTuple):
-    item: Item
-    suggestion: Example  # the item, with the label to show
-    certainty: float | None
-
-
-def rank_by_uncertainty(items: Sequence[Item], model: Model | None) -> list[ReviewItem]:
-    """Least sure first. Items of unknown certainty go last, and equals keep their order."""
-    found = (
-        _scored_by_model(items, model)
-        if model
-        else (ReviewItem(item, item.example, _recorded_certainty(item)) for item in items)
-    )
-    return sorted(found, key=lambda entry: (entry.certainty is None, entry.certainty))
-
-
 def _recorded_certainty(item: Item) -> float | None:
     if not item.example.is_labelled:
         return 0.0
@@ -172,11 +171,8 @@ def _recorded_certainty(item: Item) -> float | None:
     spans = [span for span in as_list(item.cells.get("spans")) or () if isinstance(span, dict)]
     # Beside a trained model's spans or labels, a `score` is the input's own column.
     is_ours = item.example.label is not None or not (machine_source(item.example) or "").startswith("model:")
-    for cells in (
-        [item.cells.get(CERTAINTY)],
-        [item.cells.get("score")] * is_ours,
-        [span.get("score") for span in spans],
-    ):
+    own_score = [item.cells.get("score")] if is_ours else []
+    for cells in ([item.cells.get(CERTAINTY)], own_score, [span.get("score") for span in spans]):
         if scores := [score for score in map(as_number, cells) if score is not None and 0 <= score <= 1]:
             return min(scores)
     return None

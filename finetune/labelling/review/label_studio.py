@@ -40,7 +40,7 @@ def _prediction(results: list[dict[str, Any]], certainty: float | None) -> dict[
 
 def labelling_config(task: TaskName, labels: Sequence[str], has_pairs: bool) -> bytes:
     view = ElementTree.Element("View")
-    for name in ("text", "pair")[: 1 + has_pairs]:
+    for name in ["text", "pair"] if has_pairs else ["text"]:
         ElementTree.SubElement(view, "Text", name=name, value=f"${name}")
     if task == "ner":
         control = ElementTree.Element("Labels", name="label", toName="text")

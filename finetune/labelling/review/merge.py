@@ -39,7 +39,8 @@ class ReviewResult(NamedTuple):
 def cell_text(text: str) -> str:
     """As much of a text as a cell can hold."""
     units = re.sub(ILLEGAL_CHARACTERS, " ", text.replace("\r\n", "\n")).encode("utf-16-le")
-    return units[: 2 * _MAX_CELL_LENGTH].decode("utf-16-le", "ignore") + " …" * (len(units) > 2 * _MAX_CELL_LENGTH)
+    kept = units[: 2 * _MAX_CELL_LENGTH].decode("utf-16-le", "ignore")
+    return f"{kept} …" if len(units) > 2 * _MAX_CELL_LENGTH else kept
 
 
 class _ItemIndex:
@@ -95,7 +96,7 @@ class Merge:
 
 
 def merge(items: Sequence[Item], result: ReviewResult, normalizer: LabelNormalizer, takes_new_labels: bool) -> Merge:
-    """Every fault is reported at once, and then nothing is merged."""
+    """Every error is reported at once, and then nothing is merged."""
     form, find = CELL_FORMATS[result.task], _ItemIndex(items)
     merged, errors = Merge(items, form.column), []
     places: dict[int, str] = {}

@@ -17,7 +17,7 @@ from finetune.labelling.review.merge import Reply, ReviewResult, cell_text
 from finetune.registry import TaskName
 
 CHECKED = "checked"
-_OWN_COLUMNS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
+_COLUMNS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
 _YES = ("x", "×", "✓", "✔", "yes", "y", "ok", "done", "oui", "ja", "si", "sí", "vrai", "wahr")
 _NO = ("no", "n", "non", "nein", "faux", "falsch", "skip", "?")
 _LABELS = "finetune_labels"  # a hidden sheet
@@ -68,11 +68,9 @@ def read_sheet(rows: Sequence[Row], labels: Sequence[str], all_checked: bool) ->
     for row in rows:
         cells = row.cells
         answer = partial(form.read, cells[form.column]) if _is_reviewed(row, form.column, all_checked) else None
-        notes = {
-            name: cell for name, cell in cells.items() if name not in (*_OWN_COLUMNS, form.column) and cell.strip()
-        }
-        texts = cells.get("text", ""), cells.get("pair", "")
-        replies.append(Reply(row.where, cells.get(ID, "").strip(), *texts, answer, notes))
+        notes = {name: cell for name, cell in cells.items() if name not in (*_COLUMNS, form.column) and cell.strip()}
+        text, pair = cells.get("text", ""), cells.get("pair", "")
+        replies.append(Reply(row.where, cells.get(ID, "").strip(), text, pair, answer, notes))
     return ReviewResult(task, replies, offered)
 
 
@@ -93,8 +91,9 @@ def _is_reviewed(row: Row, column: str, all_checked: bool) -> bool:
         if not answer.strip():  # a class that is still missing stays open
             return all_checked and (is_changed or column != "label")
         return is_changed or all_checked
-    is_ticked = True if tick in _YES else False if tick in _NO else as_flag(tick)
-    if is_ticked is None:
+    if tick in _YES or tick in _NO:
+        return tick in _YES
+    if (is_ticked := as_flag(tick)) is None:
         raise UserError(f"{row.where}: column {CHECKED} holds {excerpt(tick)}. Write x, or no, or leave it empty.")
     return is_ticked
 

@@ -23,57 +23,6 @@ class Verdict(NamedTuple):
     tie: bool  # whether a conflict has no winner
 
 
-def _weighted_vote(task: TaskName, votes: Iterable[Vote], weights: Sequence[float]) -> Verdict:
-    cast = defaultdict(list)
-    for rule, span in votes:
-        if weights[rule]:
-            cast[span].append(weights[rule])
-    totals = {span: fsum(each) for span, each in sorted(cast.items())}
-    if task == "classification":
-        return _resolve_conflicts(totals, {span: [other for other in totals if other != span] for span in totals})
-    return _resolve_conflicts(
-        totals, _overlaps(list(_outermost(totals))) if task == "ner" else {span: [] for span in totals}
-    )
-
-
-def _resolve_conflicts(totals: Mapping[Span, float], rivals: Mapping[Span, list[Span]]) -> Verdict:
-    """The heaviest goes first and puts its rivals out. So does one that ties, without winning."""
-    scores, tie = {}, False
-    out: set[Span] = set()
-    for span in sorted(rivals, key=lambda span: -totals[span]):
-        if span in out:
-            continue
-        if equals := [other for other in rivals[span] if other not in out and isclose(totals[other], totals[span])]:
-            tie = True
-            out.update(*(rivals[other] for other in equals))
-        else:
-            # The 1 stands for all of them being wrong, so that a lone rule scores its precision.
-            scores[span] = totals[span] / (1 + totals[span] + fsum(totals[other] for other in rivals[span]))
-        out.update(rivals[span])
-    return Verdict(scores, {span for span, others in rivals.items() if others}, tie)
-
-
-def _outermost(spans: Iterable[Span]) -> Iterator[Span]:
-    widest = (0, 0)
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if span.end > widest[1] or span[:2] == widest:
-            widest = span[:2]
-            yield span
-
-
-def _overlaps(spans: Sequence[Span]) -> dict[Span, list[Span]]:
-    """Of spans in order of their starts."""
-    rivals: dict[Span, list[Span]] = {}
-    reaching: list[Span] = []
-    for span in spans:
-        reaching = [other for other in reaching if other.end > span.start]
-        rivals[span] = reaching.copy()
-        for other in reaching:
-            rivals[other].append(span)
-        reaching.append(span)
-    return rivals
-
-
 class RulesModel(Model):
     def __init__(self, file: RulesFile) -> None:
         self.file = file
@@ -108,14 +57,8 @@ class RulesModel(Model):
             return Prediction(example.text, labels=tuple(labels), score=min(scores.values(), default=None))
         if not labels:
             return Prediction(example.text)
-        return Prediction(
-            example.text, label=labels[0], score=scores.get(labels[0], _default_score(self.file, verdict))
-        )
-
-
-def _default_score(file: RulesFile, verdict: Verdict) -> float:
-    """The score of an answer with no vote: that of one unweighted rule where silence is a label, and else none."""
-    return 0.5 if file.complete and not verdict.tie else 0.0
+        score = scores.get(labels[0], _default_score(self.file, verdict))
+        return Prediction(example.text, label=labels[0], score=score)
 
 
 @dataclass
@@ -194,7 +137,9 @@ class RuleLabeller:
 
     def _contradicted(self, votes: set[Vote]) -> set[int]:
         """The rules in a conflict, whatever their weights."""
-        contested = _weighted_vote(self.model.task, votes, [1.0] * len(self._stats)).contested if len(votes) > 1 else ()
+        if len(votes) < 2:
+            return set()
+        contested = _weighted_vote(self.model.task, votes, [1.0] * len(self._stats)).contested
         return {rule for rule, span in votes if span in contested}
 
     def _against_gold(self, stats: _RuleStats) -> dict[str, Any]:
@@ -206,3 +151,61 @@ class RuleLabeller:
 
 def _is_inside(span: Span, other: Span) -> bool:
     return other.start <= span.start and span.end <= other.end and span[:2] != other[:2]
+
+
+def _weighted_vote(task: TaskName, votes: Iterable[Vote], weights: Sequence[float]) -> Verdict:
+    cast = defaultdict(list)
+    for rule, span in votes:
+        if weights[rule]:
+            cast[span].append(weights[rule])
+    totals = {span: fsum(each) for span, each in sorted(cast.items())}
+    if task == "classification":
+        rivals = {span: [other for other in totals if other != span] for span in totals}
+    elif task == "ner":
+        rivals = _overlaps(list(_outermost(totals)))
+    else:
+        rivals = {span: [] for span in totals}
+    return _resolve_conflicts(totals, rivals)
+
+
+def _resolve_conflicts(totals: Mapping[Span, float], rivals: Mapping[Span, list[Span]]) -> Verdict:
+    """The heaviest goes first and puts its rivals out. So does one that ties, without winning."""
+    scores, tie = {}, False
+    out: set[Span] = set()
+    for span in sorted(rivals, key=lambda span: -totals[span]):
+        if span in out:
+            continue
+        if equals := [other for other in rivals[span] if other not in out and isclose(totals[other], totals[span])]:
+            tie = True
+            out.update(*(rivals[other] for other in equals))
+        else:
+            # The 1 stands for all of them being wrong, so that a lone rule scores its precision.
+            scores[span] = totals[span] / (1 + totals[span] + fsum(totals[other] for other in rivals[span]))
+        out.update(rivals[span])
+    return Verdict(scores, {span for span, others in rivals.items() if others}, tie)
+
+
+def _outermost(spans: Iterable[Span]) -> Iterator[Span]:
+    widest = (0, 0)
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if span.end > widest[1] or span[:2] == widest:
+            widest = span[:2]
+            yield span
+
+
+def _overlaps(spans: Sequence[Span]) -> dict[Span, list[Span]]:
+    """Of spans in order of their starts."""
+    rivals: dict[Span, list[Span]] = {}
+    reaching: list[Span] = []
+    for span in spans:
+        reaching = [other for other in reaching if other.end > span.start]
+        rivals[span] = reaching.copy()
+        for other in reaching:
+            rivals[other].append(span)
+        reaching.append(span)
+    return rivals
+
+
+def _default_score(file: RulesFile, verdict: Verdict) -> float:
+    """The score of an answer with no vote: that of one unweighted rule where silence is a label, and else none."""
+    return 0.5 if file.complete and not verdict.tie else 0.0
