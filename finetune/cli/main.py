@@ -138,9 +138,9 @@ def _dispatch(argv: list[str]) -> None:
     # Flags may come between MODEL and FILE, which argparse allows only where there are no subcommands.
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
-        _keep_freed_memory()
+        keep_freed_memory()
         if name not in ("train", "baselines", "doctor"):
-            _limit_kernel_cache()
+            keep_few_kernels()
     try:
         getattr(module, f"run_{name}")(arguments)
     except UserError as error:
@@ -173,7 +173,7 @@ def _is_model(name: str) -> bool:
     return is_saved or name.lower().endswith((".yaml", ".yml"))
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each batch's memory back to the system, and faulting it in again costs a tenth of the time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -181,7 +181,7 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
-def _limit_kernel_cache() -> None:
+def keep_few_kernels() -> None:
     """oneDNN keeps a kernel for each shape that it meets, so memory would grow with the length of a stream.
 
     It reads these at its first product. Training meets the same shapes again and again, and is left the default.

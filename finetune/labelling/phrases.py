@@ -11,7 +11,7 @@ from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, split_words
 from finetune.tasks.token_classification import span_prediction
 
-Key = TypeVar("Owner", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 
 # These stand alone: the sign of a hashtag or a mention, the Japanese long vowel, and each Korean syllable.
 _ALONE = regex.compile(r"(?<!\w)[#@]|[ー가-힣]")
