@@ -19,7 +19,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline, make_union
 
 from finetune.baselines.features import features_of
-from finetune.baselines.taggers import parameters
+from finetune.baselines.taggers import crfsuite_parameters
 from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.data.types import Corpus
@@ -48,7 +48,7 @@ def crfsuite(corpus: Corpus) -> None:
     features = list(features_of(corpus.examples, windows))
     for example, (start, end) in zip(corpus.examples, pairwise(windows.first_subwords.offsets), strict=True):
         trainer.append(features[start:end], example.tags)
-    trainer.set_params(parameters(L2))
+    trainer.set_params(crfsuite_parameters(L2))
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(str(Path(folder, "crf")))
 

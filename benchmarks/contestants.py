@@ -136,11 +136,11 @@ def measure(job, contestant, model, data, batch_size=0, epochs=0):
 
         return seconds_of(main, ["predict", model, str(data), "--out", os.devnull])
     if contestant == "finetune":
-        from finetune.cli.main import keep_few_kernels, keep_freed_memory
+        from finetune.cli.main import keep_freed_memory, limit_kernel_cache
 
         keep_freed_memory()  # as the command does
         if job != "train":
-            keep_few_kernels()
+            limit_kernel_cache()
     count = len(workload.read(data))
     if job == "train":
         options = {"tuned": contestant != "default", "compiled": contestant == "compiled"}

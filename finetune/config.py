@@ -33,7 +33,8 @@ FastPath = Literal[
 ]
 AUTO = "auto"  # the model that is chosen by the text, from these two
 ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
-SPLITS = ("train", "dev", "test")
+Split = Literal["train", "dev", "test"]
+SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
@@ -47,7 +48,7 @@ def setting(default: Any, about: str, *, min: float | None = None, max: float | 
     return dataclasses.field(default=default, metadata={"about": about, "min": min, "max": max})
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known word, or the one that it abbreviates, as lr does; or nothing."""
     bare = {name.lstrip("-"): name for name in known}  # any two flags are alike in their dashes
     short = [name for name in bare if "".join(part[:1] for part in re.split("[-_]", name)) == word.lstrip("-")]
@@ -55,7 +56,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {bare[matches[0]]}?" if matches else ""
 
 
-def alternatives(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
+def allowed_types(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
     """The types that a setting's annotation allows, None aside."""
     is_union = typing.get_origin(field.type) in (types.UnionType, typing.Union)
     allowed = typing.get_args(field.type) if is_union else [field.type]
@@ -70,7 +71,7 @@ class Settings:
         fields = {field.name: field for field in dataclasses.fields(cls)}
         for name in values:
             if name not in fields:
-                raise UserError(f"There is no setting named {name}.{nearest(str(name), fields)}")
+                raise UserError(f"There is no setting named {name}.{did_you_mean(str(name), fields)}")
         return cls(**{name: _convert(fields[name], value) for name, value in values.items() if value is not None})
 
 
@@ -246,11 +247,13 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
         stored = {key: value for key, value in stored.items() if key not in dropped}
     recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
     if recipe.train is None:
-        raise UserError(f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in())}.")
+        raise UserError(
+            f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in_recipes())}."
+        )
     return recipe
 
 
-def built_in() -> dict[str, Path]:
+def built_in_recipes() -> dict[str, Path]:
     package = Path(__file__).parent
     # A wheel holds the recipes inside the package, and a checkout beside it.
     folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
@@ -287,9 +290,9 @@ def _find_recipe(name: str) -> Path:
         if Path(name).suffix.lower() not in (".yaml", ".yml"):
             raise UserError(f"{name} is not a recipe, which is a .yaml file. To train on it, give --train {name}.")
         return Path(name)
-    recipes = built_in()
+    recipes = built_in_recipes()
     if name not in recipes:
-        raise UserError(f"There is no recipe {name}.{nearest(name, recipes)} Built in: {', '.join(recipes)}.")
+        raise UserError(f"There is no recipe {name}.{did_you_mean(name, recipes)} Built in: {', '.join(recipes)}.")
     return recipes[name]
 
 
@@ -318,10 +321,10 @@ def _read_recipe(path: Path) -> dict[str, Any]:
 
 def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    for annotation in alternatives(field):
+    for annotation in allowed_types(field):
         with suppress(ValueError, TypeError):
             return _within_bounds(field, _as_type(annotation, value))
-    expected = " or ".join(map(_describe_type, alternatives(field)))
+    expected = " or ".join(map(_describe_type, allowed_types(field)))
     raise UserError(f"The setting {field.name} takes {expected}, not {value!r}.")
 
 

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 @dataclass(repr=False, eq=False)
-class WholeModel(Pipeline):
+class WholeTextModel(Pipeline):
     @abstractmethod
     def scores(self, examples: Sequence[Example], windows: Any) -> Scores:
         """A row for each text, or for a tagger each word."""
@@ -87,7 +87,7 @@ def shaped(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     return array
 
 
-Fitted = tuple[WholeModel, dict[str, Any]]  # with the values of the settings that a recipe may leave unset
+Fitted = tuple[WholeTextModel, dict[str, Any]]  # with the values of the settings that a recipe may leave unset
 
 
 def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInputs], TrainResult]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeModel, fitting, open_model, save_model, shaped
+from finetune.baselines.base import Fitted, Saved, WholeTextModel, fitting, open_model, save_model, shaped
 from finetune.baselines.features import all_words, counts_by_tag
 from finetune.baselines.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
@@ -26,7 +26,7 @@ EPSILON = 1e-3  # enough to break a tie, and too little to show in a probability
 
 
 @dataclass(repr=False, eq=False)
-class Constant(WholeModel):
+class Constant(WholeTextModel):
     logits: Floats  # (outputs,)
 
     def scores(self, examples: Sequence[Example], windows: Windows) -> Scores:
@@ -63,7 +63,7 @@ def fit_majority(inputs: TrainInputs, task: Task[Any]) -> Fitted:
     return Constant(task, np.zeros(1)), {}  # the standard score of the mean
 
 
-def load_majority(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> WholeModel:
+def load_majority(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> WholeTextModel:
     if metadata.task.per_token:
         return FrequentTag.load(folder, metadata)
     with open_model(folder) as saved:
@@ -71,7 +71,7 @@ def load_majority(folder: Path, metadata: ModelMetadata, config: InferenceConfig
 
 
 @dataclass(repr=False, eq=False)
-class Random(WholeModel):
+class Random(WholeTextModel):
     """The seed and the text decide the answer, so it is the same in any batch."""
 
     seed: int

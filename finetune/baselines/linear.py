@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from finetune.baselines.base import Arrays, WholeModel, shaped
+from finetune.baselines.base import Arrays, WholeTextModel, shaped
 from finetune.baselines.features import Matrix
 from finetune.data.types import Example
 from finetune.tasks.base import Scores, Task
@@ -56,7 +56,7 @@ def _pair_names(names: list[str]) -> list[str]:
 
 
 @dataclass(repr=False, eq=False)
-class LinearModel(WholeModel):
+class LinearModel(WholeTextModel):
     features: Features
     weights: Floats  # (columns, outputs)
     bias: Floats  # (outputs,)

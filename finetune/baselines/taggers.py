@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeModel, best_l2, fitting, open_model, save_model, shaped
+from finetune.baselines.base import Fitted, Saved, WholeTextModel, best_l2, fitting, open_model, save_model, shaped
 from finetune.baselines.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
@@ -37,7 +37,7 @@ UNSEEN = -50.0  # the score of a tag that training lacks
 
 
 @dataclass(repr=False, eq=False)
-class ChainTagger(WholeModel):
+class ChainTagger(WholeTextModel):
     vocabulary: Vocabulary
     table: Floats  # (vocabulary, tags)
     chain: Transitions  # as learned, without the scheme's constraints
@@ -141,7 +141,7 @@ def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
 
     def model_at(l2: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
-            trainer.set_params(parameters(l2))
+            trainer.set_params(crfsuite_parameters(l2))
             trainer.train(str(Path(folder, "crf")))
             return _from_crfsuite(Path(folder, "crf"), counts.names, task)
 
@@ -171,7 +171,7 @@ def _crfsuite_trainer(features: Matrix, tags: Ints, offsets: Ints) -> Any:
     return trainer
 
 
-def parameters(l2: float) -> dict[str, Any]:
+def crfsuite_parameters(l2: float) -> dict[str, Any]:
     return {"c1": L1, "c2": l2 / 2, "max_iterations": MAX_ITERATIONS, "feature.possible_transitions": True}
 
 

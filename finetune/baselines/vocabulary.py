@@ -15,7 +15,7 @@ from finetune.tokenization.packing import Ints, Ragged, offsets_of
 from finetune.tokenization.tokenizer import SubwordTokenizer, Template
 
 UNKNOWN, START = 0, 1
-MOST_ENTRIES = 60_000  # every update sweeps the whole table
+MAX_ENTRIES = 60_000  # every update sweeps the whole table
 BIGRAM = "bigram"
 _SPECIALS = ("[UNK]", "[START]")  # words are held in lower case, so no text spells these
 _LONGEST_WORD = 40
@@ -64,7 +64,7 @@ class Vocabulary(SubwordTokenizer):
         for entries, chosen in _columns(features, texts):
             for entry, count in zip(entries, np.bincount(chosen, minlength=len(entries)).tolist(), strict=True):
                 counts[entry] += count
-        kept = [*_SPECIALS, *(entry for entry, _ in counts.most_common(MOST_ENTRIES))]
+        kept = [*_SPECIALS, *(entry for entry, _ in counts.most_common(MAX_ENTRIES))]
         return cls(features, {entry: number for number, entry in enumerate(kept)})
 
     @classmethod
@@ -79,7 +79,7 @@ class Vocabulary(SubwordTokenizer):
         words = list(map(words_of, texts))
         return Ragged(self._table(words), offsets_of(list(map(len, words))))
 
-    def encode_words(self, words: Sequence[str], most: int) -> Ragged:
+    def encode_words(self, words: Sequence[str], max_subwords: int) -> Ragged:
         return Ragged(self._table([words]), np.arange(len(words) + 1))
 
     def _table(self, texts: Sequence[Sequence[str]]) -> Ints:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from finetune.cli.main import add_action, add_settings, parse_settings
-from finetune.config import DataConfig, SplitConfig
+from finetune.config import SPLITS, DataConfig, SplitConfig
 from finetune.console import grid, printable
-from finetune.data.formats.detect import PARTS
 from finetune.data.tag_schemes import Scheme
 
 if typing.TYPE_CHECKING:
@@ -36,7 +35,7 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write; its suffix picks the format")
     convert.add_argument("--format", choices=list(WRITERS), help="the format, whatever the suffix")
     convert.add_argument("--scheme", choices=typing.get_args(Scheme), type=_scheme_name, default="bio", help="for tags")
-    convert.add_argument("--part", choices=PARTS, help="which part of a folder or a hub data set")
+    convert.add_argument("--part", choices=SPLITS, help="which part of a folder or a hub data set")
     convert.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
 
     about = "Write train, dev and test parts, with the rows unchanged and duplicates on one side."

@@ -34,7 +34,7 @@ def run_evaluate(arguments: argparse.Namespace) -> None:
     from finetune.metrics.comparison import render_steps
     from finetune.metrics.hf_evaluate import check_metrics
     from finetune.metrics.score import render
-    from finetune.publishing.report.errors import evaluation_of
+    from finetune.publishing.report.errors import evaluate_model
     from finetune.workflows.evaluate import evaluate_cascade, write_report
     from finetune.workflows.predict import load_cascade, load_named
 
@@ -47,7 +47,7 @@ def run_evaluate(arguments: argparse.Namespace) -> None:
     if cascade:
         evaluation, steps = evaluate_cascade(cascade, examples, arguments.metric)
     else:
-        evaluation, steps = evaluation_of(model, examples, arguments.metric), []
+        evaluation, steps = evaluate_model(model, examples, arguments.metric), []
     if arguments.report:  # first, since a reader of the scores such as `head` may end the command
         write_report(arguments.report, arguments.model, arguments.data, evaluation)
     report = evaluation.report

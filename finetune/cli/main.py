@@ -15,7 +15,7 @@ from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from finetune.config import LLMConfig, Settings, alternatives, nearest
+from finetune.config import LLMConfig, Settings, allowed_types, did_you_mean
 from finetune.console import ignore_broken_pipes, log, printable
 from finetune.errors import DISTRIBUTION, UserError
 
@@ -55,7 +55,7 @@ _S = typing.TypeVar("_S", bound=Settings)
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[^\s=]+)", message)
-        hint = nearest(unknown[1], self._option_string_actions) if unknown else ""
+        hint = did_you_mean(unknown[1], self._option_string_actions) if unknown else ""
         raise UserError(f"{message}.{hint} See `{self.prog} --help`.")
 
 
@@ -78,7 +78,7 @@ def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only
     for field in (field for settings in classes for field in dataclasses.fields(settings)):
         if only is not None and field.name not in only:
             continue
-        value_type = alternatives(field)[0]
+        value_type = allowed_types(field)[0]
         default = "" if field.default in (None, ()) else f" Default: {field.default}."
         options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(value_type, "VALUE")}
         if value_type is bool:
@@ -131,7 +131,7 @@ def _dispatch(argv: list[str]) -> None:
         argv = [*argv[1:], "--help"]
     name = top.parse_args(argv[:1]).command
     if name not in COMMANDS:
-        raise UserError(f"There is no command named {name}.{nearest(name, COMMANDS)} See `finetune --help`.")
+        raise UserError(f"There is no command named {name}.{did_you_mean(name, COMMANDS)} See `finetune --help`.")
     module = importlib.import_module(f"finetune.cli.{_MODULES.get(name, name)}")
     parser = Parser(prog=f"finetune {name}", description=COMMANDS[name], allow_abbrev=False)
     getattr(module, f"configure_{name}")(parser)
@@ -140,7 +140,7 @@ def _dispatch(argv: list[str]) -> None:
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
         keep_freed_memory()
         if name not in ("train", "baselines", "doctor"):
-            keep_few_kernels()
+            limit_kernel_cache()
     try:
         getattr(module, f"run_{name}")(arguments)
     except UserError as error:
@@ -181,7 +181,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
-def keep_few_kernels() -> None:
+def limit_kernel_cache() -> None:
     """oneDNN keeps a kernel for each shape that it meets, so memory would grow with the length of a stream.
 
     It reads these at its first product. Training meets the same shapes again and again, and is left the default.

@@ -41,7 +41,7 @@ def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], mod
     for path in (Path(model).expanduser() for model in models if model):
         run = path if (path / "model").is_dir() else path.parent
         own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
-        if any(lies_in(out, burst) for burst in own):
+        if any(lies_in(out, kept) for kept in own):
             raise UserError(f"{out} is in the model's folder. Give another {flag}.")
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import SPLITS, DataConfig, Recipe, built_in, load_recipe
+from finetune.config import SPLITS, DataConfig, Recipe, built_in_recipes, load_recipe
 from finetune.console import printable
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 
 if TYPE_CHECKING:
     from finetune.workflows.baselines import BaselineResults
-    from finetune.workflows.train import Trained
+    from finetune.workflows.train import TrainedRun
 
 _SAMPLE_PREDICTIONS = 3
 _SAMPLE_CAVEAT = "The sample is small and model-labelled: these scores are no benchmark."
@@ -28,7 +28,9 @@ _BASELINE_SETTINGS = (*SPLITS, "sample", "seed", *(field.name for field in datac
 
 
 def configure_train(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", nargs="?", help=f"a YAML file, or one of: {', '.join(built_in())}")
+    parser.add_argument(
+        "recipe", metavar="RECIPE", nargs="?", help=f"a YAML file, or one of: {', '.join(built_in_recipes())}"
+    )
     parser.add_argument("stray", nargs="?", help=argparse.SUPPRESS)
     add_settings(parser, Recipe)
 
@@ -47,7 +49,7 @@ def run_train(arguments: argparse.Namespace) -> None:
     publish(trained, recipe)
 
 
-def _train_scores(trained: "Trained", recipe: Recipe) -> list[str]:
+def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
     from finetune.metrics.score import render
 
     if not trained.scores:
@@ -66,7 +68,7 @@ def _train_scores(trained: "Trained", recipe: Recipe) -> list[str]:
     return [*lines, f"{split.capitalize()} scores\n{render(report)}", *spreads, *caveat]
 
 
-def _sample_predictions(trained: "Trained") -> str:
+def _sample_predictions(trained: "TrainedRun") -> str:
     examples = _sample_examples(trained)
     lines = ["Predictions"]
     for example, prediction in zip(examples, trained.model.stream(examples), strict=True):
@@ -75,8 +77,8 @@ def _sample_predictions(trained: "Trained") -> str:
     return printable("\n".join(lines))
 
 
-def _sample_examples(trained: "Trained") -> list[Example]:
-    corpus = next(trained.parts[name] for name in ("test", "dev", "train") if name in trained.parts)
+def _sample_examples(trained: "TrainedRun") -> list[Example]:
+    corpus = next(trained.splits[name] for name in ("test", "dev", "train") if name in trained.splits)
     spread = corpus.examples[:: max(1, len(corpus.examples) // 12)]  # a file may be sorted by label
     return sorted(spread, key=lambda example: example.spans == ())[:_SAMPLE_PREDICTIONS]
 
@@ -94,14 +96,14 @@ def _truncate(text: str) -> str:
     return line if len(line) <= 110 else line[:107] + "..."
 
 
-def _next_steps(trained: "Trained", recipe: Recipe) -> str:
+def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
     from finetune.workflows.runs import Run
 
     assert trained.folder
-    test = recipe.test or (recipe.train if "test" in trained.parts else "YOUR_TEST_FILE")
+    test = recipe.test or (recipe.train if "test" in trained.splits else "YOUR_TEST_FILE")
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
-    pair = ["--pair", "The second text"] if trained.parts["train"].examples[0].pair is not None else []
+    pair = ["--pair", "The second text"] if trained.splits["train"].examples[0].pair is not None else []
     data_flags = []
     for field in dataclasses.fields(DataConfig):
         value = getattr(recipe, field.name)
@@ -120,7 +122,9 @@ def _next_steps(trained: "Trained", recipe: Recipe) -> str:
 
 def configure_baselines(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recipe", metavar="RECIPE", nargs="?", help=f"its data is used: a YAML file, or {', '.join(built_in())}")
+    add(
+        "recipe", metavar="RECIPE", nargs="?", help=f"its data is used: a YAML file, or {', '.join(built_in_recipes())}"
+    )
     add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
@@ -144,7 +148,7 @@ def run_baselines(arguments: argparse.Namespace) -> None:
         ]
         print(json.dumps(rows, indent=2))
     else:
-        print(f"{results.part.capitalize()} scores\n{render_ranking(results.ranking)}\n")
+        print(f"{results.split.capitalize()} scores\n{render_ranking(results.ranking)}\n")
         print(_baselines_advice(results, recipe))
 
 

@@ -40,7 +40,7 @@ LABELS = (
 )
 
 # The words of other columns' names, which a tagger may take for people or places.
-OTHERS = (
+OTHER_COLUMN_WORDS = (
     *("id", "name", "first", "last", "user", "author", "agent", "customer", "company", "department", "product"),
     *("email", "phone", "address", "city", "state", "region", "country", "date", "time", "timestamp", "url"),
 )

@@ -27,7 +27,7 @@ _BATCH = 2_000  # texts that `distinct` reads ahead
 _MAX_SMALL_GROUP = 5  # a group of so few different texts is no chain
 
 
-def distinct(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
+def distinct_indices(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
     """The positions of the texts that are no duplicate of one `beside` them, or of one that was given before.
 
     Likeness does not chain here, so each text is compared with all that are kept. Only as many are read as are needed.

@@ -17,7 +17,7 @@ from finetune.data.schema import Schema, cell_values, find_separator
 from finetune.data.spans import read_spans
 from finetune.data.tag_schemes import SchemeValidator, token_spans_from_tags
 from finetune.data.types import Example, Notes, ReadContext, Row, excerpt, listing, origin_note, with_own_source
-from finetune.data.words import spans_from_runs, token_bounds
+from finetune.data.words import to_char_spans, token_bounds
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -44,28 +44,28 @@ def count_labels(examples: Iterable[Example]) -> Counter[str]:
     return Counter(chain.from_iterable(map(_occurrences, examples)))
 
 
-def settle_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
+def unify_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
     """Give each label one spelling: the known one, or else the commonest. Note which were not made by people."""
     if origins := origin_note(examples):
         notes.add(origins)
     counts = count_labels(examples)
     _refuse_if_not_labels(counts, examples, task, known)
-    spellings = {folded(label): label for label in sorted(known, reverse=True)}
+    spellings = {normalize_label(label): label for label in sorted(known, reverse=True)}
     # In some sets of word tags, case tells tags apart.
     spell = spellings.get if task == "pos" else spellings.setdefault
     exact, changes = set(known), {}
     for label, _ in counts.most_common():
-        spelling = label.strip() if label.strip() in exact else spell(folded(label), label.strip())
+        spelling = label.strip() if label.strip() in exact else spell(normalize_label(label), label.strip())
         if label not in exact and spelling != label:
             changes[label] = spelling
     if not changes:
         return examples
-    merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], most=5)
+    merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], max_items=5)
     notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
     return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
 
 
-def folded(label: str) -> str:
+def normalize_label(label: str) -> str:
     """What a label's spellings share. pandas saves 1 as 1.0 in a column with gaps."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
 
@@ -143,7 +143,11 @@ class RowParser:
             return False  # faulty gold is no reason to withhold a prediction
 
     def _named(self, label: str) -> str:
-        if not self._names or label in self._whole_labels or not (number := folded(label)).lstrip("-").isdecimal():
+        if (
+            not self._names
+            or label in self._whole_labels
+            or not (number := normalize_label(label)).lstrip("-").isdecimal()
+        ):
             return label
         if number not in self._names:
             raise UserError(f"--labels names the numbers 0 to {len(self._names) - 1}, but not {excerpt(label)}.")
@@ -165,7 +169,7 @@ class RowParser:
         """SNLI and MultiNLI have it where their raters did not agree. Elsewhere it may be a class, as beside "+"."""
         if "-" in self._whole_labels:
             return False
-        others = {*map(folded, (*cell_values(self._sample, self._column), *self._whole_labels))} - {"-"}
+        others = {*map(normalize_label, (*cell_values(self._sample, self._column), *self._whole_labels))} - {"-"}
         if others and others <= _INFERENCE_CLASSES:
             return True
         if self._context.needs_labels and "+" not in others:
@@ -234,7 +238,7 @@ class RowParser:
             raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
         token_spans = token_spans_from_tags(tags)
         self.schemes.update(tags, token_spans, row)
-        fields["spans"] = spans = spans_from_runs(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
+        fields["spans"] = spans = to_char_spans(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
         if "" in fields["tokens"]:
             fields["spans"] = filled = tuple(span for span in spans if span.start < span.end)
             self._context.notes.count("Spans that cover no text, set aside", row.where, len(spans) - len(filled))

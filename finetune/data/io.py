@@ -128,10 +128,10 @@ def _codec(encoding: str) -> str:
 def read_text(path: str, encoding: str) -> str:
     """The whole of a file that is one example, or one list."""
     with open_bytes(path) as stream:
-        return joined(read_lines(stream, path, encoding), path, MAX_LINE_CHARACTERS, "Split it into parts.")
+        return join_lines(read_lines(stream, path, encoding), path, MAX_LINE_CHARACTERS, "Split it into parts.")
 
 
-def joined(lines: Iterator[str], name: str, max_length: int, remedy: str) -> str:
+def join_lines(lines: Iterator[str], name: str, max_length: int, remedy: str) -> str:
     kept, size = [], 0
     for line in lines:
         kept.append(line)

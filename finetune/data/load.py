@@ -10,13 +10,13 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
-from finetune.config import DataConfig, nearest
+from finetune.config import DataConfig, Split, did_you_mean
 from finetune.console import log
 from finetune.data.columns import as_number
-from finetune.data.examples import RowParser, label_names, settle_labels
+from finetune.data.examples import RowParser, label_names, unify_labels
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
-from finetune.data.formats.detect import Split, data_paths, file_rows, path_rows, splits_of_dataset, splits_of_folder
+from finetune.data.formats.detect import data_paths, file_rows, path_rows, splits_of_dataset, splits_of_folder
 from finetune.data.formats.frames import (
     is_collection,
     is_dataset,
@@ -73,7 +73,7 @@ def corpus_of(
             f"No text in {rows[0].file} has a label in column {schema.labels[0]}. Give labelled data, or name another"
             " column with --label-column. Published test sets often hide their labels as -1."
         )
-    return Corpus(settle_labels(examples, task, known_labels, context.notes), task, context.notes.lines(), schema)
+    return Corpus(unify_labels(examples, task, known_labels, context.notes), task, context.notes.lines(), schema)
 
 
 def read_rows(source: object, split: Split | None, context: ReadContext) -> list[Row]:
@@ -162,7 +162,9 @@ def _open_source(source: object, config: DataConfig) -> Any:
     if isinstance(source, str) and is_hub_id(name):
         return load_from_hub(name, config)
     beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
-    raise UserError(f"There is no file or folder {display_name(name)[:300]}.{nearest(Path(name).name[:300], beside)}")
+    raise UserError(
+        f"There is no file or folder {display_name(name)[:300]}.{did_you_mean(Path(name).name[:300], beside)}"
+    )
 
 
 def _dataset_splits(source: object) -> dict[Split, str]:

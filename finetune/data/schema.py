@@ -60,11 +60,11 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
     if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
         config = replace(config, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
     is_bare = config.label_column == NO_LABELS and not context.needs_labels
-    labels = [] if is_bare else columns_as_set(config.label_column, "label", columns, file)
-    pair = next(iter(columns_as_set(config.pair_column, "pair", columns, file)), None)
+    labels = [] if is_bare else resolve_columns(config.label_column, "label", columns, file)
+    pair = next(iter(resolve_columns(config.pair_column, "pair", columns, file)), None)
     free = [c for c in without_bookkeeping(columns, config.task) if c not in labels and c is not pair]
     if config.text_column is not None:
-        text = words = columns_as_set(config.text_column, "text", columns, file)[0]
+        text = words = resolve_columns(config.text_column, "text", columns, file)[0]
     else:
         text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
         words = _named(WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
@@ -121,7 +121,7 @@ def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Co
     return [column for column in columns if column not in ours and column.key not in scores]
 
 
-def columns_as_set(
+def resolve_columns(
     setting: int | str | None, role: str, columns: list[Column], file: str, flag: str = ""
 ) -> list[Column]:
     """The columns that a setting names. A negative number counts from the end."""
@@ -134,7 +134,7 @@ def columns_as_set(
         return [column]
     if role == "label" and "," in str(setting):
         parts = [int(part) if part.strip().isdecimal() else part for part in str(setting).split(",")]
-        return [columns_as_set(part, role, columns, file, flag)[0] for part in parts]
+        return [resolve_columns(part, role, columns, file, flag)[0] for part in parts]
     raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_names(columns)}.")
 
 
@@ -181,7 +181,7 @@ def _as_trained(
 
 
 def _names(columns: Iterable[Column]) -> str:
-    return listing([str(column) for column in columns], most=20)
+    return listing([str(column) for column in columns], max_items=20)
 
 
 def _named(keys: Iterable[str], columns: list[Column]) -> Column | None:

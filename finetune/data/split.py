@@ -10,20 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.config import SplitConfig
+from finetune.config import SPLITS, SplitConfig
 from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates, Indices, merge_groups, whole_text
-from finetune.data.examples import folded
-from finetune.data.formats.detect import PARTS
-from finetune.data.split_files import Source
+from finetune.data.examples import normalize_label
+from finetune.data.split_files import SourceFiles
 from finetune.data.types import Example, Row, listing, machine_source
 from finetune.errors import UserError
 
 Floats = NDArray[np.float64]
 _TRAIN = 0
 _QUANTILES = 10
-SMALLEST_DEV = 100  # answers; with fewer, chance decides which weights look best
+MIN_DEV_SIZE = 100  # answers; with fewer, chance decides which weights look best
 
 
 def split_off_dev(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
@@ -43,13 +42,15 @@ def split_off_dev(examples: Sequence[Example], seed: int) -> tuple[list[Example]
 
 
 class Division(NamedTuple):
-    parts: list[int]  # each row's place in PARTS
+    splits: list[int]  # each row's place in SPLITS
     notes: list[str]
     periods: dict[int, tuple[str, str]]  # each split's first and last time, as written
 
 
-class Divider:
-    def __init__(self, rows: Sequence[Row], examples: Sequence[Example], source: Source, config: SplitConfig) -> None:
+class Splitter:
+    def __init__(
+        self, rows: Sequence[Row], examples: Sequence[Example], source: SourceFiles, config: SplitConfig
+    ) -> None:
         self._rows, self._examples, self._source, self._config = rows, examples, source, config
         self._shares = config.shares(len(rows))
         self._classes = _strata(examples)
@@ -71,7 +72,7 @@ class Divider:
     def _sizes(self, division: Division) -> list[tuple[str, int, int]]:
         """Each split's name, rows, and rows wanted."""
         wanted = (round(share * len(self._rows)) for share in self._shares)
-        return [(name, division.parts.count(split), next(wanted)) for split, name in enumerate(PARTS)]
+        return [(name, division.splits.count(split), next(wanted)) for split, name in enumerate(SPLITS)]
 
     def _size_notes(self, division: Division) -> list[str]:
         return [
@@ -84,7 +85,7 @@ class Divider:
         if not self._source.has_sentences or not any(documents := [m.get("document", "") for m in self._metadata]):
             return self._by_group(None)
         whole = self._by_group(documents)
-        if not self._size_notes(whole) and len(set(whole.parts)) == np.count_nonzero(self._shares):
+        if not self._size_notes(whole) and len(set(whole.splits)) == np.count_nonzero(self._shares):
             return whole._replace(notes=["Documents are kept whole.", *whole.notes])
         division = self._by_group(None)
         note = "Whole documents do not fit the sizes, so sentences are split. --group document keeps them whole."
@@ -92,7 +93,7 @@ class Divider:
 
     def _by_group(self, cells: list[str] | None) -> Division:
         firsts: dict[str, int] = {}
-        tied = (firsts.setdefault(folded(cell), at) if cell else at for at, cell in enumerate(cells or ()))
+        tied = (firsts.setdefault(normalize_label(cell), at) if cell else at for at, cell in enumerate(cells or ()))
         groups, notes = self._groups(np.fromiter(tied, np.intp) if cells else np.arange(len(self._rows)))
         notes += self._note([not cell for cell in cells or ()], "Rows with no group, each placed by itself")
         splits = _stratified_split(groups, self._classes, self._shares, self._config.seed)
@@ -109,7 +110,7 @@ class Divider:
             moved |= (splits < split) & (times >= starts[splits == split].min())
         notes += self._note(moved.tolist(), "Later rows that went to an earlier split, with their first duplicate")
         periods = {}
-        for split in range(len(PARTS)):
+        for split in range(len(SPLITS)):
             dated = np.flatnonzero((splits == split) & ~moved & ~np.isnan(times))
             if len(dated):
                 periods[split] = cells[dated[times[dated].argmin()]], cells[dated[times[dated].argmax()]]
@@ -320,4 +321,4 @@ def _draw(groups: list[list[int]], examples: Sequence[Example], wanted: int, rem
 
 def _is_enough(dev: list[Example]) -> bool:
     spans, words = sum(len(example.spans or ()) for example in dev), sum(len(example.tags or ()) for example in dev)
-    return max(len(dev), spans, words // 10) >= SMALLEST_DEV
+    return max(len(dev), spans, words // 10) >= MIN_DEV_SIZE

@@ -10,8 +10,9 @@ from itertools import compress, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from finetune.config import SPLITS
 from finetune.data.formats import conll, tables
-from finetune.data.formats.detect import PARTS, are_classes, data_paths, parallel_files, part_named, reader_of
+from finetune.data.formats.detect import are_classes, data_paths, parallel_files, reader_of, split_named
 from finetune.data.formats.jsonl import is_json_document, read_json
 from finetune.data.formats.text import read_plain
 from finetune.data.io import exact_encoding, is_fenced, open_bytes, without_fence
@@ -31,7 +32,7 @@ class _Block(NamedTuple):
     files: list["_RowFile"]  # none where the files are one row
 
 
-class Source:
+class SourceFiles:
     def __init__(self, path: Path, rows: Sequence[Row], context: ReadContext) -> None:
         self._path, self._rows, self._context = path, rows, context
 
@@ -62,10 +63,10 @@ class Source:
 
     def _name(self, path: Path, split: int) -> Path:
         if self._path.is_dir():
-            return PARTS[split] / path.relative_to(self._path)
+            return SPLITS[split] / path.relative_to(self._path)
         gzip_suffix = path.suffix if path.suffix.lower() == ".gz" else ""
         suffix = Path(path.name.removesuffix(gzip_suffix)).suffix
-        return Path(PARTS[split] + (".txt" if part_named(suffix) else suffix) + gzip_suffix)
+        return Path(SPLITS[split] + (".txt" if split_named(suffix) else suffix) + gzip_suffix)
 
     @cached_property
     def _classes(self) -> set[Path]:

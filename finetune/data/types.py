@@ -147,7 +147,7 @@ def place(file: str, line: int) -> str:
     return f"{file}, line {line}"
 
 
-def unnamed(width: int) -> list[str]:
+def default_column_names(width: int) -> list[str]:
     """Names for the columns of a file with no header."""
     return [f"column_{number}" for number in range(1, width + 1)]
 
@@ -158,9 +158,9 @@ def excerpt(value: object) -> str:
     return shown if len(shown) <= 60 else shown[:57] + "..."
 
 
-def listing(names: list[str], most: int = 8) -> str:
-    shown = ", ".join(name if len(name) <= 60 else name[:57] + "..." for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def listing(names: list[str], max_items: int = 8) -> str:
+    shown = ", ".join(name if len(name) <= 60 else name[:57] + "..." for name in names[:max_items])
+    return shown + (f" and {len(names) - max_items:,} more" if len(names) > max_items else "")
 
 
 class Notes:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import DataConfig
+from finetune.config import SPLITS, DataConfig, Split
 from finetune.data.columns import is_unnamed, plain_name
 from finetune.data.examples import count_labels
-from finetune.data.formats.detect import PARTS, Split, data_sets, part_named
+from finetune.data.formats.detect import data_sets, split_named
 from finetune.data.load import has_split, read_corpus, source_name
 from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
 from finetune.registry import TaskName
@@ -49,12 +49,12 @@ def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
         found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
         for one in found:
             name = source_name(one)
-            if splits := [split for split in PARTS if has_split(one, config, split)]:
+            if splits := [split for split in SPLITS if has_split(one, config, split)]:
                 yield from _compare([_SplitSource(f"{name} ({split})", one, split) for split in splits], config)
             elif len(found) > 1:
                 yield from _compare([_SplitSource(name, one, None)], config)
             else:
-                loose.append(_SplitSource(name, one, part_named(Path(name).name)))
+                loose.append(_SplitSource(name, one, split_named(Path(name).name)))
     yield from _compare(loose, config)
 
 

@@ -46,21 +46,21 @@ def split_words(text: str) -> list[Bounds]:
     return [match.span() for match in _compiled(_WORD).finditer(text)]
 
 
-def composed(text: str) -> str:
+def normalize_nfc(text: str) -> str:
     """The one spelling that a model reads, whether an accent is part of its letter or a mark after it."""
     return unicodedata.normalize("NFC", text)
 
 
 def words_of(text: str) -> list[str]:
     """The words of a text, as a model reads them."""
-    text = composed(text)
+    text = normalize_nfc(text)
     return [text[start:end] for start, end in split_words(text)]
 
 
 def words_at(text: str, words: Iterable[Bounds]) -> list[str]:
     """`words_of`, for words whose places in the user's own text are known."""
     spellings = [text[start:end] for start, end in words]
-    return spellings if text.isascii() else list(map(composed, spellings))
+    return spellings if text.isascii() else list(map(normalize_nfc, spellings))
 
 
 def own_words(example: Example) -> list[Bounds]:
@@ -83,11 +83,11 @@ def token_bounds(tokens: Iterable[str]) -> list[Bounds]:
     return bounds
 
 
-def spans_from_runs(token_spans: Iterable[TokenSpan], words: Sequence[Bounds]) -> tuple[Span, ...]:
+def to_char_spans(token_spans: Iterable[TokenSpan], words: Sequence[Bounds]) -> tuple[Span, ...]:
     return tuple(Span(words[start][0], words[end - 1][1], label) for start, end, label in token_spans)
 
 
-def touched(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
+def word_range(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
     """The first word that the span has a part of, and the one after the last."""
     first = bisect_right(words, span.start, key=lambda word: word[1])
     return first, bisect_left(words, span.end, key=lambda word: word[0])
@@ -101,7 +101,7 @@ def to_token_spans(spans: Iterable[Span], words: Sequence[Bounds]) -> list[Token
     """What tags can hold of the spans: each covers the words that it touches, and the outermost wins."""
     token_spans: list[TokenSpan] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        start, end = touched(span, words)
+        start, end = word_range(span, words)
         if start < end and (not token_spans or start >= token_spans[-1].end):
             token_spans.append(TokenSpan(start, end, span.label))
     return token_spans

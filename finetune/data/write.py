@@ -14,7 +14,7 @@ from finetune.data.columns import as_number
 from finetune.data.formats.delimited import FORMULA
 from finetune.data.tag_schemes import Scheme, token_spans_from_tags
 from finetune.data.types import SOURCE, Corpus, Example, Notes, Span, excerpt, listing, machine_source
-from finetune.data.words import Bounds, spans_from_runs, split_words, tags_from_spans, token_bounds
+from finetune.data.words import Bounds, split_words, tags_from_spans, to_char_spans, token_bounds
 from finetune.errors import UserError
 
 
@@ -68,7 +68,7 @@ def _tags(example: Example, words: list[Bounds], scheme: Scheme) -> list[str]:
 
 def _fits_tags(example: Example, scheme: Scheme) -> bool:
     words = token_bounds(example.tokens or ())
-    return bool(words) and spans_from_runs(token_spans_from_tags(_tags(example, words, scheme)), words) == example.spans
+    return bool(words) and to_char_spans(token_spans_from_tags(_tags(example, words, scheme)), words) == example.spans
 
 
 def _write_jsonl(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
@@ -101,7 +101,7 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         tokens = [example.text[start:end] for start, end in words]
         tags = example.tags or (["_"] * len(words) if example.spans is None else _tags(example, words, scheme))
         if example.spans:
-            lost = set(example.spans) - set(spans_from_runs(token_spans_from_tags(tags), words))
+            lost = set(example.spans) - set(to_char_spans(token_spans_from_tags(tags), words))
             what = f"Spans that {scheme} tags cannot hold, lost or merged; JSONL keeps them"
             notes.count(what, example.where, len(lost))
         for cell in (*tokens, *tags):

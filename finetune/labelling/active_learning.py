@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.data.dedup import distinct, whole_text
+from finetune.data.dedup import distinct_indices, whole_text
 from finetune.data.types import Example, Prediction
 from finetune.data.words import words_of
 from finetune.models.base import Model
@@ -54,7 +54,7 @@ def select_indices(
     weights = np.ones(len(texts)) if uncertainty is None else uncertainty + 1e-6
     size = max(_SHORTLIST_FACTOR * count, MAX_COMPARED if uncertainty is None else 0)
     ranked = order[np.argsort(-weights[order], kind="stable")].tolist()
-    shortlist = [ranked[place] for place in islice(distinct((texts[at] for at in ranked), labelled), size)]
+    shortlist = [ranked[place] for place in islice(distinct_indices((texts[at] for at in ranked), labelled), size)]
     known = [labelled[at] for at in rng.permutation(len(labelled))[:MAX_COMPARED]]
     chunks, selected = math.ceil(len(shortlist) / MAX_COMPARED), list[int]()
     for number in range(chunks):

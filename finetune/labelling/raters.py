@@ -22,10 +22,10 @@ from finetune.data.columns import (
     plain_name,
     sample_columns,
 )
-from finetune.data.examples import count_labels, folded, label_names
+from finetune.data.examples import count_labels, label_names, normalize_label
 from finetune.data.formats.jsonl import TASK
 from finetune.data.load import corpus_of, read_rows, source_name
-from finetune.data.schema import columns_as_set, infer_schema, without_bookkeeping
+from finetune.data.schema import infer_schema, resolve_columns, without_bookkeeping
 from finetune.data.tag_schemes import parse_tag
 from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, excerpt, listing
 from finetune.errors import UserError
@@ -143,7 +143,7 @@ def _with_tags_as_written(sheets: list[Sheet], corpora: list[Corpus]) -> list[li
         used[rater].update(example.tags or ())
     parsed = {tag: parse_tag(tag) for tag in chain(*used.values())}
     roles = {frozenset(parsed[tag][0] for tag in tags) for tags in used.values()}
-    if len(roles) > 1 or len({(role, folded(label)) for role, label in parsed.values()}) < len(parsed):
+    if len(roles) > 1 or len({(role, normalize_label(label)) for role, label in parsed.values()}) < len(parsed):
         return plain
     return [[replace(a, tags=b.tags) for a, b in zip(*both, strict=True)] for both in zip(plain, tagged, strict=True)]
 
@@ -187,7 +187,7 @@ def _wide_to_long(rows: list[Row], context: ReadContext, given: str | None) -> S
     """A table with a column for each rater, as one with a row for each rating."""
     config, file, columns = context.config, rows[0].file, sample_columns(rows)
     chosen = (
-        columns_as_set(int(given) if given.isdecimal() else given, "label", columns, file, "raters") if given else []
+        resolve_columns(int(given) if given.isdecimal() else given, "label", columns, file, "raters") if given else []
     )
     inputs = replace(config, label_column=given)
     schema = infer_schema(rows, ReadContext(inputs, needs_labels=False), label_names(config))
@@ -231,7 +231,9 @@ def _column_profile(column: Column, shape: Shape) -> Counter[str]:
         return Counter()
     if shape is Shape.VALUE and column.variety > 0.5 and None not in map(as_number, column.strings):
         return Counter(str(round(as_number(string) or 0)) for string in column.strings)
-    return Counter(folded(word) for piece in column.piece_counts.elements() for word in re.split("[,;|]", piece))
+    return Counter(
+        normalize_label(word) for piece in column.piece_counts.elements() for word in re.split("[,;|]", piece)
+    )
 
 
 def _overlap(one: Counter[str], other: Counter[str]) -> bool:
@@ -240,7 +242,7 @@ def _overlap(one: Counter[str], other: Counter[str]) -> bool:
 
 
 def _text(example: Example) -> tuple[str, ...]:
-    return tuple("".join(folded(text).split()) for text in (example.text, example.pair or ""))
+    return tuple("".join(normalize_label(text).split()) for text in (example.text, example.pair or ""))
 
 
 def _require_same_text(first: Example, others: list[Example]) -> None:

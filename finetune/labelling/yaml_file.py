@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import yaml
 
-from finetune.config import nearest
-from finetune.data.examples import folded
+from finetune.config import did_you_mean
+from finetune.data.examples import normalize_label
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -46,7 +46,7 @@ class YamlNode:
 
     def choice(self, known: Collection[str]) -> str:
         if (text := self.text().strip()) not in known:
-            raise self.error(f"{self.name} takes one of {', '.join(known)}, not {text}.{nearest(text, known)}")
+            raise self.error(f"{self.name} takes one of {', '.join(known)}, not {text}.{did_you_mean(text, known)}")
         return text
 
     def flag(self) -> bool:
@@ -70,7 +70,7 @@ class YamlNode:
     def label(self, spellings: dict[str, str]) -> str:
         """Data files take labels that differ only in case for one, so here they must be spelled alike."""
         label = self.text().strip()
-        if (first := spellings.setdefault(folded(label), label)) != label:
+        if (first := spellings.setdefault(normalize_label(label), label)) != label:
             raise self.error(f"the label {label} is spelled {first} further up. Spell it one way.")
         return label
 
@@ -95,7 +95,7 @@ class YamlNode:
         pairs = self.pairs()
         for key, value in pairs:
             if value.name not in known:
-                hint = nearest(value.name, known) or f" The keys are {', '.join(known)}."
+                hint = did_you_mean(value.name, known) or f" The keys are {', '.join(known)}."
                 raise key.error(f"there is no key named {value.name} here.{hint}")
         fields = {value.name: value for _, value in pairs}
         if missing := [name for name in required if name not in fields]:
@@ -112,7 +112,9 @@ class YamlNode:
 def read_yaml(name: str | Path) -> YamlNode:
     path = Path(name).expanduser()
     if not path.exists():
-        raise UserError(f"There is no file {name}.{nearest(path.name, (p.name for p in path.parent.glob('*.y*ml')))}")
+        raise UserError(
+            f"There is no file {name}.{did_you_mean(path.name, (p.name for p in path.parent.glob('*.y*ml')))}"
+        )
     try:
         with path.open("rb") as file:
             node = yaml.compose(file, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

@@ -8,7 +8,7 @@ import numpy as np
 
 from finetune.data.tag_schemes import TokenSpan, parse_tag, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.data.words import Bounds, own_words, spans_from_runs, to_token_spans
+from finetune.data.words import Bounds, own_words, to_char_spans, to_token_spans
 from finetune.metrics.classification import Answer
 from finetune.metrics.report import (
     LEARNED_NOTHING,
@@ -103,7 +103,7 @@ def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
 def _tagged_text(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> TaggedText:
     spans = _distinct(given)
     token_spans = to_token_spans(sorted(spans), words)
-    return TaggedText(spans, token_spans, len(words), len(spans.difference(spans_from_runs(token_spans, words))))
+    return TaggedText(spans, token_spans, len(words), len(spans.difference(to_char_spans(token_spans, words))))
 
 
 def _coded_tags(text: TaggedText, codes: dict[str, str]) -> list[str]:

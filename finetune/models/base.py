@@ -15,7 +15,7 @@ from finetune.console import log
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
-from finetune.data.examples import folded
+from finetune.data.examples import normalize_label
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.types import Columns, Corpus, Example, Prediction
 from finetune.data.words import Bounds
@@ -76,11 +76,11 @@ def _clearance(probability: float, threshold: float) -> float:
 def read_for_probability(data: object, config: DataConfig, output: str) -> list[Example]:
     """Two classes, as 0 and 1; or else numbers on a scale."""
     corpus = read_corpus(data, config, "test")
-    examples, names = corpus.examples, {folded(example.label or "") for example in corpus.examples}
-    own = {folded(output)} - _NO  # an output called toxic is the probability of toxic
+    examples, names = corpus.examples, {normalize_label(example.label or "") for example in corpus.examples}
+    own = {normalize_label(output)} - _NO  # an output called toxic is the probability of toxic
     if names <= _NO | _YES or (names & own and len(names) <= 2):
         yes = names & own or _YES
-        examples = [replace(example, label=NO_YES[folded(example.label or "") in yes]) for example in examples]
+        examples = [replace(example, label=NO_YES[normalize_label(example.label or "") in yes]) for example in examples]
     elif not config.task and None not in map(as_number, names):
         return [replace(example, label=None, value=as_number(example.label)) for example in examples]
     elif corpus.task != "regression":

@@ -9,10 +9,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, is_commit, nearest
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, did_you_mean, is_commit
 from finetune.console import log
 from finetune.data.types import Example
-from finetune.errors import UserError
+from finetune.errors import UserError, first_line
 from finetune.models.base import Model, TrainInputs, TrainResult
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
 from finetune.registry import BASELINES, MODELS, SENTENCE_ENCODER, TOKENIZER_FILE, YAML_LOADER, TaskName
@@ -81,7 +81,9 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
     try:
         return None if recipe.model in BASELINES else fetch(recipe.model)
     except UserError as error:
-        raise UserError(f"{error}{'' if '/' in recipe.model else nearest(recipe.model.lower(), BASELINES)}") from error
+        raise UserError(
+            f"{error}{'' if '/' in recipe.model else did_you_mean(recipe.model.lower(), BASELINES)}"
+        ) from error
 
 
 def model_folder(path: Path) -> Path:
@@ -145,7 +147,7 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
                     download(revision=snapshot.name, allow_patterns=prefix + POOLING_FILE)
                 return snapshot
     except Exception as error:
-        cause = str(outage or error).strip().partition("\n")[0].removeprefix("Got: ").rstrip(".")
+        cause = first_line(outage or error).removeprefix("Got: ").rstrip(".")
         newest = f" If that revision is gone, {name.partition('@')[0]} names the newest." if revision else ""
         raise UserError(
             f"{name} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 from torch import nn
 
 from finetune.crf.loss import CRF
-from finetune.errors import UserError
+from finetune.errors import UserError, first_line
 from finetune.models.metadata import ACTIVATION_KEYS, MARK
 from finetune.registry import CRF_FILE, TOKENIZER_FILE
 from finetune.tasks.base import Task
@@ -49,9 +49,7 @@ def _loading(what: str, folder: Path) -> Iterator[None]:
         with quietly():
             yield
     except Exception as error:  # each file format raises its own
-        raise UserError(
-            f"transformers cannot load the {what} in {folder}: {str(error).strip().splitlines()[0]}"
-        ) from error
+        raise UserError(f"transformers cannot load the {what} in {folder}: {first_line(error)}") from error
 
 
 def load_transformer(folder: Path, per_token: bool) -> tuple[Transformer, set[str]]:

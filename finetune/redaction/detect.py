@@ -38,7 +38,7 @@ class Finder:
         if model.task != "ner":
             raise UserError(f"redact needs a model that finds spans, and this one's task is {model.task}.")
         if unknown := [name for name in types if name not in model.labels]:
-            known = listing(sorted(model.labels), most=100)
+            known = listing(sorted(model.labels), max_items=100)
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
         self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
@@ -282,7 +282,7 @@ class Redactor:
     def require_columns(self, present: Collection[str]) -> None:
         for name in (*self.columns, *self.kept):
             if present and not any(self._is_among(column, [name]) for column in present):
-                known = listing(list(map(self._display_name, present)), most=50)
+                known = listing(list(map(self._display_name, present)), max_items=50)
                 raise UserError(f"There is no column {name}, so nothing was written. Give one of: {known}.")
 
     def summary(self) -> Iterator[str]:

@@ -12,12 +12,12 @@ from itertools import chain, islice, pairwise, product
 from typing import Any, BinaryIO
 
 from finetune.console import log
-from finetune.data.columns import LABELS, OTHERS, TEXTS, WORDS, as_string, plain_name
+from finetune.data.columns import LABELS, OTHER_COLUMN_WORDS, TEXTS, WORDS, as_string, plain_name
 from finetune.data.formats import delimited
 from finetune.data.formats.jsonl import is_json_document
 from finetune.data.formats.tables import column_titles, find_header, known_names
-from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, joined
-from finetune.data.types import ReadContext, Row, place, unnamed
+from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, join_lines
+from finetune.data.types import ReadContext, Row, default_column_names, place
 from finetune.errors import UserError
 from finetune.redaction.detect import MentionMatcher, Redactor
 from finetune.redaction.records import Cell, Record, Value, with_placeholders
@@ -92,7 +92,7 @@ def with_columns(
         log("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
         position = None
     header = [] if position is None else grid[position]
-    titles = column_titles(header) if header else unnamed(width)
+    titles = column_titles(header) if header else default_column_names(width)
     redactor.number(titles)
     if is_alone:  # of several sheets, one may lack a column
         redactor.require_columns(titles)
@@ -144,7 +144,7 @@ def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
 
 
 def _is_plainly_a_title(cell: str) -> bool:
-    known = {*TEXTS, *WORDS, *LABELS, *OTHERS}
+    known = {*TEXTS, *WORDS, *LABELS, *OTHER_COLUMN_WORDS}
     return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or known.issuperset(plain_name(cell).split("_"))
 
 
@@ -194,7 +194,7 @@ def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
             _parse_json(line.lstrip("\ufeff"), file.name, number)
             yield from _json_rows(line, 0)
     else:
-        source = joined(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
+        source = join_lines(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
         yield from _json_rows(source, _row_depth(_parse_json(source, file.name, 1), columns))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from finetune.config import Recipe
 from finetune.crf.viterbi import Transitions, allowed_transitions, continuations
-from finetune.data.split import SMALLEST_DEV
+from finetune.data.split import MIN_DEV_SIZE
 from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, own_words, split_words, tags_from_spans, to_token_spans, token_bounds
@@ -162,7 +162,7 @@ class Ner(TokenClassification):
                 self.name, dev, replace(self, outside_bias=outside_bias).decode(dev, windows, scores)
             ).headline[1]
 
-        has_enough = sum(len(example.spans or ()) for example in dev) >= SMALLEST_DEV
+        has_enough = sum(len(example.spans or ()) for example in dev) >= MIN_DEV_SIZE
         return Task.calibrate(
             replace(self, outside_bias=best_outside_bias(f1_at) if has_enough else 0.0), dev, windows, scores
         )

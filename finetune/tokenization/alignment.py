@@ -90,7 +90,7 @@ def word_windows(
 ) -> WordWindows:
     room, passage = (size - subwords.single.size for size in window_config)
     spelled = [word for text, bounds in zip(texts, words, strict=True) for word in words_at(text, bounds)]
-    pieces = subwords.encode_words(spelled, most=room)
+    pieces = subwords.encode_words(spelled, max_subwords=room)
     offsets, firsts = pieces.offsets, offsets_of(list(map(len, words)))
     is_short = np.diff(offsets[firsts]) <= min(room, 2 * passage)
 

@@ -13,7 +13,7 @@ import regex
 from finetune.config import MULTILINGUAL_ENCODER
 from finetune.console import log
 from finetune.data.types import Example
-from finetune.data.words import composed
+from finetune.data.words import normalize_nfc
 from finetune.tokenization.packing import Ints, Ragged
 
 if TYPE_CHECKING:
@@ -73,17 +73,19 @@ class SubwordTokenizer:
     def encode_texts(self, texts: Sequence[str]) -> Ragged:
         return Ragged.of(self.rows(texts))
 
-    def encode_words(self, words: Sequence[str], most: int) -> Ragged:
-        """At least one subword for every word and at most `most`. Each distinct word is tokenized once."""
+    def encode_words(self, words: Sequence[str], max_subwords: int) -> Ragged:
+        """At least one subword for every word and at most `max_subwords`. Each distinct word is tokenized once."""
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
         rows = self.rows([" " + word for word in numbers] if self.needs_space else list(numbers))
         chosen: Ints = np.fromiter(map(numbers.__getitem__, words), np.int64, len(words))
-        return Ragged.of([row[:most] or [self.unknown] for row in rows]).take(chosen)
+        return Ragged.of([row[:max_subwords] or [self.unknown] for row in rows]).take(chosen)
 
     def rows(self, texts: Sequence[str]) -> list[list[int]]:
         # JSON can carry half of a surrogate pair, which no tokenizer takes.
         surrogate = re.compile("[\ud800-\udfff]")
-        rows = self._encode([text if text.isascii() else surrogate.sub("\ufffd", composed(text)) for text in texts])
+        rows = self._encode(
+            [text if text.isascii() else surrogate.sub("\ufffd", normalize_nfc(text)) for text in texts]
+        )
         is_plain = self._spelled.keys().isdisjoint
         return [row if is_plain(row) else [part for n in row for part in self._spelled.get(n, [n])] for row in rows]
 
@@ -96,7 +98,7 @@ def sample_texts(examples: Sequence[Example]) -> list[str]:
 
 def plain_words(texts: Sequence[str]) -> Counter[str]:
     """The words that show the language. Any tokenizer shreds links, handles, codes, emoji and capitals."""
-    prose = regex.sub(r"(?<![!-~])[!-~]*[@#/_0-9][!-~]*", " ", composed(" ".join(texts)))
+    prose = regex.sub(r"(?<![!-~])[!-~]*[@#/_0-9][!-~]*", " ", normalize_nfc(" ".join(texts)))
     words = regex.findall(r"\p{L}[\p{L}\p{M}]{0,99}", prose)
     return Counter(word.lower() if word.isupper() else word for word in words)
 

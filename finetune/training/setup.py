@@ -178,12 +178,13 @@ def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Re
     if lacking and recipe.drop_labels is None:
         raise UserError(
             f"The model in {folder} has labels that no training example has, and training would make it forget them: "
-            f"{listing(lacking, most=20)}. Add rows of the old data that have them to --train (dev and test rows are "
-            "not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets them fade."
+            f"{listing(lacking, max_items=20)}. Add rows of the old data that have them to --train (dev and test "
+            "rows are not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets "
+            "them fade."
         )
     if lacking:
         fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
-        log(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, most=20)}.")
+        log(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, max_items=20)}.")
     return [name for name in names if name in taught or not recipe.drop_labels]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.config import InferenceConfig, Recipe, nearest
+from finetune.config import InferenceConfig, Recipe, did_you_mean
 from finetune.console import launched_processes, log
 from finetune.data.types import Corpus
 from finetune.errors import UserError
@@ -15,11 +15,11 @@ from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
 from finetune.workflows.compare import measure, timed_predictions
 from finetune.workflows.runs import next_numbered_folder
-from finetune.workflows.train import Trained, is_trained, read_splits, train_on
+from finetune.workflows.train import TrainedRun, is_trained, read_splits, train_on
 
 
 class BaselineResults(NamedTuple):
-    part: str  # the split that the ranking is scored on
+    split: str  # that the ranking is scored on
     ranking: list[RankedModel]
     cheapest: str | None  # None without dev data
     runs: dict[str, Path]
@@ -63,12 +63,12 @@ def _check(skip: Collection[str]) -> None:
     for name in skip:
         if name not in BASELINES:
             raise UserError(
-                f"There is no model named {name}.{nearest(name, BASELINES)} There are: {', '.join(BASELINES)}."
+                f"There is no model named {name}.{did_you_mean(name, BASELINES)} There are: {', '.join(BASELINES)}."
             )
 
 
 def _scores_and_cost(
-    trained: Trained | None, folder: Path, held_out: dict[str, Corpus], recipe: Recipe
+    trained: TrainedRun | None, folder: Path, held_out: dict[str, Corpus], recipe: Recipe
 ) -> tuple[dict[str, Report], Cost]:
     """The last split is timed. Only a run that was kept from earlier is scored here; a new one has its reports."""
     *others, last = held_out

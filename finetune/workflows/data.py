@@ -11,15 +11,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from finetune.config import DataConfig, SplitConfig
+from finetune.config import SPLITS, DataConfig, Split, SplitConfig
 from finetune.console import log
 from finetune.data.columns import LABELS, plain_name
 from finetune.data.examples import count_labels
-from finetune.data.formats.detect import PARTS, Split, is_plain_text, part_named
+from finetune.data.formats.detect import is_plain_text, split_named
 from finetune.data.io import lies_in
 from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, read_rows, source_name, stream_examples
-from finetune.data.split import Divider
-from finetune.data.split_files import Source
+from finetune.data.split import Splitter
+from finetune.data.split_files import SourceFiles
 from finetune.data.tag_schemes import Scheme
 from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, Unlabelled, listing
 from finetune.data.write import WRITERS
@@ -97,15 +97,15 @@ def split(given: str, out: Path, config: DataConfig, split_config: SplitConfig) 
     rows, context, corpus = _read_for_split(path, config, plain_name(column) if column else None)
     for note in corpus.notes:
         log(note)
-    source = Source(path, rows, context)
-    division = Divider(rows, corpus.examples, source, split_config).divide()
-    files = _write_splits(source, division.parts, out)
-    members: list[list[Example]] = [[] for _ in PARTS]
-    for example, index in zip(corpus.examples, division.parts, strict=True):
+    source = SourceFiles(path, rows, context)
+    division = Splitter(rows, corpus.examples, source, split_config).divide()
+    files = _write_splits(source, division.splits, out)
+    members: list[list[Example]] = [[] for _ in SPLITS]
+    for example, index in zip(corpus.examples, division.splits, strict=True):
         members[index].append(example)
     splits: dict[str, Balance] = {
         name: _balance(files[name], members[index], division.periods.get(index))
-        for index, name in enumerate(PARTS)
+        for index, name in enumerate(SPLITS)
         if members[index]
     }
     is_labelled = any(balance.unlabelled < balance.examples for balance in splits.values())
@@ -118,7 +118,7 @@ def _require_unsplit(path: Path, given: str, config: DataConfig) -> None:
             f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
             " or a pipe, save it first, as `finetune data convert` does."
         )
-    if path.is_dir() and any(has_split(path, config, name) for name in PARTS):
+    if path.is_dir() and any(has_split(path, config, name) for name in SPLITS):
         raise UserError(f"{path} is split already. Name the one file or folder in it to split.")
     if path.is_dir() and (path / "state.json").is_file():
         raise UserError(f"{path} was saved by the datasets library. Run `finetune data convert` to JSONL first.")
@@ -134,7 +134,7 @@ def _require_free(out: Path, path: Path) -> None:
 
 def _require_no_splits(out: Path) -> None:
     present = [p for p in sorted(out.iterdir()) if not p.name.startswith(".")] if out.is_dir() else []
-    if taken := [other.name for other in present if part_named(other.name)]:
+    if taken := [other.name for other in present if split_named(other.name)]:
         raise UserError(f"{out} holds {listing(taken)} already, which would be read as a split. Give another --out.")
 
 
@@ -157,7 +157,7 @@ def _read_for_split(path: Path, config: DataConfig, split_by: str | None) -> tup
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
 
 
-def _write_splits(source: Source, split_ids: Sequence[int], out: Path) -> dict[str, str]:
+def _write_splits(source: SourceFiles, split_ids: Sequence[int], out: Path) -> dict[str, str]:
     """Each split's file or folder. They appear only once all are complete."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:

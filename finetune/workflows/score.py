@@ -12,11 +12,11 @@ from typing import Any
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
-from finetune.data.examples import RowParser, count_labels, label_names, settle_labels
+from finetune.data.examples import RowParser, count_labels, label_names, unify_labels
 from finetune.data.load import read_rows
 from finetune.data.schema import Schema, infer_schema, infer_task
 from finetune.data.types import Example, PredictedSpan, Prediction, ReadContext, Row, Span, excerpt, listing
-from finetune.data.words import spans_from_runs, to_token_spans, token_bounds
+from finetune.data.words import to_char_spans, to_token_spans, token_bounds
 from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
@@ -56,7 +56,7 @@ class _Side:
 
     def examples(self, task: TaskName, known: Collection[str] = ()) -> list[Example]:
         examples = self._parsed(task, known)
-        settled = settle_labels(examples, task, known, self.context.notes)
+        settled = unify_labels(examples, task, known, self.context.notes)
         if task != "ner" or self.schema.shape is not Shape.ENTITY_TAGS or settled != examples:
             return settled
         # Word accuracy is of the tags as written, which spans do not keep.
@@ -310,5 +310,5 @@ def _moved(example: Example, answer: Example) -> Sequence[Span]:
         visible = ((bisect_left(old, start), bisect_left(old, end), label) for start, end, label in spans)
         return [Span(new[start], new[end - 1] + 1, label) for start, end, label in visible if start < end]
     if example.tokens is not None and answer.tokens is not None:
-        return spans_from_runs(to_token_spans(spans, token_bounds(answer.tokens)), token_bounds(example.tokens))
+        return to_char_spans(to_token_spans(spans, token_bounds(answer.tokens)), token_bounds(example.tokens))
     raise UserError(f"{_contrast(example, answer)} Spans count characters, so give both files the same texts.")

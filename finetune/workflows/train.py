@@ -20,7 +20,7 @@ from finetune.models.loading import Fetched, default_encoder, fetch_encoder, fit
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
-from finetune.publishing.report.errors import evaluation_of
+from finetune.publishing.report.errors import evaluate_model
 from finetune.publishing.report.page import render_page
 from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, provenance, recorded_settings
@@ -40,15 +40,15 @@ class Spread(NamedTuple):
     values: list[float]  # by seed
 
 
-class Trained(NamedTuple):
+class TrainedRun(NamedTuple):
     model: Model
-    parts: dict[str, Corpus]
+    splits: dict[str, Corpus]
     scores: dict[str, Report]
     over_seeds: dict[str, Spread]
     folder: Path | None  # None in a launched process other than the main one
 
 
-def train(recipe: Recipe, name: str | None = None) -> Trained:
+def train(recipe: Recipe, name: str | None = None) -> TrainedRun:
     """`name` is for the run's folder, where the recipe gives none."""
     splits = read_splits(recipe)
     if recipe.model == AUTO:
@@ -57,7 +57,7 @@ def train(recipe: Recipe, name: str | None = None) -> Trained:
     return train_on(splits, recipe, name)
 
 
-def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> Trained:
+def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> TrainedRun:
     require_supported(recipe.model, splits["train"].task)
     if recipe.seeds > 1 and (len(splits) == 1 or launched_processes()):
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
@@ -69,7 +69,7 @@ def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None)
     if not is_main_process():
         model = fit_model(_train_inputs(recipe, encoder, splits, None)).model
         assert model
-        return Trained(model, splits, {}, {}, None)
+        return TrainedRun(model, splits, {}, {}, None)
     _require_outside(recipe, encoder)
     return _run(recipe, name or splits["train"].task, encoder, splits)
 
@@ -80,7 +80,7 @@ def is_trained(splits: dict[str, Corpus], recipe: Recipe) -> bool:
     return run.is_finished and run.identity == provenance(recipe, fetch_encoder(recipe), splits)["identity"]
 
 
-def publish(trained: Trained, recipe: Recipe) -> None:
+def publish(trained: TrainedRun, recipe: Recipe) -> None:
     """The run is finished by now, so a failed upload leaves it whole."""
     if recipe.push_to and trained.folder:
         log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
@@ -121,7 +121,7 @@ def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
     return dataclasses.replace(recipe, model=model, task=splits["train"].task, processes=_processes(recipe))
 
 
-def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> Trained:
+def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> TrainedRun:
     origin = provenance(recipe, encoder, splits)
     with claim_run(recipe.out, name, origin["identity"], recipe.overwrite) as run:
         run.write_recipe(recorded_settings(recipe, encoder), origin)
@@ -141,7 +141,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         # The scores are those of the saved files, so `evaluate` repeats them.
         failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
-        evaluations = {split: evaluation_of(model, splits[split].examples) for split in splits if split != "train"}
+        evaluations = {split: evaluate_model(model, splits[split].examples) for split in splits if split != "train"}
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, result.history))
         write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores), run.folders.model)
@@ -150,7 +150,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         if spreads:
             metrics["seeds"] = {split: spread._asdict() for split, spread in spreads.items()}
         run.finish(metrics | {"training": result.history})
-    return Trained(model, splits, scores, spreads, run.path)
+    return TrainedRun(model, splits, scores, spreads, run.path)
 
 
 def _other_seed(

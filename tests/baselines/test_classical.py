@@ -194,7 +194,7 @@ def test_the_feature_crf_tags_as_crfsuite_does(train, tmp_path):
     trainer = pycrfsuite.Trainer(verbose=False)
     for row in AMBIGUOUS:
         trainer.append(features(row["tokens"]), row["tags"])
-    trainer.set_params(taggers.parameters(0.5))
+    trainer.set_params(taggers.crfsuite_parameters(0.5))
     trainer.train(str(tmp_path / "crf"))
     with pycrfsuite.Tagger().open(str(tmp_path / "crf")) as tagger:
         for words, prediction in zip(SENTENCES, model.predict([{"tokens": w} for w in SENTENCES]), strict=True):

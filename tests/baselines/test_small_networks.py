@@ -77,10 +77,10 @@ def test_the_vocabulary_holds_any_script_and_no_text_is_a_special_token(tmp_path
     assert {"été", "東", "京", "привет", "bigram 東 京"} <= set(
         Tokenizer.from_file(str(tmp_path / "tokenizer.json")).get_vocab()
     )
-    ids = Vocabulary.read(FEATURES, tmp_path / "tokenizer.json").encode_words(odd, most=1).values
+    ids = Vocabulary.read(FEATURES, tmp_path / "tokenizer.json").encode_words(odd, max_subwords=1).values
     assert ids.shape == (len(odd), len(FEATURES))
     assert not np.isin(ids, [START, UNKNOWN]).any()
-    assert np.array_equal(ids, learned.encode_words(odd, most=1).values)
+    assert np.array_equal(ids, learned.encode_words(odd, max_subwords=1).values)
 
 
 def test_an_unknown_word_keeps_its_affixes_and_shape_and_bigrams_stay_within_a_text():
@@ -94,7 +94,7 @@ def test_an_unknown_word_keeps_its_affixes_and_shape_and_bigrams_stay_within_a_t
 
 
 def test_a_full_vocabulary_keeps_the_most_frequent(monkeypatch):
-    monkeypatch.setattr(vocabulary, "MOST_ENTRIES", 2)
+    monkeypatch.setattr(vocabulary, "MAX_ENTRIES", 2)
     assert list(Vocabulary.learned(["word"], [["a", "b", "B", "c", "c", "c"]]).ids)[2:] == ["c", "b"]
 
 

@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from finetune.config import SPLITS, DataConfig, built_in, load_recipe
+from finetune.config import SPLITS, DataConfig, built_in_recipes, load_recipe
 from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import read_corpus, url_set
 from finetune.errors import UserError
@@ -75,7 +75,7 @@ def urls_of(recipe):
 
 @pytest.mark.parametrize("name", [*PUBLISHED, *ON_THE_HUB])
 def test_a_recipe_gives_its_credit_and_leaves_the_schedule_to_the_defaults(name):
-    text = built_in()[name].read_text(encoding="utf-8")
+    text = built_in_recipes()[name].read_text(encoding="utf-8")
     assert text.startswith("# ")
     assert yaml.safe_load(text).keys() <= {*SPLITS, "model", *(field.name for field in dataclasses.fields(DataConfig))}
 

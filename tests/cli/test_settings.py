@@ -7,7 +7,7 @@ import pytest
 
 from finetune import UserError
 from finetune.cli.main import COMMANDS
-from finetune.config import Recipe, built_in, load_recipe
+from finetune.config import Recipe, built_in_recipes, load_recipe
 from finetune.registry import BASELINES
 
 ROOT = Path(__file__).parents[2]
@@ -69,7 +69,7 @@ def test_a_simpler_models_name_is_never_a_folder_beside_the_recipe(tmp_path, nam
     assert load_recipe(tmp_path / "mine.yaml", {}).model in BASELINES
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", built_in_recipes())
 def test_built_in_recipes_load(name):
     assert load_recipe(name, {}).task
 

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 
-from finetune.data.dedup import Duplicates, distinct
+from finetune.data.dedup import Duplicates, distinct_indices
 
 
 def sentences(count, length, seed=0):
@@ -40,5 +40,5 @@ def test_a_chain_does_not_swallow_the_texts_and_its_strong_links_hold():
 def test_distinct_texts_are_unlike_each_other_though_a_chain_joins_them():
     [words] = sentences(1, 400)
     texts = [" ".join(words[start : start + 20]) for start in range(380)]  # 0.9 like the next, 0.43 like the eighth
-    steps = np.diff([0, *distinct(texts, beside=texts[:1]), 380])
+    steps = np.diff([0, *distinct_indices(texts, beside=texts[:1]), 380])
     assert steps[:-1].min() > 1 and steps.max() <= 8

@@ -10,7 +10,7 @@ from finetune.config import DataConfig
 from finetune.data.load import read_corpus
 from finetune.data.tag_schemes import TokenSpan, tag_set, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Corpus, Example, Notes, Span
-from finetune.data.words import sentence_starts, spans_from_runs, split_words, to_token_spans, token_bounds
+from finetune.data.words import sentence_starts, split_words, to_char_spans, to_token_spans, token_bounds
 from finetune.data.write import WRITERS
 from tests.data.views import contents
 
@@ -56,7 +56,7 @@ def test_every_visible_character_lands_in_one_word(text):
 def test_runs_and_spans_convert_both_ways(text, data):
     bounds = split_words(text)
     token_spans = data.draw(token_spans_in(len(bounds)))
-    assert to_token_spans(spans_from_runs(token_spans, bounds), bounds) == token_spans
+    assert to_token_spans(to_char_spans(token_spans, bounds), bounds) == token_spans
 
 
 @st.composite
@@ -74,7 +74,7 @@ def tagged_words(draw, task):
         tags = tuple(draw(st.sampled_from(["NOUN", "VERB", ",", "#", "-LRB-"])) for _ in tokens)
         return Example(" ".join(tokens), tokens=tokens, tags=tags)
     return Example(
-        " ".join(tokens), tokens=tokens, spans=spans_from_runs(draw(token_spans_in(len(tokens))), token_bounds(tokens))
+        " ".join(tokens), tokens=tokens, spans=to_char_spans(draw(token_spans_in(len(tokens))), token_bounds(tokens))
     )
 
 

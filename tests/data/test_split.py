@@ -8,8 +8,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from finetune.config import DataConfig
-from finetune.data.formats.detect import PARTS
+from finetune.config import SPLITS, DataConfig
 from finetune.data.load import read_corpus
 from tests.data.views import contents
 
@@ -34,7 +33,7 @@ def divide(split, save, tmp_path):
 
     def run(records, *flags, out="out"):
         report = split(save("in.jsonl", records), *flags, out=out)
-        parts = [list(map(json.loads, (tmp_path / out / f"{p}.jsonl").read_text().splitlines())) for p in PARTS]
+        parts = [list(map(json.loads, (tmp_path / out / f"{p}.jsonl").read_text().splitlines())) for p in SPLITS]
         assert sorted(json.dumps(r) for part in parts for r in part) == sorted(map(json.dumps, records))
         return parts, report
 
@@ -48,7 +47,7 @@ def sides(parts, key):
 
 def assert_reads_the_same(source, out, **settings):
     whole = read_corpus(source, DataConfig(**settings))
-    parts = [read_corpus(out, DataConfig(**settings), part, like=whole.columns).examples for part in PARTS]
+    parts = [read_corpus(out, DataConfig(**settings), part, like=whole.columns).examples for part in SPLITS]
     assert Counter(contents(example for part in parts for example in part)) == Counter(contents(whole.examples))
 
 
@@ -90,7 +89,7 @@ def test_rows_are_written_byte_for_byte(split, save, tmp_path, name, encoding):
     source = save(name, pack((above + between.join(rows) + below).encode(encoding)))
     split(source, "--encoding", encoding.removesuffix("-be"))
     counts = []
-    for part in PARTS:
+    for part in SPLITS:
         [file] = (tmp_path / "out").glob(f"{part}.*")
         written = unpack(file.read_bytes())
         own = [row for row in rows if row.encode(encoding) in written]
@@ -149,7 +148,7 @@ def test_a_folder_becomes_a_folder_for_each_split(split, save, tmp_path, kind):
 def test_plain_lines_and_empty_ones_are_all_kept(split, save, tmp_path):
     lines = [f"{text}{', and so' * (n % 3)}\n" for n, text in enumerate(TEXTS[:37])] + ["\n"] * 3
     assert split(save("a.txt", "".join(lines)))["task"] is None
-    parts = [(tmp_path / "out" / f"{part}.txt").read_text().splitlines(keepends=True) for part in PARTS]
+    parts = [(tmp_path / "out" / f"{part}.txt").read_text().splitlines(keepends=True) for part in SPLITS]
     assert sorted(line for part in parts for line in part) == sorted(lines)
 
 

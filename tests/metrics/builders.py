@@ -2,7 +2,7 @@
 
 from finetune.data.tag_schemes import token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction
-from finetune.data.words import spans_from_runs, token_bounds
+from finetune.data.words import to_char_spans, token_bounds
 from finetune.metrics.score import SCORERS, score
 
 
@@ -17,7 +17,7 @@ def score_tagged(gold, predicted, *, as_written=False, **options):
     for gold_tags, tags in zip(gold, predicted, strict=True):
         tokens = ("word",) * len(tags)
         text, words = " ".join(tokens), token_bounds(tokens)
-        wanted, found = (spans_from_runs(token_spans_from_tags(row), words) for row in (gold_tags, tags))
+        wanted, found = (to_char_spans(token_spans_from_tags(row), words) for row in (gold_tags, tags))
         examples.append(Example(text, tokens=tokens, spans=wanted, tags=tuple(gold_tags) if as_written else None))
         predictions.append(spans_prediction(text, found, tags=tuple(tags)))
     return score("ner", examples, predictions, **options)

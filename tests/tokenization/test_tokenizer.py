@@ -24,7 +24,7 @@ def subwords(tokenizer):
 
 def test_every_word_gets_a_subword(subwords):
     words = ["a", "\u200b", "\u00ad", "\ufe0f", "\ufffd", "\x00", "\x07", "", " ", "\ud83d", "b"]
-    lengths = subwords.encode_words(words, most=50).lengths
+    lengths = subwords.encode_words(words, max_subwords=50).lengths
     assert len(lengths) == len(words)
     assert lengths.min() >= 1
 
@@ -33,13 +33,13 @@ def test_words_keep_the_marker_that_they_have_inside_a_sentence(tokenizer, subwo
     words = ["visited", "the", "Louvre", "in", "Paris", ",", "twice"]
     in_a_sentence = tokenizer.encode("She " + " ".join(words), add_special_tokens=False)
     before = len(tokenizer.encode("She", add_special_tokens=False))
-    assert subwords.encode_words(words, most=50).values.tolist() == in_a_sentence[before:]
+    assert subwords.encode_words(words, max_subwords=50).values.tolist() == in_a_sentence[before:]
 
 
 def test_special_tokens_in_text_stay_text(tokenizer, subwords):
     literals = [token for token in tokenizer.all_special_tokens if token != tokenizer.unk_token]
     texts = literals + [f"one {token} two{token}" for token in literals]
-    for found in (subwords.encode_texts(texts), subwords.encode_words(texts, most=50)):
+    for found in (subwords.encode_texts(texts), subwords.encode_words(texts, max_subwords=50)):
         assert set(found.values.tolist()).isdisjoint(tokenizer.all_special_ids)
         assert found.lengths.min() >= 2
 

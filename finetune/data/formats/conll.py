@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from finetune.data.columns import LABELS, TEXTS, WORDS, are_more_than_words, numbers_sentences, plain_name
 from finetune.data.io import MAX_COLUMNS, MAX_EXAMPLE_CHARACTERS, TextFile
 from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_prefix, has_typed_tag
-from finetune.data.types import SOURCE, ReadContext, Row, excerpt, place, unnamed
+from finetune.data.types import SOURCE, ReadContext, Row, default_column_names, excerpt, place
 from finetune.errors import UserError
 
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -68,7 +68,7 @@ def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
     is_conllu = _is_conllu(columns)
     first = [column[0] for column in columns]
     header = first if _is_header(first, context) else None
-    titles = _CONLLU if is_conllu else header or unnamed(len(columns))
+    titles = _CONLLU if is_conllu else header or default_column_names(len(columns))
     for number, words, source in _sentences(file, separator, len(columns), context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path, PurePath
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from finetune.config import DataConfig
+from finetune.config import SPLITS, DataConfig, Split
 from finetune.data.formats import conll, delimited, tables
 from finetune.data.formats.brat import brat_row
 from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json, read_json
@@ -25,14 +25,11 @@ from finetune.data.io import (
 from finetune.data.types import ReadContext, Row, listing, place
 from finetune.errors import UserError
 
-Split = Literal["train", "dev", "test"]
-
 _SPLIT_PATTERNS: dict[Split, str] = {
     "train": "train|training",
     "dev": "dev|devel|development|val|valid|validation|testa",
     "test": "test|testb",
 }
-PARTS = tuple(_SPLIT_PATTERNS)
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
@@ -91,23 +88,23 @@ def reader_of(source: str, context: ReadContext) -> Callable[..., Iterator[Row]]
         return found.read if found else read_plain
 
 
-def part_named(name: str) -> Split | None:
+def split_named(name: str) -> Split | None:
     """The last such word decides, as in train_dev.csv."""
     words = re.findall("[a-z]+", re.sub(r"testing(?=$|\.|.?(set|data))", "test", name.lower()))
     return next(
-        (split for word in reversed(words) for split in PARTS if re.fullmatch(_SPLIT_PATTERNS[split], word)), None
+        (split for word in reversed(words) for split in SPLITS if re.fullmatch(_SPLIT_PATTERNS[split], word)), None
     )
 
 
 def splits_of_dataset(names: Iterable[str]) -> dict[Split, str]:
     """Of several names for one split, as validation_matched and validation_mismatched, the shortest name."""
     longest_first = sorted(names, key=lambda name: (len(name), name), reverse=True)
-    return {split: name for name in longest_first if (split := part_named(name))}
+    return {split: name for name in longest_first if (split := split_named(name))}
 
 
 def splits_of_folder(paths: list[Path]) -> dict[Split, list[Path]]:
     """Nothing, where a name only happens to hold such a word: one document among many, or the class "train"."""
-    named = {split: [path for path in paths if part_named(path.name) == split] for split in PARTS}
+    named = {split: [path for path in paths if split_named(path.name) == split] for split in SPLITS}
     splits = {split: found for split, found in named.items() if found}
     members = [path for found in splits.values() for path in found]
     if len(members) == len(paths):

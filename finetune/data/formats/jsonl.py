@@ -8,7 +8,7 @@ from typing import Any
 
 from finetune.data.columns import LABELS
 from finetune.data.formats.tables import records_of_columns
-from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile, joined
+from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile, join_lines
 from finetune.data.types import ReadContext, Row, excerpt, place
 from finetune.errors import UserError
 
@@ -140,7 +140,7 @@ def _line_records(file: TextFile) -> Iterator[Record]:
 
 def _document_records(file: TextFile) -> Iterator[Record]:
     """The items of a list, or values that follow one another, however they are indented."""
-    text = joined(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
+    text = join_lines(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
     decoder = _decoder()
     position = _skip_gap(text, 0)
     in_list = text.startswith("[", position)

@@ -25,7 +25,7 @@ from finetune.data.columns import (
 )
 from finetune.data.io import require_few_columns
 from finetune.data.tag_schemes import are_entity_tags, has_typed_tag
-from finetune.data.types import ReadContext, Row, excerpt, listing, place, unnamed
+from finetune.data.types import ReadContext, Row, default_column_names, excerpt, listing, place
 from finetune.errors import UserError
 
 Cells = dict[str, list[str]]  # the filled cells of each column, from the first rows
@@ -43,7 +43,7 @@ def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext)
     position = find_header([cells for _, cells in head], context)
     if position is None:
         header, body = [], head
-        titles = unnamed(width)
+        titles = default_column_names(width)
     else:
         header, body = head[position][1], head[position + 1 :]
         titles = column_titles(header)
@@ -90,7 +90,7 @@ def known_names(cells: list[str], context: ReadContext) -> int:
 def column_titles(header: list[str]) -> list[str]:
     """A name for each column, also where the header leaves one blank or repeats one."""
     titles: dict[str, None] = {}
-    for cell, fallback in zip(header, unnamed(len(header)), strict=True):
+    for cell, fallback in zip(header, default_column_names(len(header)), strict=True):
         title = cell.strip() or fallback
         while title in titles:
             title = f"{title}_{len(titles) + 1}"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from finetune.data.columns import as_list, as_number, as_string
-from finetune.data.examples import folded
+from finetune.data.examples import normalize_label
 from finetune.data.types import Example, Prediction, Span, excerpt, machine_source
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, Item, with_prediction
@@ -107,13 +107,13 @@ class LabelNormalizer:
     @staticmethod
     def _forms(label: str) -> list[str | float]:
         """A spreadsheet turns 007 into 7, and 0.5 into 0,5."""
-        return [folded(label)] if (number := as_number(label)) is None else [folded(label), number]
+        return [normalize_label(label)] if (number := as_number(label)) is None else [normalize_label(label), number]
 
     def __call__(self, label: str) -> str:
         if label in self.known:
             return label
         known = next((self._spellings[form] for form in self._forms(label) if form in self._spellings), None)
-        return known or self.new.setdefault(folded(label), label.strip())
+        return known or self.new.setdefault(normalize_label(label), label.strip())
 
 
 class CellFormat(NamedTuple):
@@ -132,9 +132,13 @@ def _write_labels(example: Example) -> str:
 def _read_labels(cell: str, example: Example, known: Collection[str]) -> tuple[str, ...]:
     if (listed := as_list(cell)) is not None:
         return tuple(map(as_string, listed))
-    whole, parts = set(map(folded, known)), [cell]
+    whole, parts = set(map(normalize_label, known)), [cell]
     for separator in (";", r"[,|\n]"):
-        parts = [piece for part in parts for piece in ([part] if folded(part) in whole else re.split(separator, part))]
+        parts = [
+            piece
+            for part in parts
+            for piece in ([part] if normalize_label(part) in whole else re.split(separator, part))
+        ]
     return tuple(part.strip() for part in parts if part.strip())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from finetune.config import nearest
+from finetune.config import did_you_mean
 from finetune.data.columns import as_number
 from finetune.data.types import PERSON, SOURCE, Example, excerpt
 from finetune.data.write import as_record
@@ -109,7 +109,7 @@ def merge(items: Sequence[Item], result: ReviewResult, normalizer: LabelNormaliz
         answer = form.normalize(reply.answer(item.example, normalizer.known), normalizer)
         example = replace(item.example, **{form.column: answer})
         if not takes_new_labels and (new := sorted(example.label_names - normalizer.known.keys())):
-            hint = nearest(new[0], normalizer.known)
+            hint = did_you_mean(new[0], normalizer.known)
             raise UserError(f"{excerpt(new[0])} is not a known label.{hint} Correct it, or give --new-labels.")
         if not _agree(merged.answers.setdefault(item.position, example), example):
             raise UserError(f"{places[item.position]} gives the same item another answer. Keep one of the two.")

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from finetune.data.types import Example, Prediction, Span
-from finetune.data.words import token_bounds, touched
+from finetune.data.words import token_bounds, word_range
 from finetune.metrics.report import Report
 from finetune.models.base import Marginals, Model
 from finetune.registry import TaskName
@@ -31,7 +31,7 @@ class Evaluation(NamedTuple):
     answers: Sequence[Answer]
 
 
-def evaluation_of(model: Model, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Evaluation:
+def evaluate_model(model: Model, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Evaluation:
     answers = [
         Answer(example, prediction, marginals and _gold_span_confidences(example, marginals))
         for example, (prediction, marginals) in zip(examples, model.with_marginals(examples), strict=True)
@@ -43,7 +43,7 @@ def _gold_span_confidences(example: Example, marginals: Marginals) -> dict[Span,
     """A missed span has no score of its own to be ranked by."""
     confidences = {}
     for span in example.spans or ():
-        first, end = touched(span, marginals.words)
+        first, end = word_range(span, marginals.words)
         confidences[span] = float(marginals.chosen[first:end].min(initial=1))
     return confidences
 
