@@ -34,7 +34,7 @@ def run_evaluate(arguments: argparse.Namespace) -> None:
     from finetune.metrics.comparison import render_steps
     from finetune.metrics.hf_evaluate import check_metrics
     from finetune.metrics.score import render
-    from finetune.publishing.report.errors import evaluate_model
+    from finetune.publishing.report.error_analysis import evaluate_model
     from finetune.workflows.evaluate import evaluate_cascade, write_report
     from finetune.workflows.predict import load_cascade, load_named
 

@@ -15,8 +15,7 @@ from torch.nn import functional
 from finetune.console import log
 from finetune.errors import UserError, first_line, is_out_of_memory
 from finetune.fast.cpu import check_dropout, check_prepacking
-from finetune.fast.packed import Layout, attention_layout, band_mask
-from finetune.fast.paths import (
+from finetune.fast.fast_paths import (
     EXACT,
     HALF_GRADIENT,
     HALF_LOGITS,
@@ -26,6 +25,7 @@ from finetune.fast.paths import (
     Probe,
     fault_of,
 )
+from finetune.fast.packed import Layout, attention_layout, band_mask
 from finetune.fast.triton_crf import check_crf_loss
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig, text_windows

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from finetune.fast.paths import EXACT, ONE_LAYER, FastPaths
+from finetune.fast.fast_paths import EXACT, ONE_LAYER, FastPaths
 
 _PLACES = 1 << 18
 _TYPICAL_TOKENS = 256  # a hint for the layout; any number works

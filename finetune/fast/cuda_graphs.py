@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from finetune.crf.loss import CRF
 from finetune.fast.checks import HALF, network_probe
-from finetune.fast.paths import EXACT, ONE_LAYER
+from finetune.fast.fast_paths import EXACT, ONE_LAYER
 from finetune.tokenization.packing import Batch, PackedBatch
 
 if TYPE_CHECKING:

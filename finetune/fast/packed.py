@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.fast.cpu import drop
-from finetune.fast.paths import FastPaths
+from finetune.fast.fast_paths import FastPaths
 from finetune.tokenization.packing import Batch, Ints, PackedBatch, first_fit, ranges
 
 if TYPE_CHECKING:

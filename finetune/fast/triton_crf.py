@@ -11,7 +11,7 @@ from torch import Tensor
 from finetune.crf.forward_backward import ForwardBackward, decode
 from finetune.crf.loss import CRF, numpy_loss
 from finetune.crf.viterbi import Transitions, viterbi
-from finetune.fast.paths import EXACT, FastPaths
+from finetune.fast.fast_paths import EXACT, FastPaths
 from finetune.tokenization.packing import IGNORE_INDEX, Floats, Integers, offsets_of
 
 if TYPE_CHECKING:

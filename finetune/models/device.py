@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from finetune.config import DeviceConfig, Precision
 from finetune.console import launched_processes, log
 from finetune.errors import UserError, first_line, is_out_of_memory
-from finetune.fast.paths import FAST_PATHS, FastPaths
+from finetune.fast.fast_paths import FAST_PATHS, FastPaths
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MIN_CAPABILITY = {"flash_attention": (8, 0), "triton_crf": (7, 5), "triton_viterbi": (7, 5)}

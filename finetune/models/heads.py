@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.crf.loss import CRF, numpy_loss
-from finetune.fast.paths import FastPaths
+from finetune.fast.fast_paths import FastPaths
 from finetune.fast.triton_crf import triton_loss
 from finetune.tasks.base import HeadSpec, Task
 from finetune.tokenization.packing import IGNORE_INDEX, Batch, mean_by

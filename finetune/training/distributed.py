@@ -21,7 +21,7 @@ from accelerate.utils import gather_object
 from finetune.config import Recipe
 from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, log
 from finetune.errors import DISTRIBUTION, UserError
-from finetune.fast.paths import FastPaths, seeded
+from finetune.fast.fast_paths import FastPaths, seeded
 from finetune.models.base import TrainInputs, TrainResult
 from finetune.models.device import DTYPES, Hardware, choose_device, gpus
 from finetune.models.loading import fit_model

@@ -11,7 +11,7 @@ from torch import Tensor
 from finetune.config import Recipe
 from finetune.errors import UserError, is_out_of_memory
 from finetune.fast.cuda_graphs import CudaRunner
-from finetune.fast.paths import seed_generators
+from finetune.fast.fast_paths import seed_generators
 from finetune.models.network import Network
 from finetune.tokenization.packing import Batch, Ints, PackedBatch, Ragged, within_budget
 from finetune.training.optimization import Optimizer, Schedule, optimizer_probe

@@ -21,7 +21,7 @@ from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_batch
-from finetune.fast.paths import EXACT
+from finetune.fast.fast_paths import EXACT
 from finetune.metrics.score import score
 from finetune.models.base import ScoredBatch, TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware

@@ -20,7 +20,7 @@ from finetune.console import grid
 from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import COMPILED_FROM
-from finetune.fast.paths import DEVICE_TYPES, FAST_PATHS, seeded
+from finetune.fast.fast_paths import DEVICE_TYPES, FAST_PATHS, seeded
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware, device_fault, gpus
 from finetune.models.loading import load_model

@@ -12,7 +12,7 @@ from finetune.data.types import Example, Prediction
 from finetune.metrics.comparison import Step
 from finetune.metrics.score import score
 from finetune.models.loading import fetch
-from finetune.publishing.report.errors import Answer, Evaluation
+from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.publishing.report.page import render_page
 from finetune.workflows.outputs import output_file
 from finetune.workflows.predict import Cascade, short_name

@@ -20,7 +20,7 @@ from finetune.models.loading import Fetched, default_encoder, fetch_encoder, fit
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
-from finetune.publishing.report.errors import evaluate_model
+from finetune.publishing.report.error_analysis import evaluate_model
 from finetune.publishing.report.page import render_page
 from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, provenance, recorded_settings

@@ -19,7 +19,7 @@ from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.data.words import words_of
 from finetune.errors import UserError
-from finetune.fast.paths import FastPaths
+from finetune.fast.fast_paths import FastPaths
 from finetune.models.base import TrainInputs
 from finetune.models.device import Hardware
 from tests import toys

@@ -9,7 +9,7 @@ import torch.utils.flop_counter
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from finetune.fast import paths
+from finetune.fast.fast_paths import DEVICE_TYPES
 
 
 def flash_attention(q, k, v, bounds, _, longest, __, dropout, *___, scale, window_size_left, window_size_right):
@@ -67,12 +67,12 @@ def recording(graph, *_, **__):
 def offer(monkeypatch, *names):
     """Let the CPU try these paths."""
     for name in names:
-        monkeypatch.setitem(paths.DEVICE_TYPES, name, "cpu")
+        monkeypatch.setitem(DEVICE_TYPES, name, "cpu")
 
 
 def imitate_cuda(monkeypatch):
     offer(monkeypatch, "flash_attention", "cuda_graphs")
-    monkeypatch.setitem(paths.DEVICE_TYPES, "strip_dropout", "none")  # it draws on the host
+    monkeypatch.setitem(DEVICE_TYPES, "strip_dropout", "none")  # it draws on the host
     generator = SimpleNamespace(graphsafe_set_state=lambda _: None, clone_state=lambda: None)
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_attention)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)

@@ -5,8 +5,8 @@ import torch
 from finetune.data.types import Example
 from finetune.fast.cpu import check_dropout, drop
 from finetune.fast.cuda_graphs import fixed_shape
+from finetune.fast.fast_paths import FastPaths
 from finetune.fast.packed import FAMILIES
-from finetune.fast.paths import FastPaths
 from finetune.models.encoder import for_inference
 from finetune.models.loading import fetch
 from finetune.models.pretrained import load_transformer, max_input_length

@@ -14,7 +14,7 @@ from finetune.crf.forward_backward import decode
 from finetune.crf.loss import numpy_loss
 from finetune.crf.viterbi import allowed_transitions, viterbi
 from finetune.data.tag_schemes import tag_set
-from finetune.fast.paths import FastPaths
+from finetune.fast.fast_paths import FastPaths
 from finetune.fast.triton_crf import decode_on, triton_loss
 from finetune.models.device import Hardware
 from tests.crf.enumeration import TAGS, is_well_formed, problems, random_chain

@@ -8,7 +8,7 @@ import torch
 
 import finetune
 from finetune.config import Recipe
-from finetune.fast.paths import FastPaths
+from finetune.fast.fast_paths import FastPaths
 from finetune.models.heads import HEADS, ClassificationHead, TokenHead
 from finetune.publishing.hub import plan
 from finetune.tasks import TASKS

@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from finetune.config import Recipe
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import fixed_shape
-from finetune.fast.paths import EXACT
+from finetune.fast.fast_paths import EXACT
 from finetune.models.pretrained import layers_of
 from finetune.tasks.token_classification import Ner
 from finetune.training.distributed import accelerated

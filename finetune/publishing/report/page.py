@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from finetune.console import printable
 from finetune.metrics.report import Report
 from finetune.metrics.score import SCORERS, figure_text, figure_title
-from finetune.publishing.report.errors import (
+from finetune.publishing.report.error_analysis import (
     MISSED,
     SPURIOUS,
     UNANSWERED,

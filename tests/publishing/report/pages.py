@@ -4,7 +4,7 @@ import random
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.metrics.score import score
-from finetune.publishing.report.errors import Answer, Evaluation
+from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.publishing.report.page import render_page
 
 HOSTILE = "</script></style><img src=x onerror=alert(1)><script>alert(2)</script>\"' onclick='alert(3) {{7*7}} \u202e"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.data.types import Example, Prediction
-from finetune.publishing.report.errors import MAX_SHOWN, excerpt, find_mistakes, to_show
+from finetune.publishing.report.error_analysis import MAX_SHOWN, excerpt, find_mistakes, to_show
 from finetune.publishing.report.page import confusions, matrices, render_page
 from tests.publishing.report.pages import HOSTILE, classed, evaluation, every_kind, page, tagged
 

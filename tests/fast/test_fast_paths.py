@@ -332,11 +332,12 @@ def test_the_kernels_pass_their_checks_in_the_interpreter():
 import numpy as np, torch
 from finetune.crf.loss import CRF
 from finetune.crf.viterbi import allowed_transitions
-from finetune.fast import paths, triton_crf
+from finetune.fast import triton_crf
+from finetune.fast.fast_paths import DEVICE_TYPES, FastPaths
 from finetune.models.device import Hardware
-paths.DEVICE_TYPES.clear()
+DEVICE_TYPES.clear()
 triton_crf.MIN_SCORES, cpu = 1, torch.device("cpu")
-crf, fast_paths = CRF(allowed_transitions(["O", "B-X", "I-X"], "bio")), paths.FastPaths(cpu)
+crf, fast_paths = CRF(allowed_transitions(["O", "B-X", "I-X"], "bio")), FastPaths(cpu)
 triton_crf.check_crf_loss(crf, fast_paths)
 triton_crf.decode_on(Hardware(cpu, "fp32", fast_paths), np.ones((2, 3), np.float32), np.array([2]), crf.chain())
 print(*fast_paths)
