@@ -146,18 +146,20 @@ class SmallNetwork(Network):
     counts: Tensor  # (entries,) in the training text
 
     def __init__(
-        self, kind: str, design: SmallConfig, entries: int, task: Task[Any], crf: bool, hardware: Hardware
+        self, kind: str, small_config: SmallConfig, entries: int, task: Task[Any], crf: bool, hardware: Hardware
     ) -> None:
-        super().__init__(build_heads(task, crf, design.size, hardware.fast_paths), hardware)
-        self.design, self._pairs = design, bool(getattr(task, "pairs", False))
-        self.embeddings = nn.Parameter(torch.randn(entries, design.width) * INIT_STD / len(design.features) ** 0.5)
-        self.body = BODIES[kind](design.width, design.size)
-        self.head = nn.Linear(4 * design.size + 1 if self._pairs else design.size, len(task.outputs))
+        super().__init__(build_heads(task, crf, small_config.size, hardware.fast_paths), hardware)
+        self.small_config, self._pairs = small_config, bool(getattr(task, "pairs", False))
+        self.embeddings = nn.Parameter(
+            torch.randn(entries, small_config.width) * INIT_STD / len(small_config.features) ** 0.5
+        )
+        self.body = BODIES[kind](small_config.width, small_config.size)
+        self.head = nn.Linear(4 * small_config.size + 1 if self._pairs else small_config.size, len(task.outputs))
         self.register_buffer("counts", torch.ones(entries), persistent=False)
 
     def encode(self, batch: Batch) -> BodyOutput:
         texts = Texts.of(batch.packed.input_ids[:, 0] == START, self.hardware.device)
-        rate = self.design.dropout if self.training else 0.0
+        rate = self.small_config.dropout if self.training else 0.0
         dropout = partial(drop, rate=rate, fast_paths=self.hardware.fast_paths)
         words = dropout(self._embedded(batch.input_ids, rate))
         hidden_states = self.body(words.to(self.hardware.dtype), texts).float()  # (tokens, size)
@@ -180,7 +182,7 @@ def _pair_features(first: Tensor, second: Tensor, dropout: Callable[[Tensor], Te
 
 
 class Defaults(NamedTuple):
-    design: SmallConfig
+    small_config: SmallConfig
     learning_rate: float
     batch_size: int  # for REFERENCE_ITEMS
     epochs: int  # likewise
@@ -212,12 +214,14 @@ def load_small_model(folder: Path, metadata: ModelMetadata, inference_config: In
     hardware = Hardware.choose(inference_config, metadata.precision)
     try:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
-        design = SmallConfig(*(config[name] for name in SmallConfig._fields))
-        if unknown := set(design.features) - set(FEATURES):
+        small_config = SmallConfig(*(config[name] for name in SmallConfig._fields))
+        if unknown := set(small_config.features) - set(FEATURES):
             raise ValueError(f"no feature is named {min(unknown)}")
-        vocabulary = Vocabulary.read(design.features, folder / TOKENIZER_FILE)
+        vocabulary = Vocabulary.read(small_config.features, folder / TOKENIZER_FILE)
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to draw
-            network = SmallNetwork(metadata.kind, design, len(vocabulary.ids), metadata.task, metadata.crf, hardware)
+            network = SmallNetwork(
+                metadata.kind, small_config, len(vocabulary.ids), metadata.task, metadata.crf, hardware
+            )
         saved = load_file(folder / WEIGHTS_FILE)
         network.load_state_dict({name.replace("crf.", _CRF): saved[name] for name in saved})
         assert metadata.window_config
@@ -239,7 +243,7 @@ def small_for_inference(
 def save_small_model(folder: Path, network: SmallNetwork, vocabulary: Vocabulary, metadata: ModelMetadata) -> None:
     folder.mkdir(exist_ok=True)
     write_metadata(folder, metadata)
-    config = {"id2label": dict(enumerate(metadata.task.outputs)), **network.design._asdict()}
+    config = {"id2label": dict(enumerate(metadata.task.outputs)), **network.small_config._asdict()}
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     # Equally rare entries are numbered in the order in which they were met, which would spell the training text out.
     entries = sorted(vocabulary.ids, key=lambda entry: (min(vocabulary.ids[entry], START + 1), entry))
@@ -257,19 +261,21 @@ class SmallSetup(TrainSetup):
         recipe, examples = inputs.recipe, inputs.train.examples
         self.task = task = TASKS[inputs.train.task].from_examples(examples, (), recipe)
         crf, defaults = has_crf(task, recipe), DEFAULTS[recipe.model, task.per_token]
-        design = defaults.design if recipe.dropout is None else defaults.design._replace(dropout=recipe.dropout)
-        self.subwords = Vocabulary.learned(design.features, _words(task, inputs))
+        small_config = (
+            defaults.small_config if recipe.dropout is None else defaults.small_config._replace(dropout=recipe.dropout)
+        )
+        self.subwords = Vocabulary.learned(small_config.features, _words(task, inputs))
         window = recipe.max_length or task.default_max_length
-        self.window_config, self.encoder_size = WindowConfig(window, window), EncoderSize(design.size, 1)
+        self.window_config, self.encoder_size = WindowConfig(window, window), EncoderSize(small_config.size, 1)
         self.dataset = self._encode(inputs)
-        self.recipe = defaults.fill(recipe, len(self.dataset.items) - 1)
+        self.recipe = defaults.fill(recipe, len(self.dataset.loss_terms))
 
         torch.default_generator.manual_seed(recipe.seed)
-        self.network = SmallNetwork(recipe.model, design, len(self.subwords.ids), task, crf, hardware)
+        self.network = SmallNetwork(recipe.model, small_config, len(self.subwords.ids), task, crf, hardware)
         self.last_layer = self.network.head
         for head in self.network.heads:
             head.label_smoothing = recipe.label_smoothing
-        counts = np.bincount(self.dataset.windows.input_ids.values.ravel(), minlength=len(self.subwords.ids))
+        counts = np.bincount(self.dataset.token_ids.ravel(), minlength=len(self.subwords.ids))
         self.network.counts = torch.tensor(counts, dtype=torch.float32)
 
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:

@@ -46,11 +46,15 @@ class CudaRunner:
 
         return self._fast_paths.retrying(run, ["cuda_graphs"])
 
-    def predict(self, function: OnBatch, packed: PackedBatch) -> list[Tensor]:
+    def predict(self, function: OnBatch, packed: PackedBatch, rows: list[int]) -> list[Tensor]:
+        """`rows` says how much of each result is not filler."""
+
+        def probe() -> list[Tensor]:
+            return [result[:count] for result, count in zip(self._replay_probe(function, packed), rows, strict=True)]
+
         if len(packed.input_ids) < REPLAYED_TOKENS:
             with self._replaying:  # a graph has one place for its input, and a server may call from many threads
-                probe = partial(self._replay_probe, function, packed)
-                self._fast_paths.check("cuda_graphs", probe, [ONE_LAYER] * len(self._network.heads))
+                self._fast_paths.check("cuda_graphs", probe, [ONE_LAYER] * len(rows))
                 if "cuda_graphs" in self._fast_paths:
                     return self._graphs.run_batch("logits", function, packed)
         return function(self._network.collate(packed))

@@ -1,7 +1,7 @@
 """An encoder on a packed batch, in which each sequence attends only to itself."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,7 +37,7 @@ def packed_forward(network: "EncoderNetwork", batch: Batch) -> tuple[Tensor, Ten
     if hasattr(config, "type_vocab_size"):
         inputs["token_type_ids"] = batch.token_type_ids[None].clamp(max=config.type_vocab_size - 1)
     layout = attention_layout(batch.packed.cu_seqlens, batch.cu_seqlens, batch.packed.max_length, hardware.fast_paths)
-    with nullcontext() if "bf16_weights" in hardware.fast_paths else hardware.autocast():
+    with hardware.autocast(enabled="bf16_weights" not in hardware.fast_paths):
         hidden_states = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0).float()
         if not head.spec.is_stock:
             return hidden_states, None
@@ -222,3 +222,14 @@ def mix_precision(transformer: Any, hardware: "Hardware") -> set[nn.Module]:
     for norm in norms:
         norm.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(),) if torch.is_grad_enabled() else None)
     return layers - norms
+
+
+@contextmanager
+def frozen_in_bf16(network: "EncoderNetwork") -> Iterator[None]:
+    """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
+    kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
+    for parameter, values in kept.items():
+        parameter.data = values.bfloat16()
+    yield
+    for parameter, values in kept.items():
+        parameter.data = values.to(parameter.device)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -46,8 +46,11 @@ class Hardware:
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, self.dtype)
+    def autocast(self, enabled: bool = True) -> torch.autocast:
+        """Where it is off, so is any that the caller has entered."""
+        if enabled and self.precision != "fp32":
+            return torch.autocast(self.device.type, self.dtype)
+        return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
 
     def summary(self) -> dict[str, Any]:
         """For metrics.json."""

@@ -119,10 +119,11 @@ class TorchBackend:
 
     def _run(self, packed: PackedBatch) -> list[Tensor]:
         """For each head, a row for each first subword or for each window."""
-        outputs = (
-            self._cuda.predict(self._logits, packed) if self._cuda else self._logits(self._network.collate(packed))
-        )
         rows = [len(packed.first_subwords if head.per_token else packed.example_ids) for head in self._network.heads]
+        if self._cuda:
+            outputs = self._cuda.predict(self._logits, packed, rows)
+        else:
+            outputs = self._logits(self._network.collate(packed))
         return [logits[:count] for logits, count in zip(outputs, rows, strict=True)]
 
     def _logits(self, batch: Batch) -> list[Tensor]:

@@ -18,7 +18,7 @@ from finetune.metrics.report import Outcome
 from finetune.metrics.score import SCORERS
 from finetune.registry import TaskName
 from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Windows
+from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Windows
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 W = TypeVar("W", bound=Windows)
@@ -103,8 +103,8 @@ class Task(ABC, Generic[W]):
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
         raise UserError(f"class_weights is for classification and multilabel, not {self.name}. Leave it unset.")
 
-    def inference_windows(self, dataset: EncodedDataset, window_config: WindowConfig) -> WindowConfig:
-        """How a model that was trained on this data set should cut its input."""
+    def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:
+        """How a model that was trained on windows of these lengths should cut its input."""
         return window_config
 
     @abstractmethod

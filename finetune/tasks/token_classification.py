@@ -77,9 +77,8 @@ class TokenClassification(Task[WordWindows]):
         counts, word_ids = np.ones_like(empty.lengths), np.arange(len(positions.values))
         return WordWindows(empty, positions, counts, empty.lengths, words, word_ids, np.zeros_like(word_ids), word_ids)
 
-    def inference_windows(self, dataset: EncodedDataset, window_config: WindowConfig) -> WindowConfig:
+    def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
-        lengths = dataset.windows.input_ids.lengths
         window = min(window_config.window, max(int(lengths.max()), MIN_WINDOW))
         return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 

@@ -157,7 +157,7 @@ def _pad(rows: NDArray[Any], length: int, value: Any) -> NDArray[Any]:
 class Batch(NamedTuple):
     """A PackedBatch as tensors, with the same shapes."""
 
-    packed: PackedBatch  # what the host knows without waiting for the device
+    packed: PackedBatch  # on the host. A head never reads it, since a replayed graph would keep its first values
     input_ids: "Tensor"
     token_type_ids: "Tensor"
     position_ids: "Tensor"
@@ -213,6 +213,10 @@ class EncodedDataset:
     def loss_terms(self) -> Ints:
         words = np.diff(self.windows.first_subwords.offsets[self.items])
         return np.stack([words if labels.per_token else np.ones_like(words) for labels in self.labels], axis=1)
+
+    @property
+    def token_ids(self) -> Ints:
+        return self.windows.input_ids.values
 
     def batch(self, indices: Ints, step: int = 0) -> PackedBatch:
         counts = self.items[indices + 1] - self.items[indices]

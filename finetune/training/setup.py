@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from finetune.config import Recipe
 from finetune.console import log
 from finetune.data.types import Corpus, listing
 from finetune.errors import UserError
+from finetune.fast.packed import frozen_in_bf16
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference, save_encoder_model
@@ -35,12 +37,14 @@ from finetune.models.pretrained import (
     set_dropout,
     subword_tokenizer,
 )
+from finetune.registry import EXTRA_HEADS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task, label_names
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Ints
 from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
 from finetune.training.optimization import EncoderSize, ParamGroup
+from finetune.training.step import TrainDataset
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CRF_LR = 5e-3  # transitions hardly move at an encoder's rate
@@ -78,17 +82,6 @@ def freeze(transformer: Transformer, count: int) -> None:
     for name, parameter in transformer.named_parameters():
         if in_body(transformer, name) and "embed" in name:
             parameter.requires_grad_(False)
-
-
-@contextmanager
-def frozen_in_bf16(network: EncoderNetwork) -> Iterator[None]:
-    """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
-    kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
-    for parameter, values in kept.items():
-        parameter.data = values.bfloat16()
-    yield
-    for parameter, values in kept.items():
-        parameter.data = values.to(parameter.device)
 
 
 class SubsetEmbedding(nn.Module):
@@ -155,6 +148,8 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
     network = EncoderNetwork(transformer, heads, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
+    if len(heads) > 1 and earlier and is_earlier_run and earlier.task.heads(crf)[1:] == task.heads(crf)[1:]:
+        load_model(network.head_modules[1:], folder / EXTRA_HEADS_FILE)
     for head in heads:
         head.label_smoothing = recipe.label_smoothing
     set_dropout(network, recipe.dropout)
@@ -210,12 +205,17 @@ class TrainSetup(ABC):
     task: Task[Any]
     subwords: SubwordTokenizer
     window_config: WindowConfig
-    dataset: EncodedDataset
+    dataset: TrainDataset
+    class_weights: Tensor | None = None  # (outputs,) of the stock head
     recipe: Recipe  # with the defaults that are this network's own
 
     def _encode(self, inputs: TrainInputs) -> EncodedDataset:
         examples = inputs.train.examples
-        return self.task.encode(examples, self.task.windows(examples, self.subwords, self.window_config), inputs.recipe)
+        windows = self.task.windows(examples, self.subwords, self.window_config)
+        dataset = self.task.encode(examples, windows, inputs.recipe)
+        if inputs.recipe.class_weights:
+            self.class_weights = torch.tensor(self.task.class_weights(dataset.labels[0].values), dtype=torch.float32)
+        return dataset
 
     def training(self) -> AbstractContextManager[None]:
         """Within it, the network is in its form for training."""
@@ -249,7 +249,7 @@ class EncoderSetup(TrainSetup):
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        with subset_embedding(self.network, self.dataset.windows.input_ids.values), frozen_in_bf16(self.network):
+        with subset_embedding(self.network, self.dataset.token_ids), frozen_in_bf16(self.network):
             yield
 
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:

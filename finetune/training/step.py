@@ -31,6 +31,10 @@ class TrainDataset(Protocol):
     def loss_terms(self) -> Ints:
         """(items, heads) how many terms each item adds to each head's loss."""
 
+    @property
+    def token_ids(self) -> Ints:
+        """Every id that a batch can hold, in any order. Only the embeddings of these are trained."""
+
     def batch(self, indices: Ints, step: int) -> PackedBatch:
         """It may depend on the step, but on nothing else, so that a resumed run is exact."""
 

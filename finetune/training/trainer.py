@@ -29,12 +29,11 @@ from finetune.models.network import Network, TorchBackend
 from finetune.models.pretrained import fold_calibration
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import EncodedDataset
 from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
 from finetune.training.distributed import accelerated, agree, check_trackers, share_failures
 from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
 from finetune.training.setup import EncoderSetup, TrainSetup
-from finetune.training.step import TrainStep
+from finetune.training.step import TrainDataset, TrainStep
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
 MAX_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
@@ -196,7 +195,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         setup = prepare(inputs, make_setup(inputs, hardware))
         network, task, window_config, dataset = setup.network, setup.task, setup.window_config, setup.dataset
         model = WindowedPipeline(
-            task, setup.subwords, task.inference_windows(dataset, window_config), TorchBackend(network)
+            task, setup.subwords, task.inference_windows(dataset.lengths.values, window_config), TorchBackend(network)
         )
         schedule = schedule_of(inputs, setup, accelerator.num_processes)
         chosen = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
@@ -216,9 +215,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
 def prepare(inputs: TrainInputs, setup: TrainSetup) -> TrainSetup:
     """The network on its device, with its saving, its precision and its fast paths tried."""
     network, task, hardware = setup.network, setup.task, setup.network.hardware
-    if inputs.recipe.class_weights:
-        weights = task.class_weights(setup.dataset.labels[0].values)
-        network.heads[0].class_weights = torch.tensor(weights, dtype=torch.float32)
+    network.heads[0].class_weights = setup.class_weights
     if inputs.folders and not (inputs.folders.checkpoint / STATE_FILE).exists():
         with scratch_in(inputs.folders.checkpoint) as scratch:
             _save(inputs, setup, task, setup.window_config, scratch)
@@ -255,12 +252,12 @@ def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Sched
     schedule = make_schedule(
         setup.recipe, dataset.lengths.sums, type(setup.task), dev_share, setup.encoder_size, processes
     )
-    if len(set(gather_object([(schedule, int(dataset.windows.input_ids.values.sum()), len(inputs.dev))]))) > 1:
+    if len(set(gather_object([(schedule, int(dataset.token_ids.sum()), len(inputs.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
     return schedule
 
 
-def _log_start(network: Network, dataset: EncodedDataset, schedule: Schedule, processes: int) -> None:
+def _log_start(network: Network, dataset: TrainDataset, schedule: Schedule, processes: int) -> None:
     batches, device = "packed" if network.is_packed else "padded", network.hardware.device.type
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
     log(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")

@@ -160,3 +160,11 @@ def test_the_doctor_reports_a_fault_without_its_paths_and_tokens(command, monkey
     found, report, errors = command("doctor", "--disable-fast-path", "packing", "--precision", "fp32")
     assert found == status
     assert "no kernel in PATH for USER with TOKEN" in report + errors
+
+
+@pytest.mark.parametrize("family", ["bert", "deberta-v2"])
+def test_a_callers_autocast_changes_no_answer(toy_run, family):
+    model = finetune.load(toy_run("classification", family), precision="fp32")
+    with torch.autocast("cpu", torch.bfloat16):
+        found = model.predict("the won of")
+    assert found == model.predict("the won of")

@@ -44,6 +44,10 @@ def test_the_manuals_head_is_trained_saved_and_read(documented_head, encoder, tm
     assert (unnamed.label, unnamed.spans) == ("none", ())
     assert "extra_heads.safetensors" in plan(tmp_path, "tester/model").files
 
+    finetune.train(model=tmp_path, train=rows, out=tmp_path.with_suffix(".again"), epochs=1, learning_rate=0)
+    first, again = (run / "model" / "extra_heads.safetensors" for run in (tmp_path, tmp_path.with_suffix(".again")))
+    assert first.read_bytes() == again.read_bytes()
+
 
 @pytest.mark.parametrize("weights", [None, torch.tensor([1.0, 2.0, 5.0])])
 def test_soft_labels_give_the_mean_of_the_hard_losses_and_unknown_ones_nothing(weights):

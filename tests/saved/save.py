@@ -45,7 +45,7 @@ def keep(source, target, task):
 def main():
     assert {*TASKS, "onnx"} == MODELS.keys()
     for key, defaults in DEFAULTS.items():  # the sizes are saved with a model, so narrow ones show as much
-        DEFAULTS[key] = defaults._replace(design=defaults.design._replace(width=16, size=16))
+        DEFAULTS[key] = defaults._replace(small_config=defaults.small_config._replace(width=16, size=16))
     with tempfile.TemporaryDirectory() as scratch:
         scratch, target = Path(scratch), HERE / f"format-{FORMAT_VERSION}"
         encoder = tiny.save_encoder(scratch / "bert", "bert", hidden_size=16, num_hidden_layers=1)

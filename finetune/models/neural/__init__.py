@@ -1,1 +1,0 @@
-"""All the torch code."""

@@ -1,1 +1,0 @@
-"""Tricks that make a device faster, and the check of each against the plain path."""
