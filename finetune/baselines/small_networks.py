@@ -33,7 +33,6 @@ from finetune.tasks.base import Task
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Batch, Ints, first_fit, mean_by, ranges
-from finetune.training import trainer
 from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.setup import TrainSetup, has_crf
 
@@ -307,4 +306,6 @@ def small_param_groups(network: nn.Module, lr: float, weight_decay: float) -> di
 
 
 def fit(inputs: TrainInputs) -> TrainResult:
+    from finetune.training import trainer  # it imports Accelerate, which prediction does without
+
     return trainer.fit(inputs, SmallSetup)
