@@ -8,7 +8,7 @@ import pytest
 
 import finetune
 from finetune.data.types import Example, Prediction
-from finetune.models.base import MOST_ITEMS, Model, certainty
+from finetune.models.base import MAX_ITEMS, Model, certainty
 from finetune.workflows.evaluate import evaluate_cascade
 from finetune.workflows.predict import Cascade
 from tests import toys
@@ -48,7 +48,7 @@ def test_an_endless_stream_is_answered_and_an_unneeded_model_is_never_loaded():
     first = Reader(0)
     cascade = Cascade(first, lambda: pytest.fail("loaded"), 0.5)
     assert next(cascade.stream(itertools.repeat(Example("a 0.9 b")))).label == "a"
-    assert len(first.asked) <= MOST_ITEMS
+    assert len(first.asked) <= MAX_ITEMS
 
 
 def test_each_step_of_the_curve_is_what_its_threshold_gives():
