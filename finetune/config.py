@@ -81,6 +81,8 @@ class DataConfig(Settings):
     text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", min=1)
     pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", min=1)
     label_column: int | str | None = setting(None, "The column of labels, tags or spans.", min=1)
+    document_column: str | None = setting(None, "The column that says which document a row is from, or `file`.")
+    sheet: str | None = setting(None, "The sheet of a workbook to read.")
     encoding: str = setting("utf-8", "The encoding of text files.")
     header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
     labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")

@@ -111,7 +111,7 @@ class RowParser:
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         if is_labelled and ("extra" in fields or self._column == "spans"):
             fields["extra"] = with_own_source(fields.get("extra", {}), row.cells, self._column) or None
-        return Example(**fields, file=row.file, line=row.line), is_labelled
+        return Example(**fields, file=row.file, line=row.line, document=row.document), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:
         schema = self._schema

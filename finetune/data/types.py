@@ -40,6 +40,8 @@ class Example:
     extra: Mapping[str, Any] | None = None  # the input's other columns
     file: str = ""
     line: int = 0
+    document: str | None = None  # the same for the examples of one document, which come in order; None if unrelated
+    unknown: tuple[tuple[int, int], ...] = ()  # the start and end of the characters whose tags nobody gave
 
     @property
     def where(self) -> str:
@@ -137,6 +139,7 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     file: str
     line: int
+    document: str | None = None  # where the format says which document the row is from; unique across files
 
     @property
     def where(self) -> str:
