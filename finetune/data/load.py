@@ -13,6 +13,7 @@ from typing import Any, cast
 from finetune.config import DataConfig, Split, did_you_mean
 from finetune.console import log
 from finetune.data.columns import as_number
+from finetune.data.documents import with_documents
 from finetune.data.examples import RowParser, label_names, unify_labels
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
@@ -78,7 +79,7 @@ def corpus_of(
 
 def read_rows(source: object, split: Split | None, context: ReadContext) -> list[Row]:
     """The source's rows, before any column is chosen."""
-    rows = list(_rows(_open_source(source, context.config), split, context, source_name(source)))
+    rows = list(_documented(_rows(_open_source(source, context.config), split, context, source_name(source)), context))
     if not rows:
         raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
     return rows
@@ -102,13 +103,13 @@ def stream_examples(
         for are_records, group in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
                 context = ReadContext(config, needs_labels=False, trained_on=like)
-                yield from examples_of(item_rows(group, context), context, _STREAM_SAMPLE_ROWS)
+                yield from examples_of(_documented(item_rows(group, context), context), context, _STREAM_SAMPLE_ROWS)
             else:
                 yield from (item_example(item, number, config.task) for number, item in group)
     else:
         context = ReadContext(config, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _STREAM_SAMPLE_ROWS
-        yield from examples_of(_rows(source, split, context, name), context, sample_size)
+        yield from examples_of(_documented(_rows(source, split, context, name), context), context, sample_size)
 
 
 def examples_of(rows: Iterator[Row], context: ReadContext, sample_size: int) -> Iterator[Example]:
@@ -148,6 +149,12 @@ def _labelled(rows: list[Row], parser: RowParser, context: ReadContext) -> Itera
             context.notes.count("Rows without a text, set aside", row.where)
         else:
             yield example
+
+
+def _documented(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
+    """Dev and test data need not have the training data's column of documents."""
+    setting = context.config.document_column
+    return rows if setting is None else with_documents(rows, setting, is_required=context.trained_on is None)
 
 
 def _open_source(source: object, config: DataConfig) -> Any:

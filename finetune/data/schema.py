@@ -26,6 +26,7 @@ from finetune.data.columns import (
     plain_name,
     sample_columns,
 )
+from finetune.data.documents import document_column
 from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_typed_tag
 from finetune.data.types import SOURCE, Columns, ReadContext, Row, Unlabelled, excerpt, listing
 from finetune.errors import UserError
@@ -63,6 +64,9 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
     labels = [] if is_bare else resolve_columns(config.label_column, "label", columns, file)
     pair = next(iter(resolve_columns(config.pair_column, "pair", columns, file)), None)
     free = [c for c in without_bookkeeping(columns, config.task) if c not in labels and c is not pair]
+    if config.document_column is not None:
+        documents = document_column(config.document_column, [column.name for column in columns])
+        free = [column for column in free if column.name != documents]
     if config.text_column is not None:
         text = words = resolve_columns(config.text_column, "text", columns, file)[0]
     else:
