@@ -15,7 +15,7 @@ def brat_row(path: Path, context: ReadContext) -> Row:
         raise UserError(f"{annotations} has no text beside it. Put {path.name} in the same folder.")
     text = read_text(str(path), context.config.encoding)
     if not annotations.is_file():
-        return Row({"text": text, "spans": None}, str(path), 1)
+        return Row({"text": text, "spans": None}, str(path), 1, str(path))
     lines = re.split("\r\n|\r|\n", read_text(str(annotations), context.config.encoding))
     spans = {
         number: _fragments(line, place(str(annotations), number), context)
@@ -30,7 +30,7 @@ def brat_row(path: Path, context: ReadContext) -> Row:
             f"{place(str(annotations), misfits[0])}: the offsets of {excerpt(lines[misfits[0] - 1])} do not fit the"
             f" text of {path.name}. Restore the text as it was annotated."
         )
-    return Row({"text": text, "spans": [span for line in spans.values() for span in line]}, str(path), 1)
+    return Row({"text": text, "spans": [span for line in spans.values() for span in line]}, str(path), 1, str(path))
 
 
 def _fragments(line: str, where: str, context: ReadContext) -> list[dict[str, Any]]:

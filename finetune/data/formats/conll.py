@@ -16,6 +16,8 @@ from finetune.errors import UserError
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _PADDING = " \t\r\n"  # not every space: a no-break space may be a word
 _QUOTED_CELL = r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t\r\n])'
+_NEW_DOCUMENT = r"#\s*(?:newdoc|begin document)\b"
+_LABEL_STUDIO_START = ["-DOCSTART-", "-X-", "O"]  # it heads an export of unrelated texts
 _METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
 
 # A document, a part and a position; the word and its part of speech; five more; the entity, as (GPE*, * or *).
@@ -34,6 +36,7 @@ class Sentence(NamedTuple):
     line: int  # of its first word
     words: list[list[str]]  # the cells of each
     source: str  # of its tags, where a comment names one
+    document: str | None
 
 
 def is_conll(file: TextFile, context: ReadContext) -> bool:
@@ -69,14 +72,14 @@ def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
     first = [column[0] for column in columns]
     header = first if _is_header(first, context) else None
     titles = _CONLLU if is_conllu else header or default_column_names(len(columns))
-    for number, words, source in _sentences(file, separator, len(columns), context):
+    for number, words, source, document in _sentences(file, separator, len(columns), context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None
         if is_conllu:  # multiword ranges and empty nodes are not words
             words = [word for word in words if word[0].isdecimal()]
         if words:
             cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
-            yield Row(cells | {SOURCE: source} if source else cells, file.name, number)
+            yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document)
 
 
 def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
@@ -88,7 +91,8 @@ def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
         if are_words:
             lines = list(group)
             columns = zip(*_ontonotes_words(lines, file.name), strict=True)
-            yield Row(dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True)), file.name, lines[0][0])
+            cells = dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True))
+            yield Row(cells, file.name, lines[0][0], f"{file.name}, {lines[0][1].split()[0]}")
 
 
 def _unquoted(file: TextFile) -> TextFile:
@@ -165,7 +169,7 @@ def _is_header(cells: list[str], context: ReadContext) -> bool:
 
 def _sentences(file: TextFile, separator: str, width: int, context: ReadContext) -> Iterator[Sentence]:
     words: list[list[str]] = []
-    start, widened, source = 0, 0, ""
+    start, widened, source, document = 0, 0, "", None
     for number, line in enumerate(file.lines, 1):
         if not words:
             start, widened = number, 0
@@ -173,11 +177,14 @@ def _sentences(file: TextFile, separator: str, width: int, context: ReadContext)
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
                 if words:
-                    yield Sentence(start, words, source)
+                    yield Sentence(start, words, source, document)
                 words, source = [], ""
+                if line.strip() and not (number == 1 and width == 4 and line.split() == _LABEL_STUDIO_START):
+                    document = place(file.name, number)
                 continue
             if _is_comment(line, separator, width, starts_sentence=not words):
                 source = line.partition("=")[2].strip() if line.startswith(f"# {SOURCE} = ") else source
+                document = place(file.name, number) if re.match(_NEW_DOCUMENT, line) else document
                 continue
             cells = _repaired_cells(line, separator, width, place(file.name, number), context)
             if not cells:
@@ -192,7 +199,7 @@ def _sentences(file: TextFile, separator: str, width: int, context: ReadContext)
             raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
         words.append(cells)
     if words:
-        yield Sentence(start, words, source)
+        yield Sentence(start, words, source, document)
 
 
 def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) -> bool:
