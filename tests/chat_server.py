@@ -31,7 +31,7 @@ class ChatServer(ThreadingHTTPServer):
 
     def __init__(self, script):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.script, self.bodies, self.headers, self.texts = script, [], [], []
+        self.script, self.bodies, self.headers, self.texts, self.paths = script, [], [], [], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
     def __enter__(self):
@@ -50,6 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(body)
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         self.server.texts.append(text)
+        self.server.paths.append(self.path)
         sent = self.server.script(text)
         status, content, headers = sent if isinstance(sent, Sent) else completion(sent)
         if status is None:

@@ -13,12 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from finetune.config import LLMConfig
 from finetune.errors import UserError, needing_extra
-from finetune.labelling.llm.prompt import Answer, Fault
+from finetune.labelling.llm.prompt import LABELLED, Answer, Fault
+from finetune.labelling.llm.reply import Reply, is_truncated, parse_reply, provider_error
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -29,6 +30,8 @@ _KEY_FRAGMENT = 6  # this many characters of a key in a row are never shown
 _MAX_WAIT = 600  # seconds; a server that asks for more has ended this run
 _MAX_FAILURES = 5  # texts in a row
 _TEXT_REJECTED = r"(?i)context.(length|size|window)|too long|maximum.{0,20}length|content.(filter|policy|management)"
+_TEXT_MODERATED = r"(?i)moderat|flagged|guardrail|content.(filter|policy|violat)|prompt.injection|refusal"
+_CACHE_VERSION = 2  # of a record; one with no version may hold a provider's error as an invalid answer
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Server:
     url: str
     key_env: str | None
     key: str = field(repr=False)
+    api_version: str | None = None  # Azure's
 
     def client(self, timeout: float) -> "OpenAI":
         with needing_extra("llm", "A prompt file"):
@@ -53,7 +57,10 @@ class Server:
                 "and ALL_PROXY."
             ) from None
         limits = openai.Timeout(timeout, connect=min(timeout, 10))
-        return openai.OpenAI(base_url=self.url, api_key="unused", max_retries=0, timeout=limits, http_client=http)
+        query = {"api-version": self.api_version} if self.api_version else None
+        return openai.OpenAI(
+            base_url=self.url, api_key="unused", max_retries=0, timeout=limits, http_client=http, default_query=query
+        )
 
     def excerpt(self, message: object) -> str:
         """The start of what the server said, without any word that holds a part of the key."""
@@ -67,7 +74,10 @@ class Server:
         if not _is_openai(self.url):
             for name in set(request.headers).difference(_PLAIN_HEADERS):
                 del request.headers[name]
-        if self.key:
+        # Azure takes a key in a header of its own, and a Microsoft Entra token, which is a JWT, as a bearer.
+        if self.key and self.api_version and self.key.count(".") != 2:
+            request.headers["api-key"] = self.key
+        elif self.key:
             request.headers["authorization"] = f"Bearer {self.key}"
 
 
@@ -76,14 +86,15 @@ def named_server(settings: LLMConfig) -> Server:
         raise UserError(
             f"A prompt file sends your texts to a server, and there is no default one. Name it, {_EXAMPLE}."
         )
-    url = _validate_url(settings.endpoint.strip())
+    versioned = re.fullmatch(r"(.*)\?api-version=([A-Za-z0-9.-]+)", settings.endpoint.strip())
+    url = _validate_url(versioned[1] if versioned else settings.endpoint.strip())
     variable = settings.key_env or ("OPENAI_API_KEY" if _is_openai(url) else None)
     key = os.environ.get(variable, "").strip() if variable else ""
     if variable and not re.fullmatch(r"[!-~]+", key):
         # What was given as a name may be the key itself.
         which = "The variable that --key-env names" if settings.key_env else variable
         raise UserError(f"{which} is not set, or holds more than a key. Export the key, and give the variable's name.")
-    return Server(url, variable, key)
+    return Server(url, variable, key, versioned[2] if versioned else None)
 
 
 def _validate_url(url: str) -> str:
@@ -95,7 +106,10 @@ def _validate_url(url: str) -> str:
     if not is_address or not re.fullmatch(r"[!-~]+", url):
         raise UserError(f"The endpoint is not a web address. Give it in full, {_EXAMPLE}.")
     if "@" in parts.netloc or "?" in url or "#" in url:
-        raise UserError("The endpoint holds a password or a query. Give the address alone, and a key with --key-env.")
+        raise UserError(
+            "The endpoint holds a password, or a query other than api-version. Give the address alone, and a key with "
+            "--key-env."
+        )
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
@@ -112,13 +126,6 @@ def _is_loopback(url: str) -> bool:
         return f".{host}".endswith(".localhost") or bool(re.fullmatch(r"127(\.\d+){1,2}", host))
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_unspecified
-
-
-class Reply(NamedTuple):
-    content: str
-    fault: str | None  # refused or cut_off
-    tokens: tuple[int, int] | None
-    seconds: float = 0.0
 
 
 class _TransientError(Exception):
@@ -195,26 +202,44 @@ class Endpoint:
             if not self.has_answered and type(error.__cause__).__name__.startswith(("Connect", "Proxy")):
                 raise self._fatal_error(problem, "Check the address, and that the server runs.") from None
             raise _TransientError(problem, None) from None
+        return self._read(request, body)
+
+    def _read(self, request: dict[str, Any], body: bytes) -> Reply:
         try:
-            return _parse_reply(json.loads(body))
+            completion = json.loads(body)
+            if error := provider_error(completion):
+                raise self._status_error(error[0], {}, error[1])
+            reply = parse_reply(completion)
         except (ValueError, LookupError, TypeError, AttributeError):
             problem = f"sent something other than a chat completion ({self._server.excerpt(body[:2000])})"
             raise self._failure("failed", problem, "Check the address, which usually ends in /v1.") from None
+        if reply.tokens and is_truncated(request["messages"], reply.tokens[0], completion.get("system_fingerprint")):
+            raise Fault(
+                "rejected",
+                f"cut the prompt to {reply.tokens[0]:,} tokens; it needs a longer context, which Ollama takes from "
+                "OLLAMA_CONTEXT_LENGTH",
+            )
+        return reply
 
     def _status_error(self, status: int, headers: Mapping[str, str], body: object) -> Exception:
+        message = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
+        problem = f"answered {status} ({self._server.excerpt(message)})"
+        if status == 403 and re.search(_TEXT_MODERATED, str(body)):
+            return Fault("refused", problem)
         if status in (401, 403):  # the body is left out, since it tends to quote the key
             sent = f"Check the key in {self._server.key_env}, and that it may use the model."
             unsent = "No key was sent: name the environment variable that holds one with --key-env."
-            return self._fatal_error(f"refused access ({status})", sent if self._server.key else unsent)
+            problem, remedy = f"refused access ({status})", sent if self._server.key else unsent
+            # A firewall may answer 403 to one text, and give no reason.
+            return self._failure("refused", problem, remedy) if status == 403 else self._fatal_error(problem, remedy)
         if status < 400:
             remedy = "Texts go only where you say: give --endpoint the final address."
             return self._fatal_error(f"redirects ({status})", remedy)
-        message = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
-        problem = f"answered {status} ({self._server.excerpt(message)})"
-        if status == 402 or "insufficient_quota" in str(body):
+        wait = retry_after(headers)  # with a 402, OpenRouter's sign that open requests hold the credit for now
+        if (status == 402 and wait is None) or "insufficient_quota" in str(body):
             return self._fatal_error(problem, "Check the account's credit.")
-        if status in (408, 409, 429) or (status >= 500 and status != 501):
-            if (wait := retry_after(headers)) is not None and wait > _MAX_WAIT:
+        if status in (402, 408, 409, 429) or (status >= 500 and status != 501):
+            if wait is not None and wait > _MAX_WAIT:
                 return self._fatal_error(f"asks for a wait of {wait:,.0f} s", "Give the command again after that.")
             return _TransientError(problem, wait)
         if status == 413 or re.search(_TEXT_REJECTED, str(body)):
@@ -233,18 +258,6 @@ class Endpoint:
     def _fatal_error(self, problem: str, remedy: str) -> UserError:
         kept = " The answers so far are kept." if self._accepts_prompt else ""
         return UserError(f"{self._server.url} {problem}. {remedy}{kept}")
-
-
-def _parse_reply(body: Any) -> Reply:
-    choice, usage = body["choices"][0], body.get("usage") or {}
-    message, finish = choice.get("message") or {}, choice.get("finish_reason")
-    refused = message.get("refusal") or finish == "content_filter"
-    tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Reply(
-        str(message.get("refusal") or message.get("content") or ""),
-        "refused" if refused else "cut_off" if finish == "length" else None,
-        (tokens[0], tokens[1]) if isinstance(tokens[0], int) and isinstance(tokens[1], int) else None,
-    )
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -271,17 +284,28 @@ class AnswerCache:
         self.path.touch(0o600)  # a folder that cannot be written fails before anything is paid for
         self._lock = threading.Lock()
         self.answers: dict[str, Answer] = {}
+        unversioned: dict[str, Answer] = {}
         with self.path.open("rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError, KeyError):  # a line that a kill or a full disk tore
                     record = json.loads(line)
-                    self.answers[record["request"]] = Answer(**record["answer"])
+                    answers = self.answers if "version" in record else unversioned
+                    answers[record["request"]] = Answer(**record["answer"])
+        self.answers = _without_provider_errors(unversioned) | self.answers
 
     def add(self, key: str, answer: Answer) -> None:
         # The break comes first, so that a torn line never swallows the next.
-        line = "\n" + json.dumps({"request": key, "answer": answer._asdict()})
+        line = "\n" + json.dumps({"request": key, "answer": answer._asdict(), "version": _CACHE_VERSION})
         with self._lock, self.path.open("ab") as file:
             file.write(line.encode())
             file.flush()
             os.fsync(file.fileno())
             self.answers[key] = answer
+
+
+def _without_provider_errors(answers: dict[str, Answer]) -> dict[str, Answer]:
+    """An invalid answer of no tokens was no answer, unless the server counts none for good answers either."""
+    uncounted = {key: answer.outcome for key, answer in answers.items() if not (answer.tokens and answer.tokens[1])}
+    if LABELLED in uncounted.values():
+        return answers
+    return {key: answer for key, answer in answers.items() if uncounted.get(key) != "invalid"}

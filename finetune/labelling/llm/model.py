@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from finetune.config import LLMConfig
@@ -18,6 +19,13 @@ from finetune.models.base import Model
 from finetune.registry import TaskName
 
 _PREFETCH = 64  # texts for each open request that are read ahead, so that one slow answer holds up no others
+_TRIAL_TEXTS = 5  # when this many get no label and none has got one, the fault is likely to hit them all
+_TRIAL_LOOKAHEAD = 1000  # texts, of which the shortest gets the last try
+_MAX_WASTED = 50  # paid answers in a row that are invalid or cut off
+_REMEDIES = {
+    "cut_off": "Raise max_tokens in the prompt file. A reasoning model spends them on its reasoning first.",
+    "rejected": "Lower max_tokens in the prompt file, shorten the prompt, or give the server a longer context.",
+}
 
 
 class Tokens(NamedTuple):
@@ -73,6 +81,9 @@ class PromptedModel(Model):
         self.cache = AnswerCache(settings.cache, digest(self._server.url, prompt.request("")))
         self.endpoint = Endpoint(self._server, settings, has_answered_before=bool(self.cache.answers))
         self.usage = Usage()
+        self._has_labelled = any(answer.outcome == LABELLED for answer in self.cache.answers.values())
+        self._misses: dict[str, str] = {}  # by request: the outcomes before the first label
+        self._wasted: dict[str, str] = {}  # by request: those of the paid answers since the last label
 
     @property
     def task(self) -> TaskName:
@@ -129,11 +140,23 @@ class PromptedModel(Model):
                 stop.set()
                 raise
 
-        def take() -> tuple[Example, Answer]:
-            example, key, awaited = queue.popleft()
-            answer = awaited.result() if isinstance(awaited, Future) else awaited
+        def submit(example: Example) -> _Queued:
+            key = self._key(example)
+            known = self.cache.answers.get(key) if _has_text(example) else Answer("empty")
+            if known is None and key not in asked:
+                asked[key] = pool.submit(ask, example, key)
+            return _Queued(example, key, known or asked[key])
+
+        def wait(queued: _Queued) -> Answer:
+            answer = queued.answer.result() if isinstance(queued.answer, Future) else queued.answer
             if errors:
                 raise errors[0]
+            self._note_outcome(queued.key, answer.outcome, is_new=isinstance(queued.answer, Future))
+            return answer
+
+        def take() -> tuple[Example, Answer]:
+            example, key, _ = queued = queue.popleft()
+            answer = wait(queued)
             if key in self.cache.answers:
                 asked.pop(key, None)
                 if key not in self.usage.paid:
@@ -143,15 +166,20 @@ class PromptedModel(Model):
             return example, answer
 
         try:
-            for example in examples:
-                key = digest(self._server.url, self._prompt.request(example.text, example.pair))
-                known = self.cache.answers.get(key) if example.text.strip() or example.pair else Answer("empty")
-                if known is None and key not in asked:
-                    asked[key] = pool.submit(ask, example, key)
-                queue.append(_Queued(example, key, known or asked[key]))
-                # Until the server has answered once, one request at a time: a wrong key then costs only one.
-                while len(queue) > (self._settings.concurrency * _PREFETCH if self.endpoint.has_answered else 0):
+            pending, on_trial = iter(examples), True
+            while (example := next(pending, None)) is not None:
+                queue.append(submit(example))
+                # Until an answer is good, one request at a time: a wrong key then costs one, and a wrong option a few.
+                is_working = self.endpoint.has_answered and self._has_labelled
+                while len(queue) > (self._settings.concurrency * _PREFETCH if is_working else 0):
                     yield take()
+                if on_trial and not self._has_labelled and len(self._misses) >= _TRIAL_TEXTS:
+                    # The first texts may be the file's longest, so a short one decides.
+                    ahead = list(islice(pending, _TRIAL_LOOKAHEAD))
+                    pending, on_trial = chain(ahead, pending), False
+                    shortest = self._shortest_untried(ahead)
+                    if not shortest or wait(submit(shortest)).outcome not in (LABELLED, "not_asked"):
+                        raise self._stopped(f"None of the {len(self._misses)} texts tried", self._misses.values())
             while queue:
                 yield take()
         except KeyboardInterrupt:
@@ -160,6 +188,31 @@ class PromptedModel(Model):
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)  # it waits for the open requests, which are paid for
+
+    def _key(self, example: Example) -> str:
+        return digest(self._server.url, self._prompt.request(example.text, example.pair))
+
+    def _shortest_untried(self, examples: Iterable[Example]) -> Example | None:
+        by_length = sorted(filter(_has_text, examples), key=lambda example: len(example.text + (example.pair or "")))
+        return next((example for example in by_length if self._key(example) not in self._misses), None)
+
+    def _note_outcome(self, key: str, outcome: str, is_new: bool) -> None:
+        if outcome == LABELLED:
+            self._has_labelled = True
+            self._wasted.clear()
+        elif not self._has_labelled and outcome not in ("empty", "not_asked"):
+            self._misses[key] = outcome
+        elif is_new and outcome in ("invalid", "cut_off"):
+            self._wasted[key] = outcome
+            if len(self._wasted) >= _MAX_WASTED:
+                going_on = " The same command again goes on after them."
+                raise self._stopped(f"None of the last {len(self._wasted)} texts", self._wasted.values(), going_on)
+
+    def _stopped(self, texts: str, outcomes: Iterable[str], ending: str = "") -> UserError:
+        outcome, count = Counter(outcomes).most_common(1)[0]
+        first = f" The first: {detail}." if (detail := self.usage.first_faults.get(outcome)) else ""
+        remedy = _REMEDIES.get(outcome, f"Change the prompt or the model, or delete {self.cache.path} to ask anew.")
+        return UserError(f"{texts} got a label ({count} {FAULTS[outcome]}), so the run stops.{first} {remedy}{ending}")
 
     def _ask(self, example: Example, key: str, stop: threading.Event) -> Answer:
         try:
@@ -187,6 +240,10 @@ class PromptedModel(Model):
         if self.task == "multilabel":
             return Prediction(example.text, labels=tuple(answer.value))
         return Prediction(example.text, label=answer.value)
+
+
+def _has_text(example: Example) -> bool:
+    return bool(example.text.strip() or example.pair)
 
 
 def _total_tokens(answers: list[Answer]) -> Tokens | None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -99,14 +100,8 @@ def read_prompt(node: YamlNode, model: str | None = None) -> Prompt:
 
 
 def read_answer(content: str, wanted: dict[str, Any], text: str) -> Any:
-    """The value of an `Answer`. A server that ignores the schema may put reasoning or a code fence around it."""
-    bare = re.sub(r"(?s)\A\s*<think>.*?</think>", "", content).strip()
-    if bare.startswith("```") and bare.endswith("```"):
-        bare = bare[3:-3].removeprefix("json")
-    try:
-        found = json.loads(bare, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
-        raise Fault("invalid") from None
+    """The value of an `Answer`."""
+    found = _parse_json(content)
     if not _matches_schema(found, wanted):
         raise Fault("invalid")
     if "spans" in found:
@@ -132,6 +127,18 @@ def locate(quotes: Sequence[Quote], text: str) -> list[Span]:
             taken[start:end] = b"\1" * (end - start)
             spans.append(Span(start, end, label))
     return sorted(spans)
+
+
+def _parse_json(content: str) -> Any:
+    """A server that ignores the schema may put reasoning or a code fence around it."""
+    # The <think> may be in the chat template, and not in the reply. An answer or its reasoning may quote the </think>.
+    for part in (content, content.partition("</think>")[2], content.rpartition("</think>")[2]):
+        bare = part.strip()
+        if bare.startswith("```") and bare.endswith("```"):
+            bare = bare[3:-3].removeprefix("json")
+        with suppress(ValueError, RecursionError):
+            return json.loads(bare, object_pairs_hook=_without_repeats)
+    raise Fault("invalid")
 
 
 def _answer_schema(task: TaskName, labels: Collection[str]) -> dict[str, Any]:
