@@ -4,6 +4,8 @@ import inspect
 import math
 import re
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from finetune.metrics.spans import span_tag_answers
 
 # The library's own metrics take lists only under these configurations.
 _CONFIGURATIONS = (None, "multilabel", "multiclass")
+_NOT_AN_ENTITY_TAG = r".* seems not to be NE tag"  # seqeval's warning, after which it drops the tag's first letter
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class MetricInputs:
     columns: Mapping[str, tuple[str, list[Any]]]
     labels: Sequence[str] = ()  # what the ids stand for
     binary: bool = False
+    note: str | None = None  # the end of a sentence that starts with the metric's name
 
 
 def check_metrics(names: Iterable[str]) -> None:
@@ -43,9 +47,11 @@ def compute_metric(name: str, candidates: Sequence[MetricInputs]) -> tuple[Any, 
             if _dtypes(inputs) in _accepted_dtypes(metric):
                 return _compute(name, metric, inputs)
     offered = " or ".join(_describe(_dtypes(inputs)) for inputs in candidates)
+    is_for_probability = takes[0].get("predictions") == "float" and candidates[0].labels
     raise UserError(
         f"The metric {name} does not fit these predictions: it takes {_describe(takes[0])}, and they give {offered}. "
-        "Choose a metric for this task."
+        + ("Only a model of two classes gives one probability for each text. " if is_for_probability else "")
+        + "Choose a metric for this task."
     )
 
 
@@ -55,10 +61,17 @@ def class_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> li
         return candidates
     labels = sorted({*candidates[0].labels, *(predicted[0].probabilities or ())})
     ids = {label: index for index, label in enumerate(labels)}
-    rows = _probabilities(predicted, labels)
-    scores = ("float", [row[1] for row in rows]) if len(labels) == 2 else ("float[]", rows)
-    columns = {"references": ("int", [ids[example.label or ""] for example in gold]), "prediction_scores": scores}
-    return [*candidates, MetricInputs(columns, labels, len(labels) == 2)]
+    wanted, rows = [ids[example.label or ""] for example in gold], _probabilities(predicted, labels)
+    if len(labels) == 2:
+        positive, note = [row[1] for row in rows], f"gets the probability of {labels[1]}"
+        return [
+            *candidates,
+            MetricInputs({"references": ("int", wanted), "prediction_scores": ("float", positive)}, labels, True),
+            MetricInputs(_columns("float", list(map(float, wanted)), positive), labels, True, note),
+        ]
+    if len(set(wanted)) < len(labels):  # scikit-learn then refuses one class against the rest, except as label sets
+        candidates += _ranking_inputs([(example.label or "",) for example in gold], predicted, labels)
+    return [*candidates, MetricInputs({"references": ("int", wanted), "prediction_scores": ("float[]", rows)}, labels)]
 
 
 def label_set_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
@@ -67,8 +80,7 @@ def label_set_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -
     wanted, found = ([[int(label in row) for label in labels] for row in side] for side in sides)
     candidates = [MetricInputs(_columns("int[]", wanted, found), labels)]
     if all(prediction.probabilities for prediction in predicted):
-        scores = ("float[]", _probabilities(predicted, labels))
-        candidates.append(MetricInputs({"references": ("int[]", wanted), "prediction_scores": scores}, labels))
+        candidates += _ranking_inputs(sides[0], predicted, labels)
     return candidates
 
 
@@ -83,6 +95,21 @@ def tag_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list
 
 def span_inputs(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[MetricInputs]:
     return _sequence_inputs(span_tag_answers(gold, predicted))
+
+
+def _ranking_inputs(
+    gold: Sequence[Sequence[str]], predicted: Sequence[Prediction], labels: Sequence[str]
+) -> list[MetricInputs]:
+    """Each label against the rest. One that the gold gives to no text, or to all, has no ranking to judge."""
+    counts = Counter(label for row in gold for label in set(row))
+    ranked = [label for label in labels if 0 < counts[label] < len(gold)] or labels
+    columns: dict[str, tuple[str, list[Any]]] = {
+        "references": ("int[]", [[int(label in row) for label in ranked] for row in gold]),
+        "prediction_scores": ("float[]", _probabilities(predicted, ranked)),
+    }
+    left_out = ", ".join(sorted({*labels} - {*ranked}))
+    note = f"leaves out the labels that the gold gives to no text, or to all: {left_out}" if left_out else None
+    return [MetricInputs(columns, ranked, note=note)]
 
 
 def _sequence_inputs(rows: Sequence[Sequence[Answer]]) -> list[MetricInputs]:
@@ -124,7 +151,7 @@ def _load(name: str) -> Iterator[Any]:
 def _compute(name: str, metric: Any, inputs: MetricInputs) -> tuple[Any, list[str]]:
     arguments: dict[str, Any] = {column: values for column, (_, values) in inputs.columns.items()}
     parameters = inspect.signature(metric._compute).parameters
-    notes = []
+    notes = [f"The metric {name} {inputs.note}."] if inputs.note else []
     if inputs.binary and (parameters.keys() & {"pos_label", "prediction_scores"}):
         notes.append(f"The metric {name} takes {inputs.labels[1]} as the positive class.")
     if not inputs.binary and "average" in parameters and parameters["average"].default == "binary":
@@ -135,7 +162,22 @@ def _compute(name: str, metric: Any, inputs: MetricInputs) -> tuple[Any, list[st
     if not inputs.binary and "multi_class" in parameters:
         arguments["multi_class"] = "ovr"
     with _foreign_code(f"The metric {name} failed on these predictions", "Choose a metric for this task."):
-        return _plain(metric.compute(**arguments)), notes
+        result = _plain(_run(metric, arguments))
+    if "prediction_scores" in arguments and isinstance(result, dict) and list(result.values()) == [None]:
+        raise UserError(f"The metric {name} has no value on this data. Give examples of at least two classes.")
+    return result, notes
+
+
+def _run(metric: Any, arguments: Mapping[str, Any]) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _NOT_AN_ENTITY_TAG)
+        try:
+            return metric.compute(**arguments)
+        except UserWarning as warning:
+            raise ValueError(
+                f"it scores entity tags such as B-PER, and would misread {str(warning).split()[0]}. Parts of speech "
+                "take poseval or accuracy"
+            ) from None
 
 
 @contextmanager

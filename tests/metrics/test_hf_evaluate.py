@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
@@ -102,6 +103,64 @@ def test_a_metric_of_scores_gets_the_positive_probability(metric):
     predicted = [Prediction("", label="no", probabilities={"yes": chance, "no": 1 - chance}) for chance in chances]
     report = score("classification", [Example("", label=label) for label in labels], predicted, metrics=[name])
     assert report.metrics[name]["result"] == sklearn.roc_auc_score(labels, chances)
+
+
+@pytest.fixture
+def roc_auc(metric):
+    """With the configurations and the arguments of the library's own."""
+    scores = 'Sequence(Value("float")) if self.config_name in ("multilabel", "multiclass") else Value("float")'
+    result = "sklearn.roc_auc_score(references, prediction_scores, multi_class=multi_class)"
+    return metric(scores, result, 'multi_class="raise"', column="prediction_scores", references=INTEGERS)
+
+
+def score_chances(gold, rows, name):
+    chances = [dict(zip("abcd", row, strict=False)) for row in rows]
+    predicted = [Prediction("", label=max(row, key=row.get), probabilities=row) for row in chances]
+    return score("classification", [Example("", label=label) for label in gold], predicted, metrics=[name])
+
+
+@pytest.mark.parametrize("gold", ["abcd" * 5, "abd" * 6, "bd" * 9])
+def test_roc_auc_is_the_mean_over_the_classes_that_the_gold_has(roc_auc, gold):
+    rows = np.random.default_rng(0).dirichlet(np.ones(4), len(gold))
+    each = [sklearn.roc_auc_score([one == label for one in gold], rows[:, "abcd".index(label)]) for label in set(gold)]
+    report = score_chances(gold, rows.tolist(), roc_auc)
+    assert report.metrics[roc_auc]["result"] == pytest.approx(np.mean(each))
+    assert any("leaves out" in note for note in report.notes) == ("c" not in gold)
+
+
+def test_roc_auc_leaves_out_a_label_that_is_only_predicted(roc_auc):
+    gold = [Example("", labels=labels) for labels in [("a",), ("b",), ("a", "b"), ()]]
+    chances = [{"a": a, "b": b, "c": 0.9} for a, b in [(0.9, 0.1), (0.2, 0.8), (0.7, 0.3), (0.1, 0.4)]]
+    predicted = [Prediction("", labels=("c",), probabilities=row) for row in chances]
+    assert score("multilabel", gold, predicted, metrics=[roc_auc]).metrics[roc_auc]["result"] == (1 + 0.75) / 2
+
+
+@pytest.mark.filterwarnings("ignore:Only one class")
+@pytest.mark.parametrize("row", [[0.4, 0.6], [0.2, 0.3, 0.5]])
+def test_roc_auc_of_one_class_is_refused(roc_auc, row):
+    with pytest.raises(UserError, match="at least two classes"):
+        score_chances("aa", [row, row], roc_auc)
+
+
+def test_brier_score_gets_the_positive_probability(metric):
+    name = metric('Value("float")', "sklearn.brier_score_loss(references, predictions, pos_label=1)")
+    report = score_chances("ab", [[0.9, 0.1], [0.3, 0.7]], name)
+    assert report.metrics[name]["result"] == pytest.approx((0.1**2 + 0.3**2) / 2)
+    assert "the probability of b" in report.notes[-1]
+    with pytest.raises(UserError, match="Only a model of two classes"):
+        score_chances("abc", [[0.2, 0.3, 0.5]] * 3, name)
+
+
+def test_seqeval_takes_chunks_and_no_parts_of_speech(metric):
+    name = metric('Sequence(Value("string"))', "seqeval.f1_score(references, predictions)")
+    assert score_answers("pos", [("B-NP", "O")], [("B-NP", "O")], metrics=[name]).metrics[name]["result"] == 1
+    with pytest.raises(UserError, match=r"would misread VBD\. Parts of speech take poseval"):
+        score_answers("pos", [("VBD", "NN")], [("RBD", "IN")], metrics=[name])
+
+
+def test_a_metric_of_tags_as_poseval_takes_parts_of_speech(metric):
+    name = metric('Sequence(Value("string"))', "sklearn.accuracy_score(sum(references, []), sum(predictions, []))")
+    assert score_answers("pos", [("VBD", "NN")], [("RBD", "NN")], metrics=[name]).metrics[name]["result"] == 0.5
 
 
 def test_results_are_plain_json_and_nothing_is_cached_on_disk(metric, caches):
