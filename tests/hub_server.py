@@ -10,6 +10,7 @@ import hashlib
 import json
 import math
 import re
+import struct
 import tempfile
 import threading
 import uuid
@@ -18,19 +19,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import yaml
+
 USER = "tester"
 TOKEN = "hf_made_up_to_write"
 READ_TOKEN = "hf_made_up_to_read"
 SCOPED_TOKEN = "hf_made_up_to_write_for_team_only"
-ROLES = {"team": "write", "guests": "read"}  # the user's, by organisation
+CONTRIBUTOR_TOKEN = "hf_made_up_to_contribute"  # whoami does not show what it may do
+ROLES = {"team": "write", "guests": "read", "club": "contributor", "closed": "no_access"}  # the user's, by organisation
 _TOKENS = {
     TOKEN: {"role": "write"},
     READ_TOKEN: {"role": "read"},
+    CONTRIBUTOR_TOKEN: {"role": "fineGrained", "fineGrained": {"scoped": []}},
     SCOPED_TOKEN: {
         "role": "fineGrained",
         "fineGrained": {"scoped": [{"entity": {"type": "org", "name": "team"}, "permissions": ["repo.write"]}]},
     },
 }
+_OWNERS = {TOKEN: [USER, "team", "club"], SCOPED_TOKEN: ["team"], CONTRIBUTOR_TOKEN: [USER], READ_TOKEN: []}
+_XET_TOKEN = "made_up_for_xet"
 _REPO = r"([^/]+/[^/]+)"
 _ROUTES = {
     "GET /api/whoami-v2": "whoami",
@@ -41,6 +48,9 @@ _ROUTES = {
     f"POST /{_REPO}.git/info/lfs/objects/batch": "lfs_batch",
     r"PUT /lfs/(\w+)": "lfs_put",
     "POST /lfs/verify": "lfs_verify",
+    f"GET /api/models/{_REPO}/xet-write-token/main": "xet_token",
+    r"POST /xet/v1/xorbs/default/(\w+)": "xet_xorb",
+    "POST /xet/v1/shards": "xet_shard",
     f"POST /api/models/{_REPO}/commit/main": "commit",
     rf"GET /api/models/{_REPO}(?:/revision/(\w+))?": "info",
     rf"GET /api/models/{_REPO}/tree/(\w+)": "tree",
@@ -55,6 +65,7 @@ class Repository:
     commits: int = 0
     tags: dict[str, "Repository"] = field(default_factory=dict)  # earlier states, which are also found by their sha
     origin: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    gated: bool = False  # its files are listed for all, and given to none
 
     @property
     def sha(self):
@@ -71,6 +82,7 @@ class HubServer(ThreadingHTTPServer):
         self.repositories: dict[str, Repository] = {}
         self.calls: list[str] = []  # the names in _ROUTES, in order
         self.large_files: dict[str, bytes] = {}  # by SHA-256
+        self.xorbs: dict[str, list[bytes]] = {}  # Xet's blocks of chunks, by hash
         self.faults = {}
 
     def __enter__(self):
@@ -94,7 +106,8 @@ class HubServer(ThreadingHTTPServer):
             "HF_HUB_CACHE": str(home / "hub"),
             "HF_TOKEN_PATH": str(home / "token"),
             "HF_HUB_OFFLINE": "0",
-            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_DISABLE_XET": "0",
+            "HF_XET_CACHE": str(home / "xet"),
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "no_proxy": "127.0.0.1",
         }
@@ -104,7 +117,8 @@ class HubServer(ThreadingHTTPServer):
         import transformers.utils.hub
         from huggingface_hub import constants, hf_api
 
-        for name, value in self.environment.items():
+        # Xet keeps one session for the whole process, which would outlive this server. Uploads go through LFS.
+        for name, value in (self.environment | {"HF_HUB_DISABLE_XET": "1"}).items():
             monkeypatch.setenv(name, value)
             if hasattr(constants, name):
                 monkeypatch.setattr(constants, name, {"0": False, "1": True}.get(value, value))
@@ -121,8 +135,8 @@ class HubServer(ThreadingHTTPServer):
 
 
 class _Refusal(Exception):
-    def __init__(self, status, message, code=""):
-        self.status, self.message, self.code = status, message, code
+    def __init__(self, status, message, code="", body=None):
+        self.status, self.message, self.code, self.body = status, message, code, body
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -133,7 +147,9 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             self._send(200, self._answer())
         except _Refusal as refusal:
-            if refusal.status != "drop":
+            if refusal.body:
+                self._send(refusal.status, refusal.body)
+            elif refusal.status != "drop":
                 self.extra_headers |= {"X-Error-Message": refusal.message, "X-Error-Code": refusal.code}
                 self._send(refusal.status, {"error": refusal.message, "url": self.extra_headers.get("Location")})
 
@@ -168,7 +184,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _require_write(self, repo):
         self._require_login()
-        if repo.split("/")[0] not in {TOKEN: [USER, "team"], SCOPED_TOKEN: ["team"], READ_TOKEN: []}[self.token]:
+        if repo.split("/")[0] not in _OWNERS[self.token]:
             raise _Refusal(403, "You lack the right to write here")
 
     def _readable(self, repo, revision=None):
@@ -205,6 +221,8 @@ class _Handler(BaseHTTPRequestHandler):
         return {"url": url}
 
     def validate_yaml(self):
+        if errors := [{"message": message} for message in _card_errors(json.loads(self.body)["content"])]:
+            raise _Refusal(400, "", body={"errors": errors, "warnings": []})
         return {"errors": [], "warnings": []}
 
     def preupload(self, repo):
@@ -239,6 +257,25 @@ class _Handler(BaseHTTPRequestHandler):
         if json.loads(self.body)["oid"] not in self.server.large_files:
             raise _Refusal(404, "The file was not uploaded")
 
+    def xet_token(self, repo):
+        self._writable(repo)
+        return {"casUrl": f"{self.server.url}/xet", "accessToken": _XET_TOKEN, "exp": 2**32}
+
+    def xet_xorb(self, name):
+        self._require_xet_token()
+        self.server.xorbs[name] = list(_chunks(self.body))
+        return {"was_inserted": True}
+
+    def xet_shard(self):
+        self._require_xet_token()
+        for content in _shard_files(self.body, self.server.xorbs):
+            self.server.large_files[hashlib.sha256(content).hexdigest()] = content
+        return {"result": 1}
+
+    def _require_xet_token(self):
+        if self.token != _XET_TOKEN:
+            raise _Refusal(401, "The storage takes only its own token")
+
     def commit(self, repo):
         found = self._writable(repo)
         files = dict(found.files)
@@ -267,11 +304,66 @@ class _Handler(BaseHTTPRequestHandler):
 
     def resolve(self, repo, revision, name):
         found = self._readable(repo, revision)
+        if found.gated:
+            raise _Refusal(403 if self.token else 401, f"Access to model {repo} is restricted.", "GatedRepo")
         self.extra_headers["X-Repo-Commit"] = found.sha
         if name not in found.files:
             raise _Refusal(404, "Entry not found", "EntryNotFound")
         self.extra_headers["ETag"] = f'"{_oid(name, found.files[name])}"'
         return found.files[name]
+
+
+def _card_errors(card):
+    """A few of the hub's rules for metadata. It does not publish them all."""
+    header = re.match(r"(?s)---\n(.*?)\n---", card)
+    try:
+        metadata = yaml.safe_load(header[1]) if header else {}
+    except yaml.YAMLError:
+        return ["Invalid YAML in README.md"]
+    allowed = {
+        "license": "mit|apache-2.0|cc-by-4.0|other",
+        "pipeline_tag": "(text|token)-classification",
+        "base_model": r"\w[\w.-]*(/[\w.-]+)?",
+    }
+    wrong = [key for key, pattern in allowed.items() if key in metadata and not re.fullmatch(pattern, metadata[key])]
+    for result in (result for entry in metadata.get("model-index", []) for result in entry["results"]):
+        needs = [(result.get("task", {}), {"type"}), (result.get("dataset", {}), {"type", "name"})]
+        needs += [(metric, {"type", "value"}) for metric in result["metrics"]]
+        wrong += ["model-index" for part, keys in needs if not keys <= part.keys()]
+    return [f'"{key}" is not valid' for key in wrong]
+
+
+def _chunks(xorb):
+    """Each has a header of 8 bytes, and is plain (0), in LZ4 (1), or in LZ4 with every fourth byte grouped (2)."""
+    import pyarrow
+
+    while xorb:
+        stored, scheme, size = int.from_bytes(xorb[1:4], "little"), xorb[4], int.from_bytes(xorb[5:8], "little")
+        chunk, xorb = xorb[8 : 8 + stored], xorb[8 + stored :]
+        if scheme:
+            chunk = pyarrow.decompress(chunk, size, "lz4", asbytes=True)
+        if scheme == 2:
+            grouped, chunk = chunk, bytearray(size)
+            for start in range(4):
+                count = len(range(start, size, 4))
+                chunk[start::4], grouped = grouped[:count], grouped[count:]
+        yield bytes(chunk)
+
+
+def _shard_files(shard, xorbs):
+    """After its header, a shard lists each file as ranges of chunks, in records of 48 bytes."""
+    records = struct.iter_unpack("<4Q4I", shard[48 : len(shard) // 48 * 48])
+    for *name, flags, count, _, _ in records:
+        if name == [2**64 - 1] * 4:
+            return
+        ranges = [next(records) for _ in range(count)]
+        for _ in range(count * (flags >> 31) + (flags >> 30 & 1)):  # hashes to verify by, and the SHA-256
+            next(records)
+        yield b"".join(
+            chunk
+            for *xorb, _, _, start, end in ranges
+            for chunk in xorbs["".join(f"{word:016x}" for word in xorb)][start:end]
+        )
 
 
 def _is_large(name, size):

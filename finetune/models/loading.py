@@ -147,13 +147,30 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
                     download(revision=snapshot.name, allow_patterns=prefix + POOLING_FILE)
                 return snapshot
     except Exception as error:
-        cause = first_line(outage or error).removeprefix("Got: ").rstrip(".")
-        newest = f" If that revision is gone, {name.partition('@')[0]} names the newest." if revision else ""
-        raise UserError(
-            f"{name} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
-            f"for a private model, run `hf auth login`.{newest}{nearest_model(Path(name))}"
-        ) from error
+        raise _download_error(name, repo, revision, outage or error) from error
     raise UserError(f"{name} on the hub holds no weights for transformers. Check the name, and any subfolder in it.")
+
+
+def _download_error(name: str, repo: str, revision: str | None, error: Exception) -> UserError:
+    from huggingface_hub import constants, get_token
+    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
+
+    # The client reports some refusals as a lost connection, with the refusal as their cause.
+    refusal = next((one for one in (error, error.__cause__) if isinstance(one, HfHubHTTPError)), None)
+    cause = first_line(error).removeprefix("Got: ").rstrip(".")
+    if refusal is not None and refusal.server_message:
+        cause = f"{refusal.response.status_code}: {' '.join(refusal.server_message.split()).rstrip('.')[:300]}"
+    cause = cause.replace(token, "***") if (token := get_token()) else cause
+    if isinstance(refusal, GatedRepoError) or re.match(r"403: .*\bgated repo", cause):
+        return UserError(
+            f"{repo} is a gated model ({cause}). Ask for access at {constants.ENDPOINT}/{repo}, then run "
+            "`hf auth login` with a token that may read gated repositories."
+        )
+    newest = f" If that revision is gone, {name.partition('@')[0]} names the newest." if revision else ""
+    return UserError(
+        f"{name} is not a folder here, and the hub did not give it ({cause}). Check the name and the network; "
+        f"for a private model, run `hf auth login`.{newest}{nearest_model(Path(name))}"
+    )
 
 
 def load_model(name: str | Path, config: InferenceConfig | None = None) -> Model:

@@ -1,5 +1,6 @@
 """Pushing a model to the hub, in one commit and never to a wider audience than was asked for."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from finetune.console import log
 from finetune.errors import UserError
-from finetune.models.loading import hub_outage
+from finetune.models.loading import hub_outage, model_folder
 from finetune.publishing.files import Upload, gather_upload
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
+    from huggingface_hub.errors import HfHubHTTPError
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
+_XET_STATUS = r"HTTP status \w+ error \((\d{3})\b"  # Xet's errors have no type and no fields, only these words
 
 
 def plan(model: Path, repo: str) -> Upload:
@@ -54,7 +57,8 @@ def push(model: Path, repo: str, *, public: bool = False) -> str:
         log(f"Pushing {len(upload.files)} files to the {'public' if public else 'private'} repository {repo}.")
         additions = [CommitOperationAdd(name, content) for name, content in upload.files.items()]
         deletions = [CommitOperationDelete(name) for name in stale]
-        commit = api.create_commit(repo, [*additions, *deletions], commit_message="Upload the model with finetune")
+        with _commit_causes(api, repo, model_folder(model) / "README.md"):
+            commit = api.create_commit(repo, [*additions, *deletions], commit_message="Upload the model with finetune")
         if stale:
             log(f"Removed an earlier model's files: {', '.join(stale)}")
         # The client skips, without a word, whatever the repository's .gitignore matches.
@@ -76,7 +80,7 @@ def _check_id(repo: str) -> None:
 
 
 def _ask_for_access(api: "HfApi", repo: str, public: bool) -> None:
-    from huggingface_hub.errors import RepositoryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
     account = api.whoami()
     token = account.get("auth", {}).get("accessToken", {})
@@ -86,24 +90,27 @@ def _ask_for_access(api: "HfApi", repo: str, public: bool) -> None:
         _checked_revision(api, repo, public)
     except RepositoryNotFoundError:
         owner = repo.split("/")[0]
-        if not _may_create(account, token, owner.lower()):
+        if _surely_may_create(account, token, owner.lower()):
+            return
+        try:
+            _open_repository(api, repo, public)  # roles and scopes are many, and only the hub knows what they allow
+        except HfHubHTTPError as error:
+            if error.response.status_code != 403:
+                raise
             raise UserError(
-                f"This token of {account['name']} may not create repositories under {owner}. "
+                f"This token of {account['name']} may not create repositories under {owner}{_detail(error)}. "
                 "Check the name, your role there and the token's permissions."
             ) from None
-    else:
-        api.auth_check(repo, write=True)
+    api.auth_check(repo, write=True)
 
 
-def _may_create(account: dict[str, Any], token: dict[str, Any], owner: str) -> bool:
-    organisations = [org["name"] for org in account.get("orgs", []) if org.get("roleInOrg") != "read"]
-    if token.get("role") == "fineGrained":
-        scopes = token.get("fineGrained", {}).get("scoped", [])
-        return any(
-            scope["entity"].get("name", "").lower() == owner and "repo.write" in scope["permissions"]
-            for scope in scopes
-        )
-    return owner in map(str.lower, [account["name"], *organisations])
+def _surely_may_create(account: dict[str, Any], token: dict[str, Any], owner: str) -> bool:
+    organisations = [org["name"] for org in account.get("orgs", []) if org.get("roleInOrg") in ("write", "admin")]
+    token_may_write = token.get("role") == "write" or any(
+        scope["entity"].get("name", "").lower() == owner and "repo.write" in scope["permissions"]
+        for scope in token.get("fineGrained", {}).get("scoped", [])
+    )
+    return token_may_write and owner in map(str.lower, [account["name"], *organisations])
 
 
 def _open_repository(api: "HfApi", repo: str, public: bool) -> str | None:
@@ -125,6 +132,28 @@ def _checked_revision(api: "HfApi", repo: str, public: bool) -> str | None:
             f"(`public` in a recipe), or first make it public at {api.endpoint}/{repo}/settings."
         )
     return info.sha
+
+
+@contextmanager
+def _commit_causes(api: "HfApi", repo: str, card: Path) -> Iterator[None]:
+    """Recovers the causes that the client hides when a commit fails."""
+    from huggingface_hub import constants, get_session
+    from huggingface_hub.errors import BadRequestError
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+    try:
+        yield
+    except ValueError as error:
+        if not isinstance(error.__cause__, BadRequestError):
+            raise
+        raise UserError(
+            f"The hub refuses the card's metadata{_detail(error.__cause__)}. Correct it at the top of {card}."
+        ) from None
+    except ConnectionError as error:
+        if "/xet-write-token/" in str(error):  # Xet drops the hub's reason, such as a full quota, so ask for it again
+            url, headers = f"{api.endpoint}/api/models/{repo}/xet-write-token/main", build_hf_headers(token=api.token)
+            hf_raise_for_status(get_session().get(url, headers=headers, timeout=constants.HF_HUB_ETAG_TIMEOUT))
+        raise
 
 
 class _WrongAudience(UserError):
@@ -156,17 +185,29 @@ def _explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, RuntimeError) and error.__cause__:  # the client's wrapper round a large file's failure
         return _explain(error.__cause__)
-    if not isinstance(error, HfHubHTTPError):
-        detail = " ".join(str(error).split()).rstrip(".")
-        return f"The exchange with the hub broke off ({type(error).__name__}: {detail})."
-    status = error.response.status_code
-    advice = {
+    if isinstance(error, HfHubHTTPError):
+        status = error.response.status_code
+        return f"The hub answered {status}{_detail(error)}. {_advice(status)}"
+    if xet := re.search(_XET_STATUS, str(error)):
+        return (
+            f"Xet, the hub's storage, answered {xet[1]}. {_advice(int(xet[1]))} If a proxy or a firewall is in its "
+            "way, set HF_HUB_DISABLE_XET=1."
+        )
+    detail = " ".join(str(error).split()).rstrip(".")
+    return f"The exchange with the hub broke off ({type(error).__name__}: {detail})."
+
+
+def _advice(status: int) -> str:
+    return {
         401: f"It does not accept the token. {_LOG_IN}",
         403: "The token may not write there. Check the name, the token's permissions and your storage quota.",
         429: "It limits the rate of requests, so wait a few minutes.",
     }.get(status, "The fault is on its side, so wait a few minutes." if status >= 500 else "It refuses the request.")
-    detail = " ".join((error.server_message or "").split()).rstrip(".")[:300]
-    return f"The hub answered {status}{f' ({detail})' if detail else ''}. {advice}"
+
+
+def _detail(error: "HfHubHTTPError") -> str:
+    words = " ".join((error.server_message or "").split()).rstrip(".")[:300]
+    return f" ({words})" if words else ""
 
 
 def _command(model: Path, repo: str, public: bool) -> str:

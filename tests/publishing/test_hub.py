@@ -3,12 +3,14 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from finetune.cli.main import main
 from finetune.errors import UserError
 from finetune.publishing.hub import check_access, push
-from tests.hub_server import READ_TOKEN, SCOPED_TOKEN, TOKEN, Repository
+from tests.hub_server import CONTRIBUTOR_TOKEN, READ_TOKEN, SCOPED_TOKEN, TOKEN, Repository
 
 REPO = "tester/model"
 FAULTS = {401: "hf auth login", 403: "may not write", 429: "limits the rate", 500: "on its side", "drop": "broke off"}
@@ -70,6 +72,7 @@ def test_checking_access_creates_nothing(hub, monkeypatch, token, repo):
         (READ_TOKEN, REPO, "read-only"),
         (SCOPED_TOKEN, REPO, "may not create repositories under tester"),
         (TOKEN, "guests/model", "may not create repositories under guests"),
+        (TOKEN, "closed/model", "may not create repositories under closed"),
         (TOKEN, "others/model", "may not create repositories under others"),
         (TOKEN, "guests/existing", "may not write"),
     ],
@@ -82,6 +85,24 @@ def test_the_check_refuses_what_a_push_would(hub, run, monkeypatch, token, repo,
     with pytest.raises(UserError, match="finetune push"):
         push(run, repo)
     assert hub.repositories == {"guests/existing": Repository()}
+
+
+@pytest.mark.parametrize(("token", "repo"), [(CONTRIBUTOR_TOKEN, REPO), (TOKEN, "club/model")])
+def test_where_whoami_leaves_doubt_the_hub_is_asked(hub, run, monkeypatch, token, repo):
+    monkeypatch.setenv("HF_TOKEN", token)
+    check_access(repo, public=False)
+    assert hub.repositories[repo].private
+    push(run, repo)
+
+
+def test_refused_metadata_is_named_with_the_card(hub, run):
+    card = run / "model" / "README.md"
+    card.write_text("---\nlicense: Mine\n---\n# A tagger\n")
+    with pytest.raises(UserError, match=r'refuses the card.s metadata \("license" is not valid\)') as refusal:
+        push(run, REPO)
+    assert str(card) in str(refusal.value)
+    card.write_text(card.read_text().replace("Mine", "mit"))
+    push(run, REPO)
 
 
 def test_a_hub_that_cannot_be_asked_about_rights_is_checked_by_creating(hub):
@@ -143,3 +164,29 @@ def test_the_command_in_its_own_process_prints_no_traceback(hub, run):
     assert (failed.returncode, retried.returncode) == (2, 0)
     assert b"Traceback" not in failed.stderr
     assert TOKEN.encode() not in failed.stderr + retried.stderr
+
+
+def push_by_default_route(hub, run, **environment):
+    command = [sys.executable, "-m", "finetune", "push", run, REPO]
+    return subprocess.run(command, env=os.environ | hub.environment | environment, capture_output=True, text=True)
+
+
+def test_weights_arrive_whole_through_xet(hub, run):
+    weights = run / "model" / "model.safetensors"
+    save_file({"noise": np.random.default_rng(0).normal(size=200_001).astype("f4"), "ones": np.ones(99_999)}, weights)
+    assert push_by_default_route(hub, run).returncode == 0
+    assert "xet_shard" in hub.calls and "lfs_batch" not in hub.calls
+    for path in weights.parent.glob("*.safetensors"):
+        assert hub.repositories[REPO].files[path.name] == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause", "remedy"),
+    [("xet_token", "403 (Scripted fault for ***)", "quota"), ("xet_xorb", "answered 403", "HF_HUB_DISABLE_XET=1")],
+)
+def test_a_refusal_by_xet_keeps_its_cause(hub, run, call, cause, remedy):
+    hub.fail(call, 403)
+    failed = push_by_default_route(hub, run)
+    assert failed.returncode == 2 and cause in failed.stderr and remedy in failed.stderr
+    assert TOKEN not in failed.stderr and not hub.repositories[REPO].commits
+    assert push_by_default_route(hub, run, HF_HUB_DISABLE_XET="1").returncode == 0

@@ -12,7 +12,7 @@ from finetune.config import pin_revision
 from finetune.models.loading import POOLING_FILE, fetch
 from finetune.registry import SENTENCE_ENCODER
 from tests import toys
-from tests.hub_server import Repository
+from tests.hub_server import TOKEN, Repository
 
 SAVED = Path(__file__).parents[1] / "saved" / "format-2"
 
@@ -53,6 +53,22 @@ def test_a_model_is_found_by_revision_and_subfolder(models, name, is_tagger):
 def test_a_missing_revision_or_subfolder_is_one_message(models, name, message):
     with pytest.raises(UserError, match=message):
         finetune.load(f"tester/toy{name}")
+
+
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_a_gated_model_says_where_to_ask(hub, models, monkeypatch, token):
+    models.gated, models.private = True, False
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(UserError, match=f"is a gated model .*restricted.* Ask for access at {hub.url}/tester/toy,"):
+        finetune.load("tester/toy/small")
+    models.gated = False
+    assert finetune.load("tester/toy/small").task == "ner"
+
+
+def test_a_refused_download_gives_the_hubs_reason(hub, models):
+    hub.fail("resolve", 403)
+    with pytest.raises(UserError, match=r"\(403: Scripted fault for \*\*\*\)"):
+        finetune.load("tester/toy")
 
 
 def test_a_mistyped_path_is_never_asked_of_the_hub(hub, models, tmp_path, monkeypatch):
