@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,16 +22,24 @@ MAX_EXAMPLE_CHARACTERS = 5_000_000
 MAX_LINE_CHARACTERS = 50_000_000  # an example with its annotations and escapes
 MAX_JSON_FILE_CHARACTERS = 500_000_000  # a .json file is parsed whole; JSONL has no such limit
 MAX_JSON_DEPTH = 100
+MAX_EXPANSION = 200  # of a compressed file; real texts shrink to a third or a tenth
 MAX_LABELS = 50_000
 MAX_LABEL_CHARACTERS = 1_000
 MAX_COLUMNS = 20_000
 STANDARD_INPUT = "-"
 _MAX_LINES_ABOVE_FENCE = 10
+_HARMLESS_BYTES = 20_000_000
 
 
 def require_few_columns(count: int, file: str) -> None:
     if count > MAX_COLUMNS:
         raise UserError(f"{file} has more than {MAX_COLUMNS:,} columns. Keep those of the texts and labels.")
+
+
+def require_plausible_size(unpacked: int, packed: int, name: str, remedy: str) -> None:
+    """Refuse a small file that would fill the memory, before it does."""
+    if unpacked > _HARMLESS_BYTES + MAX_EXPANSION * packed:
+        raise UserError(f"{name} expands to more than {MAX_EXPANSION} times its size, as no real texts do. {remedy}")
 
 
 def is_url(source: str) -> bool:
@@ -59,9 +67,35 @@ def open_bytes(source: str) -> Iterator[Any]:
         else:
             stream = stack.enter_context(Path(source).open("rb"))
         try:
-            yield stack.enter_context(gzip.open(stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+            yield _unpacked(stream, display_name(source)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        except MemoryError:
+            raise UserError(f"{display_name(source)} does not fit in memory. Give a part of it.") from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"{display_name(source)} is a damaged gzip file ({error}). Fetch it again.") from None
+
+
+class _Counted(io.RawIOBase):
+    """A stream that knows how much it has given, even from a pipe."""
+
+    def __init__(self, stream: Any, check: Callable[[int], None] = lambda count: None) -> None:
+        self._stream, self._check, self.count = stream, check, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._stream.readinto1(buffer)
+        self.count += size
+        self._check(self.count)
+        return size
+
+
+def _unpacked(stream: Any, name: str) -> io.BufferedReader:
+    packed, remedy = _Counted(stream), "If it is what you meant, unpack it and give that file."
+    unpacked = _Counted(
+        gzip.GzipFile(fileobj=packed), lambda size: require_plausible_size(size, packed.count, name, remedy)
+    )
+    return io.BufferedReader(unpacked)
 
 
 def _download(url: str, target: Any) -> None:

@@ -18,12 +18,12 @@ def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, .
         raise UserError(f"expected a list of spans, not {excerpt(cell)}. Check --label-column and --task.")
     if not items:
         return ()
-    quoted = [span for item in items for span in _parse_span(item)]
+    quoted = [span for item in items for span in parse_span(item)]
     if not text.isascii() and (moved := _from_utf16(quoted, text)):
         notes.count("Spans with UTF-16 offsets, moved to count characters", row.where, len(set(moved) - set(quoted)))
         quoted = moved
     for span, quote in quoted:
-        if not _fits(span, quote, text):
+        if not fits(span, quote, text):
             said = "" if quote is None else f", not {excerpt(quote)}"
             raise UserError(
                 f"the {excerpt(span.label)} span from {span.start} to {span.end} does not fit its text of {len(text):,}"
@@ -33,7 +33,12 @@ def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, .
     return _clean_spans([span for span, _ in quoted], text, row, notes)
 
 
-def _parse_span(item: Any) -> list[Quoted]:
+def quoted_span(text: str, start: int, end: int, label: str) -> dict[str, Any]:
+    """A span whose offsets are beyond doubt."""
+    return {"start": start, "end": end, "label": label, "text": text[start:end]}
+
+
+def parse_span(item: Any) -> list[Quoted]:
     start = end = label = quote = None
     if isinstance(item, dict):
         start, end, label = (
@@ -49,7 +54,7 @@ def _parse_span(item: Any) -> list[Quoted]:
     return [(Span(int(offsets[0]), int(offsets[1]), as_string(label)), quote) for label in labels]
 
 
-def _fits(span: Span, quote: str | None, text: str) -> bool:
+def fits(span: Span, quote: str | None, text: str) -> bool:
     if not 0 <= span.start <= span.end <= len(text):
         return False
     covered = text[span.start : span.end]
@@ -58,22 +63,13 @@ def _fits(span: Span, quote: str | None, text: str) -> bool:
 
 
 def _from_utf16(quoted: list[Quoted], text: str) -> list[Quoted] | None:
-    """The spans as a browser counts them, where that reading is plainly the better one."""
-    if max(text) <= "\uffff":
+    """The spans as a browser counts them, where their quotes prove it. Without quotes, only a whole file can."""
+    if all(quote is None or fits(span, quote, text) for span, quote in quoted):
         return None
-    units = list(accumulate((2 if character > "\uffff" else 1 for character in text), initial=0))
+    units = accumulate((2 if character > "\uffff" else 1 for character in text), initial=0)
     index = {unit: position for position, unit in enumerate(units)}
     moved = [(Span(index.get(start, -1), index.get(end, -1), label), quote) for (start, end, label), quote in quoted]
-    if not all(_fits(span, quote, text) for span, quote in moved):
-        return None
-    if not all(_fits(span, quote, text) for span, quote in quoted):
-        return moved
-    starts, ends = (set(edges) for edges in zip(*split_words(text), strict=True))
-
-    def misses(spans: list[Quoted]) -> int:
-        return sum((span.start not in starts) + (span.end not in ends) for span, quote in spans if quote is None)
-
-    return moved if misses(moved) < misses(quoted) else None
+    return moved if all(fits(span, quote, text) for span, quote in moved) else None
 
 
 def _clean_spans(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[Span, ...]:

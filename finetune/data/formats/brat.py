@@ -1,12 +1,22 @@
 """brat's standoff format: a text in NAME.txt, and its spans in NAME.ann."""
 
 import re
+from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from finetune.data.formats.offsets import Convention, Item
 from finetune.data.io import read_text
-from finetune.data.types import ReadContext, Row, excerpt, place
+from finetune.data.spans import Quoted, fits
+from finetune.data.types import ReadContext, Row, Span, excerpt, place
 from finetune.errors import UserError
+
+_ENCODINGS = ("utf-32-le", "utf-16-le")
+
+
+class Mention(NamedTuple):
+    fragments: list[Span]
+    quote: str
 
 
 def brat_row(path: Path, context: ReadContext) -> Row:
@@ -17,26 +27,33 @@ def brat_row(path: Path, context: ReadContext) -> Row:
     if not annotations.is_file():
         return Row({"text": text, "spans": None}, str(path), 1, str(path))
     lines = re.split("\r\n|\r|\n", read_text(str(annotations), context.config.encoding))
-    spans = {
-        number: _fragments(line, place(str(annotations), number), context)
+    mentions = {
+        number: _mention(line, place(str(annotations), number), context)
         for number, line in enumerate(lines, 1)
         if line.strip()
     }
-    # The text may have gained Windows line ends since it was annotated, or been annotated in a browser.
-    versions = dict.fromkeys([text, text.replace("\r\n", "\n")])
-    text = min(versions, key=lambda version: len(_misfits(spans, version)))
-    if max(text, default="") <= "\uffff" and (misfits := _misfits(spans, text)):
-        raise UserError(
-            f"{place(str(annotations), misfits[0])}: the offsets of {excerpt(lines[misfits[0] - 1])} do not fit the"
-            f" text of {path.name}. Restore the text as it was annotated."
-        )
-    return Row({"text": text, "spans": [span for line in spans.values() for span in line]}, str(path), 1, str(path))
+    # The text may have gained or lost Windows line ends since it was annotated, or been annotated in a browser.
+    unix = text.replace("\r\n", "\n")
+    misfits: list[int] = []
+    for version, encoding in product(dict.fromkeys([text, unix, unix.replace("\n", "\r\n")]), _ENCODINGS):
+        placed = _placed(mentions, version, Convention(encoding))
+        wrong = [number for number, spans in placed.items() if not _fit(spans, mentions[number].quote, version)]
+        if not wrong:
+            spans = [list(span) for spans in placed.values() for span in spans]
+            moved = sum(placed[number] != mention.fragments for number, mention in mentions.items())
+            context.notes.count("Spans with UTF-16 offsets, moved to count characters", place(str(path), 1), moved)
+            return Row({"text": version, "spans": spans}, str(path), 1, str(path))
+        misfits = min(misfits or wrong, wrong, key=len)
+    raise UserError(
+        f"{place(str(annotations), misfits[0])}: the offsets of {excerpt(lines[misfits[0] - 1])} do not fit the"
+        f" text of {path.name}. Restore the text as it was annotated."
+    )
 
 
-def _fragments(line: str, where: str, context: ReadContext) -> list[dict[str, Any]]:
+def _mention(line: str, where: str, context: ReadContext) -> Mention:
     if re.match(r"[REAMN*#]\S*\s", line):
         context.notes.count("Relations, events, attributes and comments, set aside", where)
-        return []
+        return Mention([], "")
     match = re.match(r"T\S*\s+(\S+) (\d{1,11} \d{1,11}(?:;\d{1,11} \d{1,11})*)(?:\s(.*))?$", line)
     if not match:
         raise UserError(
@@ -44,16 +61,17 @@ def _fragments(line: str, where: str, context: ReadContext) -> list[dict[str, An
         )
     offsets = [fragment.split() for fragment in match[2].split(";")]
     context.notes.count("Discontinuous spans, read as a span for each fragment", where, len(offsets) > 1)
-    quote = match[3] if len(offsets) == 1 else None
-    return [{"start": int(start), "end": int(end), "label": match[1], "text": quote} for start, end in offsets]
+    return Mention([Span(int(start), int(end), match[1]) for start, end in offsets], match[3] or "")
 
 
-def _misfits(spans: dict[int, list[dict[str, Any]]], text: str) -> list[int]:
-    """The lines whose span covers other text than it quotes."""
-    return [
-        number
-        for number, fragments in spans.items()
-        for span in fragments
-        if span["end"] > len(text)
-        or (span["text"] and span["text"].split() != text[span["start"] : span["end"]].split())
-    ]
+def _placed(mentions: dict[int, Mention], text: str, convention: Convention) -> dict[int, list[Span]]:
+    given: list[Quoted] = [(span, None) for mention in mentions.values() for span in mention.fragments]
+    moved = (span for span, _ in convention.read(Item(Row({}, "", 0), text, given)))
+    return {number: list(islice(moved, len(mention.fragments))) for number, mention in mentions.items()}
+
+
+def _fit(fragments: list[Span], quote: str, text: str) -> bool:
+    """The quote is that of all the fragments, which brat joins with spaces and some tools with nothing."""
+    covered = "".join(text[start:end] for start, end, _ in fragments)
+    is_quoted = not quote.strip() or "".join(covered.split()) == "".join(quote.split())
+    return is_quoted and all(fits(span, None, text) for span in fragments)

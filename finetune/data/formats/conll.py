@@ -16,6 +16,8 @@ from finetune.errors import UserError
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _PADDING = " \t\r\n"  # not every space: a no-break space may be a word
 _QUOTED_CELL = r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t\r\n])'
+_NOT_A_WORD = r"\d+[-.]\d+"
+_LONG_SENTENCE = 300  # words
 _NEW_DOCUMENT = r"#\s*(?:newdoc|begin document)\b"
 _LABEL_STUDIO_START = ["-DOCSTART-", "-X-", "O"]  # it heads an export of unrelated texts
 _METADATA = r"#\s*(?:new(?:doc|par)\b|[\w.:-]+(?: \w+)? = )"
@@ -44,11 +46,12 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
     separator, columns, agreement = _table(_unquoted(file).head)
     if len(columns) < 2 or agreement < 0.7:
         return False
-    if _is_conllu(columns):
+    if _is_conllu(columns) or _declared_columns(file.head):
         return True
     height = len(columns[0])
     sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in file.head))
-    if any(map(are_more_than_words, columns)):
+    # A type may hold a space, but a sentence's tags in one cell are several.
+    if any(are_more_than_words(column) and not _are_spaced_tags(column) for column in columns):
         return False
     if sentences == 1 and any(numbers_sentences(column[0]) for column in columns):
         return False
@@ -66,19 +69,41 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
 
 
 def read_conll(file: TextFile, context: ReadContext) -> Iterator[Row]:
-    file = _without_title(_unquoted(file), context)
-    separator, columns, _ = _table(file.head)
-    is_conllu = _is_conllu(columns)
+    return noting_endless(_conll_rows(_without_title(_unquoted(file), context), context), context)
+
+
+def noting_endless(sentences: Iterator[Row], context: ReadContext) -> Iterator[Row]:
+    """Without its breaks a file still reads, as a few examples that are far too long."""
+    what = "Sentences so long that the blank lines or ids between sentences may be missing"
+    count, length, row = 0, 0, None
+    for row in sentences:
+        count, length = count + 1, len(next(iter(row.cells.values()), ()))
+        if length > _LONG_SENTENCE:
+            context.notes.count(what, row.where)
+        yield row
+    if row and count == 1 and _LONG_SENTENCE // 4 < length <= _LONG_SENTENCE:
+        context.notes.count(what, row.where)
+
+
+def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
+    table = _table(file.head)
+    columns, declared = table.columns, _declared_columns(file.head)
+    declared = declared if len(declared) == len(columns) else []
     first = [column[0] for column in columns]
-    header = first if _is_header(first, context) else None
-    titles = _CONLLU if is_conllu else header or default_column_names(len(columns))
-    for number, words, source, document in _sentences(file, separator, len(columns), context):
+    header = first if not declared and _is_header(first, context) else None
+    titles = declared or (_CONLLU if _is_conllu(columns) else header or default_column_names(len(columns)))
+    ids = declared.index("id") if "id" in declared else 0 if len(columns) > 2 and _are_ids(columns[0]) else None
+    # CoNLL-U Plus has a star for no value, as against an underscore for one that is not known.
+    starred = [name for name, column in zip(declared, columns, strict=False) if "*" in column and has_typed_tag(column)]
+    for number, words, source, document in _sentences(file, table, context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None
-        if is_conllu:  # multiword ranges and empty nodes are not words
-            words = [word for word in words if word[0].isdecimal()]
+        if ids is not None:  # multiword ranges and empty nodes are not words
+            words = [word for word in words if word[ids].isdecimal() or not re.fullmatch(_NOT_A_WORD, word[ids])]
         if words:
             cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
+            for name in starred:
+                cells[name] = tuple(OUTSIDE if tag == "*" else tag for tag in cells[name])
             yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document)
 
 
@@ -109,6 +134,9 @@ def _table(head: list[str]) -> Table:
     lines = [line for line in lines if not line.startswith("#")] or [n for n in lines if not re.match(_METADATA, n)]
     separator = "\t" if 2 * sum("\t" in line for line in lines) > len(lines) else " "
     rows = [_split_cells(line, separator) for line in lines]
+    if separator == " " and (outside := Counter(len(row) for row in rows if row[-1] == OUTSIDE)):
+        usual = outside.most_common(1)[0][0]
+        rows = [_with_spaced_type(row, usual, Counter()) or row for row in rows]
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     return Table(separator, list(zip(*(r for r in rows if len(r) == width), strict=True)), count / max(len(rows), 1))
 
@@ -116,6 +144,16 @@ def _table(head: list[str]) -> Table:
 def _split_cells(line: str, separator: str) -> list[str]:
     gap = "\t+" if separator == "\t" and "\t" in line else "[ \t]+"
     return [cell.strip(" ") for cell in re.split(gap, line, maxsplit=MAX_COLUMNS)]
+
+
+def _with_spaced_type(cells: list[str], width: int, types: Counter[str]) -> list[str]:
+    """The cells of a line whose tag is such as "B-Full Name", as Label Studio writes it. None of any other line."""
+    if len(cells) <= width or width < 2 or not has_typed_tag(cells[width - 1 : width]):
+        return []
+    tag = " ".join(cells[width - 1 :])
+    is_stray = types[cells[width - 1][2:]] and types[tag[2:]] < 2  # a known tag, and a cell too many
+    is_tags = any(cell == OUTSIDE or has_typed_tag([cell]) for cell in cells[width:])
+    return [*cells[: width - 1], tag] if cells[1:3] == ["-X-", "_"] or not (is_stray or is_tags) else []
 
 
 def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
@@ -126,6 +164,18 @@ def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
 
 def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
     return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
+
+
+def _are_ids(column: tuple[str, ...]) -> bool:
+    """Whether it numbers the words. WebAnno 2 and others number each as sentence-word, which is no range."""
+    numbers = sum(map(str.isdecimal, column))
+    return 2 * numbers > len(column) and all(cell.isdecimal() or re.fullmatch(_NOT_A_WORD, cell) for cell in column)
+
+
+def _declared_columns(head: list[str]) -> list[str]:
+    """Those that the first line of CoNLL-U Plus names."""
+    match = re.match(r"#\s*global\.columns\s*=(.*)", next((line for line in head if line.strip()), ""))
+    return match[1].lower().split() if match else []
 
 
 def _without_title(file: TextFile, context: ReadContext) -> TextFile:
@@ -153,21 +203,36 @@ def _lacks_tags(cells: list[str], columns: list[tuple[str, ...]]) -> bool:
     """Whether there are columns of tags, and each has something else on this line."""
     lacks = []
     for cell, column in zip(cells, columns, strict=True):
-        if all(tag == OUTSIDE or has_prefix(tag) for tag in column):
+        if _are_tags(column):
             lacks.append(not (cell in ("O", "o", "_") or has_prefix(cell) or cell in {tag[2:] for tag in column}))
         elif are_capital_tags(column):
             lacks.append(cell not in column and (cell != cell.upper() or cell.isdecimal()))
     return bool(lacks) and all(lacks)
 
 
+def _are_tags(column: tuple[str, ...]) -> bool:
+    return all(tag == OUTSIDE or has_prefix(tag) for tag in column)
+
+
+def _are_spaced_tags(column: tuple[str, ...]) -> bool:
+    later = {word for tag in column for word in tag.split()[1:]}
+    return _are_tags(column) and OUTSIDE not in later and not has_typed_tag(later)
+
+
 def _is_header(cells: list[str], context: ReadContext) -> bool:
     if context.config.header is not None:
         return context.config.header
     keys = set(map(plain_name, cells))
-    return bool(keys & {*WORDS, "text"}) and bool(keys & set(LABELS)) and "POS" not in cells[-1:]
+    return (
+        bool(keys & {*WORDS, "text"})
+        and bool(keys & set(LABELS))
+        and ("POS" not in cells[-1:] or bool(keys & {*WORDS}))
+    )
 
 
-def _sentences(file: TextFile, separator: str, width: int, context: ReadContext) -> Iterator[Sentence]:
+def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[Sentence]:
+    separator, width = table.separator, len(table.columns)
+    tags = Counter(tag[2:] for tag in table.columns[-1]) if width else Counter()
     words: list[list[str]] = []
     start, widened, source, document = 0, 0, "", None
     for number, line in enumerate(file.lines, 1):
@@ -185,6 +250,9 @@ def _sentences(file: TextFile, separator: str, width: int, context: ReadContext)
             if _is_comment(line, separator, width, starts_sentence=not words):
                 source = line.partition("=")[2].strip() if line.startswith(f"# {SOURCE} = ") else source
                 document = place(file.name, number) if re.match(_NEW_DOCUMENT, line) else document
+                continue
+            if separator == " " and (cells := _with_spaced_type(_split_cells(line.strip(_PADDING), " "), width, tags)):
+                words.append(cells)
                 continue
             cells = _repaired_cells(line, separator, width, place(file.name, number), context)
             if not cells:

@@ -3,15 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from finetune.config import SPLITS, DataConfig, Split
-from finetune.data.formats import conll, delimited, tables
+from finetune.data.formats import conll, delimited, rasa, tables
 from finetune.data.formats.brat import brat_row
+from finetune.data.formats.docbin import read_docbin
+from finetune.data.formats.exports import ordinary_rows
 from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json, read_json
-from finetune.data.formats.text import is_fasttext, read_fasttext, read_plain
+from finetune.data.formats.pubtator import read_pubtator
+from finetune.data.formats.text import (
+    is_fasttext,
+    is_label_first,
+    is_slash_tagged,
+    read_fasttext,
+    read_label_first,
+    read_plain,
+    read_slash_tagged,
+)
+from finetune.data.formats.webanno import read_webanno
 from finetune.data.io import (
     MAX_JSON_FILE_CHARACTERS,
     MAX_LINE_CHARACTERS,
@@ -33,7 +46,7 @@ _SPLIT_PATTERNS: dict[Split, str] = {
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
-    r"|.*\.(md|conf|py|sh|ipynb|ya?ml|pdf|png|jpe?g|bak)|dataset_infos?\.json"
+    r"|(?!nlu[\w-]*\.(ya?ml|md)$).*\.(md|conf|py|sh|ipynb|ya?ml|pdf|png|jpe?g|bak)|dataset_infos?\.json"
 )
 _LABEL_LIST = r"((intent|slot)_)?(labels?|classes|categories|tags|mapping)\.(txt|json)"
 _ROLES = {
@@ -43,49 +56,68 @@ _ROLES = {
 }
 
 
+Reader = Callable[..., Iterator[Row]]
+
+
 class Format(NamedTuple):
     read: Callable[[TextFile, ReadContext], Iterator[Row]]
     suffixes: tuple[str, ...]
     matches: Callable[[TextFile, ReadContext], bool]
 
 
+def _opens_with(pattern: str, file: TextFile, context: ReadContext) -> bool:
+    return bool(re.match(pattern, next((line for line in file.head if line.strip()), "")))
+
+
+def _has_line(pattern: str, file: TextFile, context: ReadContext) -> bool:
+    return any(map(re.compile(pattern).match, file.head))
+
+
 # A suffix decides, and of formats that share one the last is the default. Under any other name the first format that
 # matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
     Format(read_json, JSON_SUFFIXES, is_json),
+    Format(read_webanno, (), partial(_opens_with, "#FORMAT=WebAnno")),
+    Format(read_pubtator, (), partial(_opens_with, r"[^\s|]+\|t\|")),
+    Format(rasa.read_rasa, (".yml", ".yaml"), partial(_has_line, r"nlu:\s*$")),
+    Format(rasa.read_rasa_markdown, (), partial(_has_line, r"##\s*intent:\S")),
     Format(read_fasttext, (), is_fasttext),
+    Format(read_slash_tagged, (), is_slash_tagged),
     Format(conll.read_ontonotes, (".conll",), conll.is_ontonotes),
-    Format(conll.read_conll, (".conll", ".conllu", ".iob", ".iob2"), conll.is_conll),
+    Format(conll.read_conll, (".conll", ".conllu", ".conllup", ".cupt", ".iob", ".iob2"), conll.is_conll),
     Format(delimited.read_delimited, (".csv",), delimited.is_delimited),
+    Format(read_label_first, (), is_label_first),
 )
-BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel}
+BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel, b"x\x9c": read_docbin}
+# Their records may be in any tool's layout, with offsets that count in any way.
+_RECORD_READERS = (read_json, read_pubtator, delimited.read_delimited, tables.read_parquet, tables.read_excel)
+# Their rows are not runs of lines that make sense alone.
+_UNCUT_READERS = (rasa.read_rasa, rasa.read_rasa_markdown, read_docbin)
 
 
 def file_rows(source: str, context: ReadContext) -> Iterator[Row]:
-    name = display_name(source)
+    is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
     with open_bytes(source) as stream:
-        magic = stream.peek(4)[:4]
-        if magic in BINARY_FORMATS:
-            yield from BINARY_FORMATS[magic](stream, name, context)
-        elif magic == b"\xd0\xcf\x11\xe0":
-            raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
-        else:
-            is_live = source == STANDARD_INPUT and not context.needs_labels  # answer a line before the next comes
-            file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
-            found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
-            yield from found.read(file.unfenced(), context) if found else read_plain(file, context)
+        read, arguments = _choose_reader(stream, display_name(source), context, is_live)
+        rows = read(*arguments, context)
+        if read in _RECORD_READERS:
+            yield from ordinary_rows(rows, context, is_live)
+        else:  # gathered here, running out of memory is still this file's fault
+            yield from list(rows) if context.needs_labels else rows
 
 
 def is_plain_text(source: str, context: ReadContext) -> bool:
-    return reader_of(source, context) is read_plain
-
-
-def reader_of(source: str, context: ReadContext) -> Callable[..., Iterator[Row]]:
     with open_bytes(source) as stream:
-        if (magic := stream.peek(4)[:4]) in BINARY_FORMATS:
-            return BINARY_FORMATS[magic]
-        found = _find_format(_text_file(stream, source, context, _HEAD_LINES).unfenced(), context, TEXT_FORMATS)
-        return found.read if found else read_plain
+        return _choose_reader(stream, source, context)[0] is read_plain
+
+
+def reader_of(source: str, context: ReadContext) -> Reader:
+    """The reader of a file that is to be cut into its rows."""
+    with open_bytes(source) as stream:
+        read = _choose_reader(stream, source, context)[0]
+    if read in _UNCUT_READERS or (read is tables.read_excel and context.config.sheet is not None):
+        raise UserError(f"The examples of {source} cannot be taken apart. Run `finetune data convert` to JSONL first.")
+    return read
 
 
 def split_named(name: str) -> Split | None:
@@ -167,6 +199,21 @@ def parallel_files(paths: list[Path]) -> list[dict[str, Path]]:
         if words and words[-1] in _ROLES and path.is_file():
             groups[tuple(words[:-1])][_ROLES[words[-1]]] = path
     return [group for group in groups.values() if "text" in group and len(group) > 1]
+
+
+def _choose_reader(
+    stream: Any, name: str, context: ReadContext, is_live: bool = False
+) -> tuple[Reader, tuple[Any, ...]]:
+    """A reader, and what it takes before the context."""
+    opening = stream.peek(4)[:4]
+    for magic, read in BINARY_FORMATS.items():
+        if opening.startswith(magic):
+            return read, (stream, name)
+    if opening == b"\xd0\xcf\x11\xe0":
+        raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
+    file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
+    found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
+    return (found.read, (file.unfenced(),)) if found else (read_plain, (file,))
 
 
 def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:

@@ -8,6 +8,7 @@ from typing import Any
 from finetune.config import DataConfig
 from finetune.data.columns import are_more_than_words
 from finetune.data.formats import tables
+from finetune.data.formats.exports import ordinary_rows
 from finetune.data.formats.jsonl import record_cells
 from finetune.data.types import Example, ReadContext, Row, excerpt, listing, place
 from finetune.data.write import as_record
@@ -22,7 +23,7 @@ _GOLD_FIELDS: dict[str, TaskName] = {
     "spans": "ner",
     "tags": "pos",
 }
-_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|ndjson|conllu?|bio|iob2?|parquet|xlsx?|gz|ya?ml)$"
+_FILE_SUFFIX = r"\.(csv|tsv|txt|jsonl?|ndjson|conll(up?)?|cupt|spacy|bio|iob2?|parquet|xlsx?|gz|ya?ml)$"
 
 
 def is_dataset(source: object) -> bool:
@@ -45,7 +46,7 @@ def task_of(example: Example) -> TaskName | None:
 
 def object_rows(source: Any, context: ReadContext) -> Iterator[Row]:
     if _is_frame(source):
-        return tables.as_sentences(tables.frame_rows(source), context)
+        return ordinary_rows(tables.as_sentences(tables.frame_rows(source), context), context)
     if isinstance(source, Mapping):
         if any(map(is_dataset, source.values())):
             splits = listing(list(map(str, source)))
@@ -73,6 +74,10 @@ def _texts_first(items: list[Any], context: ReadContext) -> list[Any]:
 
 
 def item_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iterator[Row]:
+    return ordinary_rows(_record_rows(items, context), context)
+
+
+def _record_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iterator[Row]:
     for number, item in items:
         if isinstance(item, Example):
             yield Row(as_record(item), item.file or _NAME, item.line or number)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from finetune.data.columns import LABELS
+from finetune.data.formats import label_studio, prodigy
 from finetune.data.formats.tables import records_of_columns
 from finetune.data.io import MAX_JSON_DEPTH, MAX_JSON_FILE_CHARACTERS, TextFile, join_lines
 from finetune.data.types import ReadContext, Row, excerpt, place
@@ -43,9 +43,9 @@ def read_json(file: TextFile, context: ReadContext) -> Iterator[Row]:
 def record_cells(record: Any, where: str, context: ReadContext) -> dict[str, Any]:
     if isinstance(record, dict):
         if isinstance(record.get("data"), dict):
-            return _label_studio_cells(record, where, context)
-        if record.get("answer") in ("accept", "reject", "ignore"):
-            return _prodigy_cells(record, where, context)
+            return label_studio.task_cells(record, where, context)
+        if "answer" in record and prodigy.is_task(record):
+            return prodigy.task_cells(record)
         return _spacy_cells(record)
     if isinstance(record, str):
         return {"text": record}
@@ -64,7 +64,7 @@ def _each_annotation(record: Any) -> list[Any]:
         rater = record.get("_annotator_id") or record.get("_session_id")  # Prodigy's
         return [record | {RATER: rater} if rater else record]
     copies = []
-    for position, annotation in enumerate(_dicts(record.get("annotations", record.get("completions"))), 1):
+    for position, annotation in enumerate(label_studio.dicts(record.get("annotations", record.get("completions"))), 1):
         rater = annotation.get("completed_by", position)
         rater = rater.get("email") or rater.get("id") if isinstance(rater, dict) else rater
         ids = {RATER: rater, TASK: record.get("id", record["data"].get("id"))}
@@ -79,52 +79,6 @@ def _spacy_cells(record: dict[str, Any]) -> dict[str, Any]:
         return record
     others = {name: cell for name, cell in record.items() if name != "cats"}
     return others | {"label": [name for name, is_set in cats.items() if is_set]}
-
-
-def _prodigy_cells(record: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
-    if not record.keys() & {"_task_hash", "_input_hash", "spans", "accept", "label"}:
-        return record
-    cells = {name: cell for name, cell in record.items() if name not in ("tokens", "options", "answer", "accept")}
-    cells = {name: cell for name, cell in cells.items() if not name.startswith("_")}
-    if "accept" in record:
-        cells["label"] = record["accept"]
-    elif "label" not in record:
-        cells.setdefault("spans", [])
-    if record["answer"] != "accept":
-        context.notes.count("Items rejected or skipped in Prodigy, left without a label", where)
-        cells |= dict.fromkeys(cells.keys() & {"label", "spans"})
-    return cells
-
-
-def _label_studio_cells(task: dict[str, Any], where: str, context: ReadContext) -> dict[str, Any]:
-    annotations = _dicts(task.get("annotations", task.get("completions")))
-    if "annotations" not in task and "completions" not in task:
-        return {**task["data"], **{name: cell for name, cell in task.items() if name != "data"}}
-    ours = ("label", "labels", "spans")  # what was imported under these names is not an annotation
-    cells = {f"input_{name}" if name in ours else name: cell for name, cell in task["data"].items()}
-    done = [one for one in annotations if not one.get("was_cancelled") and not one.get("skipped")]
-    if not done:
-        context.notes.count("Tasks skipped in Label Studio, left without a label", where, bool(annotations))
-        return cells
-    if len(done) > 1:
-        context.notes.count("Tasks with several annotations, of which the ground truth or last is read", where)
-    chosen = next((one for one in done if one.get("ground_truth")), done[-1])
-    cells["spans"] = []
-    for result in _dicts(chosen.get("result")):
-        value = result["value"] if isinstance(result.get("value"), dict) else {}
-        answer = next((value[key] for key in ("choices", "rating", "number") if key in value), None)
-        if "start" in value and "labels" in value:
-            cells["spans"].append(value)
-        elif answer is not None and "start" not in value:
-            name = str(result.get("from_name", "label"))
-            cells[name if name in LABELS else f"{name}_label"] = answer
-        else:
-            context.notes.count("Relations and other results that are neither spans nor choices, set aside", where)
-    return cells
-
-
-def _dicts(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _line_records(file: TextFile) -> Iterator[Record]:
@@ -202,6 +156,8 @@ def _unwrapped(value: Any) -> list[Any]:
     """The records of {"data": [...]}, or of a table that pandas saved column by column."""
     if isinstance(value, dict) and value.keys() == {"classes", "annotations"} and type(value["annotations"]) is list:
         return [record for record in value["annotations"] if record]  # spaCy's pairs, from an annotator
+    if isinstance(value, dict) and isinstance(value.get("rasa_nlu_data"), dict):
+        return label_studio.dicts(value["rasa_nlu_data"].get("common_examples"))
     if not isinstance(value, dict) or not value or "annotations" in value or isinstance(value.get("text"), str):
         return [value]
     lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from itertools import chain, dropwhile, groupby, islice
 from typing import Any
 
+from finetune.config import DataConfig
 from finetune.data.columns import (
     LABELS,
     PAIRS,
@@ -23,6 +24,8 @@ from finetune.data.columns import (
     numbers_sentences,
     plain_name,
 )
+from finetune.data.formats.conll import noting_endless
+from finetune.data.formats.exports import ordinary_rows
 from finetune.data.io import require_few_columns
 from finetune.data.tag_schemes import are_entity_tags, has_typed_tag
 from finetune.data.types import ReadContext, Row, default_column_names, excerpt, listing, place
@@ -31,6 +34,8 @@ from finetune.errors import UserError
 Cells = dict[str, list[str]]  # the filled cells of each column, from the first rows
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 _MAX_TITLE_ROWS = 10
+_EXCEL_ERROR = r"#(?:N/A|NAME\?|GETTING_DATA|(?:NULL|DIV/0|VALUE|REF|NUM|SPILL|CALC)!)"
+_EXCEL_ESCAPE = r"_x(00[01][0-9A-Fa-f])_"  # of a control character, such as a carriage return
 
 
 def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext) -> Iterator[Row]:
@@ -111,7 +116,7 @@ def as_sentences(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
         return rows
     if not keys:
         context.notes.add("Each row is read as a word. With no column such as sentence_id, empty rows end sentences.")
-    return _sentences(rows, keys)
+    return noting_endless(_sentences(rows, keys, context), context)
 
 
 def read_parquet(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
@@ -130,22 +135,33 @@ def read_parquet(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
 
 def read_excel(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
     with _as_user_error(name, "an Excel workbook"):
-        sheet, sheets = longest_sheet(stream)
+        try:
+            sheet, sheets = longest_sheet(stream, context.config.sheet)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
     title = sheet.title
     if others := [other for other, grid in sheets.items() if grid and other != title]:
-        context.notes.add(f"Only the longest sheet of {name} is read: {title}, and not {listing(others)}.")
+        context.notes.add(
+            f"Only the longest sheet of {name} is read: {title}; --sheet picks another: {listing(others)}."
+        )
     width = max((len(row) for _, row in sheets[title]), default=0)
     padded = ((number, row + [""] * (width - len(row))) for number, row in sheets[title])
     return grid_rows(padded, width, name, context)
 
 
-def longest_sheet(stream: Any) -> tuple[Any, dict[str, list[Line]]]:
-    """The sheet to read, and the grid of each visible one."""
+def longest_sheet(stream: Any, chosen: str | None = None) -> tuple[Any, dict[str, list[Line]]]:
+    """The sheet to read, and the grid of each one that it was chosen from."""
     from openpyxl import load_workbook
 
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions
         book = load_workbook(_seekable(stream), read_only=True, data_only=True)
-    sheets = {sheet.title: _grid(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    found = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if chosen is not None:
+        titles = [sheet.title for sheet in found]
+        named = [sheet for sheet in book.worksheets if sheet.title.strip().casefold() == chosen.strip().casefold()]
+        if not (found := named or [sheet for number, sheet in enumerate(found, 1) if str(number) == chosen]):
+            raise UserError(f"there is no sheet named {excerpt(chosen)}. Give --sheet one of: {listing(titles, 20)}.")
+    sheets = {sheet.title: _grid(sheet) for sheet in found}
     return book[max(sheets, key=lambda title: len(sheets[title]))], sheets
 
 
@@ -156,8 +172,9 @@ def frame_rows(frame: Any) -> Iterator[Row]:
         yield Row(dict(zip(titles, map(to_plain, cells), strict=True)), "the DataFrame", number)
 
 
-def dataset_rows(dataset: Any, name: str) -> Iterator[Row]:
-    return _named_classes(dataset.with_format(None), dataset.features or {}, name)
+def dataset_rows(dataset: Any, name: str, context: ReadContext | None = None) -> Iterator[Row]:
+    rows = _named_classes(dataset.with_format(None), dataset.features or {}, name)
+    return ordinary_rows(rows, context or ReadContext(DataConfig(), needs_labels=False))
 
 
 def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
@@ -201,7 +218,7 @@ def _has_a_word_on_each_row(columns: Cells, has_sentences: bool) -> bool:
     return any("O" in cells and has_typed_tag(cells) and are_entity_tags(Counter(cells)) for cells in columns.values())
 
 
-def _sentences(rows: Iterator[Row], keys: list[str]) -> Iterator[Row]:
+def _sentences(rows: Iterator[Row], keys: list[str], context: ReadContext) -> Iterator[Row]:
     """One ends where a key column changes, or else at an empty row."""
 
     def numbered() -> Iterator[tuple[object, Row]]:
@@ -210,8 +227,15 @@ def _sentences(rows: Iterator[Row], keys: list[str]) -> Iterator[Row]:
             sentence = sentence | {key: cell for key in keys if not is_blank(cell := row.cells.pop(key, None))}
             yield sentence if keys else row.line - count, row
 
-    for _, group in groupby(numbered(), key=lambda pair: pair[0]):
+    seen: dict[str, int] = {}  # the count of sentences when each key was last met
+    previous = ""
+    for count, (key, group) in enumerate(groupby(numbered(), key=lambda pair: pair[0])):
         words = [row for _, row in group]
+        if keys and context.needs_labels:
+            if (last := seen.get(str(key))) is not None:
+                what = f"Sentences with an earlier one's {listing(keys)}, as when a stray id cuts a sentence in parts"
+                context.notes.count(what, previous if last == count - 2 else words[0].where)
+            seen[str(key)], previous = count, words[0].where
         yield words[0]._replace(cells={name: [word.cells.get(name) for word in words] for name in words[0].cells})
 
 
@@ -234,6 +258,8 @@ def _stands_apart(cells: list[str], below: Sequence[list[str]], is_named: bool) 
     ]
     keys = {plain_name(cell) for cell, _ in columns}
     if keys & {"text", *WORDS} and keys & {"label", "labels", "tag", "tags"}:
+        return True
+    if keys & {*WORDS} and keys & {*LABELS}:  # POS is also the tag of a possessive
         return True
     if any(cell.casefold() in map(str.casefold, column) or as_number(cell) is not None for cell, column in columns):
         return False
@@ -305,7 +331,7 @@ def _as_user_error(name: str, format_name: str) -> Iterator[None]:
     """These libraries meet a damaged file with errors of every type."""
     try:
         yield
-    except (UserError, ImportError):
+    except (UserError, ImportError, MemoryError):
         raise
     except Exception as error:
         raise UserError(
@@ -323,5 +349,13 @@ def _grid(sheet: Any) -> list[Line]:
     grid = []
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         if cells := list(dropwhile(is_blank, reversed(row))):
-            grid.append((number, [as_string(to_plain(cell)) for cell in reversed(cells)]))
+            grid.append((number, [_cell_text(cell) for cell in reversed(cells)]))
     return grid
+
+
+def _cell_text(cell: object) -> str:
+    """A formula that failed leaves its cell empty."""
+    text = as_string(to_plain(cell))
+    if text.startswith("#") and re.fullmatch(_EXCEL_ERROR, text):
+        return ""
+    return re.sub(_EXCEL_ESCAPE, lambda match: chr(int(match[1], 16)), text) if "_x" in text else text

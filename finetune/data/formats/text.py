@@ -1,12 +1,19 @@
-"""One example on each line: plain text, and fastText's labelled lines."""
+"""One example on each line: plain text, fastText's lines, a label before the text, or a tag after each word."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from finetune.data.io import TextFile
-from finetune.data.types import ReadContext, Row
+from finetune.data.tag_schemes import are_capital_tags, are_entity_tags
+from finetune.data.types import ReadContext, Row, excerpt, place
+from finetune.errors import UserError
 
 _FASTTEXT_LABEL = r"(?<!\S)__label__(\S+)\s?"
+_TREC_LABEL = r"[A-Z]+:[a-z]+"
+# Unlike the first words of prose, these can only be labels.
+_LABEL = r"[-+]?\d{1,3}|[A-Z]{2,}|[A-Za-z]+(?:_[A-Za-z0-9]+)+|(?i:pos|neg|positive|negative|neutral|spam|ham)"
+_HEAD_LINES = 200
 
 
 def read_plain(file: TextFile, context: ReadContext) -> Iterator[Row]:
@@ -27,3 +34,56 @@ def read_fasttext(file: TextFile, context: ReadContext) -> Iterator[Row]:
     for number, line in enumerate(file.lines, 1):
         if line.strip():
             yield Row({"text": label.sub("", line).strip(), "label": label.findall(line) or None}, file.name, number)
+
+
+def is_label_first(file: TextFile, context: ReadContext) -> bool:
+    lines = [line.split(maxsplit=1) for line in file.head if line.strip()]
+    firsts = [words[0] for words in lines]
+    if not lines or sum(len(words) == 2 for words in lines) < 0.9 * len(lines):
+        return False
+    if all(re.fullmatch(_TREC_LABEL, first) for first in firsts):
+        return True
+    if not context.needs_labels or not 1 < len(set(firsts)) <= max(len(firsts) / 2, 2):
+        return False
+    is_said = file.suffix == ".label" or context.config.label_column == 1
+    is_shouted = all(line == line.upper() != line.lower() for line in file.head if line.strip())
+    return is_said or (len(firsts) > 2 and not is_shouted and all(re.fullmatch(_LABEL, first) for first in firsts))
+
+
+def read_label_first(file: TextFile, context: ReadContext) -> Iterator[Row]:
+    context.notes.add("The first word of each line is read as its label.")
+    for number, line in enumerate(file.lines, 1):
+        if words := line.strip().split(maxsplit=1):
+            coarse = {"coarse_label": words[0].partition(":")[0]} if re.fullmatch(_TREC_LABEL, words[0]) else {}
+            yield Row({"label": words[0], "text": "".join(words[1:]), **coarse}, file.name, number)
+
+
+def is_slash_tagged(file: TextFile, context: ReadContext) -> bool:
+    return _tag_separator(file.head) is not None
+
+
+def read_slash_tagged(file: TextFile, context: ReadContext) -> Iterator[Row]:
+    separator = _tag_separator(file.head) or "/"
+    for number, line in enumerate(file.lines, 1):
+        parts = [piece.rpartition(separator) for piece in re.findall(r"[^ \t\r\n]+", line)]
+        if stray := next((part for part in parts if not all(part)), None):
+            raise UserError(
+                f"{place(file.name, number)}: {excerpt(''.join(stray))} is not a word with its tag, as the others are."
+                f" Write it as word{separator}TAG."
+            )
+        if parts:
+            words = [word.replace("\\/", "/") for word, _, _ in parts]  # the Penn Treebank's escape
+            yield Row({"tokens": words, "tags": [tag for _, _, tag in parts]}, file.name, number)
+
+
+def _tag_separator(head: list[str]) -> str | None:
+    """What stands between each word and its tag. A list of paths or dates has one on each line, and no tags."""
+    lines = [line.split()[:_HEAD_LINES] for line in head[:_HEAD_LINES] if line.strip()]
+    pieces = [piece for line in lines for piece in line]
+    for separator in "/_|" if len(pieces) >= 1.5 * len(lines) > 0 else "":
+        parts = (piece.rpartition(separator) for piece in pieces)
+        tags = Counter(tag for word, _, tag in parts if word and re.fullmatch(r"[^\d\s]\S{,39}", tag))
+        are_short = separator == "/" and len(tags) <= len(pieces) / 2 and sum(map(len, tags)) <= 5 * len(tags)
+        if tags.total() >= 0.9 * len(pieces) and (are_entity_tags(tags) or are_capital_tags(tags) or are_short):
+            return separator
+    return None

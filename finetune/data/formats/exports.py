@@ -1,0 +1,84 @@
+"""Records in the layout of a tool or a data set, as ordinary texts, labels and spans, whatever file holds them."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from finetune.data.columns import as_list, as_strings, is_span
+from finetune.data.formats import label_studio, prodigy
+from finetune.data.formats.offsets import Convention, locate_words, move_offsets
+from finetune.data.spans import parse_span, quoted_span
+from finetune.data.types import ReadContext, Row, excerpt
+from finetune.data.words import token_bounds
+from finetune.errors import UserError
+
+_STREAM_BATCH_ROWS = 1_000
+_MASSIVE_SLOT = r"\[([^\[\]:]+) : ([^\[\]]+)\]"
+
+
+def ordinary_rows(rows: Iterator[Row], context: ReadContext, is_live: bool = False) -> Iterator[Row]:
+    """Labelled data is judged whole, since it is held in memory anyway. A stream is judged in batches."""
+    size = None if context.needs_labels else 1 if is_live else _STREAM_BATCH_ROWS
+    decided: dict[str, Convention] = {}
+    while batch := list(islice(rows, size)):
+        names = set(chain.from_iterable(row.cells for row in batch))
+        for keys, convert in (({"tokenized_text", "ner"}, _from_gliner), ({"utt", "annot_utt"}, _from_massive)):
+            if keys <= names:
+                batch = [convert(row, context) if keys <= row.cells.keys() else row for row in batch]
+        if prodigy.QUESTION in names:
+            batch = prodigy.with_answers(batch, context)
+        label_studio.mend_flat_export(batch, names, context)
+        move_offsets(batch, context, decided)
+        yield from batch
+
+
+def _from_gliner(row: Row, context: ReadContext) -> Row:
+    """Its spans count words, and include their last."""
+    cells = dict(row.cells)
+    marked = as_list(cells["ner"])
+    if marked and not is_span(marked[0]):
+        return row
+    try:
+        words = as_strings(cells.pop("tokenized_text"))
+        spans = [span for item in marked or () for span, _ in parse_span(item)]
+        if stray := next((span for span in spans if not span.start <= span.end < len(words)), None):
+            raise UserError(
+                f"the span {excerpt(list(stray))} does not fit its {len(words):,} words. In GLiNER's layout, give the"
+                " first and the last word of a span, counted from 0."
+            )
+    except UserError as error:
+        raise UserError(f"{row.where}: {error}") from None
+    text = cells.pop("text", None)
+    if not isinstance(text, str) or (bounds := locate_words(words, text)) is None:
+        text, bounds = " ".join(words), token_bounds(words)
+    found = [quoted_span(text, bounds[first][0], bounds[last][1], label) for first, last, label in spans]
+    del cells["ner"]
+    column = "ner" if context.config.label_column == "ner" else "spans"
+    return row._replace(cells={"text": text, "tokens": words, **cells, column: None if marked is None else found})
+
+
+def _from_massive(row: Row, context: ReadContext) -> Row:
+    """A slot is marked as [name : words], with spaces around it that a Chinese or Japanese text does not have."""
+    cells = dict(row.cells)
+    text, marked = cells.pop("utt"), cells.pop("annot_utt")
+    if not isinstance(text, str) or not isinstance(marked, str):
+        return row
+    pieces = re.split(_MASSIVE_SLOT, marked)  # before a slot, its name, its words, and so on
+    plain, slots = "", []
+    for before, name, words in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False):
+        plain += before + words
+        slots.append((len(plain) - len(words), len(plain), name.strip()))
+    plain += pieces[-1]
+    old, new = ([index for index, c in enumerate(one) if not c.isspace()] for one in (plain, text))
+    if "".join(plain.split()) == "".join(text.split()):
+        places = dict(zip(old, new, strict=True))
+        kept = (([places[index] for index in range(*slot[:2]) if index in places], slot[2]) for slot in slots)
+        slots = [(own[0], own[-1] + 1, name) for own, name in kept if own]
+    elif slots:
+        context.notes.count("Rows whose annot_utt has other words than utt, read from annot_utt", row.where)
+        text = plain
+    if "partition" in cells and context.needs_labels:
+        context.notes.add("The column partition does not choose rows: those of train, dev and test are all read.")
+    chosen = (context.config.text_column, context.trained_on and context.trained_on.text)
+    spans = [quoted_span(text, *slot) for slot in slots] if marked.strip() else None
+    return row._replace(cells={"utt" if "utt" in chosen else "text": text, **cells, "spans": spans})
