@@ -130,14 +130,15 @@ def _highlight_spans(prediction: Prediction, labels: Sequence[str], has_colour: 
 def configure_redact(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=f"a tagger of spans: {MODEL_HELP}")
-    add("file", metavar="FILE", help="plain text, CSV, TSV, JSON, JSON lines or .xlsx; - for stdin")
+    add("file", metavar="FILE", help="plain text, CSV, TSV, JSON, JSON lines, CoNLL or .xlsx; - for stdin")
     add("--out", type=Path, help="write the redacted copy here, not to standard output")
     add("--type", "--types", action="append", default=[], help="a span type to redact; may be repeated. Default: all.")
     about = f"redact a word that has this probability of lying in a span. Default: {THRESHOLD}."
     add("--threshold", type=float, default=THRESHOLD, metavar="P", help=about)
-    about = "a column to redact, by name or number from 1; may be repeated. Default: the text columns, or else all."
+    about = "a column for the model to read, by name or number from 1; may be repeated. Default: all."
     add("--column", "--text-column", action="append", default=[], help=about)
-    add("--keep", action="append", default=[], metavar="COLUMN", help="leave it, even where it repeats redacted words")
+    about = "a column to leave as it is, even where it repeats redacted words; may be repeated"
+    add("--keep", action="append", default=[], metavar="COLUMN", help=about)
     add("--encoding", default=DataConfig.encoding, help="of the file, and of its copy. Default: utf-8.")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table's first row names its columns")
     add_settings(parser, InferenceConfig)

@@ -1,47 +1,29 @@
-"""Plain text, tables, JSON and workbooks as records, changed where they stand."""
+"""Plain text, tables and tagged words as records, changed where they stand."""
 
-import io
-import json
 import re
-import warnings
-import zipfile
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, pairwise, product
-from typing import Any, BinaryIO
 
-from finetune.console import log
-from finetune.data.columns import LABELS, OTHER_COLUMN_WORDS, TEXTS, WORDS, as_string, plain_name
+from finetune.data.columns import plain_name
 from finetune.data.formats import delimited
-from finetune.data.formats.jsonl import is_json_document
-from finetune.data.formats.tables import column_titles, find_header, known_names
-from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, join_lines
-from finetune.data.types import ReadContext, Row, default_column_names, place
+from finetune.data.formats.tables import column_titles, find_header
+from finetune.data.io import TextFile
+from finetune.data.types import ReadContext, Row, default_column_names
 from finetune.errors import UserError
-from finetune.redaction.detect import MentionMatcher, Redactor
-from finetune.redaction.records import Cell, Record, Value, with_placeholders
+from finetune.redaction.columns import is_usual_name
+from finetune.redaction.detect import Redactor
+from finetune.redaction.prose import last_break
+from finetune.redaction.records import Cell, Kind, Record, Value
 
 BLOCK_CHARACTERS = 100_000
-_MAX_WRAP_WIDTH = 120
-_TEXT_BREAKS = (  # where to cut a block, the best first
-    r"\n[^\S\n]*\n",
-    r"[.!?]\r?\n",
-    r"\n",
-    r"(?<=\w{4})[.!?]\s|[。！？]",
-    r"(?<=[a-z,;])\s+(?=[a-z])",
-    r"\s",
-    r"\W",
-)
-_HEAD_ROWS, _MAX_TITLE_ROWS, _MAX_TITLE_WORDS = 200, 10, 4
-_JSON_TOKEN = r'"(?:[^"\\]++|\\.)*+"(?P<key>\s*+:)?|[\[\]{}]|[^\s,\[\]{}]+'
-_JSON_ESCAPE = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\u....|\\."
-
-_WORKBOOK_MEMBERS = (
-    r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*"
-    r"|xl/((workbook|styles|sharedStrings|calcChain)\.xml|(worksheets|theme|tables|printerSettings|persons)/[^/]*)"
-)
-_USE_CSV = "Save its sheet as CSV, and redact that."
+HEAD_ROWS = 200
+_MAX_TITLE_ROWS = 10
+_MARKS = ("-DOCSTART-", "_", "SpaceAfter=No")
+_INDEX = r"\d{1,3}([-.]\d{1,3})?"
+_TAG = rf"{_INDEX}|[BIESLUMW][-_]\S+|[!-/:-`]+"  # the last is capitals and marks, as in PRP$
+_CONLLU = (_INDEX, None, None, r"\S+", r"\S+", r"\S+", r"\S+", r"\S+", r"\S+", None)
 
 
 def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
@@ -51,68 +33,55 @@ def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
         size += len(piece)
         if size >= BLOCK_CHARACTERS:
             text = "".join(held)
-            cut = _last_break(text)
+            cut = last_break(text)
             yield _plain_record(text[:cut])
             held, size = [text[cut:]], len(text) - cut
     yield _plain_record("".join(held))
 
 
-def _last_break(text: str) -> int:
-    """Late in the text, where a name is least likely to be cut in two."""
-    breaks = ([match.end() for match in re.compile(cut).finditer(text, len(text) // 2)] for cut in _TEXT_BREAKS)
-    return next((ends[-1] for ends in breaks if ends), len(text))
-
-
 def _plain_record(block: str) -> Record:
-    return Record(block, [Cell(None, [Value(block[start:end], start, end)]) for start, end in _text_bounds(block)])
+    return Record(block, [Cell(None, [Value(block, 0, len(block))], "prose")])
 
 
-def _text_bounds(block: str) -> Iterator[tuple[int, int]]:
-    """A line is a text, as it is for `predict`, but lines that were wrapped to a width are read together."""
-    for paragraph in re.finditer(r"\S[^\r\n]*(?:(?:\r\n|[\r\n])[^\S\r\n]*\S[^\r\n]*)*", block):
-        lines = list(re.compile(r"[^\r\n]+").finditer(block, *paragraph.span()))
-        width, start = max(len(line[0]) for line in lines), paragraph.start()
-        for line, following in pairwise(lines):
-            is_full = len(line[0]) + 1 + len(following[0].split(maxsplit=1)[0]) > 0.9 * width
-            if not (is_full and width <= _MAX_WRAP_WIDTH) or line[0].rstrip()[-1] in ".!?":
-                yield start, line.end()
-                start = following.start()
-        yield start, paragraph.end()
+class Header:
+    """Names a grid's columns, row by row."""
+
+    def __init__(self, head: Sequence[list[str]], redactor: Redactor, context: ReadContext, *, is_alone: bool) -> None:
+        self.width = max(map(len, head), default=0)
+        grid = [row + [""] * (self.width - len(row)) for row in head]
+        wanted = [*redactor.columns.chosen, *redactor.columns.kept, redactor.default_column or "text"]
+        position = _header_row(grid, wanted, context)
+        self._rows_above = position or 0
+        self._names = [] if position is None else sorted(filter(None, grid[position]))
+        self._titles = default_column_names(self.width) if position is None else column_titles(grid[position])
+        redactor.columns.start_table(self._titles, is_alone=is_alone)
+
+    def columns(self, texts: dict[int, str]) -> tuple[Sequence[str | None], Kind]:
+        """The column of each cell of the next row, whose texts are given by position, and what kind they are."""
+        self._rows_above -= 1
+        if self._rows_above >= 0:  # a title
+            return [None] * len(texts), "text"
+        is_header = bool(self._names) and sorted(filter(None, texts.values())) == self._names
+        if is_header:  # joined files may order their columns differently
+            self._titles = column_titles([texts.get(position, "") for position in range(self.width)])
+        columns = [self._titles[position] if position < self.width else None for position in texts]
+        return columns, "header" if is_header else "text"
 
 
-def with_columns(
-    records: Iterator[Record], redactor: Redactor, context: ReadContext, *, is_alone: bool
-) -> Iterator[Record]:
-    """Give a grid's cells their columns. The header is left as it is, and a title above it is plain text."""
-    head = list(islice(records, _HEAD_ROWS))
-    width = max((len(record.cells) for record in head), default=0)
-    grid = [[cell.text for cell in record.cells] + [""] * (width - len(record.cells)) for record in head]
-    position = _header_row(grid, [*redactor.columns, *redactor.kept, redactor.default_column or "text"], context)
-    if position is not None and context.config.header is None and _could_be_data(grid[position:], redactor):
-        log("The row that could be the header looks like data, so it is redacted too. --header keeps it as it is.")
-        position = None
-    header = [] if position is None else grid[position]
-    titles = column_titles(header) if header else default_column_names(width)
-    redactor.number(titles)
-    if is_alone:  # of several sheets, one may lack a column
-        redactor.require_columns(titles)
-    if position is not None:
-        yield from head[:position]
-        yield head[position]._replace(cells=[])
-    for record in chain(head[0 if position is None else position + 1 :], records):
-        texts = [cell.text for cell in record.cells]
-        if sorted(texts) == sorted(header):  # joined files may order their columns differently
-            titles = column_titles(texts)
-            yield record._replace(cells=[])
-        elif len(texts) != width:  # a footer, or the rest of a text that broke over lines: its columns are unknown
-            yield record
+def with_columns(records: Iterator[Record], redactor: Redactor, context: ReadContext) -> Iterator[Record]:
+    head = list(islice(records, HEAD_ROWS))
+    header = Header([[cell.text for cell in record.cells] for record in head], redactor, context, is_alone=True)
+    for record in chain(head, records):
+        columns, kind = header.columns({position: cell.text for position, cell in enumerate(record.cells)})
+        if kind == "text" and len(columns) != header.width:
+            yield record  # a footer, or the rest of a text that broke over lines: its columns are unknown
         else:
-            cells = [Cell(title, cell.values) for title, cell in zip(titles, record.cells, strict=True)]
-            yield record._replace(cells=cells)
+            cells = [Cell(column, cell.values, kind) for column, cell in zip(columns, record.cells, strict=True)]
+            yield Record(record.source, cells)
 
 
 def _header_row(grid: Sequence[list[str]], wanted: Sequence[str], context: ReadContext) -> int | None:
-    """A row of data that passed for the header would stay unredacted, so a header needs a name that is known."""
+    """The model reads a header too, so a row of data that passes for one is still redacted."""
     if context.config.header is False:
         return None
     keys = {plain_name(name) for name in wanted if not name.isdecimal()} - {""}
@@ -124,28 +93,7 @@ def _header_row(grid: Sequence[list[str]], wanted: Sequence[str], context: ReadC
         if is_first and any(all(row[index] != cells[index] for row in others) for index in known):
             return position
     found = find_header(grid, context) if grid else None
-    return found if found is not None and (context.config.header or known_names(grid[found], context)) else None
-
-
-def _could_be_data(grid: Sequence[list[str]], redactor: Redactor) -> bool:
-    """Whether the first row may hold a column's usual name by chance, as a row of the class "text" does."""
-    first, *below = grid
-    given = {plain_name(name) for name in (*redactor.columns, *redactor.kept) if not name.isdecimal()}
-    if not given.isdisjoint(map(plain_name, first)):
-        return False
-    cells = {index: cell.strip() for index, cell in enumerate(first) if cell.strip()}
-    others = [row for row in below if sorted(row) != sorted(first)]
-    if any(cell == row[index].strip() for index, cell in cells.items() for row in others):
-        return True
-    odd = [cell for cell in cells.values() if not _is_plainly_a_title(cell)]
-    if any(len(cell.split()) > _MAX_TITLE_WORDS or re.fullmatch(r"[\W\d]*\d", cell) for cell in odd):
-        return True
-    return bool(odd) and any(found.names for found in redactor.finder.find(odd))
-
-
-def _is_plainly_a_title(cell: str) -> bool:
-    known = {*TEXTS, *WORDS, *LABELS, *OTHER_COLUMN_WORDS}
-    return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", cell)) or known.issuperset(plain_name(cell).split("_"))
+    return 0 if found is None and grid and any(map(is_usual_name, grid[0])) else found
 
 
 def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
@@ -164,9 +112,12 @@ def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
         before = "".join(unwritten.popleft() for _ in range(row.line - number))
         number = following.line if following else row.line + len(unwritten)
         source = before + "".join(unwritten.popleft() for _ in range(number - row.line))
-        yield Record(source, [Cell(None, [value]) for value in _locate_cells(row, source, len(before))])
+        values = list(_locate_cells(row, source, len(before)))
+        if re.search(r"\w", before + source[values[-1].end if values else 0 :]):  # no cell holds it, so none is read
+            raise _unfaithful(row)
+        yield Record(source, [Cell(None, [value]) for value in values])
     if unwritten:  # a file with no cell in it
-        yield Record("".join(unwritten), [])
+        yield _plain_record("".join(unwritten))
 
 
 def _locate_cells(row: Row, source: str, position: int) -> Iterator[Value]:
@@ -183,152 +134,56 @@ def _locate_cells(row: Row, source: str, position: int) -> Iterator[Value]:
                 position += len(form) + 1
                 break
         else:
-            raise UserError(
-                f"{row.where} cannot be rewritten faithfully. Save the table as CSV, with its texts quoted."
-            )
+            raise _unfaithful(row)
 
 
-def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
-    if not is_json_document(file.head, ".json"):
-        for number, line in enumerate(file.lines, 1):
-            _parse_json(line.lstrip("\ufeff"), file.name, number)
-            yield from _json_rows(line, 0)
-    else:
-        source = join_lines(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
-        yield from _json_rows(source, _row_depth(_parse_json(source, file.name, 1), columns))
+def _unfaithful(row: Row) -> UserError:
+    return UserError(f"{row.where} cannot be rewritten faithfully. Save the table as CSV, with its texts quoted.")
 
 
-def _parse_json(source: str, file: str, line: int) -> Any:
-    try:
-        return json.loads(source, strict=False) if source.strip() else None
-    except json.JSONDecodeError as error:
-        line += source.rstrip().count("\n", 0, error.pos)
-        raise UserError(f"{place(file, line)} is not valid JSON: {error.msg}. Correct it.") from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{place(file, line)} nests too deeply, or holds too long a number. Correct it.") from None
+def conll_records(file: TextFile, redactor: Redactor) -> Iterator[Record]:
+    """A sentence is a record, and each of its columns is one cell."""
+    lines = [line.strip() for line in file.head if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    cell = r"\S(?:[^\t\r\n]*\S)?" if 2 * sum("\t" in line for line in lines) > len(lines) else r"\S+"
+    rows = [re.findall(cell, line) for line in lines] or [["word"]]
+    [(width, _)] = Counter(map(len, rows)).most_common(1)
+    tags = _tag_columns(list(zip(*(row for row in rows if len(row) == width), strict=True)))
+    redactor.columns.start_table(default_column_names(width), is_alone=True)
+    held, size = [], 0
+    for line in file.lines:
+        held.append(line)
+        size += len(line)
+        if not line.strip() or size >= BLOCK_CHARACTERS:
+            yield _sentence("".join(held), cell, tags)
+            held, size = [], 0
+    yield _sentence("".join(held), cell, tags)
 
 
-def _row_depth(document: Any, columns: Collection[str]) -> int:
-    """How many brackets lie around each row: [row], {"id": row} or {"data": [row]}."""
-    if not isinstance(document, dict):
-        return 1 if isinstance(document, list) else 0
-    known = {*TEXTS, *WORDS, *(plain_name(name.split(".")[0]) for name in columns)}
-    rows = [item for item in document.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
-    if any(plain_name(key) in known for key in document):
-        return 0
-    if len(rows) == 1:
-        return 2
-    return 1 if all(isinstance(item, dict) for item in document.values()) else 0
+def _tag_columns(columns: Sequence[Sequence[str]]) -> list[str | None]:
+    """For each column, the pattern of its tags; None where it holds words."""
+    if len(columns) == len(_CONLLU) and all(re.fullmatch(_INDEX, cell) for cell in columns[0]):
+        return list(_CONLLU)
+    # Words in capitals look like parts of speech, so the first column that may hold words does.
+    are_plain = [all(re.fullmatch(f"{_INDEX}|O|[BI]-.+", cell) for cell in column) for column in columns]
+    words = are_plain.index(False) if False in are_plain else 0
+    are_tags = [all(re.fullmatch(_TAG, cell) for cell in column) for column in columns]
+    return [_TAG if own and position != words else None for position, own in enumerate(are_tags)]
 
 
-def _json_rows(source: str, depth: int) -> Iterator[Record]:
-    """`source` is valid JSON."""
-    keys: list[str | None] = []  # for each open bracket, the key that is being read; None in a list
-    cells: list[Cell] = []
-    start, follows_item = 0, False
-    for token in re.compile(_JSON_TOKEN, re.DOTALL).finditer(source, int(source.startswith("\ufeff"))):
-        spelled = token[0]
-        if spelled in ("[", "{"):
-            keys.append(None)
-        elif spelled in ("]", "}"):
-            keys.pop()
-        elif token["key"]:
-            key = _json_value(source[token.start() : token.start("key")], token.start() - start)
-            keys[-1] = key.text
-            if key.text and not key.text.islower():  # one in lower case is a field's name, whatever a text holds
-                cells.append(Cell(None, [key], is_key=True))
-        else:
-            value = _json_value(spelled, token.start() - start)
-            if follows_item and keys[-1] is None:
-                cells[-1].values.append(value)
-            else:
-                path = [key for key in keys[depth:] if key and not key.isdecimal()] if len(keys) >= depth else keys
-                cells.append(Cell(".".join(filter(None, path)) or "text", [value]))
-        follows_item = spelled not in "[]{}" and not token["key"]
-        if len(keys) == depth > 0 and spelled not in "[{" and not token["key"]:
-            yield Record(source[start : token.end()], list(chain.from_iterable(map(_split_list, cells))))
-            start, cells, follows_item = token.end(), [], False
-    yield Record(source[start:], list(chain.from_iterable(map(_split_list, cells))))
-
-
-def _json_value(spelled: str, start: int) -> Value:
-    if spelled[0] == '"':
-        return Value(json.loads(spelled, strict=False), start + 1, start + len(spelled) - 1, _JSON_ESCAPE)
-    return Value(spelled if spelled[-1].isdigit() else "", start, start + len(spelled), is_number=True)
-
-
-def _split_list(cell: Cell) -> list[Cell]:
-    """A list of words is one text. Any other list holds several."""
-    are_words = plain_name((cell.column or "").rpartition(".")[2]) in WORDS
-    if are_words or not any(" " in value.text or value.is_number for value in cell.values):
-        return [cell]
-    return [cell._replace(values=[value]) for value in cell.values]
-
-
-def redact_workbook(content: bytes, name: str, redactor: Redactor, context: ReadContext, output: BinaryIO) -> None:
-    from openpyxl.packaging.core import DocumentProperties
-    from openpyxl.packaging.custom import CustomPropertyList
-
-    book = _open_workbook(content, name)
-    hidden = [found for sheet in book.worksheets for found in _redact_sheet(sheet, name, redactor, context)]
-    if any(MentionMatcher(hidden).find("\n".join(_texts_outside_cells(book)))):
-        raise UserError(f"{name} repeats redacted text in a sheet's name, a heading, a filter or a link. {_USE_CSV}")
-    book.properties, book.custom_doc_props = DocumentProperties(creator=None), CustomPropertyList()  # its authors
-    book.save(output)
-
-
-def _open_workbook(content: bytes, name: str) -> Any:
-    from openpyxl import load_workbook
-
-    try:
-        parts = zipfile.ZipFile(io.BytesIO(content)).namelist()
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            book = load_workbook(io.BytesIO(content), rich_text=True)
-    except Exception:  # of every type, and some quote a cell
-        raise UserError(f"{name} is no Excel workbook, or a damaged one. Save it as text, CSV or .xlsx.") from None
-    if not all(re.fullmatch(_WORKBOOK_MEMBERS, part) for part in parts):
-        raise UserError(f"{name} holds more than cells: comments, charts, pictures, pivot tables or macros. {_USE_CSV}")
-    return book
-
-
-def _redact_sheet(sheet: Any, name: str, redactor: Redactor, context: ReadContext) -> Iterator[tuple[str, str]]:
-    """Gives what it hides."""
-    rows = [row for row in sheet.iter_rows() if any(cell.value is not None for cell in row)]
-    texts = (list(map(_cell_text, row)) for row in rows)
-    records = (Record("".join(row), [Cell(None, [Value(text)]) for text in row]) for row in texts)
-    table = with_columns(records, redactor, context, is_alone=len(sheet.parent.worksheets) == 1)
-    for row, (record, hidden) in zip(rows, redactor.hide(table, is_sheet=True), strict=True):
-        is_partly_read = any(cell.column in redactor.others for cell in record.cells)  # a formula may copy the rest
-        for own, cell, spans in zip(row, record.cells, hidden, strict=False):  # the header has no cells
-            if own.data_type == "f" and (spans or (is_partly_read and cell.column in redactor.redacted)):
-                raise UserError(f"{name}, cell {own.coordinate}: a formula cannot be redacted. {_USE_CSV}")
-            if spans:
-                yield from ((cell.text[span.start : span.end], span.label) for span in spans)
-                own.value, own.hyperlink = with_placeholders(cell.text, spans), None
-                own.data_type = "s"  # even if it starts with =
-
-
-def _cell_text(cell: Any) -> str:
-    if cell.data_type == "f":  # only its strings are text
-        return " ".join(re.findall(r'"([^"]*)"', str(getattr(cell.value, "text", cell.value))))
-    if isinstance(cell.value, list):  # of runs, each in its font
-        return str(cell.value)
-    return as_string(cell.value)
-
-
-def _texts_outside_cells(book: Any) -> Iterator[str]:
-    yield from (f"{key} {defined.attr_text}" for key, defined in book.defined_names.items())
-    for sheet in book.worksheets:
-        yield sheet.title
-        yield from (f"{key} {defined.attr_text}" for key, defined in sheet.defined_names.items())
-        for heading in (getattr(sheet.HeaderFooter, key) for key in sheet.HeaderFooter.__elements__):
-            yield from (part.text or "" for part in (heading.left, heading.center, heading.right))
-        for rule in sheet.data_validations.dataValidation:
-            yield f"{rule.formula1} {rule.prompt} {rule.error}"
-        yield from (" ".join(rule.formula) for cells in sheet.conditional_formatting for rule in cells.rules)
-        filters = [sheet.auto_filter, *(table.autoFilter for table in sheet.tables.values() if table.autoFilter)]
-        for column in (column for own in filters for column in own.filterColumn):
-            yield from column.filters.filter if column.filters else ()
-            yield from (str(test.val) for test in (column.customFilters.customFilter if column.customFilters else ()))
-        links = (cell.hyperlink for row in sheet.iter_rows() for cell in row if cell.hyperlink)
-        yield from (f"{link.target} {link.display} {link.tooltip}" for link in links)
+def _sentence(source: str, cell: str, tags: Sequence[str | None]) -> Record:
+    width, cells = len(tags), []
+    columns: list[list[Value]] = [[] for _ in range(width)]
+    for line in re.finditer(r"[^\r\n]+", source):
+        bounds = [match.span() for match in re.compile(cell).finditer(source, *line.span())]
+        if line[0].startswith("#") and (len(bounds) != width or " = " in line[0]):
+            cells.append(Cell(None, [Value(line[0][1:], line.start() + 1, line.end())]))
+            continue
+        if (surplus := len(bounds) - width) > 0:  # a word that holds spaces
+            bounds[: surplus + 1] = [(bounds[0][0], bounds[surplus][1])]
+        for column, (start, end) in zip(columns, bounds, strict=False):
+            if source[start:end] not in _MARKS:
+                column.append(Value(source[start:end], start, end))
+    for title, column, tag in zip(default_column_names(width), columns, tags, strict=True):
+        are_tags = tag is not None and all(re.fullmatch(tag, value.text) for value in column)
+        cells.append(Cell(title, column, "tags" if are_tags else "text"))
+    return Record(source, cells)

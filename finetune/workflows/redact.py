@@ -20,12 +20,14 @@ from finetune.data.types import ReadContext
 from finetune.errors import UserError
 from finetune.redaction import formats
 from finetune.redaction.detect import Redactor
+from finetune.redaction.json_records import json_records
 from finetune.redaction.records import Record, rewrite_record
+from finetune.redaction.workbook import redact_workbook
 from finetune.workflows.outputs import output_file
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
-# These spell text in ways that a tagger does not read, or hold it a word to a line.
-_REFUSED = r"\.(x?html?|xml|svg|rtf|eml|mbox|ann|conllu?|iob2?)"
+_TAGGED = (".conll", ".conllu", ".bio", ".iob", ".iob2")
+_REFUSED = r"\.(x?html?|xml|svg|rtf|eml|mbox|ann)"  # these spell text in ways that a tagger does not read
 _MARKUP = r"(?i)\s*(<\?xml|<!doctype|<html|\{\\rtf)"
 _MAIL = r"(?is)(from |[\w-]+:).*\n(mime-version|content-transfer-encoding):"
 _BINARY = (b"%PDF", b"PAR1", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
@@ -33,7 +35,7 @@ _HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 
 
 def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig) -> None:
-    """Nothing is written until all of it has been redacted."""
+    """Nothing is written until all of it has been redacted, and searched for what was."""
     name, context = display_name(source), ReadContext(config, needs_labels=False)
     with ExitStack() as stack:
         stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_open_file(source))
@@ -42,10 +44,9 @@ def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig
         if stream.peek(4).startswith(_BINARY):
             raise _format_error(name)
         if stream.peek(4).startswith(b"PK\x03\x04"):
-            formats.redact_workbook(stream.read(), name, redactor, context, draft)
+            redact_workbook(stream.read(), name, redactor, context, draft)
         else:
             _redact_text(stream, name, redactor, context, draft)
-        redactor.require_columns([*redactor.redacted, *redactor.others])
         draft.seek(0)
         with output_file(out) as output:
             shutil.copyfileobj(draft, output)
@@ -88,18 +89,18 @@ def _pieces(stream: Any, name: str, encoding: str) -> Iterator[str]:
 
 
 def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: ReadContext) -> Iterator[Record]:
-    head = list(_head(pieces))
+    head, chosen, kept = list(_head(pieces)), redactor.columns.chosen, redactor.columns.kept
     file = TextFile(name, Path(name).suffix.lower(), head, _whole_lines(chain(head, pieces)))
     if re.fullmatch(_REFUSED, file.suffix) or any(re.match(opening, "".join(head)) for opening in (_MARKUP, _MAIL)):
         raise _format_error(name)
     if file.suffix in JSON_SUFFIXES or is_json(file, context):
         head = list(islice(file.lines, _JSON_HEAD_LINES))
-        return formats.json_records(file._replace(head=head, lines=chain(head, file.lines)), redactor.columns)
-    if file.suffix != ".csv" and not redactor.columns and conll.is_conll(file, context):
-        raise _format_error(name)
-    is_table = file.suffix == ".csv" or bool(redactor.columns)
+        return json_records(file._replace(head=head, lines=chain(head, file.lines)), [*chosen, *kept])
+    is_table = file.suffix == ".csv" or bool(chosen)
+    if file.suffix in _TAGGED or (not is_table and conll.is_conll(file, context)):
+        return formats.conll_records(file, redactor)
     if is_table or (file.suffix not in _PROSE and delimited.is_delimited(file, context)):
-        return formats.with_columns(formats.delimited_records(file, context), redactor, context, is_alone=True)
+        return formats.with_columns(formats.delimited_records(file, context), redactor, context)
     return formats.plain_records(chain(head, pieces))
 
 
@@ -124,6 +125,6 @@ def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
 
 def _format_error(name: str) -> UserError:
     return UserError(
-        f"{name} is in a format that cannot be redacted faithfully. Give plain text, CSV, TSV, JSON, JSON lines or"
-        " .xlsx, uncompressed; `finetune data convert` turns tagged words and Parquet into JSON lines."
+        f"{name} is in a format that cannot be redacted faithfully. Give plain text, CSV, TSV, JSON, JSON lines,"
+        " CoNLL or .xlsx, uncompressed; `finetune data convert` turns brat and Parquet into JSON lines."
     )
