@@ -68,7 +68,7 @@ class Finder:
     def find_in_prose(self, block: str) -> Found:
         """A name may lie over any line end, so the words around each are also read as one line."""
         bounds = list(text_bounds(block))
-        seams = [(end, *own) for (_, end), (start, _) in pairwise(bounds) if (own := seam(block, end, start))]
+        seams = [(end, *cut) for (_, end), (start, _) in pairwise(bounds) if (cut := seam(block, end, start))]
         found = self.find([*(block[start:end] for start, end in bounds), *(joined.text for _, _, joined in seams)])
         hidden, names = [], []
         for (start, _), own in zip(bounds, found, strict=False):

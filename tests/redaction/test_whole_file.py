@@ -150,7 +150,8 @@ def test_a_list_that_is_spelled_out_in_a_cell_stays_one(redacted, words, languag
         ("a.conll", "-DOCSTART- -X- O\n\nby IN O\nAnna NNP B-PER\nKarl NNP I-PER\n\nAnna Karl NNP B-PER\n"),
         (
             "a.conllu",
-            "# text = by Oslo\n1\tby\tby\tADP\tIN\t_\t2\tcase\t_\t_\n2\tOslo\tOslo\tPROPN\tNNP\t_\t0\troot\t_\tSpaceAfter=No\n",
+            "# text = by Oslo\n1\tby\tby\tADP\tIN\t_\t2\tcase\t_\t_\n"
+            "2\tOslo\tOslo\tPROPN\tNNP\t_\t0\troot\t_\tSpaceAfter=No\n",
         ),
     ],
 )
