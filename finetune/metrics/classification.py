@@ -19,6 +19,7 @@ from finetune.metrics.report import (
     f1_of,
     labelled_report,
     mean_f1,
+    of_known_words,
     share,
     sparse_terms,
 )
@@ -36,7 +37,9 @@ def class_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> l
 
 def tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
     return [
-        list(zip(example.tags, prediction.tags or [None] * len(example.tags), strict=True)) if example.tags else []
+        of_known_words(example, zip(example.tags, prediction.tags or [None] * len(example.tags), strict=True))
+        if example.tags
+        else []
         for example, prediction in zip(gold, predicted, strict=True)
     ]
 

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from finetune.data.types import Example, Prediction, Span
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.data.words import own_words
 from finetune.registry import TaskName
 
 Count = TypeVar("Count", float, NDArray[np.float64])
+T = TypeVar("T")
+Range = TypeVar("Range", Span, PredictedSpan)
 Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 
 LEARNED_NOTHING = "The model learned nothing"
@@ -76,6 +79,20 @@ class Report:
         return {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
 
     @property
+    def shown_figures(self) -> dict[str, float]:
+        """Those for people to read. Most words are in no span, so a tagger that finds none has a high accuracy."""
+        return {name: value for name, value in self.figures.items() if (self.task, name) != ("ner", "accuracy")}
+
+    @property
+    def present_labels(self) -> dict[str, LabelScore]:
+        return {label: score for label, score in (self.per_label or {}).items() if score.support}
+
+    @property
+    def absent_labels(self) -> list[str]:
+        """Those that were predicted, though the gold has no example of them."""
+        return [label for label, score in (self.per_label or {}).items() if not score.support]
+
+    @property
     def headline(self) -> tuple[str, float]:
         """The figure to choose a model by. Higher is better."""
         name = _HEADLINES[self.task]
@@ -83,7 +100,7 @@ class Report:
 
     def __repr__(self) -> str:
         """The overall figures, with the notes that bear on them."""
-        figures = "".join(f", {name}={value:.4g}" for name, value in self.figures.items())
+        figures = "".join(f", {name}={value:.4g}" for name, value in self.shown_figures.items())
         notes = f", notes={self.notes!r}" if self.notes else ""
         return f"Report(task={self.task!r}, examples={self.examples}{figures}{notes})"
 
@@ -171,6 +188,22 @@ def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
     return float(np.abs(np.bincount(bins, scores - are_right)).sum() / len(scores))
 
 
+def known_spans(example: Example, spans: Iterable[Range] | None) -> list[Range]:
+    """Those that can be judged: a span that touches a word whose tag nobody gave is neither right nor wrong."""
+    if not example.unknown:
+        return list(spans or ())
+    unknown = _unknown_characters(example)
+    return [span for span in spans or () if unknown.find(1, span.start, span.end) < 0]
+
+
+def of_known_words(example: Example, items: Iterable[T]) -> list[T]:
+    """Of an item for each word, those of the words whose tags were given."""
+    if not example.unknown:
+        return list(items)
+    unknown = _unknown_characters(example)
+    return [item for item, word in zip(items, own_words(example), strict=True) if unknown.find(1, *word) < 0]
+
+
 def class_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
     if prediction.label is not None:
         yield prediction.score, prediction.label == example.label
@@ -178,16 +211,24 @@ def class_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome
 
 def span_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
     wanted = set(example.spans or ())
-    return ((span.score, Span(*span[:3]) in wanted) for span in prediction.spans or ())
+    return ((span.score, Span(*span[:3]) in wanted) for span in known_spans(example, prediction.spans))
 
 
 def tag_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
     if prediction.spans and example.tags:
-        yield from ((span.score, span.label == tag) for span, tag in zip(prediction.spans, example.tags, strict=True))
+        pairs = of_known_words(example, zip(prediction.spans, example.tags, strict=True))
+        yield from ((span.score, span.label == tag) for span, tag in pairs)
 
 
 def no_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
     return iter(())
+
+
+def _unknown_characters(example: Example) -> bytearray:
+    mask = bytearray(len(example.text))
+    for start, end in example.unknown:
+        mask[start:end] = b"\1" * (end - start)
+    return mask
 
 
 def _score(gold: int, found: int, correct: int) -> LabelScore:

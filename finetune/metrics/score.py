@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from finetune.console import grid, one_line
-from finetune.data.types import Example, Prediction, origin_note
+from finetune.data.types import Example, Prediction, listing, origin_note
 from finetune.errors import UserError
 from finetune.metrics import classification, hf_evaluate, spans
 from finetune.metrics.report import (
@@ -24,6 +24,7 @@ from finetune.metrics.report import (
 )
 from finetune.registry import TaskName
 
+ABSENT_LABELS = "Predicted, but with no example in the data"
 _MAX_LISTED = 20
 _MAX_LABELS = 20
 _WEAKEST_LABELS = 10
@@ -66,6 +67,8 @@ def score(
     pairs = [pair for pair in zip(gold, predicted, strict=True) if _has(pair[0], scorer.field)]
     notes = _missing_notes(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
     gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
+    if partial := sum(bool(example.unknown) for example in gold):
+        notes.append(f"Examples with words whose tags are unknown, and so are not scored: {partial:,}.")
     report = scorer.report(gold, predicted)
     if interval and gold:
         resampled = resample(scorer.stats(gold, predicted))
@@ -83,7 +86,17 @@ def score(
 
 def render(report: Report) -> str:
     metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
-    return paragraphs([_overall(report), _label_table(report), _confusion_table(report), metrics, report.notes])
+    absent = [f"{ABSENT_LABELS}: {listing(report.absent_labels)}.", macro_rule(report)] if report.absent_labels else []
+    return paragraphs([_overall(report), _label_table(report), absent, _confusion_table(report), metrics, report.notes])
+
+
+def macro_rule(report: Report) -> str:
+    """What the labels that are absent from the gold do to macro F1."""
+    scores = [score.f1 for score in report.present_labels.values()]
+    rule = "Macro F1 counts each such label as 0, as scikit-learn does."
+    if not scores:
+        return rule
+    return f"{rule} Over the labels that the data has ({len(scores):,}), it is {_percent(sum(scores) / len(scores))}."
 
 
 def render_weights(lists: Mapping[str, Sequence[tuple[str, float]]]) -> str:
@@ -126,7 +139,7 @@ def _missing_notes(unlabelled: int, unanswered: int) -> list[str]:
 def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
     if known is None:
         return []
-    supports = {label: score.support for label, score in (report.per_label or {}).items() if score.support}
+    supports = {label: score.support for label, score in report.present_labels.items()}
     unknown = sorted(supports.keys() - set(known), key=lambda label: (-supports[label], label))
     listed = ", ".join(f"{label} ({supports[label]:,})" for label in unknown[:_MAX_LISTED])
     more = f" and {len(unknown) - _MAX_LISTED:,} more" if len(unknown) > _MAX_LISTED else ""
@@ -134,7 +147,7 @@ def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
 
 
 def _overall(report: Report) -> list[str]:
-    figures = dict([report.headline]) | report.figures
+    figures = dict([report.headline]) | report.shown_figures
     if report.confusions is not None and report.precision == report.accuracy:  # these three only repeat the accuracy
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
     parts = [f"{figure_title(name)} {figure_text(name, value)}" for name, value in figures.items()]
@@ -151,7 +164,7 @@ def _percent(fraction: float) -> str:
 
 
 def _label_table(report: Report) -> list[str]:
-    scores, footer = list((report.per_label or {}).items()), []
+    scores, footer = list(report.present_labels.items()), []
     if len(scores) > _MAX_LABELS:
         footer = [f"These are the weakest {_WEAKEST_LABELS} of {len(scores):,} labels; --json gives them all."]
         scores = sorted(scores, key=lambda item: (item[1].f1, -item[1].support))[:_WEAKEST_LABELS]

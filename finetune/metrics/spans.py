@@ -17,8 +17,10 @@ from finetune.metrics.report import (
     Scores,
     SufficientStats,
     count_scores,
+    known_spans,
     labelled_report,
     mean_f1,
+    of_known_words,
     share,
 )
 
@@ -55,22 +57,24 @@ def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Rep
 
 def span_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
     """Micro F1 counts all spans as of one label."""
-    wanted, found = ([_distinct(record.spans or ()) for record in side] for side in (gold, predicted))
+    wanted = [_distinct(known_spans(example, example.spans)) for example in gold]
+    found = [_distinct(known_spans(example, answer.spans)) for example, answer in zip(gold, predicted, strict=True)]
     correct = list(map(frozenset.intersection, wanted, found))
     return SufficientStats(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
 
 
 def span_tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
-    """Each word's gold and predicted tag, in IOB2."""
-    return [list(zip(a.tags, b.tags, strict=True)) for a, b in zip(*tag_texts(gold, predicted), strict=True)]
+    """Each known word's gold and predicted tag, in IOB2."""
+    texts = zip(gold, *tag_texts(gold, predicted), strict=True)
+    return [of_known_words(example, zip(a.tags, b.tags, strict=True)) for example, a, b in texts]
 
 
 def tag_texts(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[list[TaggedText], list[TaggedText]]:
     wanted, found = [], []
     for example, prediction in zip(gold, predicted, strict=True):
         words = own_words(example)
-        wanted.append(_tagged_text(example.spans or (), words))
-        found.append(_tagged_text(prediction.spans or (), words))
+        wanted.append(_tagged_text(known_spans(example, example.spans), words))
+        found.append(_tagged_text(known_spans(example, prediction.spans), words))
     return wanted, found
 
 
@@ -124,13 +128,12 @@ def _tag_accuracy(
     lengths = [text.length for text in wanted]
     if any(list(map(len, side)) != lengths for side in sides) or _scheme_traits(sides[0]) != _scheme_traits(sides[1]):
         sides = [[text.tags for text in side] for side in (wanted, found)]
-    correct = sum(
-        a == b or parse_tag(a) == parse_tag(b)
-        for prediction, gold_tags, tags in zip(predicted, *sides, strict=True)
-        if prediction.spans is not None
-        for a, b in zip(gold_tags, tags, strict=True)
-    )
-    return share(correct, sum(lengths))
+    are_right = [
+        prediction.spans is not None and (a == b or parse_tag(a) == parse_tag(b))
+        for example, prediction, gold_tags, tags in zip(gold, predicted, *sides, strict=True)
+        for a, b in of_known_words(example, zip(gold_tags, tags, strict=True))
+    ]
+    return share(sum(are_right), len(are_right))
 
 
 def _scheme_traits(rows: Sequence[Sequence[str]]) -> tuple[bool, bool]:

@@ -1,13 +1,14 @@
 """The model card: what a model does, how well, and how to use it. It quotes no training text."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from finetune.console import printable
 from finetune.metrics.report import Report
+from finetune.metrics.score import macro_rule
 from finetune.registry import ENCODER, MODELS, TaskName
 
 # The comment marks the line, so that a push finds it again in an edited or downloaded card.
@@ -36,7 +37,7 @@ _METRICS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class CardData:
     task: TaskName
     labels: Sequence[str]  # classes, word tags or span types
@@ -51,6 +52,7 @@ class CardData:
     on_sample: bool  # trained on the shipped sample, so the scores are no benchmark
     kind: str = ENCODER  # a key of MODELS
     has_vocabulary: bool = False  # one that was gathered from the training text
+    unseen: Mapping[str, Report] = dataclasses.field(default_factory=dict)  # by split, of the texts not trained on
 
     @property
     def tags_words(self) -> bool:
@@ -96,7 +98,7 @@ def _result(card: CardData, split: str, pipeline_tag: str) -> dict[str, Any]:
         "dataset": {"type": "custom", "name": data, "split": split},
         "metrics": [
             {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
-            for field, value in card.scores[split].figures.items()
+            for field, value in card.scores[split].shown_figures.items()
         ],
     }
 
@@ -217,14 +219,20 @@ def _additions(card: CardData) -> list[str]:
 def _scores(card: CardData) -> list[str]:
     if not card.scores:
         return ["## Scores", "The model was not scored on held-out data."]
-    fields = [field for field in _METRICS if any(field in report.figures for report in card.scores.values())]
+    fields = [field for field in _METRICS if any(field in report.shown_figures for report in card.scores.values())]
+    reports = {**card.scores, **{f"{split}, unseen texts": report for split, report in card.unseen.items()}}
     rows = [
         [split, f"{report.examples:,}", *(_number(report.figures.get(field)) for field in fields)]
-        for split, report in card.scores.items()
+        for split, report in reports.items()
     ]
     note = "Measured with finetune."
     if card.task == "ner":
         note += " A span counts when its type and both of its ends are right."
+    if card.unseen:
+        note += " Unseen texts are those that the training data does not hold."
+    for split, report in card.scores.items():
+        if report.absent_labels:
+            note += f" Some predicted labels have no example in the {split} split. {macro_rule(report)}"
     if "dev" in card.scores:
         note += " Training could consult the dev split, so its scores may be optimistic."
     return ["## Scores", _table(["Split", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
@@ -241,7 +249,7 @@ def _labels(card: CardData) -> list[str]:
     rows = []
     for label in card.labels:
         score = per_label.get(label)
-        figures = (score.precision, score.recall, score.f1) if score else (None, None, None)
+        figures = (score.precision, score.recall, score.f1) if score and score.support else (None, None, None)
         rows.append([_literal(label), *map(_number, figures), f"{score.support if score else 0:,}"])
     return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {split} split"], rows)]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from finetune.data.types import Example, Prediction, Span
 from finetune.data.words import token_bounds, word_range
-from finetune.metrics.report import Report
+from finetune.metrics.report import Report, known_spans, of_known_words
 from finetune.models.base import Marginals, Model
 from finetune.registry import TaskName
 
@@ -109,7 +109,8 @@ def _of_tags(answer: Answer) -> Iterator[Mistake]:
     example, prediction, _ = answer
     if not example.tags or example.tags == prediction.tags:
         return
-    for number, (bounds, gold) in enumerate(zip(token_bounds(example.tokens or ()), example.tags, strict=True)):
+    words = enumerate(zip(token_bounds(example.tokens or ()), example.tags, strict=True))
+    for number, (bounds, gold) in of_known_words(example, words):
         found = prediction.tags[number] if prediction.tags else None
         if found != gold:
             score = prediction.spans[number].score if prediction.spans else None
@@ -120,8 +121,9 @@ def _of_spans(answer: Answer) -> Iterator[Mistake]:
     """Each span that the scorer counts as wrong, gold or predicted, is in exactly one mistake."""
     if answer.example.spans is None:
         return
-    scores = {Span(*span[:3]): span.score for span in answer.prediction.spans or ()}
-    missed, spurious = set(answer.example.spans) - scores.keys(), scores.keys() - set(answer.example.spans)
+    scores = {Span(*span[:3]): span.score for span in known_spans(answer.example, answer.prediction.spans)}
+    wanted = set(known_spans(answer.example, answer.example.spans))
+    missed, spurious = wanted - scores.keys(), scores.keys() - wanted
     for gold, found in sorted(_overlapping(missed, spurious), key=_dissimilarity):
         if gold in missed and found in spurious:
             missed.remove(gold)

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from finetune.console import printable
 from finetune.metrics.report import Report
-from finetune.metrics.score import SCORERS, figure_text, figure_title
+from finetune.metrics.score import ABSENT_LABELS, SCORERS, figure_text, figure_title, macro_rule
 from finetune.publishing.report.error_analysis import (
     MISSED,
     SPURIOUS,
@@ -48,7 +48,7 @@ def render_page(name: str, task: TaskName, splits: Mapping[str, Evaluation], his
     environment.filters |= {"number": "{:,}".format, "tick": "{:,.10g}".format, "digest": _digest}
     environment.filters["lookup"] = lambda key, table: table[key]
     environment.globals |= {"title": figure_title, "figure": figure_text, "figures": _figures, "excerpt": excerpt}
-    environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT}
+    environment.globals |= {"path": PurePath, "WIDTH": WIDTH, "HEIGHT": HEIGHT, "ABSENT_LABELS": ABSENT_LABELS}
     last = [*splits.values()][-1] if splits else None
     curves = _learning_curves(history, figure_title(last.report.headline[0]) if last else "score")
     details = _details(last) if last else {"calibration": []}
@@ -62,7 +62,7 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     mistakes = find_mistakes(evaluation)
     shown = to_show(mistakes)
     errors = confusions(evaluation, mistakes) if evaluation.report.per_label else Counter()
-    scores = sorted((evaluation.report.per_label or {}).items(), key=lambda item: (item[1].f1, -item[1].support))
+    scores = sorted(evaluation.report.present_labels.items(), key=lambda item: (item[1].f1, -item[1].support))
     kinds_by_label: dict[str, Counter[str]] = {label: Counter() for mistake in shown for label in mistake.labels}
     for mistake in mistakes:
         for label in mistake.labels & kinds_by_label.keys():
@@ -70,7 +70,10 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "calibration": _calibration_charts(evaluation),
         "label_scores": scores[:MAX_LABELS],
-        "label_count": len(scores),
+        "present_count": len(scores),
+        "absent_labels": evaluation.report.absent_labels[:MAX_LABELS],
+        "macro_rule": macro_rule(evaluation.report),
+        "label_count": len(evaluation.report.per_label or ()),
         "matrices": matrices(evaluation, errors),
         "commonest": errors.most_common(MAX_CONFUSIONS),
         "mistakes": shown,
@@ -271,7 +274,8 @@ def _matrix(labels: list[Heading], right: dict[Heading, int], errors: Counts) ->
 def _figures(report: Report) -> dict[str, float]:
     """The headline first. With one label for each item, the micro figures would only repeat the accuracy."""
     repeats = ("precision", "recall", "f1") if report.confusions is not None else ()
-    return dict([report.headline]) | {name: value for name, value in report.figures.items() if name not in repeats}
+    figures = dict([report.headline]) | report.shown_figures
+    return {name: value for name, value in figures.items() if name not in repeats}
 
 
 def _printable(value: Any) -> Any:
