@@ -50,7 +50,7 @@ def run_train(arguments: argparse.Namespace) -> None:
 
 
 def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
-    from finetune.metrics.score import render
+    from finetune.metrics.score import figure_text, figure_title, render
 
     if not trained.scores:
         return [
@@ -65,7 +65,13 @@ def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
         f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
         for name, spread in trained.over_seeds.items()
     ]
-    return [*lines, f"{split.capitalize()} scores\n{render(report)}", *spreads, *caveat]
+    unseen = [
+        f"{name.capitalize()} {figure_title(scores.headline[0])} on the {scores.examples:,} unseen texts alone: "
+        f"{figure_text(*scores.headline)}. The other {trained.scores[name].examples - scores.examples:,} are also in "
+        "the training data."
+        for name, scores in trained.unseen.items()
+    ]
+    return [*lines, f"{split.capitalize()} scores\n{render(report)}", *unseen, *spreads, *caveat]
 
 
 def _sample_predictions(trained: "TrainedRun") -> str:
@@ -97,10 +103,10 @@ def _truncate(text: str) -> str:
 
 
 def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
-    from finetune.workflows.runs import Run
+    from finetune.workflows.runs import Run, named_sources
 
     assert trained.folder
-    test = recipe.test or (recipe.train if "test" in trained.splits else "YOUR_TEST_FILE")
+    tests = named_sources(recipe.test or (recipe.train if "test" in trained.splits else "YOUR_TEST_FILE"))
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
     pair = ["--pair", "The second text"] if trained.splits["train"].examples[0].pair is not None else []
@@ -112,7 +118,7 @@ def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
                 data_flags += ["--" + field.name.replace("_", "-"), str(item)]
     commands = [
         ["predict", str(trained.folder), "--text", "Your own text", *pair],
-        ["evaluate", str(trained.folder), str(test), *data_flags],
+        *(["evaluate", str(trained.folder), source, *data_flags] for source in tests),
         ["push", str(trained.folder), "YOUR_NAME/YOUR_MODEL"],
     ]
     steps = [f"Open {Run(trained.folder).report} in a browser."] if trained.scores else []
@@ -153,7 +159,12 @@ def run_baselines(arguments: argparse.Namespace) -> None:
 
 
 def _baselines_advice(results: "BaselineResults", recipe: Recipe) -> str:
+    from finetune.metrics.score import figure_text
+
     lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]
+    if unseen := results.unseen:
+        figures = ", ".join(f"{name} {figure_text(*headline)}" for name, headline in unseen.items())
+        lines.append(f"Some {results.split} texts are also in the training data. On the unseen ones alone: {figures}.")
     if recipe.sample:
         lines.append(_SAMPLE_CAVEAT)
     if name := results.cheapest:

@@ -1,22 +1,19 @@
-"""Finding exact and near duplicates, in time that grows with the amount of text and not with its square.
+"""Finding near duplicates, in time that grows with the amount of text and not with its square.
 
-Texts are exact duplicates when they differ only in case, spacing and punctuation. They are near duplicates when the
-Jaccard similarity of their sets of four-character shingles, as MinHash estimates it, is at least 0.65.
+Texts are near duplicates when the Jaccard similarity of their sets of four-character shingles, as MinHash estimates it,
+is at least 0.65.
 """
 
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 
+from finetune.data.split import MAX_SMALL_GROUP, ExactDuplicates, Indices, Mask, merge_groups, normalized, too_common
 from finetune.data.types import Example
 
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
 
 _SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
@@ -24,7 +21,6 @@ _SHINGLE = 4  # characters
 _HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
 _BLOCK = 1 << 16  # characters or pairs at a time, to stay in the processor's cache
 _BATCH = 2_000  # texts that `distinct` reads ahead
-_MAX_SMALL_GROUP = 5  # a group of so few different texts is no chain
 
 
 def distinct_indices(texts: Iterable[str], beside: Iterable[str]) -> Iterator[int]:
@@ -32,9 +28,9 @@ def distinct_indices(texts: Iterable[str], beside: Iterable[str]) -> Iterator[in
 
     Likeness does not chain here, so each text is compared with all that are kept. Only as many are read as are needed.
     """
-    seen = set(_normalized(beside))
+    seen = set(normalized(beside))
     kept, count = _signatures(list(seen))[1].T, len(seen)  # [hashes, texts]
-    keys = enumerate(_normalized(texts))
+    keys = enumerate(normalized(texts))
     while batch := list(islice(keys, _BATCH)):
         kept = np.concatenate([kept[:, :count], np.empty((_HASHES, len(batch)), np.uint8)], axis=1).copy(order="C")
         for (at, key), sketch in zip(batch, _signatures([key for _, key in batch])[1], strict=True):
@@ -52,36 +48,15 @@ def whole_text(example: Example) -> str:
     return example.text if example.pair is None else f"{example.text} {example.pair}"
 
 
-def merge_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
-    """The groups, each named by its lowest item, once every item of `first` is linked to its like in `second`."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+class Duplicates(ExactDuplicates):
+    """Near duplicates too."""
 
-    ends = [np.concatenate(end, dtype=np.int32) for end in ((np.arange(len(groups)), first), (groups, second))]
-    links = coo_array((np.ones(len(ends[0]), bool), tuple(ends)), shape=(len(groups), len(groups)))
-    components = connected_components(links, directed=False)[1]
-    lowest: Indices = np.unique(components, return_index=True)[1][components]
-    return lowest
-
-
-class Duplicates:
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._firsts: dict[str, int] = {}
-        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(_normalized(texts)))
-        self.exact: Indices = np.fromiter(firsts, np.intp)
-
-    def groups(
-        self,
-        classes: Indices | None = None,
-        class_share: float = 0.1,
-        tied: Indices | None = None,
-        max_share: float = 1,
-    ) -> tuple[Indices, int]:
+    def groups(self, classes: Indices | None = None, share: float = 0.1) -> tuple[Indices, int]:
         """Each text's group, and how many texts are in chains that had to be cut.
 
-        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. Where most of a class
-        is in groups that each hold over `class_share` of it, their weakest links are cut. So are those of a group
-        over `max_share` of all texts once each text joins the one that it is `tied` to. Exact duplicates stay joined.
+        A likeness of A to B and of B to C joins all three, so templates can chain a whole file. The weakest links are
+        cut in a group too common for a held-out split of that `share`, and where most of a class is in groups that
+        each hold over that share of it. Exact duplicates stay joined.
         """
         count = len(self.exact)
         if not count:
@@ -89,18 +64,11 @@ class Duplicates:
         class_ids, is_first = np.zeros(count, np.intp) if classes is None else classes, self.exact == np.arange(count)
 
         def is_chain(groups: Indices) -> Mask:
-            is_small = np.bincount(groups[is_first], minlength=count) <= _MAX_SMALL_GROUP
-            return _dominates_class(groups, class_ids, class_share) & ~is_small
+            is_small = np.bincount(groups[is_first], minlength=count) <= MAX_SMALL_GROUP
+            is_common = too_common(groups, share * count, min_share=0.1)
+            return is_common | (_dominates_class(groups, class_ids, share) & ~is_small)
 
-        def is_giant(groups: Indices) -> Mask:
-            return np.bincount(groups, minlength=count) > max_share * count
-
-        groups, links, is_cut = _cut_links(self.exact, self._links, is_chain)
-        if tied is not None:
-            fixed = merge_groups(self.exact, np.arange(count), tied)
-            no_help = is_giant(fixed).any()
-            groups, _, is_also_cut = _cut_links(fixed, links, lambda groups: is_giant(groups) & ~no_help)
-            is_cut |= is_also_cut
+        groups, is_cut = _cut_links(self.exact, self._links, is_chain)
         return groups, int(is_cut.sum())
 
     @cached_property
@@ -114,8 +82,8 @@ class Duplicates:
         return np.concatenate(found, axis=1)
 
 
-def _cut_links(fixed: Indices, links: Links, too_large: Callable[[Indices], Mask]) -> tuple[Indices, Links, Mask]:
-    """The groups once the weakest links of those too large are cut, the links left, and the texts of those groups."""
+def _cut_links(fixed: Indices, links: Links, too_large: Callable[[Indices], Mask]) -> tuple[Indices, Mask]:
+    """The groups once the weakest links of those too large are cut, and the texts of those groups."""
     groups = loosest = merge_groups(fixed, *links[:2])
     for threshold in _SIMILARITIES[1:]:
         is_flagged = too_large(groups)[groups[links[0]]]
@@ -123,14 +91,7 @@ def _cut_links(fixed: Indices, links: Links, too_large: Callable[[Indices], Mask
             break
         links = links[:, ~is_flagged | (links[2] >= threshold * _HASHES)]
         groups = merge_groups(fixed, *links[:2])
-    return groups, links, np.isin(loosest, loosest[groups != loosest])
-
-
-def _normalized(texts: Iterable[str]) -> Iterator[str]:
-    unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
-    for text in texts:
-        letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-        yield letters if letters.isalnum() else unmarked("", letters) or letters
+    return groups, np.isin(loosest, loosest[groups != loosest])
 
 
 def _dominates_class(groups: Indices, classes: Indices, class_share: float) -> Mask:
@@ -138,7 +99,7 @@ def _dominates_class(groups: Indices, classes: Indices, class_share: float) -> M
     totals = np.bincount(classes)
     cells, sizes = np.unique(groups * len(totals) + classes, return_counts=True)
     group, class_id = np.divmod(cells, len(totals))
-    is_large = (sizes > class_share * totals[class_id]) & (sizes > _MAX_SMALL_GROUP)
+    is_large = (sizes > class_share * totals[class_id]) & (sizes > MAX_SMALL_GROUP)
     is_dominated = np.bincount(class_id, sizes * is_large) > totals / 2
     return np.bincount(group[is_large & is_dominated[class_id]], minlength=len(groups)) > 0
 

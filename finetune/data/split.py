@@ -1,164 +1,178 @@
-"""Train, dev and test splits: stratified, by group or by time; and the dev split that training holds out."""
+"""The one splitter: which examples stay together, and which split each goes to. Also the dev split of a run."""
 
-import random
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import chain, groupby, pairwise
-from typing import Any, NamedTuple
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
-from finetune.config import SPLITS, SplitConfig
-from finetune.data.columns import is_blank, plain_name
-from finetune.data.dates import read_times
-from finetune.data.dedup import Duplicates, Indices, merge_groups, whole_text
-from finetune.data.examples import normalize_label
-from finetune.data.split_files import SourceFiles
-from finetune.data.types import Example, Row, listing, machine_source
-from finetune.errors import UserError
+from finetune.console import log
+from finetune.data.types import Example, machine_source
 
-Floats = NDArray[np.float64]
-_TRAIN = 0
+Indices = NDArray[np.intp]  # a group is named by the position of its first item
+Mask = NDArray[np.bool_]
+TRAIN, _DEV = 0, 1
 _QUANTILES = 10
+_PASSAGES = 20  # in a held-out split, where a document has to be cut
+MAX_SMALL_GROUP = 5  # so few items are neither a chain nor a stock phrase
 MIN_DEV_SIZE = 100  # answers; with fewer, chance decides which weights look best
 
 
-def split_off_dev(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Training and dev examples: stratified, with duplicates together and every label left to train on.
+class ExactDuplicates:
+    """Texts that differ only in case, spacing and punctuation."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._firsts: dict[str, int] = {}
+        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(normalized(texts)))
+        self.exact: Indices = np.fromiter(firsts, np.intp)
+
+    def groups(self, classes: Indices | None = None, share: float = 0.1) -> tuple[Indices, int]:
+        """Each text's group, and how many texts are in chains that had to be cut."""
+        return self.exact, 0
+
+
+class Splitter:
+    """Duplicates stay together, but a text too common to hold out is shared out, as it is in the data to come."""
+
+    def __init__(
+        self, examples: Sequence[Example], shares: Sequence[float], seed: int, duplicates: type[ExactDuplicates] | None
+    ) -> None:
+        self._shares, self._seed, self._everyone = shares, seed, np.arange(len(examples))
+        share = min(filter(None, shares))
+        self._held_out = share * len(examples)
+        self._classes = _strata(examples)
+        found = duplicates(texts_of(examples)) if duplicates else None
+        self.exact = found.exact if found else self._everyone
+        groups, self.cut_count = found.groups(self._classes[0], share) if found else (self._everyone, 0)
+        self.is_common = too_common(self.exact, self._held_out, min_share=0.02)[self.exact]
+        self.duplicates = np.where(self.is_common, self._everyone, groups)
+        # A stratum of its own, so that each split gets its share of a common text by design and not by luck.
+        self._classes[1] = np.where(self.is_common, self._classes[1].max() + 1 + self.exact, self._classes[1])
+
+    def by_document(self, documents: Indices) -> Indices:
+        """Groups of whole documents. A sentence that two share does not join them, or news would be one chain."""
+        return self._joined(documents, [self._in_copies(documents)])
+
+    def by_passage(self, documents: Indices) -> Indices:
+        """Groups of neighbours, for documents too long to keep whole. They share fewer names than sentences do."""
+        order, length = np.argsort(documents, kind="stable"), max(1, int(self._held_out / _PASSAGES))
+        place = self._everyone - np.searchsorted(documents[order], documents[order])
+        passages = np.empty_like(order)
+        passages[order] = order[self._everyone - place % length]
+        return self.by_group(passages)
+
+    def by_group(self, tied: Indices) -> Indices:
+        """Groups that are tied, and joined by their duplicates wherever that makes no chain."""
+        return self._joined(tied, [np.ones(len(tied), bool), self._in_copies(tied)])
+
+    def split(self, groups: Indices) -> Indices:
+        """Each example's split."""
+        return _stratified_split(groups, self._classes, self._shares, self._seed)
+
+    def queue(self, groups: Indices, among: Indices, wanted: int) -> Iterator[list[int]]:
+        """The groups of some examples: first a stratified sample of about `wanted` examples, and then the others."""
+        share = min(1, wanted / len(among))
+        is_drawn = _stratified_split(groups[among], self._classes[:, among], [1 - share, share, 0], self._seed) == _DEV
+        turns = np.random.default_rng(self._seed).permutation(len(groups))[groups[among]] + len(groups) * ~is_drawn
+        order = np.argsort(turns, kind="stable")
+        pairs = zip(turns[order].tolist(), among[order].tolist(), strict=True)
+        return ([index for _, index in group] for _, group in groupby(pairs, key=lambda pair: pair[0]))
+
+    def _in_copies(self, tied: Indices) -> Mask:
+        """Whether an example's group is mostly made of duplicates, as a second version of a document is."""
+        is_repeated = np.bincount(self.duplicates)[self.duplicates] > 1
+        return (2 * np.bincount(tied, is_repeated) > np.bincount(tied))[tied]
+
+    def _joined(self, tied: Indices, attempts: list[Mask]) -> Indices:
+        """An attempt says which examples join their first duplicate. A chain falls back on the next, then on none."""
+        is_linked = attempts[0]
+        groups = merge_groups(tied, self._everyone[is_linked], self.duplicates[is_linked])
+        for allowed in [*attempts[1:], np.zeros(len(tied), bool)]:
+            sizes, parts = np.bincount(groups)[groups], np.bincount(groups, tied == self._everyone)[groups]
+            in_chain = sizes > np.where(parts > MAX_SMALL_GROUP, self._held_out, self._shares[TRAIN] * len(tied))
+            if not in_chain.any():
+                break
+            is_linked = is_linked & (allowed | ~in_chain)
+            groups = merge_groups(tied, self._everyone[is_linked], self.duplicates[is_linked])
+        return groups
+
+
+def split_off_dev(
+    examples: Sequence[Example], seed: int, duplicates: type[ExactDuplicates] = ExactDuplicates
+) -> tuple[list[Example], list[Example]]:
+    """Training and dev examples, with every label left to train on. It says what it did.
 
     Labels from rules or models are taken only where those from people are too few. The dev split is empty where it
     would be too small to choose anything by.
     """
     wanted = min(len(examples) // 10, max(500, len(examples) // 50), 5000)
-    remaining = Counter(name for example in examples for name in example.label_names)
-    chosen: set[int] = set()
-    for groups in _by_label_source(_shuffled_groups(examples, seed), examples):
-        chosen |= _draw(groups, examples, wanted - len(chosen), remaining)
-        if _is_enough(dev := [examples[index] for index in sorted(chosen)]):
-            return [example for index, example in enumerate(examples) if index not in chosen], dev
-    return list(examples), []
+    sizes = Counter(example.document for example in examples if example.document is not None)
+    is_one, dev, chosen = len(sizes) == 1 and sizes.total() > wanted, [], set[int]()
+    is_plenty = wanted > 0 and _is_enough(examples[:: len(examples) // wanted][:wanted])
+    if wanted:
+        splitter = Splitter(examples, [1 - wanted / len(examples), wanted / len(examples), 0], seed, duplicates)
+        groups = splitter.duplicates
+        if sizes:
+            documents = ties(example.document for example in examples)
+            groups = splitter.by_passage(documents) if is_one else splitter.by_document(documents)
+        chosen = _draw(examples, splitter, groups, wanted, may_exceed=is_plenty and bool(sizes))
+        dev = [examples[index] for index in sorted(chosen)]
+    if dev:
+        how = "in passages" if is_one else "documents whole" if sizes else "duplicates together"
+        log(f"No dev data was given, so {len(dev):,} examples are split off the training data, {how}.")
+        if is_one:
+            log("The data is one document, so the dev score holds for more of it, and flatters for other documents.")
+    elif len(sizes) > 1 and is_plenty:
+        log(
+            f"None of the {len(sizes):,} documents can be spared for a dev split, and a part of one would flatter its "
+            "score: training on everything, with a fixed schedule. For dev data, give --dev FILE."
+        )
+    else:
+        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
+    return [example for index, example in enumerate(examples) if index not in chosen], dev
 
 
-class Division(NamedTuple):
-    splits: list[int]  # each row's place in SPLITS
-    notes: list[str]
-    periods: dict[int, tuple[str, str]]  # each split's first and last time, as written
+def texts_of(examples: Iterable[Example]) -> Iterator[str]:
+    return (example.text + (example.pair or "") for example in examples)
 
 
-class Splitter:
-    def __init__(
-        self, rows: Sequence[Row], examples: Sequence[Example], source: SourceFiles, config: SplitConfig
-    ) -> None:
-        self._rows, self._examples, self._source, self._config = rows, examples, source, config
-        self._shares = config.shares(len(rows))
-        self._classes = _strata(examples)
+def normalized(texts: Iterable[str]) -> Iterator[str]:
+    unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
+    for text in texts:
+        letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+        yield letters if letters.isalnum() else unmarked("", letters) or letters
 
-    def divide(self) -> Division:
-        if self._config.time:
-            division = self._by_time(self._column(self._config.time, "time"))
-        elif self._config.group:
-            division = self._by_group(self._column(self._config.group, "group"))
-        else:
-            division = self._by_document_or_row()
-        if lacking := [name for name, size, wanted in self._sizes(division) if wanted and not size]:
-            raise UserError(
-                f"No rows are left for {' or '.join(lacking)}, because too many must stay together: duplicates, and"
-                " rows of one group or time. Give more varied data, a size of 0, or --duplicates exact or ignore."
-            )
-        return division._replace(notes=[*division.notes, *self._size_notes(division)])
 
-    def _sizes(self, division: Division) -> list[tuple[str, int, int]]:
-        """Each split's name, rows, and rows wanted."""
-        wanted = (round(share * len(self._rows)) for share in self._shares)
-        return [(name, division.splits.count(split), next(wanted)) for split, name in enumerate(SPLITS)]
+def ties(names: Iterable[str | None]) -> Indices:
+    """The groups of items that have the same name. One with no name is by itself."""
+    firsts: dict[str, int] = {}
+    return np.fromiter((at if name is None else firsts.setdefault(name, at) for at, name in enumerate(names)), np.intp)
 
-    def _size_notes(self, division: Division) -> list[str]:
-        return [
-            f"The {name} split has {size:,} rows and not {wanted:,}, because of the rows that must stay together."
-            for name, size, wanted in self._sizes(division)
-            if abs(size - wanted) > max(1, wanted / 4)
-        ]
 
-    def _by_document_or_row(self) -> Division:
-        if not self._source.has_sentences or not any(documents := [m.get("document", "") for m in self._metadata]):
-            return self._by_group(None)
-        whole = self._by_group(documents)
-        if not self._size_notes(whole) and len(set(whole.splits)) == np.count_nonzero(self._shares):
-            return whole._replace(notes=["Documents are kept whole.", *whole.notes])
-        division = self._by_group(None)
-        note = "Whole documents do not fit the sizes, so sentences are split. --group document keeps them whole."
-        return division._replace(notes=[note, *division.notes])
+def merge_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
+    """The groups, each named by its lowest item, once every item of `first` is linked to its like in `second`."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
 
-    def _by_group(self, cells: list[str] | None) -> Division:
-        firsts: dict[str, int] = {}
-        tied = (firsts.setdefault(normalize_label(cell), at) if cell else at for at, cell in enumerate(cells or ()))
-        groups, notes = self._groups(np.fromiter(tied, np.intp) if cells else np.arange(len(self._rows)))
-        notes += self._note([not cell for cell in cells or ()], "Rows with no group, each placed by itself")
-        splits = _stratified_split(groups, self._classes, self._shares, self._config.seed)
-        return Division(splits.tolist(), notes, {})
+    ends = [np.concatenate(end, dtype=np.int32) for end in ((np.arange(len(groups)), first), (groups, second))]
+    links = coo_array((np.ones(len(ends[0]), bool), tuple(ends)), shape=(len(groups), len(groups)))
+    components = connected_components(links, directed=False)[1]
+    lowest: Indices = np.unique(components, return_index=True)[1][components]
+    return lowest
 
-    def _by_time(self, cells: list[str]) -> Division:
-        times = np.array(read_times(cells, lambda at: self._rows[at].where, self._config.date_order))
-        groups, notes = self._groups(np.arange(len(times)))
-        starts = _earliest_times(groups, times)
-        splits = _time_split(starts, self._shares)
-        notes += self._note(np.isinf(starts).tolist(), "Rows with no date, placed in train")
-        moved = np.zeros(len(times), bool)
-        for split in set(splits.tolist()) - {0}:
-            moved |= (splits < split) & (times >= starts[splits == split].min())
-        notes += self._note(moved.tolist(), "Later rows that went to an earlier split, with their first duplicate")
-        periods = {}
-        for split in range(len(SPLITS)):
-            dated = np.flatnonzero((splits == split) & ~moved & ~np.isnan(times))
-            if len(dated):
-                periods[split] = cells[dated[times[dated].argmin()]], cells[dated[times[dated].argmax()]]
-        return Division(splits.tolist(), notes, periods)
 
-    def _note(self, flags: list[bool], what: str) -> list[str]:
-        return [f"{what}: {sum(flags):,} (first: {self._rows[flags.index(True)].where})."] if any(flags) else []
+def too_common(groups: Indices, held_out: float, min_share: float) -> Mask:
+    """For each group, whether it would fill half of a held-out split, or `min_share` of it and ten usual groups.
 
-    def _groups(self, tied: Indices) -> tuple[Indices, list[str]]:
-        """The rows that stay together: duplicates, and each row with the one that it is tied to."""
-        if self._config.duplicates == "ignore":
-            return tied, []
-        found, everyone = self._duplicates, np.arange(len(tied))
-        groups, cut_count = merge_groups(found.exact, everyone, tied), 0
-        exact_groups = np.count_nonzero(groups == everyone)
-        if self._config.duplicates == "near":
-            smallest_share = min(filter(None, self._shares))
-            groups, cut_count = found.groups(self._classes[0], smallest_share, tied, self._shares[_TRAIN])
-        counts = {
-            "Exact duplicates, kept with their first copy": np.count_nonzero(found.exact != everyone),
-            "Near duplicates, kept together": exact_groups - np.count_nonzero(groups == everyone),
-            "Rows in chains of similar texts too long to keep whole, cut at their weakest links": cut_count,
-        }
-        return groups, [f"{what}: {count:,}." for what, count in counts.items() if count]
-
-    @cached_property
-    def _duplicates(self) -> Duplicates:
-        return Duplicates(map(whole_text, self._examples))
-
-    @cached_property
-    def _metadata(self) -> list[dict[str, str]]:
-        return self._source.marks()
-
-    def _column(self, name: str, role: str) -> list[str]:
-        """A column by its name, its number or a path such as meta.date; else a comment, `document` or `file`."""
-        records: Sequence[dict[str, Any]] = [row.cells for row in self._rows]
-        titles = list({title: None for record in records for title in record})
-        path = _path(name, titles)
-        if path is None:
-            records = self._metadata
-            keys = list({key: None for record in records for key in record})
-            if (path := _path(name, keys)) is None:
-                choices = listing(titles + keys, 20)
-                raise UserError(f"{self._rows[0].file} has no column {name}. Give --{role} one of: {choices}.")
-        cells = [_cell(record, path) for record in records]
-        if not any(cells):
-            raise UserError(f"Column {name} of {self._rows[0].file} is empty. Give --{role} another.")
-        return cells
+    The usual size counts because every text may be there several times, as with a row for each rater.
+    """
+    sizes = np.bincount(groups, minlength=len(groups))
+    stands_out = (sizes >= 10 * np.median(sizes[sizes > 0])) & (sizes > min_share * held_out)
+    is_common: Mask = stands_out | (sizes > max(MAX_SMALL_GROUP, held_out / 2))
+    return is_common
 
 
 def _strata(examples: Sequence[Example]) -> Indices:
@@ -205,7 +219,7 @@ def _stratified_split(groups: Indices, classes: Indices, shares: Sequence[float]
         splits[units] = allocator.assign_class(class_id, sizes[units].tolist())
 
     for split in (2, 1):  # a few large groups may all have gone to training
-        spare = order[splits[order] == _TRAIN]
+        spare = order[splits[order] == TRAIN]
         if shares[split] and split not in splits and len(spare) > 1:
             splits[spare[-1]] = split
     return splits[unit]
@@ -225,7 +239,7 @@ class _Allocator:
             for split in self._open:
                 self._owed[class_id][split] += self._shares[split] * size
                 wants[split] += self._owed[class_id][split] * size / self._totals[class_id]
-        split = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else _TRAIN
+        split = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else TRAIN
         self._trained.update(content)
         for class_id, size in content.items():
             self._owed[class_id][split] -= size
@@ -238,87 +252,45 @@ class _Allocator:
         for size in sizes:
             for split in self._open:
                 owed[split] += self._shares[split] * size
-            splits.append(max(self._open, key=owed.__getitem__) if splits or class_id in self._trained else _TRAIN)
+            splits.append(max(self._open, key=owed.__getitem__) if splits or class_id in self._trained else TRAIN)
             owed[splits[-1]] -= size
         self._carried += owed - lent
         return splits
 
 
-def _earliest_times(groups: Indices, times: Floats) -> Floats:
-    """For each row, the earliest time in its group, or -inf where there is none."""
-    starts = np.full(len(times), np.nan)
-    np.fmin.at(starts, groups, times)
-    return np.where(np.isnan(starts), -np.inf, starts)[groups]
-
-
-def _time_split(times: Floats, shares: Sequence[float]) -> Indices:
-    """The latest rows are test and those before them dev. Each cut is at the nearest change of time."""
-    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
-    before = np.r_[0, counts.cumsum()]  # how many rows precede each moment
-    cuts = [len(counts)]
-    for split in (2, 1):
-        wanted = before[cuts[0]] - shares[split] * len(times)
-        room = sum(map(bool, shares[:split]))  # each earlier split needs a moment
-        choices = np.abs(before[room : cuts[0]] - wanted)
-        cuts.insert(0, room + int(choices.argmin()) if shares[split] and len(choices) else cuts[0])
-    return np.repeat(np.arange(len(shares)), [end - start for start, end in pairwise([0, *cuts])])[moment]
-
-
-def _path(name: str, titles: list[str]) -> list[str] | None:
-    if name in titles:
-        return [name]
-    if found := [title for title in titles if plain_name(title) == plain_name(name)]:
-        return found[:1]
-    if name.isdecimal() and 0 < int(name) <= len(titles):
-        return [titles[int(name) - 1]]
-    return name.split(".") if name.partition(".")[0] in titles else None
-
-
-def _cell(cell: Any, path: list[str]) -> str:
-    for key in path:
-        cell = cell.get(key) if isinstance(cell, dict) else None
-    if isinstance(cell, list | tuple):  # a sentence has it for each word, or only for the first
-        cell = next((item for item in cell if not is_blank(item)), None)
-    return "" if cell is None else str(cell).strip()
-
-
-def _shuffled_groups(examples: Sequence[Example], seed: int) -> list[list[int]]:
-    """Duplicates, in order of their labels and otherwise at random."""
-    groups: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, example in enumerate(examples):
-        groups[tuple("".join(text.casefold().split()) for text in (example.text, example.pair or ""))].append(index)
-    shuffled = random.Random(seed).sample(list(groups.values()), len(groups))
-    return sorted(shuffled, key=lambda group: sorted(examples[group[0]].label_names))
-
-
-def _by_label_source(groups: list[list[int]], examples: Sequence[Example]) -> list[list[list[int]]]:
-    """The groups that people labelled wholly, partly, and not at all."""
-    wholly, partly, not_at_all = [], [], []
-    for group in groups:
-        by_machine = [machine_source(examples[index]) for index in group]
-        if all(by_machine):
-            not_at_all.append(group)
-        elif any(by_machine):
-            partly.append(group)
-        else:
-            wholly.append(group)
-    return [wholly, partly, not_at_all]
-
-
-def _draw(groups: list[list[int]], examples: Sequence[Example], wanted: int, remaining: Counter[str]) -> set[int]:
-    """Groups at even steps. Their labels are taken off those `remaining` to train on."""
+def _draw(examples: Sequence[Example], splitter: Splitter, groups: Indices, wanted: int, may_exceed: bool) -> set[int]:
+    """From the groups that people labelled wholly, then partly, then not at all, until there are enough; or none."""
+    by_machine = np.bincount(groups, [bool(machine_source(example)) for example in examples])[groups]
+    sources = (by_machine > 0).astype(int) + (by_machine == np.bincount(groups)[groups])
+    remaining = Counter(chain.from_iterable(example.label_names for example in examples))
     chosen: set[int] = set()
-    seen, total = 0, sum(map(len, groups))
-    for group in groups:
-        seen += len(group)
+
+    def take(group: list[int]) -> bool:
         held = Counter(name for index in group for name in examples[index].label_names)
-        is_due = len(chosen) + len(group) <= wanted * seen / total
-        if is_due and all(remaining[name] >= 3 * count for name, count in held.items()):
+        if can_be_spared := all(remaining[name] >= 3 * count for name, count in held.items()):
             chosen.update(group)
             remaining.subtract(held)
-    return chosen
+        return can_be_spared
+
+    for source in np.unique(sources):
+        too_long = []
+        for group in splitter.queue(groups, np.flatnonzero(sources == source), wanted - len(chosen)):
+            if len(chosen) + len(group) > wanted:
+                too_long.append(group)
+            elif take(group) and len(chosen) == wanted:
+                break
+        is_short = 2 * len(chosen) < wanted or not _is_enough([examples[index] for index in chosen])
+        if may_exceed and is_short and len(chosen) < wanted:  # by one document, up to a quarter of the data
+            for group in sorted(too_long, key=len):
+                if 4 * (len(chosen) + len(group)) > len(examples) or take(group):
+                    break
+        if _is_enough([examples[index] for index in chosen]):
+            return chosen
+        if len(chosen) >= wanted:
+            break
+    return set()
 
 
-def _is_enough(dev: list[Example]) -> bool:
+def _is_enough(dev: Sequence[Example]) -> bool:
     spans, words = sum(len(example.spans or ()) for example in dev), sum(len(example.tags or ()) for example in dev)
     return max(len(dev), spans, words // 10) >= MIN_DEV_SIZE

@@ -36,10 +36,6 @@ class SourceFiles:
     def __init__(self, path: Path, rows: Sequence[Row], context: ReadContext) -> None:
         self._path, self._rows, self._context = path, rows, context
 
-    @property
-    def has_sentences(self) -> bool:
-        return any(file.has_sentences for block in self._blocks for file in block.files)
-
     def marks(self) -> list[dict[str, str]]:
         """What each row's comments say of it, and the name of its file."""
         return [

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,15 +20,16 @@ from accelerate.utils import gather_object
 
 from finetune.config import Recipe
 from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, log
-from finetune.errors import DISTRIBUTION, UserError
+from finetune.errors import UserError
 from finetune.fast.fast_paths import FastPaths, seeded
 from finetune.models.base import TrainInputs, TrainResult
 from finetune.models.device import DTYPES, Hardware, choose_device, gpus
 from finetune.models.loading import fit_model
+from finetune.training.trackers import Relay, TrackedInputs
 
 
 @contextmanager
-def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardware]]:
+def accelerated(recipe: Recipe, logs: Path | None = None) -> Iterator[tuple[Any, Hardware]]:
     """An Accelerator for one run. Its state is shared by the process, so it is cleared for the next run."""
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState, PartialState
@@ -45,15 +46,12 @@ def accelerated(recipe: Recipe, logs: Path | None) -> Iterator[tuple[Any, Hardwa
     if not is_alone:
         atexit.register(state.destroy_process_group)
     AcceleratorState._reset_state()
-    trackers = list(recipe.trackers) if recipe.trackers and logs else None
     # The precision is the network's to apply, since its check may still change it.
-    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", log_with=trackers, project_dir=logs)
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", project_dir=logs)
     try:
         with hardware.in_use(), seeded(hardware.device):  # the caller's own random numbers are not ours to draw
             yield accelerator, hardware
     finally:
-        for tracker in accelerator.trackers:
-            tracker.finish()
         AcceleratorState._reset_state(reset_partial_state=is_alone)
 
 
@@ -78,19 +76,6 @@ def agree(hardware: Hardware) -> None:
         fast_paths.turn_off("bf16_weights", "another process cannot use it")
 
 
-def check_trackers(names: Sequence[str]) -> None:
-    """Accelerate passes over a tracker that is not installed without a word."""
-    from accelerate.tracking import get_available_trackers
-
-    installed = [str(tracker) for tracker in get_available_trackers()]
-    for name in names:
-        if name not in installed:
-            source = f"the extra {DISTRIBUTION}[tensorboard]" if name == "tensorboard" else "its package"
-            raise UserError(
-                f"No tracker {name} is installed (here: {', '.join(installed) or 'none'}). Install {source}."
-            )
-
-
 def fit_in_processes(inputs: TrainInputs) -> TrainResult:
     count, device, gpus = inputs.recipe.processes, choose_device(inputs.recipe.device).type, torch.cuda.device_count()
     if device == "cuda" and gpus < count:
@@ -107,11 +92,18 @@ def fit_in_processes(inputs: TrainInputs) -> TrainResult:
         changes |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with tempfile.TemporaryDirectory() as private:  # only this user can write there, so its pickles are our own
         folder = Path(private)
+        relay, track = Relay(folder / "tracked"), None
+        if isinstance(inputs, TrackedInputs):
+            track, inputs = inputs.track, dataclasses.replace(inputs, track=relay.track)
         (folder / "inputs").write_bytes(pickle.dumps(inputs))
         # The workers watch this pipe, and end when it closes: with us, even if we are killed.
         with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | changes) as launcher:
             while launcher.poll() is None and not any(folder.glob("error-*")):
                 time.sleep(0.1)
+                if track:
+                    relay.forward(track)
+        if track:
+            relay.forward(track)
         for path in sorted(folder.glob("error-*")):
             raise UserError(path.read_text(encoding="utf-8"))
         if launcher.returncode or not (folder / "result").exists():

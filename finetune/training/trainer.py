@@ -30,10 +30,11 @@ from finetune.models.pretrained import fold_calibration
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig
 from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
-from finetune.training.distributed import accelerated, agree, check_trackers, share_failures
+from finetune.training.distributed import accelerated, agree, share_failures
 from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
 from finetune.training.setup import EncoderSetup, TrainSetup
 from finetune.training.step import TrainDataset, TrainStep
+from finetune.training.trackers import Track, TrackedInputs
 
 READ_EVERY = 20  # updates; reading a loss makes the host wait for the device
 MAX_SKIPPED = 0.05  # of a hundred updates, or of a shorter run
@@ -111,6 +112,7 @@ def run_with_callbacks(
     accelerator: Any,
     save: Callable[[], None],
     seconds: float,
+    track: Track,
 ) -> None:
     """Run the updates to their end."""
     first_step, saved_at = state.step, time.monotonic()
@@ -130,10 +132,10 @@ def run_with_callbacks(
                 shown, loss = len(state.losses), statistics.fmean(state.losses[-READ_EVERY:])
                 latest = {"dev": f"{state.dev_scores[-1].score:.4f}"} if state.dev_scores else {}
                 bar.set_postfix({"loss": f"{loss:.4f}", **latest}, refresh=False)
-                accelerator.log({"loss": loss}, step=shown)
+                track({"loss": loss}, shown)
             if len(state.dev_scores) > scored:
                 scored = len(state.dev_scores)
-                accelerator.log({"dev_score": state.dev_scores[-1].score}, step=state.step)
+                track({"dev_score": state.dev_scores[-1].score}, state.step)
             if stop.is_set() or time.monotonic() - saved_at >= seconds:
                 save()
                 saved_at = time.monotonic()
@@ -187,11 +189,7 @@ def _deferred_stop(alone: bool) -> Iterator[threading.Event]:
 @torch.enable_grad()
 def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], TrainSetup] = EncoderSetup) -> TrainResult:
     """Train, and save the model if this process has a folder."""
-    check_trackers(inputs.recipe.trackers)
-    with (
-        accelerated(inputs.recipe, inputs.folders and inputs.folders.logs) as (accelerator, hardware),
-        ExitStack() as unsaved,
-    ):
+    with accelerated(inputs.recipe) as (accelerator, hardware), ExitStack() as unsaved:
         setup = prepare(inputs, make_setup(inputs, hardware))
         network, task, window_config, dataset = setup.network, setup.task, setup.window_config, setup.dataset
         model = WindowedPipeline(
@@ -202,7 +200,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         chosen |= {"max_length": window_config.window, "crf": network.crf is not None, "precision": hardware.precision}
         chosen |= {} if setup.recipe.dropout is None else {"dropout": setup.recipe.dropout}
         log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
-        accelerator.init_trackers("finetune", chosen)
+        _track_of(inputs)(chosen, None)
         with setup.training():
             history = _train(inputs, accelerator, setup, model, schedule, unsaved)
         task = fold_calibration(setup.last_layer, network.crf, model.task_spec)
@@ -210,6 +208,11 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
             _save(inputs, setup, task, model.window_config, inputs.folders.model)
         unsaved.pop_all()
     return TrainResult(chosen, history, None if inputs.folders else setup.for_inference(task, model.window_config))
+
+
+def _track_of(inputs: TrainInputs) -> Track:
+    """Only the main process has folders, and only it tracks."""
+    return inputs.track if isinstance(inputs, TrackedInputs) and inputs.folders else lambda values, step: None
 
 
 def prepare(inputs: TrainInputs, setup: TrainSetup) -> TrainSetup:
@@ -288,7 +291,8 @@ def _train(
     dev = DevScorer(model, inputs.dev, accelerator)
     updates = train(train_step, dev.score if inputs.dev else None, state)
     save = partial(checkpoint.save, state)
-    run_with_callbacks(updates, state, schedule.steps, accelerator, save, inputs.recipe.checkpoint_seconds)
+    seconds = inputs.recipe.checkpoint_seconds
+    run_with_callbacks(updates, state, schedule.steps, accelerator, save, seconds, _track_of(inputs))
     unsaved.callback(save)
     network.eval()
     dev.calibrate(state.best)

@@ -14,7 +14,7 @@ from finetune.metrics.report import Report
 from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
 from finetune.workflows.compare import measure, timed_predictions
-from finetune.workflows.runs import next_numbered_folder
+from finetune.workflows.runs import Run, next_numbered_folder
 from finetune.workflows.train import TrainedRun, is_trained, read_splits, train_on
 
 
@@ -24,6 +24,7 @@ class BaselineResults(NamedTuple):
     cheapest: str | None  # None without dev data
     runs: dict[str, Path]
     left_out: dict[str, str]  # with the reason
+    unseen: dict[str, tuple[str, float]]  # the headline on texts that were not trained on, where the split has others
 
 
 def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> BaselineResults:
@@ -54,7 +55,11 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     if not runs:
         raise UserError(next(iter(left_out.values()), "Every model is skipped. Leave out a --skip."))
     cheapest = _cheapest(rank(reports["dev"], costs), len(splits["train"].examples)) if "dev" in splits else None
-    return BaselineResults(scored[-1], rank(reports[scored[-1]], costs), cheapest, runs, left_out)
+    ranking, unseen = rank(reports[scored[-1]], costs), {}
+    for row in ranking:
+        if figures := Run(runs[row.model]).metrics.get("unseen", {}).get(scored[-1]):
+            unseen[row.model] = row.report.headline[0], figures[row.report.headline[0]]
+    return BaselineResults(scored[-1], ranking, cheapest, runs, left_out, unseen)
 
 
 def _check(skip: Collection[str]) -> None:

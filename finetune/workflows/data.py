@@ -18,8 +18,8 @@ from finetune.data.examples import count_labels
 from finetune.data.formats.detect import is_plain_text, split_named
 from finetune.data.io import lies_in
 from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, read_rows, source_name, stream_examples
-from finetune.data.split import Splitter
 from finetune.data.split_files import SourceFiles
+from finetune.data.split_rows import RowSplitter
 from finetune.data.tag_schemes import Scheme
 from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, Unlabelled, listing
 from finetune.data.write import WRITERS
@@ -98,7 +98,7 @@ def split(given: str, out: Path, config: DataConfig, split_config: SplitConfig) 
     for note in corpus.notes:
         log(note)
     source = SourceFiles(path, rows, context)
-    division = Splitter(rows, corpus.examples, source, split_config).divide()
+    division = RowSplitter(rows, corpus.examples, source, split_config).divide()
     files = _write_splits(source, division.splits, out)
     members: list[list[Example]] = [[] for _ in SPLITS]
     for example, index in zip(corpus.examples, division.splits, strict=True):
@@ -153,7 +153,7 @@ def _read_for_split(path: Path, config: DataConfig, split_by: str | None) -> tup
             raise
         reason = "" if is_prose or isinstance(error, Unlabelled) else f" {error}"
     rows = read_rows(path, None, bare)
-    texts = [Example(example.text, example.pair) for example in examples_of(iter(rows), bare, len(rows))]
+    texts = [Example(e.text, e.pair, document=e.document) for e in examples_of(iter(rows), bare, len(rows))]
     return rows, bare, Corpus(texts, "classification", (f"Found no labels, so the split is not stratified.{reason}",))
 
 

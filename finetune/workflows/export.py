@@ -21,7 +21,7 @@ from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_metadata
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED
-from finetune.workflows.runs import RECIPE, Run
+from finetune.workflows.runs import RECIPE, Run, fingerprint, named_sources
 from finetune.workflows.train import read_splits
 
 MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
@@ -65,8 +65,7 @@ def export(
 
     source = _windowed(name, dataclasses.replace(inference_config, precision="fp32"))
     assert metadata is not None
-    examples = _given_texts(source, data, data_config) if data else _dev_texts(source, folder)
-    origin = data or "the run's dev data"
+    examples, origin = (_given_texts(source, data, data_config), data) if data else _run_texts(source, folder)
     built_in = _built_in_texts(source, examples)
     with _staged(out) as staging:
         log("Writing the graph.")
@@ -97,28 +96,32 @@ def _given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any])
     return examples
 
 
-def _dev_texts(source: WindowedPipeline, folder: Path) -> list[Example]:
-    """An even sample of a run's dev data, if that is still on this machine."""
+def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], str]:
+    """An even sample of a run's data, if that is still on this machine, and its name. Only dev data keeps its gold."""
     run = Run.of_model(folder.resolve())
     if not run or not (run.path / RECIPE).is_file():
-        return []
+        return [], ""
     try:
         # Only what finds the data, so that a setting that has since been dropped does not matter.
         recorded = yaml.safe_load((run.path / RECIPE).read_bytes())
         keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(DataConfig))
         recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
-        if not os.path.exists(str(recipe.dev or recipe.train)):  # noqa: PTH110  (a URL may be too long for Path)
+        if not all(map(os.path.exists, named_sources(recipe.dev or recipe.train) or [""])):
             raise UserError("It is not on this machine.")
         if recipe.dev:
-            dev = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns).examples
+            corpus = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns)
         else:
             splits = read_splits(recipe)
-            dev = splits.get("dev", splits["train"]).examples
+            corpus = splits.get("dev", splits["train"])
     except (UserError, OSError, yaml.YAMLError, TypeError):
         log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
-        return []
-    characters = sum(example.characters for example in dev)
-    return dev[:: 1 + characters // MAX_DEV_CHARACTERS]
+        return [], ""
+    characters = sum(example.characters for example in corpus.examples)
+    sample = corpus.examples[:: 1 + characters // MAX_DEV_CHARACTERS]
+    # Once the file or the splitter has changed, what is split off now may have been trained on.
+    if recipe.dev or fingerprint(corpus) == (run.identity or {}).get("dev data"):
+        return sample, "the run's dev data"
+    return [Example(example.text, example.pair, example.tokens) for example in sample], "the run's training data"
 
 
 def _built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[list[Example]]:

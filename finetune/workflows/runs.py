@@ -229,7 +229,9 @@ def _conflict_message(run: Run, identity: Identity) -> str:
         for key in {**identity, **earlier}
         if earlier.get(key) != identity.get(key)
     ]
-    return f"{run.path} holds an unfinished run of another recipe: {'; '.join(changes)}."
+    is_split_anew = all(earlier.get(key) != identity.get(key) for key in ("train data", "dev data"))
+    hint = " The same file can give another automatic dev split in another version." if is_split_anew else ""
+    return f"{run.path} holds an unfinished run of another recipe: {'; '.join(changes)}.{hint}"
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
@@ -260,9 +262,8 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
     for key in (*SPLITS, "sentence_encoder"):
-        source = settings[key] if isinstance(settings[key], str) else None  # data from Python has only its hash
-        path = os.path.expanduser(source or "")  # noqa: PTH111
-        settings[key] = os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
+        sources = [_absolute(source) for source in named_sources(settings[key])]
+        settings[key] = sources[0] if len(sources) == 1 else sources or None  # data from Python has only its hash
     if encoder and recipe.model not in BASELINES:
         settings["model"] = encoder.hub_path or str(encoder.folder.resolve())
     elif encoder and encoder.hub_path and recipe.sentence_encoder:
@@ -272,7 +273,21 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
     }
 
 
+def named_sources(data: object) -> list[str]:
+    """The paths, addresses or hub ids that a split was given as. Data from Python has none."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return list(map(os.fspath, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def _absolute(source: str) -> str:
+    path = os.path.expanduser(source)  # noqa: PTH111
+    return os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
+
+
 def fingerprint(corpus: Corpus) -> str:
     """A hash of what was read, and not of where it lay or how it was spelled."""
-    rows = [(e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags) for e in corpus.examples]
+    # Unknown words add nothing where there are none, so runs from before they were read keep their identity.
+    rows = [
+        (e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags, *e.unknown) for e in corpus.examples
+    ]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -3,34 +3,38 @@
 import dataclasses
 import shutil
 import statistics
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.config import AUTO, ENGLISH_ENCODER, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
 from finetune.console import is_main_process, launched_processes, log
+from finetune.data.dedup import Duplicates
 from finetune.data.io import lies_in
 from finetune.data.load import has_split, read_corpus
-from finetune.data.split import split_off_dev
+from finetune.data.split import ExactDuplicates, normalized, split_off_dev, texts_of
 from finetune.data.types import Corpus, Unlabelled, machine_source, origin_note
 from finetune.data.validate import findings
 from finetune.errors import UserError
 from finetune.metrics.report import Report
-from finetune.models.base import Model, RunFolders, TrainInputs, require_shared_labels
+from finetune.models.base import Model, RunFolders, TrainInputs, TrainResult, require_shared_labels
 from finetune.models.loading import Fetched, default_encoder, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
-from finetune.publishing.report.error_analysis import evaluate_model
+from finetune.publishing.report.error_analysis import Evaluation, evaluate_model
 from finetune.publishing.report.page import render_page
 from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
-from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, provenance, recorded_settings
+from finetune.training import trackers
+from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
 
-_COMMON_SETTINGS = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "push_to", "public")
+_COMMON_SETTINGS = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "trackers", "push_to", "public")
 _DEVICE_SETTINGS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
 _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
 _PRETRAINED_SETTINGS = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MAX_NEAR_CHARACTERS = 10_000_000  # in more text, the search for near duplicates would hold up the run
 
 
 class Spread(NamedTuple):
@@ -44,6 +48,7 @@ class TrainedRun(NamedTuple):
     model: Model
     splits: dict[str, Corpus]
     scores: dict[str, Report]
+    unseen: dict[str, Report]  # of the texts that were not trained on, for each split that also has others
     over_seeds: dict[str, Spread]
     folder: Path | None  # None in a launched process other than the main one
 
@@ -69,7 +74,7 @@ def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None)
     if not is_main_process():
         model = fit_model(_train_inputs(recipe, encoder, splits, None)).model
         assert model
-        return TrainedRun(model, splits, {}, {}, None)
+        return TrainedRun(model, splits, {}, {}, {}, None)
     _require_outside(recipe, encoder)
     return _run(recipe, name or splits["train"].task, encoder, splits)
 
@@ -123,17 +128,16 @@ def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
 
 def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> TrainedRun:
     origin = provenance(recipe, encoder, splits)
-    with claim_run(recipe.out, name, origin["identity"], recipe.overwrite) as run:
+    with claim_run(recipe.out, name, origin["identity"], recipe.overwrite) as run, ExitStack() as stack:
         run.write_recipe(recorded_settings(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
         inputs = _train_inputs(recipe, encoder, splits, run.folders)
-        if recipe.processes > 1 and not launched_processes():
-            from finetune.training.distributed import fit_in_processes
-
-            result = fit_in_processes(inputs)
-        else:
-            result = fit_model(inputs)
+        if recipe.trackers:
+            named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe.model)}
+            started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
+            inputs = trackers.TrackedInputs(**vars(inputs), track=stack.enter_context(started).track)
+        result = _fit(inputs)
         for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / METADATA_FILE, path)
         recipe = dataclasses.replace(recipe, **result.chosen)
@@ -143,14 +147,47 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
         evaluations = {split: evaluate_model(model, splits[split].examples) for split in splits if split != "train"}
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
-        run.report.write_bytes(render_page(run.path.resolve().name, model.task, evaluations, result.history))
-        write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores), run.folders.model)
+        of_unseen = _of_unseen_texts(model, evaluations, splits["train"])
+        unseen = {split: evaluation.report for split, evaluation in of_unseen.items()}
+        shown = {f"{split}, unseen texts": evaluation for split, evaluation in of_unseen.items()} | evaluations
+        run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history))
+        write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores, unseen), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
+        if unseen:
+            metrics["unseen"] = {split: report.to_json() for split, report in unseen.items()}
         spreads = {split: _spread(split, report, others) for split, report in scores.items() if others}
         if spreads:
             metrics["seeds"] = {split: spread._asdict() for split, spread in spreads.items()}
         run.finish(metrics | {"training": result.history})
-    return TrainedRun(model, splits, scores, spreads, run.path)
+        if isinstance(inputs, trackers.TrackedInputs):
+            _track_result(inputs.track, result, scores | {f"{split}_unseen": unseen[split] for split in unseen})
+    return TrainedRun(model, splits, scores, unseen, spreads, run.path)
+
+
+def _fit(inputs: TrainInputs) -> TrainResult:
+    if inputs.recipe.processes > 1 and not launched_processes():
+        from finetune.training.distributed import fit_in_processes
+
+        return fit_in_processes(inputs)
+    return fit_model(inputs)
+
+
+def _of_unseen_texts(model: Model, evaluations: dict[str, Evaluation], train: Corpus) -> dict[str, Evaluation]:
+    """A model may know a text that it was trained on by heart, so the others show what it has learned."""
+    seen, found = set(normalized(texts_of(train.examples if evaluations else ()))), {}
+    for split, evaluation in evaluations.items():
+        keys = normalized(texts_of(answer.example for answer in evaluation.answers))
+        answers = [answer for answer, key in zip(evaluation.answers, keys, strict=True) if key not in seen]
+        if 0 < len(answers) < len(evaluation.answers):
+            report = model.scored([a.example for a in answers], [a.prediction for a in answers], ())
+            found[split] = Evaluation(report, answers)
+    return found
+
+
+def _track_result(track: trackers.Track, result: TrainResult, reports: dict[str, Report]) -> None:
+    track(result.chosen, None)
+    figures = {f"{split}/{name}": value for split in reports for name, value in reports[split].shown_figures.items()}
+    track(figures, result.history.get("updates", 0))
 
 
 def _other_seed(
@@ -186,11 +223,12 @@ def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
 
 
 def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
-    rest, dev = split_off_dev(train.examples, seed)
+    is_small = sum(example.characters for example in train.examples) <= MAX_NEAR_CHARACTERS
+    # To a tagger, sentences that differ in one name are different examples.
+    duplicates = Duplicates if is_small and train.task in SEQUENCE_TASKS else ExactDuplicates
+    rest, dev = split_off_dev(train.examples, seed, duplicates)
     if not dev:
-        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
         return {"train": train}
-    log(f"No dev data was given, so {len(dev):,} examples are split off the training data, duplicates together.")
     if origins := origin_note(dev):
         log(f"dev: {origins}")
     elif any(map(machine_source, rest)):
@@ -223,7 +261,7 @@ def _processes(recipe: Recipe) -> int:
 def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
-    sources = [source for split in SPLITS if isinstance(source := getattr(recipe, split), str)]
+    sources = [source for split in SPLITS for source in named_sources(getattr(recipe, split))]
     for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
@@ -257,19 +295,23 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
         log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
 
 
+def _public_settings(recipe: Recipe) -> dict[str, Any]:
+    """Those that shaped the model, and say nothing of the user's files."""
+    private = {*INCIDENTAL_SETTINGS, *SPLITS, *_DATA_SETTINGS, "model", "sentence_encoder"}
+    private.update(_unused_settings(recipe.model))
+    return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
+
+
 def _card_data(
-    folder: Path, recipe: Recipe, encoder: Fetched | None, corpus: Corpus, scores: dict[str, Report]
+    folder: Path,
+    recipe: Recipe,
+    encoder: Fetched | None,
+    corpus: Corpus,
+    scores: dict[str, Report],
+    unseen: dict[str, Report],
 ) -> CardData:
     metadata = read_metadata(folder)
     assert metadata
-    private = {
-        *INCIDENTAL_SETTINGS,
-        *SPLITS,
-        *_DATA_SETTINGS,
-        "model",
-        "sentence_encoder",
-        *_unused_settings(recipe.model),
-    }
     return CardData(
         task=corpus.task,
         labels=metadata.task.labels,
@@ -279,8 +321,9 @@ def _card_data(
         scheme=getattr(metadata.task, "scheme", None),
         window=metadata.window_config.window if metadata.window_config else None,
         examples=len(corpus.examples),
-        settings={key: value for key, value in vars(recipe).items() if key not in private and value is not None},
+        settings=_public_settings(recipe),
         scores=scores,
+        unseen=unseen,
         on_sample=recipe.sample,
         kind=metadata.kind,
         has_vocabulary=bool(training_vocabulary(metadata.kind, metadata.task.name)),

@@ -203,7 +203,8 @@ def test_a_near_duplicate_joins_large_groups_unless_that_swallows_the_split(divi
     assert {record["site"] for record in parts[0]} == {0, 1, 2}
     parts, report = divide(records + repeats, "--group", "site", out="chained")
     assert all(parts)
-    assert any("weakest links" in note for note in report["notes"])
+    assert sides(parts, lambda record: record["site"]) == 1
+    assert any("Duplicates that are parted" in note for note in report["notes"])
 
 
 def test_three_groups_make_three_splits(divide):
@@ -212,17 +213,17 @@ def test_three_groups_make_three_splits(divide):
     assert "The dev split has 10 rows and not 3" in report["notes"][1]
 
 
-def test_the_latest_are_test_and_a_duplicate_goes_with_its_first_copy(divide):
+def test_the_latest_are_test_even_where_their_text_is_old(divide):
     days = [date(2023, 12, 1) + timedelta(n // 7) for n in range(400)]
     records = [record | {"day": f"{day:%d/%m/%Y}"} for record, day in zip(RECORDS, days, strict=True)]
     random.Random(0).shuffle(records)
     late, undated = RECORDS[0] | {"day": "31/12/2024"}, {"text": "no day", "label": "a", "day": ""}
     (train, dev, test), report = divide([*records, late, undated], "--time", "day")
-    assert train[-2:] == [late, undated]
-    spans = [sorted(datetime.strptime(r["day"], "%d/%m/%Y") for r in part) for part in (train[:-2], dev, test)]
+    assert (train[-1], test[-1]) == (undated, late)
+    spans = [sorted(datetime.strptime(r["day"], "%d/%m/%Y") for r in part) for part in (train[:-1], dev, test)]
     assert spans[0][-1] < spans[1][0] <= spans[1][-1] < spans[2][0]
-    assert (len(dev), len(test), report["parts"]["test"]["period"]) == (42, 43, ["21/01/2024", "27/01/2024"])
-    assert any("first duplicate: 1 " in note for note in report["notes"])
+    assert (len(dev), len(test), report["parts"]["test"]["period"]) == (42, 37, ["22/01/2024", "31/12/2024"])
+    assert any("also in train: 1 " in note for note in report["notes"])
 
 
 @pytest.mark.parametrize("mark", ["-DOCSTART- O\n\n", "# newdoc id = x\n"])
