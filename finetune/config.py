@@ -44,6 +44,23 @@ _MODEL_SPECIFIC = (
 )
 
 
+class Sources(list[str]):
+    """Several files, folders, addresses or hub ids, which are read as one split."""
+
+
+def as_sources(data: object) -> object:
+    """A list of paths as `Sources`. Any other data, such as a list of texts, comes back as it is."""
+    if not isinstance(data, list | tuple) or not data or not (isinstance(data, Sources) or all(map(_is_path, data))):
+        return data
+    return os.fspath(data[0]) if len(data) == 1 else Sources(map(os.fspath, data))
+
+
+def _is_path(name: object) -> bool:
+    if not isinstance(name, str):
+        return isinstance(name, os.PathLike)
+    return bool(re.fullmatch(r"\S*[./]\w\S*", name[:999])) or os.path.exists(name)  # noqa: PTH110  (never raises)
+
+
 def setting(default: Any, about: str, *, min: float | None = None, max: float | None = None) -> Any:
     return dataclasses.field(default=default, metadata={"about": about, "min": min, "max": max})
 
@@ -78,7 +95,9 @@ class Settings:
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(Settings):
     task: TaskName | None = setting(None, "What the labels are. Inferred where the data leaves no doubt.")
-    text_column: int | str | None = setting(None, "The column of texts or words: a name, or a number from 1.", min=1)
+    text_column: int | str | tuple[int | str, ...] | None = setting(
+        None, "The column of texts or words: a name, or a number from 1. Several are joined.", min=1
+    )
     pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", min=1)
     label_column: int | str | None = setting(None, "The column of labels, tags or spans.", min=1)
     document_column: str | None = setting(None, "The column that says which document a row is from, or `file`.")
@@ -106,9 +125,9 @@ class DeviceConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(DeviceConfig, DataConfig):
-    train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set.")
-    dev: object = setting(None, "Data that picks the weights or the penalty. Unset, some is split off.")
-    test: object = setting(None, "Data that is scored once, at the end.")
+    train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set. May be repeated.")
+    dev: object = setting(None, "Data that picks the weights or the penalty. May be repeated. Unset, it is split off.")
+    test: object = setting(None, "Data that is scored once, at the end. May be repeated.")
     sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
     model: str = setting(
         AUTO,
@@ -318,11 +337,19 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
+        elif key in SPLITS and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
+            found = (str(path.parent / name) if os.path.exists(path.parent / name) else name for name in names)  # noqa: PTH110
+            values[key] = Sources(found)
     return values
 
 
 def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if field.type is object:
+        return as_sources(value)
+    if field.name == "text_column" and isinstance(value, list | tuple):
+        columns = tuple(dict.fromkeys(_convert(field, str(column)) for column in value))
+        return columns if len(columns) > 1 else next(iter(columns), None)
     for annotation in allowed_types(field):
         with suppress(ValueError, TypeError):
             return _within_bounds(field, _as_type(annotation, value))
@@ -331,7 +358,7 @@ def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
 
 
 def _as_type(annotation: Any, value: Any) -> Any:
-    if annotation is object or (annotation in (bool, str) and isinstance(value, annotation)):
+    if annotation in (bool, str) and isinstance(value, annotation):
         return value
     if typing.get_origin(annotation) is Literal and str(value).lower() in typing.get_args(annotation):
         return str(value).lower()
@@ -357,6 +384,6 @@ def _within_bounds(field: dataclasses.Field[Any], value: Any) -> Any:
 def _describe_type(annotation: Any) -> str:
     if typing.get_origin(annotation) is Literal:
         return "one of " + ", ".join(typing.get_args(annotation))
-    if typing.get_origin(annotation) is tuple and typing.get_args(annotation)[0] is not str:
+    if typing.get_origin(annotation) is tuple and typing.get_origin(typing.get_args(annotation)[0]) is Literal:
         return _describe_type(typing.get_args(annotation)[0])
     return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(annotation, "a list")

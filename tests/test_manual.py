@@ -79,8 +79,14 @@ def on_a_tiny_encoder(words, encoder):
     if words[0] != "train":
         return words
     if model == "embeddings":
-        return [*words, "--sentence-encoder", encoder]
-    return [*words, "--epochs", "1", *([] if model in BASELINES else ["--model", encoder])]
+        return with_flag(words, "--sentence-encoder", encoder)
+    words = with_flag(words, "--epochs", "1")
+    return words if model in BASELINES else with_flag(words, "--model", encoder)
+
+
+def with_flag(words, flag, value):
+    at = words.index(flag) if flag in words else len(words)
+    return [*words[:at], flag, value, *words[at + 2 :]]
 
 
 def review(name, truth):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from finetune.config import LLMConfig, Settings, allowed_types, did_you_mean
+from finetune.config import LLMConfig, Settings, Sources, allowed_types, did_you_mean
 from finetune.console import ignore_broken_pipes, log, printable
 from finetune.errors import DISTRIBUTION, UserError
 
@@ -52,7 +52,29 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for them
 _S = typing.TypeVar("_S", bound=Settings)
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last value, and drop the others without a word."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        given = vars(namespace).setdefault("_given", set())
+        if flag and self.dest in given:
+            parser.error(f"{flag} takes one value, and is given twice. Leave one out")
+        given.add(self.dest)
+        setattr(namespace, self.dest, value)
+
+
+class _OneOrSeveral(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if (earlier := getattr(namespace, self.dest, None)) is not None:
+            value = Sources([earlier, value] if isinstance(earlier, str) else [*earlier, value])
+        setattr(namespace, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[^\s=]+)", message)
         hint = did_you_mean(unknown[1], self._option_string_actions) if unknown else ""
@@ -85,6 +107,8 @@ def add_settings(parser: argparse.ArgumentParser, *classes: type[Settings], only
             options = {"action": argparse.BooleanOptionalAction}
         elif typing.get_origin(value_type) is tuple:
             options["action"] = "append"
+        elif value_type is object or field.name == "text_column":
+            options["action"] = _OneOrSeveral
         elif typing.get_origin(value_type) is Literal:
             options["metavar"] = "{" + ",".join(typing.get_args(value_type)) + "}"
         about = (field.metadata["about"] + default).replace("%", "%%")

@@ -14,10 +14,11 @@ from typing import Any
 
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, require_few_columns
 from finetune.data.tag_schemes import are_entity_tags
-from finetune.data.types import Row, excerpt
+from finetune.data.types import SOURCE, UNKNOWN, Columns, Row, excerpt
 from finetune.errors import UserError
 
 NO_LABELS = "none"  # as --label-column: these texts are still to be labelled
+UNKNOWN_COLUMNS = (UNKNOWN, f"gold_{UNKNOWN}")
 WORDS = ("tokens", "words", "token", "word", "form")
 TEXTS = (
     *("text", "sentence", "premise", "utterance", "review", "review_text", "comment_text", "tweet", "message"),
@@ -50,6 +51,8 @@ LABEL_KEYS = ("label", "labels", "type", "entity_group", "entity", "entity_type"
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _TAGS_WITH_COMMAS = r"(?:O|[BI]-\w+)(?:, ?(?:O|[BI]-\w+))+"
+_UNQUOTED_LIST = r"\[(?:\S+(?:, \S+)+|O|[BI]-\w+)\]"  # of words or tags, as Java and Spark print one
+_TITLES = ("subject", "title", "headline", "summary")
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _SAMPLE_ROWS = 500
 
@@ -78,6 +81,14 @@ def numbers_sentences(name: str) -> bool:
 
 def is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"column_\d+", name))
+
+
+def document_column(setting: str | None, names: Collection[str]) -> str | None:
+    """The column that the setting names, by its name or its number from 1."""
+    if setting is None or setting in names:
+        return setting
+    numbered = (name for number, name in enumerate(names, 1) if str(number) == setting)
+    return next((name for name in names if plain_name(name) == plain_name(setting)), None) or next(numbered, None)
 
 
 def is_blank(cell: object) -> bool:
@@ -128,7 +139,7 @@ def as_list(cell: object) -> list[Any] | None:
 def _python_list(cell: str) -> object:
     if re.fullmatch(rf"\[\s*(?:{_QUOTED}\s*)+\]", cell):  # NumPy writes no commas, and Python would join the strings
         return [item[1:-1] for item in re.findall(_QUOTED, cell)]
-    if re.fullmatch(r"\[[\d\s]+\]", cell):
+    if re.fullmatch(r"\[[-\d.\s]+\]", cell):
         return cell[1:-1].split()
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -148,8 +159,28 @@ def as_strings(cell: object) -> list[str]:
     items = as_list(cell)
     if items is None:
         text = as_string(cell)
+        if text.startswith("[") and re.fullmatch(_UNQUOTED_LIST, text):
+            return text[1:-1].split(", ")
         return re.findall(r"[^ ,]+" if re.fullmatch(_TAGS_WITH_COMMAS, text) else r"[^ \t\r\n]+", text)
     return items if set(map(type, items)) == {str} else [as_string(item) for item in items]
+
+
+def tags_in(cell: object, label_names: Mapping[str, str]) -> Sequence[str]:
+    """A cell's tags, to judge a whole column by. A faulty cell has none: it is reported where its row is parsed."""
+    try:
+        tags = as_strings(cell)
+    except UserError:
+        return ()
+    return [label_names.get(tag, tag) for tag in tags] if label_names else tags
+
+
+def as_ranges(cell: object, text: str) -> tuple[tuple[int, int], ...]:
+    """The stretches of the text whose tags are unknown."""
+    ranges = [] if is_blank(cell) else as_list(cell)
+    are_pairs = ranges is not None and all(isinstance(r, list | tuple) and [*map(type, r)] == [int] * 2 for r in ranges)
+    if ranges is None or not are_pairs or not all(0 <= start <= end <= len(text) for start, end in ranges):
+        raise UserError(f"{UNKNOWN} holds {excerpt(cell)}. Give it a list of [start, end] that lie in the text.")
+    return tuple(sorted({(start, end) for start, end in ranges if start < end}))
 
 
 def is_span(item: object) -> bool:
@@ -171,6 +202,8 @@ class Shape(Enum):
 class Column:
     def __init__(self, name: str, sample: Sequence[Row]) -> None:
         self.name, self.key = name, plain_name(name)
+        if self.key in (*TEXTS, *WORDS) and re.search(r"[#№]\W*$", name):  # "Sentence #" numbers the sentences
+            self.key += "_id"
         cells = (row.cells.get(name) for row in sample)
         self.cells: dict[int, Any] = {index: cell for index, cell in enumerate(cells) if not is_blank(cell)}
 
@@ -215,11 +248,25 @@ class Column:
         return sum(sum(map(str.isalpha, string[:200])) for string in self.strings) / max(len(self.strings), 1)
 
     @cached_property
-    def is_prose(self) -> bool:
+    def has_phrases(self) -> bool:
         phrases = sum(" " in string or not string.isascii() for string in self.strings)
         digits = sum(sum(map(str.isdigit, string[:200])) for string in self.strings) / max(len(self.strings), 1)
         is_wordy = self.letters > max(4, digits)  # unlike a date that is spelled out
-        return not self.is_nested and self.variety > 0.5 and is_wordy and phrases > len(self.strings) / 2
+        return not self.is_nested and is_wordy and phrases > len(self.strings) / 2
+
+    @cached_property
+    def is_prose(self) -> bool:
+        return self.variety > 0.5 and self.has_phrases
+
+    @cached_property
+    def could_be_text(self) -> bool:
+        """Subject lines may be short, and may repeat."""
+        if self.is_listed or is_identifier(self.key) or ends_in_class(self.name) or self.key.startswith("gold_"):
+            return False
+        if self.key in (*_TITLES, *TEXTS) and not self.is_nested and self.letters > 4 and not self.is_one_word_class:
+            return True
+        spaces = sum(string.count(" ") for string in self.strings)
+        return self.is_prose or (self.has_phrases and spaces >= 3 * len(self.strings) and len(set(self.strings)) > 1)
 
     @cached_property
     def is_one_word_class(self) -> bool:
@@ -242,7 +289,7 @@ class Column:
         numbers = [number for number in map(as_number, self.strings) if number is not None]
         is_scale = len(numbers) > len(self.strings) / 2 and not all(map(float.is_integer, numbers))
         repeats = len(set(self.strings)) > 1 and self.variety < 0.9 and not self.is_prose
-        return not is_identifier(self.name) and (is_scale or repeats)
+        return not is_identifier(self.key) and (is_scale or repeats)
 
     def shape(self, words: "Column", label_names: Mapping[str, str]) -> Shape:
         if self.is_nested:
@@ -271,3 +318,30 @@ def sample_columns(rows: Sequence[Row]) -> list[Column]:
     filled = {name: index for index, row in enumerate(rows) for name, cell in row.cells.items() if cell}
     sample = [rows[index] for index in sorted({*drawn, *list(filled.values())[:_SAMPLE_ROWS]})]
     return [Column(name, sample) for name in names]
+
+
+def table_width(columns: list[Column]) -> int:
+    return sum(column.name not in (SOURCE, *UNKNOWN_COLUMNS) for column in columns)
+
+
+def as_trained(trained: Columns, columns: list[Column]) -> dict[str, Column]:
+    """The training data's columns, by their names there: all of its inputs or none, and so for its labels."""
+    by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
+    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(plain_name(name)))}
+    inputs = [name for name in (*trained.texts, trained.pair) if name]
+    if any(map(is_unnamed, found)):  # a position means the same only in a table as wide, with its texts there
+        numbered = [f"column_{number}" for number in range(1, table_width(columns) + 1)]
+        lacks_labels = len(numbered) + len(trained.labels) == trained.width and not {*trained.labels} & {*numbered}
+        are_texts = all(name in found and _could_hold_texts(found[name], columns) for name in inputs)
+        if not are_texts or not (lacks_labels or len(numbered) == trained.width):
+            found = {name: column for name, column in found.items() if not is_unnamed(name)}
+    lacking = [names for names in (inputs, trained.labels) if not found.keys() >= set(names)]
+    return {name: column for name, column in found.items() if name not in chain(*lacking)}
+
+
+def _could_hold_texts(column: Column, columns: list[Column]) -> bool:
+    if column.is_listed:
+        max_distinct = max((len(other.piece_counts) for other in columns if not other.is_filler), default=0)
+        is_other = column.is_filler or are_entity_tags(column.piece_counts)
+        return 2 * len(column.piece_counts) >= max_distinct and not is_other
+    return column.has_phrases or not any(other.is_prose for other in columns)

@@ -1,27 +1,57 @@
 """Rows become examples: the one place where cells are read as texts and as the gold of a task."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property, partial
+from itertools import chain, compress, groupby
 from pathlib import Path
 from typing import Any
 
 from finetune.config import DataConfig
-from finetune.data.columns import Shape, as_flag, as_list, as_number, as_string, as_strings, is_blank
+from finetune.data import classes
+from finetune.data.columns import (
+    Shape,
+    as_flag,
+    as_list,
+    as_number,
+    as_ranges,
+    as_string,
+    as_strings,
+    is_blank,
+    tags_in,
+)
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_LABELS, display_name, read_text
-from finetune.data.schema import Schema, cell_values, find_separator
+from finetune.data.schema import Schema
 from finetune.data.spans import read_spans
-from finetune.data.tag_schemes import SchemeValidator, token_spans_from_tags
-from finetune.data.types import Example, Notes, ReadContext, Row, excerpt, listing, origin_note, with_own_source
+from finetune.data.tag_schemes import (
+    IGNORED_TAG,
+    OUTSIDE,
+    SchemeValidator,
+    TagStyle,
+    styles_by_file,
+    token_spans_from_tags,
+)
+from finetune.data.types import (
+    UNKNOWN,
+    Example,
+    Notes,
+    ReadContext,
+    Row,
+    excerpt,
+    listing,
+    origin_note,
+    with_own_source,
+)
 from finetune.data.words import to_char_spans, token_bounds
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
 Fields = dict[str, Any]  # of an Example
+_NUMBERED = "the tags are numbers. Give their names, in order from 0, with --labels."
 _INFERENCE_CLASSES = {"entailment", "neutral", "contradiction"}
 
 
@@ -41,7 +71,7 @@ def label_names(config: DataConfig) -> dict[str, str]:
 
 def count_labels(examples: Iterable[Example]) -> Counter[str]:
     """Classes, tags, or spans by type."""
-    return Counter(chain.from_iterable(map(_occurrences, examples)))
+    return Counter(chain.from_iterable(_known_tags(e) if e.unknown and e.tags else _occurrences(e) for e in examples))
 
 
 def unify_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
@@ -80,13 +110,15 @@ class RowParser:
         label_names: Mapping[str, str],
         known_labels: Collection[str] = (),
     ) -> None:
-        self.schemes = SchemeValidator()
-        self._sample, self._schema, self._context, self._names = sample, schema, context, label_names
+        self.schema, self.task, self.schemes = schema, task, SchemeValidator()
+        self.first_row, self.has_named_numbers = sample[0], False
+        self._sample, self._context, self._names = sample, context, label_names
         self._whole_labels = {*known_labels, *label_names.values()}
         self._column = schema.labels[0] if schema.labels else ""
-        self._used = set(schema.names)
+        self._unknown_column = f"gold_{UNKNOWN}" if self._column.startswith("gold_") else UNKNOWN
+        self._used = {*schema.names, *([self._unknown_column] if task in ("ner", "pos") and schema.labels else [])}
+        self._has_entity_tags = task in ("ner", "pos") and schema.shape is Shape.ENTITY_TAGS
         has_offsets = schema.shape in (Shape.SPANS, Shape.EMPTY_LIST, Shape.NESTED)
-        self._separator = find_separator(cell_values(sample, self._column)) if task == "multilabel" else None
         self._add_gold = {
             "classification": self._add_label,
             "multilabel": self._add_labels,
@@ -94,8 +126,30 @@ class RowParser:
             "ner": self._add_spans if has_offsets else self._add_spans_from_tags,
             "pos": self._add_tags_from_spans if has_offsets else self._add_tags,
         }[task]
-        if len(schema.labels) > 1:
+        reads_spans = self._has_entity_tags or self._add_gold == self._add_spans_from_tags
+        self._styles = {column: self._styles_in(column) for column in schema.labels if reads_spans}
+        self._places = 0  # in a vector of labels
+        if len(schema.labels) > 1 and not self._has_entity_tags:
+            self._require_flags()
             self._add_gold = self._add_flags if task == "multilabel" else self._add_one_flag
+        elif task in ("classification", "multilabel") and (
+            vectors := classes.label_vectors(sample, self._column, context)
+        ):
+            self._places, self._add_gold = len(vectors[0]), self._add_vector
+
+    def learned_schema(self) -> Schema:
+        """The schema, with what the rows have shown of their labels."""
+        if self.has_named_numbers:
+            return replace(self.schema, label_names=tuple(self._names.values()))
+        if self._add_gold in (self._add_label, self._add_labels):
+            return replace(self.schema, label_type=classes.label_type(self._sample, self._column))
+        return self.schema
+
+    def remarks(self) -> list[str]:
+        """What was found out about the gold, in a few words each."""
+        styles = (style for by_file in self._styles.values() for style in by_file.values())
+        found = [*self.schemes.schemes, *dict.fromkeys(remark for style in styles for remark in style.remarks)]
+        return found + [f"{self._places} places"] * bool(self._places)
 
     def make(self, row: Row) -> tuple[Example, bool]:
         """The row's example, and whether it has gold."""
@@ -106,7 +160,7 @@ class RowParser:
             raise UserError(f"{row.where}: {error}") from None
         used = self._used
         if not is_labelled:  # what could not be read as gold is still the user's
-            used = used - {name for name in self._schema.labels if not is_blank(row.cells.get(name))}
+            used = used - {name for name in self.schema.labels if not is_blank(row.cells.get(name))}
         if not used.issuperset(row.cells):
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         if is_labelled and ("extra" in fields or self._column == "spans"):
@@ -114,11 +168,14 @@ class RowParser:
         return Example(**fields, file=row.file, line=row.line, document=row.document), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:
-        schema = self._schema
-        if schema.text not in cells and schema.words not in cells:
+        schema = self.schema
+        if schema.text not in cells and schema.words not in cells and cells.keys().isdisjoint(schema.joined):
             raise UserError(f"there is no {excerpt(schema.text)} here, as other rows have. Give every row its text.")
-        if schema.words is None or cells.get(schema.words) is None:
-            fields: Fields = {"text": as_string(cells.get(schema.text))}
+        if schema.joined:
+            texts = (as_string(cells.get(name)) for name in schema.texts)
+            fields: Fields = {"text": "\n".join(text for text in texts if text.strip())}
+        elif schema.words is None or cells.get(schema.words) is None:
+            fields = {"text": as_string(cells.get(schema.text))}
         else:
             tokens = tuple(as_strings(cells[schema.words]))
             fields = {"text": " ".join(tokens), "tokens": tokens}
@@ -133,9 +190,11 @@ class RowParser:
 
     def _gold(self, fields: Fields, row: Row) -> bool:
         cell = row.cells.get(self._column)
-        if is_blank(cell) and all(is_blank(row.cells.get(name)) for name in self._schema.labels):
+        if is_blank(cell) and all(is_blank(row.cells.get(name)) for name in self.schema.labels):
             return False
         try:
+            if self._unknown_column in row.cells and self._unknown_column in self._used:
+                fields["unknown"] = as_ranges(row.cells[self._unknown_column], fields["text"])
             return self._add_gold(fields, cell, row)
         except UserError:
             if self._context.needs_labels:
@@ -151,10 +210,11 @@ class RowParser:
             return label
         if number not in self._names:
             raise UserError(f"--labels names the numbers 0 to {len(self._names) - 1}, but not {excerpt(label)}.")
+        self.has_named_numbers = True
         return self._names[number]
 
     def _add_label(self, fields: Fields, cell: Any, row: Row) -> bool:
-        if self._schema.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
+        if self.schema.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
             if len(items) > 1:
                 raise UserError(f"there are several labels, {excerpt(cell)}. Give --task multilabel.")
             if is_blank(cell := items[0] if items else None):
@@ -169,25 +229,51 @@ class RowParser:
         """SNLI and MultiNLI have it where their raters did not agree. Elsewhere it may be a class, as beside "+"."""
         if "-" in self._whole_labels:
             return False
-        others = {*map(normalize_label, (*cell_values(self._sample, self._column), *self._whole_labels))} - {"-"}
+        others = {*map(normalize_label, (*self._values, *self._whole_labels))} - {"-"}
         if others and others <= _INFERENCE_CLASSES:
             return True
         if self._context.needs_labels and "+" not in others:
             self._context.notes.add("The label '-' is read as a class. If it stands for no label, empty those cells.")
         return False
 
+    @cached_property
+    def _values(self) -> Collection[str]:
+        return classes.cell_values(self._sample, self._column)
+
+    @cached_property
+    def _split_labels(self) -> Callable[[str], list[str]]:
+        if classes.are_bracketed(self._values):
+            return classes.unbracketed
+        return partial(classes.separated, separator=classes.find_separator(self._values))
+
     def _add_labels(self, fields: Fields, cell: Any, row: Row) -> bool:
         items = as_list(cell)
         if items is None:
             whole = as_string(cell).strip()
-            separator = self._separator or find_separator([whole])
-            items = [whole] if separator is None or whole in self._whole_labels else whole.split(separator)
+            items = [whole] if whole in self._whole_labels else self._split_labels(whole)
         labels = (self._named(as_string(item).strip()) for item in items if not is_blank(item))
         fields["labels"] = tuple(dict.fromkeys(labels))
         return True
 
+    def _add_vector(self, fields: Fields, cell: Any, row: Row) -> bool:
+        if self._names and len(self._names) != self._places:
+            raise UserError(f"the label has {self._places} places, but --labels has {len(self._names)}. Name each one.")
+        places = classes.chosen_places(cell, self._places, is_single=self.task == "classification")
+        labels = tuple(self._named(str(place)) for place in places)
+        fields.update({"labels": labels} if self.task == "multilabel" else {"label": next(iter(labels), None)})
+        return self.task == "multilabel" or bool(labels)
+
+    def _require_flags(self) -> None:
+        first, second, *_ = names = self.schema.labels
+        numbers = {as_number(row.cells.get(first)) for row in self._sample[:200]} - {None, 0, 1}
+        if self._context.needs_labels and (self.task == "regression" or len(numbers) > 2):
+            raise UserError(
+                f"A run learns one number, but {listing(list(names))} are {len(names)}. Train one with --label-column"
+                f" {shlex.quote(first)}, and another with --label-column {shlex.quote(second)}."
+            )
+
     def _add_flags(self, fields: Fields, cell: Any, row: Row) -> bool:
-        flags = {name: as_flag(row.cells[name]) for name in self._schema.labels if not is_blank(row.cells.get(name))}
+        flags = {name: as_flag(row.cells[name]) for name in self.schema.labels if not is_blank(row.cells.get(name))}
         for name, flag in flags.items():
             if flag is None:
                 raise UserError(f"column {name} holds {excerpt(row.cells[name])}, where 0 or 1 belongs. Correct it.")
@@ -209,17 +295,27 @@ class RowParser:
         return fields["value"] is not None
 
     def _add_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
-        if self._schema.text == self._schema.words and as_list(cell):
+        if self.schema.text == self.schema.words and as_list(cell):
             raise UserError("spans count characters, so they need a column with the text. Name it with --text-column.")
         spans = read_spans(cell, fields["text"], row, self._context.notes)
         fields["spans"] = tuple(s._replace(label=self._named(s.label)) for s in spans) if self._names else spans
         return True
 
     def _add_tags(self, fields: Fields, cell: Any, row: Row) -> bool:
-        tags = self._tags(fields, cell)
-        if tags is not None:
-            fields["tags"] = tuple(tags)
-        return tags is not None
+        if self._has_entity_tags:
+            found = self._entity_tags(fields, self._column, row)
+            fields["tags"] = found and tuple(found)
+            return found is not None
+        tags = list(map(str.strip, as_strings(cell)))
+        if set(tags) <= {"", "_", IGNORED_TAG}:  # as CoNLL-U leaves what is not annotated
+            return False
+        _require_a_tag_each(fields, len(tags), sum(map(bool, tags)))
+        if IGNORED_TAG in tags:  # each word needs a tag, so another stands in, which is neither learned nor scored
+            self._add_unknown(fields, [tag == IGNORED_TAG for tag in tags], row)
+            stand_in = next(tag for tag in tags if tag != IGNORED_TAG)
+            tags = [stand_in if tag == IGNORED_TAG else tag for tag in tags]
+        fields["tags"] = tuple(map(self._named, tags) if self._names else tags)
+        return True
 
     def _add_tags_from_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
         spans = read_spans(cell, fields["text"], row, self._context.notes)
@@ -231,32 +327,77 @@ class RowParser:
         return bool(spans)
 
     def _add_spans_from_tags(self, fields: Fields, cell: Any, row: Row) -> bool:
-        tags = self._tags(fields, cell)
+        tags = self._entity_tags(fields, self._column, row)
         if tags is None:
             return False
-        if tags[0].isdecimal() and all(map(str.isdecimal, tags)):
-            raise UserError("the tags are numbers. Give their names, in order from 0, with --labels.")
         token_spans = token_spans_from_tags(tags)
-        self.schemes.update(tags, token_spans, row)
+        if not fields.get("unknown"):  # a span may go on from an unknown tag
+            self.schemes.update(tags, token_spans, row)
+        for column in self.schema.labels[1:]:
+            inner = set(token_spans_from_tags(self._entity_tags(fields, column, row) or ())) - set(token_spans)
+            self._context.notes.count("Spans of an inner layer, scored but not trained on", row.where, len(inner))
+            token_spans = sorted([*token_spans, *inner])
         fields["spans"] = spans = to_char_spans(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
         if "" in fields["tokens"]:
             fields["spans"] = filled = tuple(span for span in spans if span.start < span.end)
             self._context.notes.count("Spans that cover no text, set aside", row.where, len(spans) - len(filled))
         return True
 
-    def _tags(self, fields: Fields, cell: Any) -> list[str] | None:
-        tags = list(map(str.strip, as_strings(cell)))
-        if set(tags) <= {"", "_"}:  # as CoNLL-U leaves what is not annotated
+    def _entity_tags(self, fields: Fields, column: str, row: Row) -> list[str] | None:
+        """In the standard spelling, with O where the tag is unknown. None where all are."""
+        styles = self._styles[column]
+        tags = list(map(self._speller(styles.get(row.file, styles[None])), as_strings(row.cells.get(column))))
+        known = len(tags) - tags.count("")
+        if not known:
             return None
-        if "tokens" not in fields:
-            fields["tokens"] = tuple(as_strings(fields["text"]))
-            fields["text"] = " ".join(fields["tokens"])
-        if len(tags) != len(fields["tokens"]) or "" in tags:
-            raise UserError(
-                f"there are {len(fields['tokens'])} words but {sum(map(bool, tags))} tags. Give each word one tag,"
-                " or check --label-column and --task."
-            )
-        return list(map(self._named, tags)) if self._names else tags
+        _require_a_tag_each(fields, len(tags), len(tags))
+        if not tags[0][:1].isalpha() and all(map(str.isdecimal, filter(None, tags))):
+            raise UserError(_NUMBERED)
+        if known == len(tags):
+            return tags
+        self._add_unknown(fields, [not tag for tag in tags], row)
+        return [tag or OUTSIDE for tag in tags]
+
+    def _styles_in(self, column: str) -> dict[str | None, TagStyle]:
+        return styles_by_file(
+            (file, Counter(chain.from_iterable(tags_in(row.cells.get(column), self._names) for row in rows)))
+            for file, rows in groupby(self._sample, key=lambda row: row.file)
+        )
+
+    @cached_property
+    def _speller(self) -> Callable[[TagStyle], Callable[[str], str]]:
+        """Each distinct tag is respelled once, and an unknown one as nothing."""
+
+        def spell(style: TagStyle, tag: str) -> str:
+            tag = tag.strip()
+            standard = style.standard(tag if tag == IGNORED_TAG else self._named(tag)) or ""
+            if standard.isdecimal() and style.outside == "0":  # then that was no outside tag either
+                raise UserError(_NUMBERED)
+            return standard
+
+        return cache(lambda style: cache(partial(spell, style)))
+
+    def _add_unknown(self, fields: Fields, are_unknown: list[bool], row: Row) -> None:
+        words = list(compress(token_bounds(fields["tokens"]), are_unknown))
+        fields["unknown"] = tuple(sorted({*fields.get("unknown", ()), *words}))
+        self._context.notes.count("Words whose tag is unknown, neither learned from nor scored", row.where, len(words))
+
+
+def _require_a_tag_each(fields: Fields, count: int, filled: int) -> None:
+    if "tokens" not in fields:
+        fields["tokens"] = tuple(as_strings(fields["text"]))
+        fields["text"] = " ".join(fields["tokens"])
+    if not len(fields["tokens"]) == count == filled:
+        raise UserError(
+            f"there are {len(fields['tokens'])} words but {filled} tags. Give each word one tag,"
+            " or check --label-column and --task."
+        )
+
+
+def _known_tags(example: Example) -> list[str]:
+    unknown = set(example.unknown)
+    words = token_bounds(example.tokens or ())
+    return [tag for word, tag in zip(words, example.tags or (), strict=True) if word not in unknown]
 
 
 def _occurrences(example: Example) -> Sequence[str]:

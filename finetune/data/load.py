@@ -4,17 +4,17 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
-from finetune.config import DataConfig, Split, did_you_mean
+from finetune.config import DataConfig, Recipe, Sources, Split, as_sources, did_you_mean
 from finetune.console import log
-from finetune.data.columns import as_number
-from finetune.data.documents import with_documents
-from finetune.data.examples import RowParser, label_names, unify_labels
+from finetune.data.columns import Shape, as_number
+from finetune.data.documents import document_rows, with_documents
+from finetune.data.examples import RowParser, count_labels, label_names, normalize_label, unify_labels
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
 from finetune.data.formats.detect import data_paths, file_rows, path_rows, splits_of_dataset, splits_of_folder
@@ -29,14 +29,50 @@ from finetune.data.formats.frames import (
     task_of,
 )
 from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
+from finetune.data.mixed import by_layout, mixed_parts, shared_task
 from finetune.data.schema import infer_schema, infer_task
-from finetune.data.types import Columns, Corpus, Example, ReadContext, Row, Unlabelled, listing
+from finetune.data.tag_schemes import parse_tag
+from finetune.data.types import Choice, Columns, Corpus, Example, ReadContext, Row, Unlabelled, listing
 from finetune.errors import UserError
+from finetune.registry import TaskName
 
 _STREAM_SAMPLE_ROWS = 1_000
 
 # Only a file's name may vary, and only by characters that keep its copy inside the temporary folder.
 _URL_SET = r"(https?://[^?#]+/)([\w.-]*)\{([\w.,-]+)\}([\w.-]*)(\?.*)?"
+
+
+class Reader:
+    """Rows, each with the parser of its layout. Most sources have only one."""
+
+    def __init__(self, rows: Sequence[Row], context: ReadContext) -> None:
+        self._context, self.names = context, _label_names(context)
+        is_one_file = all(row.file == rows[0].file for row in rows)
+        groups, keys = [rows] if is_one_file else by_layout(rows), rows[0].cells.keys()
+        if len(groups) == 1 and all(row.cells.keys() == keys for row in rows):
+            self._parts = [(rows, infer_schema(rows, context, self.names))]
+        else:
+            self._parts = mixed_parts(groups, context, self.names)
+        self.schema = self._parts[0][1]
+
+    def task(self, context: ReadContext) -> TaskName | None:
+        """None where neither the settings nor any labels tell it. What is chosen is noted in this `context`."""
+        if context.config.task or not self.schema.labels:
+            return context.config.task
+        return infer_task(*self._parts[0], context) if len(self._parts) == 1 else shared_task(self._parts, context)
+
+    def parsers(self, task: TaskName, known: Collection[str] = ()) -> list[RowParser]:
+        return [RowParser(rows, schema, task, self._context, self.names, known) for rows, schema in self._parts]
+
+    def parse(self, rows: Iterable[Row], parsers: list[RowParser]) -> Iterator[tuple[Example, bool]]:
+        """Each row's example, and whether it has gold."""
+        if len(parsers) == 1:
+            yield from map(parsers[0].make, rows)
+        else:
+            own = {id(row): parser for (part, _), parser in zip(self._parts, parsers, strict=True) for row in part}
+            yield from (own[id(row)].make(row) for row in rows)
+        for parser in parsers:
+            parser.schemes.report(self._context.notes)
 
 
 def read_corpus(
@@ -50,11 +86,20 @@ def read_corpus(
 ) -> Corpus:
     """The labelled examples. `split` picks the split of a source that has splits; left out, it is the training split.
 
+    A list of paths is read as one, each by its own schema.
     Labels that differ from one of `known_labels` only in case or surrounding space take its spelling.
     Dev and test data are read `like` the training data: from the same columns, where they have them.
     """
     if isinstance(source, list | tuple) and source and isinstance(source[0], Example):
         config = replace(config, task=config.task or task_of(source[0]))
+    if (
+        split
+        and split != "train"
+        and isinstance(source, Sources)
+        and isinstance(config, Recipe)
+        and source is config.train
+    ):
+        source = Sources(one for one in source if has_split(one, config, split))  # the others are all training data
     context = ReadContext(config, trained_on=like)
     return corpus_of(read_rows(source, split, context), context, known_labels, keep_unlabelled)
 
@@ -62,23 +107,41 @@ def read_corpus(
 def corpus_of(
     rows: list[Row], context: ReadContext, known_labels: Collection[str] = (), keep_unlabelled: bool = False
 ) -> Corpus:
-    config = context.config
-    names = label_names(config)
-    schema = infer_schema(rows, context, names)
-    task = config.task or infer_task(rows, schema, context)
-    parser = RowParser(rows, schema, task, context, names, known_labels)
-    examples = [parser.make(row)[0] for row in rows] if keep_unlabelled else list(_labelled(rows, parser, context))
-    parser.schemes.report(context.notes)
+    reader = Reader(rows, context)
+    task = reader.task(context) or "classification"
+    parsers = reader.parsers(task, known_labels)
+    parsed = reader.parse(rows, parsers)
+    examples = [example for example, _ in parsed] if keep_unlabelled else list(_labelled(parsed, context))
     if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
         raise Unlabelled(
-            f"No text in {rows[0].file} has a label in column {schema.labels[0]}. Give labelled data, or name another"
-            " column with --label-column. Published test sets often hide their labels as -1."
+            f"No text in {rows[0].file} has a label in column {reader.schema.labels[0]}. Give labelled data, or name"
+            " another column with --label-column. Published test sets often hide their labels as -1."
         )
-    return Corpus(unify_labels(examples, task, known_labels, context.notes), task, context.notes.lines(), schema)
+    schemas = [parser.learned_schema() for parser in parsers if parser.schema.labels]
+    names = next((schema.label_names for schema in schemas if schema.label_names), ())
+    if not names and not (context.trained_on and context.trained_on.label_names):
+        require_named_labels(examples, context.config)
+    is_typed = len({schema.label_type for schema in schemas}) == 1
+    columns = replace(schemas[0], label_names=names, label_type=schemas[0].label_type if is_typed else None)
+    examples = unify_labels(examples, task, known_labels, context.notes)
+    return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers))
+
+
+def require_named_labels(examples: list[Example], config: DataConfig) -> None:
+    """Where `labels` has found no number to name, it must not seem to have chosen among the labels."""
+    names = label_names(config).values()
+    listed = {normalize_label(spelling) for name in names for spelling in (name, parse_tag(name)[1])}
+    if listed and (others := [label for label in count_labels(examples) if normalize_label(label) not in listed]):
+        raise UserError(
+            f"--labels gives names to numbers, and picks no labels. Those of {examples[0].file} have names already, and"
+            f" it lacks {listing(others)}. Leave --labels out."
+        )
 
 
 def read_rows(source: object, split: Split | None, context: ReadContext) -> list[Row]:
     """The source's rows, before any column is chosen."""
+    if isinstance(source := as_sources(source), Sources):
+        return [row for one in source for row in read_rows(one, split, context)]
     rows = list(_documented(_rows(_open_source(source, context.config), split, context, source_name(source)), context))
     if not rows:
         raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
@@ -87,6 +150,8 @@ def read_rows(source: object, split: Split | None, context: ReadContext) -> list
 
 def has_split(source: object, config: DataConfig, split: Split) -> bool:
     """Whether a folder, a hub data set or a DatasetDict holds that split as its own."""
+    if isinstance(source, Sources):
+        return any(has_split(one, config, split) for one in source)
     source = _open_source(source, config)
     if isinstance(source, Path):
         return source.is_dir() and split in splits_of_folder(data_paths(source))
@@ -109,21 +174,28 @@ def stream_examples(
     else:
         context = ReadContext(config, needs_labels=False, trained_on=like)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _STREAM_SAMPLE_ROWS
-        yield from examples_of(_documented(_rows(source, split, context, name), context), context, sample_size)
+        is_folder = isinstance(source, Path) and source.is_dir()
+        rows = (is_folder and document_rows(source, context)) or _rows(source, split, context, name)
+        yield from examples_of(_documented(rows, context), context, sample_size, is_file=isinstance(source, str | Path))
 
 
-def examples_of(rows: Iterator[Row], context: ReadContext, sample_size: int) -> Iterator[Example]:
-    sample = list(islice(rows, sample_size))
-    if not sample:
-        return
-    names = label_names(context.config)
-    schema = infer_schema(sample, context, names)
-    task = context.config.task or (infer_task(sample, schema, context) if schema.labels else "classification")
-    parser = RowParser(sample, schema, task, context, names)
-    for note in context.notes.lines():
-        log(note)
-    for row in chain(sample, rows):
-        yield parser.make(row)[0]
+def examples_of(
+    rows: Iterator[Row], context: ReadContext, sample_size: int, is_file: bool = False
+) -> Iterator[Example]:
+    """The schema is inferred from the first rows, and again wherever a file has other columns than the one before."""
+    names, shown = _label_names(context), set[str]()
+    for position, (_, group) in enumerate(groupby(rows, key=_layout_of_file())):
+        sample = list(islice(group, sample_size))
+        schema = infer_schema(sample, context, names)
+        task = context.config.task or (infer_task(sample, schema, context) if schema.labels else "classification")
+        parser = RowParser(sample, schema, task, context, names)
+        lines = [note for note in context.notes.lines() if not position or isinstance(note, Choice)]
+        for line in (*(_summaries([parser]) if is_file and schema.width > 1 else ()), *lines):
+            if line not in shown:
+                shown.add(line)
+                log(line)
+        for row in chain(sample, group):
+            yield parser.make(row)[0]
 
 
 def source_name(source: object) -> str:
@@ -140,13 +212,47 @@ def url_set(source: str) -> dict[str, str]:
     return {name: folder + name + query for name in names}
 
 
-def _labelled(rows: list[Row], parser: RowParser, context: ReadContext) -> Iterator[Example]:
-    for row in rows:
-        example, is_labelled = parser.make(row)
+def _label_names(context: ReadContext) -> dict[str, str]:
+    """Numbers keep the names that they had in training."""
+    trained = context.trained_on.label_names if context.trained_on else ()
+    return label_names(context.config) or {str(number): name for number, name in enumerate(trained)}
+
+
+def _layout_of_file() -> Callable[[Row], Hashable]:
+    """A key that changes where a file starts with other columns, or with columns that have only numbers."""
+    file, layout = None, cast(Hashable, None)
+
+    def key(row: Row) -> Hashable:
+        nonlocal file, layout
+        if row.file != file:
+            file, layout = row.file, row.file if "column_1" in row.cells else frozenset(row.cells)
+        return layout
+
+    return key
+
+
+def _summaries(parsers: list[RowParser]) -> tuple[str, ...]:
+    titles = [f"Schema from {parser.first_row.where}" for parser in parsers] if len(parsers) > 1 else ["Schema"]
+    return tuple(f"{title}: {_summary(parser)}." for title, parser in zip(titles, parsers, strict=True))
+
+
+def _summary(parser: RowParser) -> str:
+    schema = parser.learned_schema()
+    gold = {Shape.SPANS: "spans", Shape.ENTITY_TAGS: "tags", Shape.WORD_TAGS: "tags"}.get(schema.shape, "labels")
+    inputs = {"words": [schema.words]} if schema.words and gold != "spans" else {"text": list(schema.texts)}
+    roles = {**inputs, "pair": [schema.pair] if schema.pair else [], gold: list(schema.labels)}
+    shown = {role: listing([name.removeprefix("column_") for name in names]) for role, names in roles.items() if names}
+    remarks = [*parser.remarks(), *filter(None, [schema.label_type, "numbered" if schema.label_names else None])]
+    parts = "; ".join(f"{role} in column {names}" for role, names in shown.items())
+    return f"{parts} ({', '.join(remarks)})" if remarks else parts
+
+
+def _labelled(parsed: Iterable[tuple[Example, bool]], context: ReadContext) -> Iterator[Example]:
+    for example, is_labelled in parsed:
         if not is_labelled:
-            context.notes.count("Rows without a label, set aside", row.where)
+            context.notes.count("Rows without a label, set aside", example.where)
         elif not example.text.strip() and not example.pair:
-            context.notes.count("Rows without a text, set aside", row.where)
+            context.notes.count("Rows without a text, set aside", example.where)
         else:
             yield example
 
@@ -179,6 +285,8 @@ def _dataset_splits(source: object) -> dict[Split, str]:
 
 
 def _rows(source: Any, split: Split | None, context: ReadContext, name: str) -> Iterator[Row]:
+    if isinstance(joined := context.config.text_column, tuple):  # a format looks for one column of texts
+        context = replace(context, config=replace(context.config, text_column=joined[0]))
     if isinstance(source, Path):
         return _path_rows(source, split, context)
     if isinstance(source, str):

@@ -1,11 +1,12 @@
 """Which columns hold the texts and the labels, and which task they pose: as set, else by name, else by content."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import dropwhile
 
+from finetune.data.classes import task_of_classes
 from finetune.data.columns import (
     CLASSES,
     LABELS,
@@ -13,22 +14,31 @@ from finetune.data.columns import (
     PAIRS,
     SCALES,
     TEXTS,
+    UNKNOWN_COLUMNS,
     WORDS,
     Column,
     Shape,
     as_list,
     as_number,
-    as_strings,
+    as_trained,
+    document_column,
     ends_in_class,
-    is_blank,
     is_identifier,
     is_unnamed,
     plain_name,
     sample_columns,
+    table_width,
+    tags_in,
 )
-from finetune.data.documents import document_column
-from finetune.data.tag_schemes import OUTSIDE, are_capital_tags, are_entity_tags, has_typed_tag
-from finetune.data.types import SOURCE, Columns, ReadContext, Row, Unlabelled, excerpt, listing
+from finetune.data.tag_schemes import (
+    IGNORED_TAG,
+    are_capital_tags,
+    are_chunks,
+    are_entity_tags,
+    could_be_entity_tags,
+    inner_layers,
+)
+from finetune.data.types import SOURCE, Columns, ReadContext, Row, Unlabelled, listing
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -42,52 +52,66 @@ _SHAPES: dict[TaskName | None, tuple[Shape, ...]] = {
     "multilabel": _CLASSES,
     "regression": (Shape.VALUE,),
 }
-_SEPARATORS = "|;,"
-_RARE_SEPARATORS = "#+ "  # these are also common inside one label
+_PARTS_OF_SPEECH = {"pos", "upos", "xpos"}
+_NO_LAYER = r"pred|gold|rater|annotat|chunk"  # in the name of a column of tags
 
 
 @dataclass(frozen=True)
 class Schema(Columns):
-    shape: Shape
+    shape: Shape = field(kw_only=True)
 
 
 def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping[str, str]) -> Schema:
-    config, file = context.config, rows[0].file
+    config, file, trained = context.config, rows[0].file, context.trained_on
     columns = sample_columns(rows)
-    if context.trained_on and (same := _as_trained(context.trained_on, columns, label_names, config.task)):
-        return same
-    named = {column.name for column in columns if not is_unnamed(column.name)}
-    trained = context.trained_on
-    if trained and trained.words is None and {trained.text, trained.pair or trained.text} <= named:
-        config = replace(config, text_column=trained.text, pair_column=trained.pair)  # the texts, at least
+    same = as_trained(trained, columns) if trained else {}
+    texts = [same[name] for name in trained.texts if name in same] if trained else []
+    labels = [same[name] for name in trained.labels if name in same] if trained else []
+    followed, pair = labels, same.get(trained.pair or "") if trained else None
     is_bare = config.label_column == NO_LABELS and not context.needs_labels
-    labels = [] if is_bare else resolve_columns(config.label_column, "label", columns, file)
-    pair = next(iter(resolve_columns(config.pair_column, "pair", columns, file)), None)
+    labels = [] if is_bare else labels or resolve_columns(config.label_column, "label", columns, file)
+    pair = pair or next(iter(resolve_columns(config.pair_column, "pair", columns, file)), None)
     free = [c for c in without_bookkeeping(columns, config.task) if c not in labels and c is not pair]
     if config.document_column is not None:
         documents = document_column(config.document_column, [column.name for column in columns])
         free = [column for column in free if column.name != documents]
-    if config.text_column is not None:
-        text = words = resolve_columns(config.text_column, "text", columns, file)[0]
-    else:
-        text = _first_of_pair(free) or _named_text(free) or _guess_text(free, context, file)
-        words = _named(WORDS, [c for c in free if c.is_listed and not c.is_nested]) or text
-    if text in labels or text is pair:
-        raise UserError(f"Column {text} of {file} is named twice. Give texts, pairs and labels a column each.")
-    free = [c for c in free if c not in (text, words) and (c.key != context.split_by or c.key in LABELS)]
-    shapes = {column: _shape(column, words, label_names, config.task) for column in (*free, *labels)}
+    is_chosen = bool(texts) or config.text_column is not None
+    texts, words = _choose_texts(texts, same, free, columns, context, file)
+    if clash := next((text for text in texts if text in labels or text is pair), None):
+        raise UserError(f"Column {clash} of {file} is named twice. Give texts, pairs and labels a column each.")
+    free = [c for c in free if c not in (*texts, words) and (c.key != context.split_by or c.key in LABELS)]
+    shapes = _shapes([*free, *labels], labels, words, label_names, config.task)
+    if followed and not is_bare and _is_misfit(followed[0], shapes, words, context):
+        labels, free = [], [*free, *followed]
     if not labels and not is_bare:
-        labels = _converted_tags(columns, shapes, config.task) or _choose_labels(shapes, words, context, file)
+        labels = _converted_tags(columns, shapes, config.task) or _with_layers(rows, shapes, context, label_names)
+        labels = labels or _choose_labels(shapes, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
-    if pair is None and config.task not in ("ner", "pos") and shape not in (Shape.SPANS, *_TAGS):
-        pair = _find_pair(text, [column for column in free if column not in labels], context)
-    return _schema(text, words, pair, labels, shape, _width(columns))
+    is_tagged = config.task in ("ner", "pos") or shape in (Shape.SPANS, *_TAGS)
+    if is_tagged and labels and len(texts) > 1:
+        raise UserError(f"The tags or spans of {file} belong to one text. Give one --text-column.")
+    free = [column for column in free if column not in labels]
+    if pair is None and not is_tagged:
+        pair = _find_pair(texts[0], free, is_chosen, context)
+    unread = [column for column in free if column is not pair and column.could_be_text]
+    if unread and not is_chosen and not is_tagged and context.needs_labels:
+        _name_unread(texts[0], unread, columns, context)
+    return Schema(
+        text=texts[0].name,
+        words=words.name if len(texts) == 1 and (words.is_listed or shape in _TAGS) else None,
+        pair=pair.name if pair else None,
+        labels=tuple(column.name for column in labels),
+        width=table_width(columns),
+        joined=tuple(column.name for column in texts[1:]),
+        unread=tuple(column.name for column in unread if not is_unnamed(column.name)),
+        shape=shape,
+    )
 
 
 def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:
     column = schema.labels[0]
     name = plain_name(column).removeprefix("gold_")
-    if len(schema.labels) > 1:
+    if len(schema.labels) > 1 and schema.shape is not Shape.ENTITY_TAGS:
         return "multilabel"
     if schema.shape is Shape.WORD_TAGS:
         if name in CLASSES and as_list(rows[0].cells.get(schema.words or schema.text)) is None:
@@ -98,20 +122,7 @@ def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> Tas
         return _task_of_word_tags(rows, column, context)
     if schema.shape in (Shape.SPANS, Shape.ENTITY_TAGS) or name in ("spans", "entities"):
         return "ner"
-    if schema.shape is not Shape.VALUE:
-        lists = [as_list(row.cells.get(column)) or () for row in rows]
-        _refuse_entity_tags({str(item) for items in lists for item in items}, rows[0].file, context)
-        return "multilabel" if name == "labels" or any(len(items) > 1 for items in lists) else "classification"
-    values = cell_values(rows, column)
-    _refuse_entity_tags(values, rows[0].file, context)
-    if not context.config.labels and (task := _task_of_numbers(values, rows[0].file, context)):
-        return task
-    if separator := next((s for s in _SEPARATORS + "#" if _separates(s, values)), None):
-        context.notes.add(f"Labels are split at {separator!r}; --task classification keeps each cell whole.")
-        return "multilabel"
-    if compound := next((value for value in values if set(value) & set(_SEPARATORS)), None):
-        context.notes.add(f"{excerpt(compound)} is read as one class; --task multilabel splits it.")
-    return "classification"
+    return task_of_classes(rows, column, schema.shape, context)
 
 
 def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Column]:
@@ -122,7 +133,7 @@ def without_bookkeeping(columns: list[Column], task: TaskName | None) -> list[Co
         if column.key.endswith(SOURCE) or (column.key == "certainty" and None not in map(as_number, column.strings))
     ]
     scores = ("score", "input_score") if ours and task != "regression" else ()
-    return [column for column in columns if column not in ours and column.key not in scores]
+    return [column for column in columns if column not in ours and column.key not in (*scores, *UNKNOWN_COLUMNS)]
 
 
 def resolve_columns(
@@ -142,46 +153,92 @@ def resolve_columns(
     raise UserError(f"{file} has no column {setting}. Give --{flag or f'{role}-column'} one of: {_names(columns)}.")
 
 
-def cell_values(rows: Sequence[Row], column: str) -> Counter[str]:
-    cells = (row.cells.get(column) for row in rows)
-    return Counter(str(cell).strip() for cell in cells if not is_blank(cell) and not isinstance(cell, list | tuple))
+def _shapes(
+    columns: list[Column], chosen: list[Column], words: Column, label_names: Mapping[str, str], task: TaskName | None
+) -> dict[Column, Shape]:
+    shapes = {column: column.shape(words, label_names) for column in columns}
+    tags = [column for column, shape in shapes.items() if shape is Shape.WORD_TAGS]
+    if task in ("classification", "multilabel") and not words.is_listed:  # as many labels as words are then chance
+        return shapes | {column: Shape.LIST if column.lists else Shape.VALUE for column in tags}
+    # Doubtful entity tags count only where they were asked for, or where the file offers nothing else.
+    is_wanted = task == "ner" and not {Shape.SPANS, Shape.ENTITY_TAGS} & {*shapes.values()}
+    for column in tags if task in (None, "ner") else ():
+        is_asked = is_wanted or column in chosen or len(tags) == 1
+        is_plain = (task or len(column.piece_counts) > 1) and _PARTS_OF_SPEECH.isdisjoint(column.key.split("_"))
+        if is_asked and is_plain and could_be_entity_tags(column.piece_counts):
+            shapes[column] = Shape.ENTITY_TAGS
+    return shapes
 
 
-def find_separator(values: Collection[str]) -> str | None:
-    """For cells that are known to hold any number of labels."""
-    plain = (s for s in _SEPARATORS if any(s in value for value in values))
-    return next(plain, None) or next((s for s in _RARE_SEPARATORS if _separates(s, values)), None)
+def _is_misfit(column: Column, shapes: dict[Column, Shape], words: Column, context: ReadContext) -> bool:
+    """Whether the column that held the training data's labels holds something else here."""
+    fitting = [other for other, shape in shapes.items() if shape in _SHAPES[context.config.task]]
+    if not context.needs_labels:
+        return is_unnamed(column.name) and not (column in fitting and _looks_like(column, shapes[column], words))
+    is_other = bool(column.cells and fitting) and column not in fitting and not column.is_filler
+    return is_other and context.config.label_column is None
 
 
-def _shape(column: Column, words: Column, label_names: Mapping[str, str], task: TaskName | None) -> Shape:
-    """Where the task is one of classes, as many labels as the text has words are chance."""
-    shape = column.shape(words, label_names)
-    if shape is Shape.WORD_TAGS and task in ("classification", "multilabel") and not words.is_listed:
-        return Shape.LIST if column.lists else Shape.VALUE
-    return shape
+def _choose_texts(
+    texts: list[Column],
+    same: dict[str, Column],
+    free: list[Column],
+    columns: list[Column],
+    context: ReadContext,
+    file: str,
+) -> tuple[list[Column], Column]:
+    """The columns of texts and that of words: the training data's `texts`, or as set, or by name, or by content."""
+    setting, trained = context.config.text_column, context.trained_on
+    if setting is not None and not texts:
+        settings = setting if isinstance(setting, tuple) else [setting]
+        texts = [resolve_columns(one, "text", columns, file)[0] for one in settings]
+        return texts, texts[0]
+    words = _named(WORDS, [c for c in free if c.is_listed and not c.is_nested])
+    if texts and trained:
+        if texts[0].is_listed and texts[0].key in WORDS and "text" not in trained.unread and setting is None:
+            return [_named(["text"], free) or texts[0]], texts[0]  # the words, and the text that they were cut from
+        return texts, same.get(trained.words or "") or (setting is None and words) or texts[0]
+    named = _first_of_pair(free) or _named_text(free)
+    text = named or _guess_text(free, context, file)
+    if trained and trained.texts and text.key not in ("text", *WORDS) and not is_unnamed(text.name):
+        rivals = [] if named or trained.pair else [c for c in free if c is not text and c.is_prose]
+        _require_stand_in(text, rivals, trained, context, file)
+    return [text], words or text
 
 
-def _width(columns: list[Column]) -> int:
-    return sum(column.name != SOURCE for column in columns)
+def _require_stand_in(text: Column, rivals: list[Column], trained: Columns, context: ReadContext, file: str) -> None:
+    """The training data's columns are not all here. Another may take their place where it is the only one."""
+    wanted = listing([name.removeprefix("column_") for name in (*trained.texts, trained.pair) if name])
+    if rivals or text.key in map(plain_name, (*trained.unread, *(trained.texts if trained.joined else ()))):
+        raise UserError(
+            f"The training data's texts were in column {wanted}, but {file} has {_names([text, *rivals])}."
+            " Give it the same columns, or name the one to read with --text-column."
+        )
+    if text.key != plain_name(trained.text):
+        context.notes.add(f"Column {text} is read in the place of the training data's {wanted}.")
 
 
-def _schema(text: Column, words: Column, pair: Column | None, labels: list[Column], shape: Shape, width: int) -> Schema:
-    tokens = words.name if words.is_listed or shape in _TAGS else None
-    return Schema(text.name, tokens, pair.name if pair else None, tuple(c.name for c in labels), width, shape)
+def _name_unread(text: Column, unread: list[Column], columns: list[Column], context: ReadContext) -> None:
+    flags = [f"--text-column {shlex.quote(str(column))}" for column in columns if column is text or column in unread]
+    context.notes.warn(
+        f"There is text in column {_names(unread)} too, which is not read. To join it to the text, give"
+        f" {' '.join(flags[:8])}. For a pair of texts, give --pair-column."
+    )
 
 
-def _as_trained(
-    trained: Columns, columns: list[Column], label_names: Mapping[str, str], task: TaskName | None
-) -> Schema | None:
-    """The training split's columns, where this split has them. A position means the same only in a table as wide."""
-    by_key = {column.key: column for column in columns} | {column.name: column for column in columns}
-    found = {name: c for name in trained.names if (c := by_key.get(name) or by_key.get(plain_name(name)))}
-    if len(found) < len(trained.names) or (any(map(is_unnamed, found)) and _width(columns) != trained.width):
-        return None
-    words, labels = found[trained.words or trained.text], [found[name] for name in trained.labels]
-    pair = None if trained.pair is None else found[trained.pair]
-    shape = _shape(labels[0], words, label_names, task)
-    return _schema(found[trained.text], words, pair, labels, shape, _width(columns))
+def _with_layers(
+    rows: Sequence[Row], shapes: dict[Column, Shape], context: ReadContext, label_names: Mapping[str, str]
+) -> list[Column]:
+    """Columns of entity tags that hold nested spans between them, the outermost first. Nothing for any others."""
+    tagged = [c for c, shape in shapes.items() if shape is Shape.ENTITY_TAGS and not re.search(_NO_LAYER, c.key)]
+    tagged = [column for column in tagged if not are_chunks(column.piece_counts)]
+    if len(tagged) < 2 or Shape.SPANS in shapes.values() or context.config.task not in (None, "ner"):
+        return []
+    cells = ([tags_in(row.cells.get(column.name), label_names) for row in rows] for column in tagged)
+    layers = [tagged[index] for index in inner_layers(cells)]
+    if layers:
+        context.notes.add(f"Columns {_names(layers)} are layers of nested spans; --label-column takes one alone.")
+    return layers
 
 
 def _names(columns: Iterable[Column]) -> str:
@@ -205,7 +262,7 @@ def _named_text(columns: list[Column]) -> Column | None:
 
 
 def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Column:
-    flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.name)]
+    flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.key)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
         raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
     if all(column.is_listed for column in flat):
@@ -218,7 +275,7 @@ def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Colum
         is_pair = len(prose) == 2 and (len(flat) > 2 or not context.needs_labels)
         text = prose[0] if is_pair else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
-    if _width(columns) > 2 or text is not columns[0]:
+    if table_width(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text
 
@@ -240,10 +297,10 @@ def _pairs_of(text: Column, columns: list[Column]) -> list[Column]:
     return [column for column in columns if (text.key, column.key) in PAIRS]
 
 
-def _find_pair(text: Column, columns: list[Column], context: ReadContext) -> Column | None:
+def _find_pair(text: Column, columns: list[Column], is_chosen: bool, context: ReadContext) -> Column | None:
     pair = next(iter(_pairs_of(text, columns)), None)
     prose = [column for column in columns if column.is_prose and not column.name.startswith("gold_")]
-    if context.config.text_column is not None:
+    if is_chosen:
         if pair:
             context.notes.add(f"Column {pair} is not used; --pair-column makes it each text's pair.")
         return None
@@ -251,8 +308,6 @@ def _find_pair(text: Column, columns: list[Column], context: ReadContext) -> Col
         pair = prose[0]
     if pair and pair.key != "pair":
         context.notes.add(f"Columns {text} and {pair} are read as a pair; --text-column takes one alone.")
-    elif pair is None and prose and context.needs_labels:
-        context.notes.add(f"Only column {text} is read as text; --text-column or --pair-column takes {_names(prose)}.")
     return pair
 
 
@@ -266,16 +321,18 @@ def _choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadCont
     flags = [column for column in fitting[::-1] if column.is_flag and not is_identifier(column.name)]
     wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
     if len(flags) > 1 and wants_flags and not _named(["label", "labels"], likely):
-        context.notes.add(f"Each of these 0/1 columns is a label: {_names(flags)}. --label-column picks others.")
+        rest = f", such as {_names(others)}" if (others := [c for c in likely if c not in flags]) else ""
+        context.notes.add(f"Each of these 0/1 columns is a label: {_names(flags)}. --label-column picks others{rest}.")
         return flags
+    others = likely
     if is_guess:
         likely = [column for column in likely if ends_in_class(column.name)] or likely
     if not likely or (is_guess and len(likely) > 1):
         if context.needs_labels:
             raise _no_label_column(likely, list(shapes), task, file)
         return []
-    if len(likely) > 1:
-        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_names(likely[1:])}.")
+    if others := [column for column in others if column is not likely[0]]:
+        context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {_names(others)}.")
     elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
@@ -288,7 +345,7 @@ def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, c
     if context.config.task != "ner":  # an empty column of spans is all that a tool exports for classes
         likely = [c for c in likely if c.key == "labels" or shapes[c] is not Shape.EMPTY_LIST] or likely
     if context.needs_labels:  # a few rows may be too few to tell by
-        rest = [c for c in columns if c.cells and not is_identifier(c.name) and c not in _pairs_of(words, [c])]
+        rest = [c for c in columns if c.cells and not is_identifier(c.key) and c not in _pairs_of(words, [c])]
         return likely or [column for column in rest if not column.is_prose] or rest
     # Among texts to label, a column of countries or of votes is not gold.
     known = set(LABELS) - set(() if context.config.task == "regression" else SCALES)
@@ -351,55 +408,11 @@ def _task_of_word_tags(rows: Sequence[Row], column: str, context: ReadContext) -
     words = plain_name(column).split("_")
     if "ner" in words:
         return "ner"
-    are_numbers = all(tag.isdecimal() for row in rows for tag in as_strings(row.cells.get(column)))
-    if are_numbers and context.needs_labels and not context.config.labels and not {"pos", "upos", "xpos"} & {*words}:
+    tags = (tag for row in rows for tag in tags_in(row.cells.get(column), {}))
+    are_numbers = all(tag.isdecimal() or tag in (IGNORED_TAG, "") for tag in tags)
+    if are_numbers and context.needs_labels and not context.config.labels and not _PARTS_OF_SPEECH & {*words}:
         raise UserError(
             f"The tags of {rows[0].file} are numbers, which could mark spans. Give their names, in order from 0, with"
             " --labels, or keep the numbers with --task pos."
         )
     return "pos"
-
-
-def _refuse_entity_tags(labels: Collection[str], file: str, context: ReadContext) -> None:
-    if context.needs_labels and OUTSIDE in labels and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
-        raise UserError(
-            f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
-            " or a word and its tag on each line. If they are classes after all, give --task."
-        )
-
-
-def _separates(separator: str, values: Collection[str]) -> bool:
-    """Whether the parts of compound cells are labels in their own right, unlike those of "Food, drink"."""
-    cells = {frozenset(part.strip().casefold() for part in value.split(separator)) - {""} for value in values}
-    alone = {part for cell in cells if len(cell) == 1 for part in cell}
-    joined = {part for cell in cells if len(cell) > 1 for part in cell}
-    return bool(joined) and (len(alone | joined) < len(cells) or 2 * len(alone & joined) >= len(joined))
-
-
-def _task_of_numbers(values: Counter[str], file: str, context: ReadContext) -> TaskName | None:
-    numbers = {value: number for value in values if (number := as_number(value)) is not None}
-    fractions = [value for value, number in numbers.items() if not number.is_integer()]
-    if len(numbers) < len(values):  # a scale with a few stray words must not become hundreds of classes
-        is_scale = sum("." in value for value in fractions) > 2 and len(numbers) > 0.7 * len(values)
-        return "regression" if is_scale else None
-    if not fractions:
-        if len(set(numbers.values())) > 2:
-            low, high = min(numbers.values()), max(numbers.values())
-            context.notes.add(
-                f"The numbers {low:g} to {high:g} are read as classes; --task regression makes them a scale."
-            )
-        return "classification"
-    if all("," in value for value in fractions) and not _are_decimals(values):
-        raise UserError(
-            f"A label such as {excerpt(fractions[0])} in {file} could be one number or two labels."
-            " Give --task regression or --task multilabel."
-        )
-    context.notes.add("The labels are read as numbers on a scale; --task classification makes them classes.")
-    return "regression"
-
-
-def _are_decimals(values: Counter[str]) -> bool:
-    """Whether cells such as 3,5 cannot be lists of label numbers."""
-    if any(re.search(r"^[-−,]|,0\d|,\d{4}|^(\d+),\1$", value) for value in values):
-        return True
-    return all("," in value for value in values) and any(value.endswith(",0") for value in values)

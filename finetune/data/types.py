@@ -1,10 +1,11 @@
 """The records that everything shares: rows, examples, predictions, and the notes on reading them."""
 
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from finetune.config import DataConfig
 from finetune.errors import UserError
@@ -13,6 +14,8 @@ from finetune.registry import TaskName
 SOURCE = "label_source"  # the column: rules:NAME, llm:MODEL, model:NAME or person
 PERSON = "person"
 SUGGESTION = "as_sent"  # in a review's sheet: a copy of the answer, which tells a correction from a suggestion
+UNKNOWN = "unknown_spans"  # the column: the start and end of each stretch of text whose tags nobody gave
+LabelType = Literal["int", "float", "bool"]
 _MACHINES = ("rules:", "llm:", "model:")
 _ANSWERS = ("label", "labels", "spans")  # the columns that `predict` and the labelling steps write
 
@@ -65,17 +68,43 @@ class Example:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that a source's examples were made from."""
+    """The part of a source's schema that is saved with a model, and that other data is then read by."""
 
     text: str
     words: str | None  # the column that gives tokens; it may be the text's own
     pair: str | None
-    labels: tuple[str, ...]  # none, one, or a 0/1 column for each label
+    labels: tuple[str, ...]  # none, one, a 0/1 column for each label, or a column of tags for each layer
     width: int  # how many the source has in all
+    joined: tuple[str, ...] = ()  # further texts, which follow the first on lines of their own
+    unread: tuple[str, ...] = ()  # other columns of text, which must not stand in for those that were read
+    label_type: LabelType | None = None  # None for strings
+    label_names: tuple[str, ...] = ()  # of labels numbered from 0
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text, *self.joined) if self.text else ()
 
     @property
     def names(self) -> list[str]:
-        return [name for name in dict.fromkeys((self.text, self.words, self.pair, *self.labels)) if name is not None]
+        return [name for name in dict.fromkeys((*self.texts, self.words, self.pair, *self.labels)) if name]
+
+    def unless_named(self, config: DataConfig) -> "Columns":
+        """Without the columns that the settings name anew."""
+        kept = self if config.text_column is None else replace(self, text="", words=None, pair=None, joined=())
+        kept = kept if config.pair_column is None else replace(kept, pair=None)
+        return kept if config.label_column is None else replace(kept, labels=())
+
+    def typed(self, label: Any) -> Any:
+        """A label, or a tuple of them, as the data had it: 1 or True, where all else works with "1" and "true"."""
+        if self.label_type is None or not isinstance(label, str | tuple):
+            return label
+        if isinstance(label, tuple):
+            return tuple(map(self.typed, label))
+        if self.label_type == "bool":
+            return {"true": True, "false": False}.get(label, label)
+        if not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?", label):  # a fallback's, or an older run's
+            return label
+        return int(label) if self.label_type == "int" and label.lstrip("-").isdecimal() else float(label)
 
 
 @dataclass(frozen=True)
@@ -86,6 +115,7 @@ class Corpus:
     task: TaskName
     notes: tuple[str, ...] = ()
     columns: Columns | None = field(default=None, compare=False)
+    schemas: tuple[str, ...] = field(default=(), compare=False)  # how it was read: a line for each layout of its files
 
 
 class PredictedSpan(NamedTuple):

@@ -39,7 +39,10 @@ class _SplitSource(NamedTuple):
 
 def findings(splits: Mapping[str, Corpus]) -> list[str]:
     """The lines that matter before training. The split learned from is "train", or else the first."""
-    return [line for lines in _findings_by_split(splits).values() for line in lines]
+    # Dev and test data mostly follow the training data, which is then said once.
+    schemas = {line: name for name, corpus in reversed([*splits.items()]) for line in corpus.schemas}
+    shown = [f"{name}: {line}" for name, corpus in splits.items() for line in corpus.schemas if schemas[line] == name]
+    return [*shown, *(line for lines in _findings_by_split(splits).values() for line in lines)]
 
 
 def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
@@ -90,7 +93,7 @@ def _conflicts(name: str, corpus: Corpus, inputs: list[Hashable]) -> Iterator[st
     repeated = {key for key, count in Counter(inputs).items() if count > 1}
     versions: dict[Hashable, dict[Hashable, Example]] = defaultdict(dict)
     for key, example in zip(inputs, corpus.examples, strict=True):
-        if key in repeated:
+        if key in repeated and not example.unknown:  # two judgements of different spans do not conflict
             versions[key].setdefault(_gold(example), example)
     if conflicts := [list(golds.values()) for golds in versions.values() if len(golds) > 1]:
         one, other = conflicts[0][:2]
@@ -165,7 +168,7 @@ def _summary(name: str, corpus: Corpus, findings: list[str]) -> Summary:
         labels=dict(count_labels(examples).most_common()),
         characters=_quantiles([example.characters for example in examples]),
         values=_quantiles([example.value for example in examples if example.value is not None]),
-        choices=tuple(note for note in corpus.notes if isinstance(note, Choice)),
+        choices=(*corpus.schemas, *(note for note in corpus.notes if isinstance(note, Choice))),
         findings=(*(note for note in corpus.notes if not isinstance(note, Choice)), *findings),
     )
 

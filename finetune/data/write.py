@@ -5,21 +5,44 @@ import io
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from finetune.data.columns import as_number
 from finetune.data.formats.delimited import FORMULA
-from finetune.data.tag_schemes import Scheme, token_spans_from_tags
-from finetune.data.types import SOURCE, Corpus, Example, Notes, Span, excerpt, listing, machine_source
-from finetune.data.words import Bounds, split_words, tags_from_spans, to_char_spans, token_bounds
+from finetune.data.tag_schemes import IGNORED_TAG, OUTSIDE, Scheme, token_spans_from_tags
+from finetune.data.types import SOURCE, UNKNOWN, Columns, Corpus, Example, Notes, Span, excerpt, listing, machine_source
+from finetune.data.words import Bounds, split_words, tags_from_spans, to_char_spans, token_bounds, word_range
 from finetune.errors import UserError
 
 
-def as_record(example: Example) -> dict[str, Any]:
-    return _with_extra(_input(example) | _gold(example), example)
+def as_record(example: Example, columns: Columns | None = None) -> dict[str, Any]:
+    """With `columns`, labels are of the type that they were read as."""
+    gold = _gold(example)
+    if columns and columns.label_type:
+        gold |= {name: columns.typed(gold[name]) for name in ("label", "labels") if name in gold}
+    return _with_extra(_input(example) | gold | _unknown(example), example)
+
+
+def marked_tags(example: Example, tags: Sequence[str], words: Sequence[Bounds], mark: str) -> list[str]:
+    """The tags, with the mark on each word whose tag is unknown."""
+    marked = list(tags)
+    for first, end in (word_range(Span(*characters, ""), words) for characters in example.unknown):
+        marked[first:end] = [mark] * (end - first)
+    return marked
+
+
+def word_tags(example: Example) -> Sequence[str] | None:
+    """Those of the task pos, as they are written."""
+    if not example.tags or not example.unknown:
+        return example.tags
+    return marked_tags(example, example.tags, token_bounds(example.tokens or ()), IGNORED_TAG)
+
+
+def _unknown(example: Example) -> dict[str, Any]:
+    return {UNKNOWN: example.unknown} if example.unknown and example.spans is not None else {}
 
 
 def _input(example: Example) -> dict[str, Any]:
@@ -31,7 +54,7 @@ def _gold(example: Example) -> dict[str, Any]:
     fields = {
         "label": example.value if example.label is None else example.label,
         "labels": example.labels,
-        "tags": example.tags,
+        "tags": word_tags(example),
         "spans": example.spans and [_quoted(span, example.text) for span in example.spans],
     }
     return {name: value for name, value in fields.items() if value is not None}
@@ -56,9 +79,10 @@ def _json(value: object) -> str:
 def _records(corpus: Corpus, scheme: Scheme) -> Iterator[dict[str, Any]]:
     """Spans over words are written as tags, if tags can hold them all."""
     if corpus.task != "ner" or not all(_fits_tags(example, scheme) for example in corpus.examples):
-        return map(as_record, corpus.examples)
+        return (as_record(example, corpus.columns) for example in corpus.examples)
     return (
-        _with_extra(_input(e) | {"tags": _tags(e, token_bounds(e.tokens or ()), scheme)}, e) for e in corpus.examples
+        _with_extra(_input(e) | {"tags": _tags(e, token_bounds(e.tokens or ()), scheme)} | _unknown(e), e)
+        for e in corpus.examples
     )
 
 
@@ -96,20 +120,26 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     columns = list(dict.fromkeys(name for example in corpus.examples for name in example.extra or () if name != SOURCE))
     if columns:
         notes.warn(f"Only words and tags are written, not the columns {listing(columns)}; JSONL keeps them.")
+    has_outside = has_unknown = False
     for example in corpus.examples:
         words = _words(example)
         tokens = [example.text[start:end] for start, end in words]
-        tags = example.tags or (["_"] * len(words) if example.spans is None else _tags(example, words, scheme))
+        tags = word_tags(example) or (["_"] * len(words) if example.spans is None else _tags(example, words, scheme))
         if example.spans:
             lost = set(example.spans) - set(to_char_spans(token_spans_from_tags(tags), words))
             what = f"Spans that {scheme} tags cannot hold, lost or merged; JSONL keeps them"
             notes.count(what, example.where, len(lost))
+        if example.unknown and example.spans is not None:
+            tags, has_unknown = marked_tags(example, tags, words, "?"), True
+        has_outside = has_outside or OUTSIDE in tags
         for cell in (*tokens, *tags):
             if re.search(r"[\t\r\n]|^ | $|^$|^-DOCSTART-|^#.* = ", cell):
                 raise UserError(f"{example.where}: a column file cannot hold {excerpt(cell)}. Write JSONL.")
         if source := machine_source(example):
             yield f"# {SOURCE} = {' '.join(source.split())}\n"
         yield "".join(f"{token}\t{tag}\n" for token, tag in zip(tokens, tags, strict=True)) + "\n"
+    if has_unknown and not has_outside:
+        raise UserError("No word is known to lie outside a span, so unknown tags would be read back as O. Write JSONL.")
 
 
 def _words(example: Example) -> list[Bounds]:
@@ -130,7 +160,7 @@ def _write_label_studio(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterato
     yield "["
     for position, example in enumerate(corpus.examples):
         annotations = [{"result": list(_results(example))}] if _gold(example) else []
-        task = {"data": _with_extra(_input(example), example), "annotations": annotations}
+        task = {"data": _with_extra(_input(example) | _unknown(example), example), "annotations": annotations}
         yield ("," if position else "") + "\n" + _json(task)
     yield "\n]\n"
 
@@ -145,7 +175,7 @@ def _results(example: Example) -> Iterator[dict[str, Any]]:
         yield result("labels", "choices", {"choices": example.labels})
     if example.value is not None:
         yield result("label", "number", {"number": example.value})
-    tagged = zip(token_bounds(example.tokens or ()), example.tags or (), strict=False)
+    tagged = zip(token_bounds(example.tokens or ()), word_tags(example) or (), strict=False)
     for start, end, label in example.spans or [Span(*word, tag) for word, tag in tagged]:
         value = {"start": start, "end": end, "text": example.text[start:end], "labels": [label]}
         yield result("label", "labels", value)

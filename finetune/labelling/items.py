@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.columns import LABELS, NO_LABELS, as_list, as_string, is_blank, plain_name
-from finetune.data.examples import RowParser, label_names
-from finetune.data.load import read_rows
-from finetune.data.schema import infer_schema, infer_task
+from finetune.data.load import Reader, read_rows
 from finetune.data.types import PERSON, SOURCE, Columns, Example, Prediction, ReadContext, Row, Span, machine_source
 from finetune.data.words import tags_from_spans, token_bounds
 from finetune.data.write import as_record
@@ -52,7 +50,7 @@ class Item(NamedTuple):
         names = [*(name for name in _LABEL_COLUMNS if getattr(self.example, name) is not None), SOURCE, *_SCORE_COLUMNS]
         was = {name: cell for name, cell in self.record().items() if name in names}
         extra = {name: cell for name, cell in (self.example.extra or {}).items() if name not in was}
-        return replace(self.example, label=None, labels=None, spans=None, tags=None, extra=extra), was
+        return replace(self.example, label=None, labels=None, spans=None, tags=None, unknown=(), extra=extra), was
 
 
 def with_log_entry(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
@@ -62,15 +60,15 @@ def with_log_entry(record: dict[str, Any], entry: dict[str, Any]) -> dict[str, A
 
 def read_items(source: object, config: DataConfig, like: Columns | None = None) -> tuple[list[Item], TaskName | None]:
     """Every row, and the task where the settings or the labels tell it."""
-    context = ReadContext(config, needs_labels=False, trained_on=None if config.names_a_column else like)
-    rows, names = read_rows(source, None, context), label_names(config)
-    schema = infer_schema(rows, context, names)
-    task = config.task or (infer_task(rows, schema, context) if schema.labels else None)
-    parser = RowParser(rows, schema, task or "classification", context, names)
+    context = ReadContext(config, needs_labels=False, trained_on=like and like.unless_named(config))
+    rows = read_rows(source, None, context)
+    reader = Reader(rows, context)
+    schema, task = reader.schema, reader.task(context)
+    parsed = reader.parse(rows, reader.parsers(task or "classification"))
     taken = LABELS if config.label_column == NO_LABELS else ()
     items = [
-        Item(_without_clashes(parser.make(row)[0], taken), row.cells, position, id)
-        for position, (row, id) in enumerate(zip(rows, _ids(rows), strict=True), 1)
+        Item(_without_clashes(example, taken), row.cells, position, id)
+        for position, ((example, _), row, id) in enumerate(zip(parsed, rows, _ids(rows), strict=True), 1)
     ]
     if config.label_column is None and any(plain_name(name) not in _LABEL_COLUMNS for name in schema.labels):
         log(f"Column {', '.join(schema.labels)} is taken for labels. If it is not, give --label-column {NO_LABELS}.")
@@ -82,7 +80,7 @@ def read_items(source: object, config: DataConfig, like: Columns | None = None) 
 def with_prediction(example: Example, prediction: Prediction) -> Example:
     """The example with a model's classes or spans in the place of its own."""
     spans = None if prediction.spans is None else tuple(sorted(Span(*span[:3]) for span in prediction.spans))
-    return replace(example, label=prediction.label, labels=prediction.labels, spans=spans)
+    return replace(example, label=prediction.label, labels=prediction.labels, spans=spans, unknown=())
 
 
 def _ids(rows: Sequence[Row]) -> Iterator[Any]:

@@ -138,11 +138,21 @@ class Model(ABC):
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
         if isinstance(data, str) and re.fullmatch(r"\S{1,200}\.(csv|tsv|xlsx|jsonl?|parquet|conllu?|txt)", data):
             log(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
-        return list(self.stream(self.inputs([data] if isinstance(data, str) else data, **config)))
+        return list(map(self.typed, self.stream(self.inputs([data] if isinstance(data, str) else data, **config))))
+
+    def typed(self, prediction: Prediction) -> Prediction:
+        """The answer for a caller: its labels are numbers or booleans where those of the training data were."""
+        if not self.columns or not self.columns.label_type:
+            return prediction
+        typed, probabilities = self.columns.typed, prediction.probabilities
+        probabilities = probabilities and {typed(label): value for label, value in probabilities.items()}
+        return replace(
+            prediction, label=typed(prediction.label), labels=typed(prediction.labels), probabilities=probabilities
+        )
 
     def inputs(self, data: Any, **config: Any) -> Iterator[Example]:
         settings = self.data_config(**config)
-        return stream_examples(data, settings, like=None if settings.names_a_column else self.columns)
+        return stream_examples(data, settings, like=self.columns and self.columns.unless_named(settings))
 
     def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **config: Any) -> Report:
         """Score the model on labelled data; of a folder or a hub data set, on the test part."""
@@ -154,9 +164,9 @@ class Model(ABC):
         if self.probability_of and config.get("task") != self.task:
             return read_for_probability(data, DataConfig.parse(config), self.probability_of)
         settings = self.data_config(**config)
-        like = None if settings.names_a_column else self.columns
+        like = self.columns and self.columns.unless_named(settings)
         corpus = read_corpus(data, settings, "test", known_labels=self.labels, like=like)
-        for note in corpus.notes:
+        for note in (*(corpus.schemas if isinstance(data, str | Path) else ()), *corpus.notes):
             log(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")
         return corpus.examples
@@ -315,8 +325,7 @@ class TrainInputs:
     ) -> ModelMetadata:
         """What is saved with the model that these inputs have trained."""
         precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
-        columns = self.train.columns if self.recipe.names_a_column else None
-        return ModelMetadata(task, window_config, crf, precision, columns, kind_of(self.recipe.model))
+        return ModelMetadata(task, window_config, crf, precision, self.train.columns, kind_of(self.recipe.model))
 
 
 class TrainResult(NamedTuple):

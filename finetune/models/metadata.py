@@ -17,7 +17,7 @@ from finetune.tasks.sequence_classification import Classification, Multilabel, R
 from finetune.tasks.token_classification import Ner, Pos
 from finetune.tokenization.alignment import WindowConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SAVED_AS = {"outside_bias": "leaning"}  # a task's fields that have another key in the file
 METADATA_FILE = "finetune.json"
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
@@ -33,7 +33,7 @@ class ModelMetadata(NamedTuple):
     window_config: WindowConfig | None = None  # unknown for someone else's model
     crf: bool = False
     precision: Precision = "auto"  # fp32 where the run asked for it, so that its scores are repeated
-    columns: Columns | None = None  # of the training data, where the user had to name one
+    columns: Columns | None = None  # of the training data. Before format 3, only where the user had named one
     kind: str = ENCODER  # a row of MODELS
 
 
@@ -71,9 +71,7 @@ def read_metadata(folder: Path) -> ModelMetadata | None:
         fields = {key: name for name, key in _SAVED_AS.items()}
         details = {fields.get(key, key): value for key, value in metadata["details"].items()}
         task = TASKS[metadata["task"]](outputs, **details)
-        columns = metadata["columns"] and Columns(
-            **metadata["columns"] | {"labels": tuple(metadata["columns"]["labels"])}
-        )
+        columns = metadata["columns"] and Columns(**{key: _frozen(value) for key, value in metadata["columns"].items()})
         kind = metadata["kind"] if metadata["format_version"] > 1 else ENCODER
         if kind not in MODELS:
             raise UserError(f"{folder} holds a kind of model that this finetune does not know, {kind}. Upgrade.")
@@ -87,6 +85,10 @@ def read_metadata(folder: Path) -> ModelMetadata | None:
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"config.json or {METADATA_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def require_foreign(folder: Path, config: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,8 +15,9 @@ from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.io import lies_in
 from finetune.data.tag_schemes import tags_from_token_spans
-from finetune.data.types import SOURCE, Example, Prediction
+from finetune.data.types import SOURCE, UNKNOWN, Example, Prediction
 from finetune.data.words import to_token_spans, token_bounds
+from finetune.data.write import word_tags
 from finetune.errors import UserError
 from finetune.labelling.rules.model import RulesModel
 from finetune.models.base import Model, Pipeline, batches, is_answered
@@ -106,11 +108,18 @@ def write_predictions(model: Model, examples: Iterable[Example], output: BinaryI
     # A review would take the input's own for the model's. A trained classifier's answer always has its own score.
     reserved = ("certainty",) if isinstance(model, Pipeline) else ("score", "certainty")
     rows = (
-        as_row(example, prediction, top_k, origin if is_answered(prediction) else None, reserved)
-        for (prediction, origin), example in zip(with_origins(model, inputs), copies, strict=True)
+        as_row(_typed(example, model), model.typed(answer), top_k, origin if is_answered(answer) else None, reserved)
+        for (answer, origin), example in zip(with_origins(model, inputs), copies, strict=True)
     )
     output.writelines(json_lines(rows))
     output.flush()
+
+
+def _typed(example: Example, model: Model) -> Example:
+    """The gold is written in the answers' type, so that the two can be compared."""
+    if not model.columns or not model.columns.label_type or not example.is_labelled:
+        return example
+    return replace(example, label=model.columns.typed(example.label), labels=model.columns.typed(example.labels))
 
 
 def with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
@@ -152,7 +161,7 @@ def as_row(
 
 
 def _gold(example: Example) -> dict[str, Any]:
-    spans, tags = example.spans, example.tags
+    spans, tags = example.spans, word_tags(example)
     if spans is not None and example.tokens is not None:
         tags = tuple(tags_from_token_spans(to_token_spans(spans, token_bounds(example.tokens)), len(example.tokens)))
     return {
@@ -160,6 +169,7 @@ def _gold(example: Example) -> dict[str, Any]:
         "gold_labels": example.labels,
         "gold_tags": tags,
         "gold_spans": spans and [span._asdict() | {"text": example.text[span.start : span.end]} for span in spans],
+        f"gold_{UNKNOWN}": example.unknown if example.unknown and spans is not None else None,
     }
 
 

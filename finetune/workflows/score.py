@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
-from finetune.data.examples import RowParser, count_labels, label_names, unify_labels
-from finetune.data.load import read_rows
-from finetune.data.schema import Schema, infer_schema, infer_task
+from finetune.data.examples import RowParser, count_labels, unify_labels
+from finetune.data.load import Reader, read_rows, require_named_labels
+from finetune.data.schema import Schema
 from finetune.data.types import Example, PredictedSpan, Prediction, ReadContext, Row, Span, excerpt, listing
 from finetune.data.words import to_char_spans, to_token_spans, token_bounds
 from finetune.errors import UserError
@@ -25,6 +25,7 @@ from finetune.registry import TaskName
 
 _REMEDY = "Give one prediction for each example, in the gold's order."
 ColumnName = int | str | None
+T = TypeVar("T")
 
 # What `predict` calls the gold, and its own answer beside it. Spans come first, as it writes their tags too.
 _ANSWER_TO_GOLD = {"spans": "gold_spans", "labels": "gold_labels", "label": "gold_label", "tags": "gold_tags"}
@@ -44,29 +45,31 @@ class _Side:
         return list(dict.fromkeys(name for row in self.rows for name in row.cells))
 
     @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.rows, self.context)
+
+    @property
     def schema(self) -> Schema:
-        return infer_schema(self.rows, self.context, label_names(self.context.config))
+        return self.reader.schema
 
     @cached_property
     def task(self) -> TaskName:
-        return self.context.config.task or infer_task(self.rows, self.schema, ReadContext(self.context.config))
+        return self.reader.task(ReadContext(self.context.config)) or "classification"
 
     def read_as(self, config: DataConfig) -> "_Side":
         return _Side(self.rows, replace(self.context, config=config))
 
-    def examples(self, task: TaskName, known: Collection[str] = ()) -> list[Example]:
-        examples = self._parsed(task, known)
+    def examples(self, task: TaskName, known: Collection[str] = ()) -> tuple[list[Example], bool]:
+        """With whether `labels` has named any of their numbers."""
+        parsers = self.reader.parsers(task, known)
+        examples = [example for example, _ in self.reader.parse(self.rows, parsers)]
         settled = unify_labels(examples, task, known, self.context.notes)
-        if task != "ner" or self.schema.shape is not Shape.ENTITY_TAGS or settled != examples:
-            return settled
-        # Word accuracy is of the tags as written, which spans do not keep.
-        return [replace(a, tags=b.tags) for a, b in zip(examples, self._parsed("pos", ()), strict=True)]
-
-    def _parsed(self, task: TaskName, known: Collection[str]) -> list[Example]:
-        parser = RowParser(self.rows, self.schema, task, self.context, label_names(self.context.config), known)
-        examples = [parser.make(row)[0] for row in self.rows]
-        parser.schemes.report(self.context.notes)
-        return examples
+        is_one_column = len(parsers) == len(self.schema.labels) == 1 and self.schema.shape is Shape.ENTITY_TAGS
+        if task == "ner" and is_one_column and settled == examples:
+            # Word accuracy is of the tags as written, which spans do not keep.
+            tagger = RowParser(self.rows, self.schema, "pos", ReadContext(self.context.config), self.reader.names)
+            settled = [replace(e, tags=tagger.make(row)[0].tags) for e, row in zip(examples, self.rows, strict=True)]
+        return settled, any(parser.has_named_numbers for parser in parsers)
 
 
 def score_files(
@@ -83,8 +86,10 @@ def score_files(
     else:
         wanted, found = _two_files(gold, predicted, config, predicted_column)
     task = _task(wanted, found)
-    examples = wanted.examples(task)
-    answers = found.examples(task, _label_counts(task, examples))
+    examples, is_gold_numbered = wanted.examples(task)
+    answers, are_answers_numbered = found.examples(task, _label_counts(task, examples))
+    if config.labels and not is_gold_numbered and not are_answers_numbered:
+        require_named_labels([replace(e, tags=None) if task == "ner" else e for e in examples], config)
     log(f"Task: {task}.")
     for name, side in (("gold", wanted), ("predicted", found)):
         log(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.schema.labels])}.")
@@ -125,14 +130,20 @@ def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: 
         config = replace(config, encoding="utf-8")
     found = _open(predicted, replace(config, task=wanted.task))
 
-    def shared(column: ColumnName) -> ColumnName:
-        return column if column in found.columns or found.columns == wanted.columns else None
+    def shared(column: T) -> T | None:
+        names = column if isinstance(column, tuple) else (column,)
+        return column if all(name in found.columns for name in names) or found.columns == wanted.columns else None
 
     own = next((name for name in _answer_names(wanted.task) if name in found.columns), None)
     column = predicted_column or _marked_answers(found) or shared(config.label_column) or own
     texts, pairs = shared(config.text_column), shared(config.pair_column)
     task = config.task if column else wanted.task  # the task guides the reader to a column
-    return wanted, found.read_as(replace(config, task=task, text_column=texts, pair_column=pairs, label_column=column))
+    config = replace(config, task=task, text_column=texts, pair_column=pairs, label_column=column)
+    found = found.read_as(config)
+    # Beside a copy of flat gold, predictions that are few are no inner layer: that reading would score perfectly.
+    if wanted.task == "ner" and len(found.schema.labels) > len(wanted.schema.labels):
+        found = found.read_as(replace(config, label_column=max(found.schema.labels, key=found.columns.index)))
+    return wanted, found
 
 
 def _answer_names(task: TaskName) -> tuple[str, ...]:

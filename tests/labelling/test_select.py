@@ -155,7 +155,7 @@ def test_refusals(command, tmp_path):
         (["--out", pool, "--overwrite"], "is the input"),
         (["--out", tmp_path / "next.xlsx"], "JSON lines"),
     ]:
-        status, _, error = command("label", "select", pool, "--count", 2, *flags)
+        status, _, error = command("label", "select", pool, *([] if "--count" in flags else ["--count", 2]), *flags)
         assert status == 2 and said in error
 
 

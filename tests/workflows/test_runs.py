@@ -25,6 +25,11 @@ def words(encoder, tmp_path_factory):
     return ["train", "--model", str(encoder()), "--train", str(train), "--dev", str(dev), *options.split()]
 
 
+def changed(words, flag, value):
+    """A flag is given once, so its value is replaced."""
+    return [value if before == flag else word for before, word in zip(["", *words], words, strict=False)]
+
+
 @pytest.fixture(scope="module")
 def unbroken(words, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
@@ -65,7 +70,7 @@ def test_the_same_command_ends_with_the_weights_of_an_unbroken_run(
     assert process.returncode == (130 if stop == signal.SIGINT else -9)
 
     assert "has not finished" in command("predict", run, "--text", "a")[2]
-    status, _, errors = command(*words, "--out", run, "--seed", 4, "--dev", words[4])
+    status, _, errors = command(*changed(words, "--dev", words[4]), "--out", run, "--seed", 4)
     assert status == 2
     assert "its seed is 0, not 4; its dev data differs" in errors
     assert "Resuming from update" in command(*words)[2]
@@ -94,12 +99,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(words, unbroken, command, 
 
 
 def test_a_finished_run_is_replaced_only_when_asked(words, command, tmp_path):
-    words = [*words, "--epochs", 1, "--out", tmp_path]
+    words = [*changed(words, "--epochs", 1), "--out", tmp_path]
     assert command(*words)[0] == 0
     (tmp_path / "notes.txt").write_text("mine")
     files = ["metrics.json", "model", "notes.txt", "recipe.yaml", "report.html"]
     assert "holds a finished run" in command(*words, "--no-crf")[2]
-    assert "its own input" in command(*words, "--model", tmp_path, "--overwrite")[2]
+    assert "its own input" in command(*changed(words, "--model", tmp_path), "--overwrite")[2]
     assert command(*words, "--overwrite", "--max-length", 9999)[0] == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == files
     assert (tmp_path / "model" / "crf.safetensors").exists()
@@ -124,14 +129,14 @@ def test_a_run_is_not_written_into_its_data(encoder, command, tmp_path, monkeypa
 
 def test_a_stray_rank_variable_is_no_launcher(words, command, tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "1")
-    command(*words, "--epochs", 1, "--out", tmp_path)
+    command(*changed(words, "--epochs", 1), "--out", tmp_path)
     assert (tmp_path / "metrics.json").exists()
 
 
 def test_runs_are_numbered(words, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
-        assert command(*words, "--epochs", 1)[0] == 0
+        assert command(*changed(words, "--epochs", 1))[0] == 0
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["ner-1", "ner-2"]
 
 
