@@ -93,6 +93,12 @@ def test_gliner_keeps_the_text_and_names_a_span_beyond_its_words(load):
         load("a.jsonl", [record, record | {"ner": [[2, 5, "PER"]]}])
 
 
+def test_a_record_that_lacks_its_annotation_is_only_unlabelled(load):
+    gliner = [{"tokenized_text": ["Mira"], "ner": [[0, 0, "PER"]]}, {"tokenized_text": ["Ivo"]}]
+    massive = [{"utt": "Mira", "annot_utt": "[PER : Mira]"}, {"utt": "Ivo"}, {"utt": None, "annot_utt": None}]
+    assert entities(load("a.jsonl", gliner)) == entities(load("b.jsonl", massive)) == [[("Mira", "PER")]]
+
+
 def test_massive_without_spaces(load):
     corpus = load(
         "a.jsonl", [{"utt": "明天九点叫我", "annot_utt": "[date : 明天] [time : 九点] 叫我", "intent": "alarm"}]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from finetune.data.columns import as_list, as_strings, is_span
+from finetune.data.columns import as_list, as_strings, is_blank, is_span
 from finetune.data.formats import label_studio, prodigy
 from finetune.data.formats.offsets import Convention, locate_words, move_offsets
 from finetune.data.spans import parse_span, quoted_span
@@ -24,7 +24,7 @@ def ordinary_rows(rows: Iterator[Row], context: ReadContext, is_live: bool = Fal
         names = set(chain.from_iterable(row.cells for row in batch))
         for keys, convert in (({"tokenized_text", "ner"}, _from_gliner), ({"utt", "annot_utt"}, _from_massive)):
             if keys <= names:
-                batch = [convert(row, context) if keys <= row.cells.keys() else row for row in batch]
+                batch = [convert(row, context) if keys & row.cells.keys() else row for row in batch]
         if prodigy.QUESTION in names:
             batch = prodigy.with_answers(batch, context)
         label_studio.mend_flat_export(batch, names, context)
@@ -35,11 +35,11 @@ def ordinary_rows(rows: Iterator[Row], context: ReadContext, is_live: bool = Fal
 def _from_gliner(row: Row, context: ReadContext) -> Row:
     """Its spans count words, and include their last."""
     cells = dict(row.cells)
-    marked = as_list(cells["ner"])
-    if marked and not is_span(marked[0]):
+    marked = as_list(cells.pop("ner", None))
+    if (marked and not is_span(marked[0])) or (marked is None and not is_blank(row.cells.get("ner"))):
         return row
     try:
-        words = as_strings(cells.pop("tokenized_text"))
+        words = as_strings(cells.pop("tokenized_text", None))
         spans = [span for item in marked or () for span, _ in parse_span(item)]
         if stray := next((span for span in spans if not span.start <= span.end < len(words)), None):
             raise UserError(
@@ -52,7 +52,6 @@ def _from_gliner(row: Row, context: ReadContext) -> Row:
     if not isinstance(text, str) or (bounds := locate_words(words, text)) is None:
         text, bounds = " ".join(words), token_bounds(words)
     found = [quoted_span(text, bounds[first][0], bounds[last][1], label) for first, last, label in spans]
-    del cells["ner"]
     column = "ner" if context.config.label_column == "ner" else "spans"
     return row._replace(cells={"text": text, "tokens": words, **cells, column: None if marked is None else found})
 
@@ -60,7 +59,7 @@ def _from_gliner(row: Row, context: ReadContext) -> Row:
 def _from_massive(row: Row, context: ReadContext) -> Row:
     """A slot is marked as [name : words], with spaces around it that a Chinese or Japanese text does not have."""
     cells = dict(row.cells)
-    text, marked = cells.pop("utt"), cells.pop("annot_utt")
+    text, marked = cells.pop("utt", None) or "", cells.pop("annot_utt", None) or ""
     if not isinstance(text, str) or not isinstance(marked, str):
         return row
     pieces = re.split(_MASSIVE_SLOT, marked)  # before a slot, its name, its words, and so on
