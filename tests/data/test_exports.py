@@ -9,8 +9,7 @@ import pytest
 
 from finetune.config import DataConfig
 from finetune.data.examples import count_labels
-from finetune.data.load import read_corpus, read_rows
-from finetune.data.types import ReadContext
+from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from tests.data.views import classes, entities, noted
 
@@ -120,5 +119,5 @@ def test_questions_about_several_classes_are_gathered_by_text(load):
 def test_a_judged_span_says_nothing_about_the_other_words(save, view, asked, names, unknown):
     path = save("a.jsonl", [{"text": TEXT, "spans": [span], "answer": answer} | view for span, answer in asked])
     assert [[name for name, _ in spans] for spans in entities(read_corpus(path, DataConfig()))] == [names]
-    cells = read_rows(path, None, ReadContext(DataConfig()))[0].cells
-    assert [TEXT[start:end] for start, end in cells["unknown_spans"]] == unknown
+    [example] = read_corpus(path, DataConfig()).examples
+    assert [TEXT[start:end] for start, end in example.unknown] == unknown

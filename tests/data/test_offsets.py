@@ -72,6 +72,11 @@ def test_tables_python_data_and_streams_are_judged_too(load, save):
     assert [[(e.text[start:end], label) for start, end, label in e.spans] for e in streamed] == names * 50
 
 
+def test_a_list_of_labels_beside_joined_texts(load):
+    rows = [{"subject": "late van", "body": "it came late", "labels": []}]
+    assert load("a.jsonl", rows, text_column=("subject", "body")).examples[0].labels == ()
+
+
 def test_one_emoji_far_down_is_found(load):
     plain = [{"text": "to Rome now", "label": [[3, 7, "LOC"]]}] * 1777
     corpus = load("a.jsonl", [*plain, {"text": "🎉 to Rome now", "label": [[6, 10, "LOC"]]}, *plain])

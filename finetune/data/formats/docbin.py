@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetune.data.io import require_plausible_size
-from finetune.data.types import ReadContext, Row
+from finetune.data.types import UNKNOWN, ReadContext, Row
 from finetune.errors import UserError, needing_extra
 
 
@@ -39,7 +39,7 @@ def _rows(docs: list[Any], name: str, context: ReadContext) -> Iterator[Row]:
         elif doc.has_annotation("ENT_IOB"):
             cells["spans"] = _offsets(doc.ents)
             if unknown := [[word.idx, word.idx + len(word)] for word in doc if not word.ent_iob]:
-                cells["unknown_spans"] = unknown
+                cells[UNKNOWN] = unknown
         if has_groups and has_entities:
             cells["span_groups"] = {key: _offsets(group) for key, group in doc.spans.items()}
             context.notes.add("The entities of each Doc are read, and its span groups are not.")

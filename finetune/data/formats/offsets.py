@@ -121,6 +121,8 @@ def _position(starts: Sequence[int], offset: int) -> int:
 def _text_column(sample: list[Row], spans: str, context: ReadContext) -> str | None:
     cells = next(row.cells for row in sample if as_list(row.cells.get(spans)) is not None)
     chosen = context.config.text_column or (context.trained_on.text if context.trained_on else "")
+    if not isinstance(chosen, int | str):  # of texts that are joined, offsets start in the first
+        chosen = chosen[0]
     if isinstance(chosen, int):
         chosen = dict(enumerate(cells, 1)).get(chosen, "")
     names = [name for name, cell in cells.items() if isinstance(cell, str) and as_list(cell) is None]

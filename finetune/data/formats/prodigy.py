@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from finetune.data.spans import parse_span, quoted_span
-from finetune.data.types import ReadContext, Row, Span
+from finetune.data.types import UNKNOWN, ReadContext, Row, Span
 from finetune.errors import UserError
 
 QUESTION = "_prodigy_question"  # a cell that lasts until `with_answers` has seen the other tasks
@@ -113,4 +113,4 @@ def _add_spans(row: Row, answers: dict[Span, bool], has_one_type: bool) -> None:
         reach = max(reach, end)
     if known:
         row.cells["spans"] = [quoted_span(text, *span) for span in known if answers[span]]
-        row.cells["unknown_spans"] = unknown
+        row.cells[UNKNOWN] = unknown
