@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, groupby, pairwise
+from itertools import compress, count, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from finetune.data.types import Example
 from finetune.data.words import sentence_starts, words_at
 from finetune.tokenization.alignment import WordWindows
-from finetune.tokenization.packing import Ints
+from finetune.tokenization.packing import IGNORE_INDEX, Ints
 
 Matrix = Any  # a csr_array, or for dense vectors an ndarray
 
@@ -63,8 +63,9 @@ class Counts(NamedTuple):
 
 
 def counts_by_tag(rows: Sequence[Iterable[str]], tags: Ints, size: int) -> tuple[Vocabulary, Matrix]:
-    """The rows' names, and (names, tags) how often each comes with each tag."""
-    counts = Counts.of(rows)
+    """The rows' names, and (names, tags) how often each comes with each tag. Unknown tags are left out."""
+    is_known = tags != IGNORE_INDEX
+    counts, tags = Counts.of(compress(rows, is_known)), tags[is_known]
     by_tag = csr_array((np.ones(len(tags), np.float32), (np.arange(len(tags)), tags)), (len(tags), size))
     vocabulary = Vocabulary(sorted(counts.names))  # in the order in which they were met, they would spell the text out
     return vocabulary, (counts.within(vocabulary).T @ by_tag).toarray()
@@ -106,9 +107,9 @@ def features_of(examples: Sequence[Example], windows: WordWindows) -> Iterator[l
     """For each word of each text. Neighbours end with the sentence, so a document looks as its sentences would."""
     edge = _described("")
     known: dict[str, _Word] = {}
-    for example, bounds in zip(examples, windows.words, strict=True):
+    for example, text, bounds in zip(examples, windows.texts, windows.words, strict=True):
         words = [known.get(word) or known.setdefault(word, _described(word)) for word in words_at(example.text, bounds)]
-        for first, end in pairwise([0, *sentence_starts(example.text, bounds), len(words)]):
+        for first, end in pairwise([0, *sentence_starts(text, bounds), len(words)]):
             row = [edge, edge, *words[first:end], edge, edge]
             for far, before, word, after, beyond in zip(*(row[start:] for start in range(5)), strict=False):
                 pairs = [f"-1:pair={before.lower} {word.lower}", f"+1:pair={word.lower} {after.lower}"]

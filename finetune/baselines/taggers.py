@@ -22,7 +22,7 @@ from finetune.models.metadata import ModelMetadata
 from finetune.tasks.base import Scores
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows
-from finetune.tokenization.packing import Floats, Ints
+from finetune.tokenization.packing import IGNORE_INDEX, Floats, Ints
 
 MAX_RARE_COUNT = 10  # words that are no more frequent than this stand in for unknown ones
 TAG_SMOOTHING = 0.1
@@ -113,8 +113,8 @@ def _transitions(tags: Ints, lengths: Ints, size: int) -> Transitions:
     before[firsts] = size
     counts = np.full((size + 1, size + 1), TAG_SMOOTHING)
     counts[size, size] = 0  # no text is empty
-    np.add.at(counts, (before, tags), 1)
-    np.add.at(counts[:, size], tags[lasts], 1)
+    links = np.hstack([(before, tags), (tags[lasts], np.full_like(lasts, size))])  # (2, links): from and to
+    np.add.at(counts, tuple(links[:, (links != IGNORE_INDEX).all(axis=0)]), 1)
     probs = (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
     return Transitions(np.log(probs[size, :size]), np.log(probs[:size, :size]), np.log(probs[:size, size]))
 
@@ -165,8 +165,10 @@ def _crfsuite_trainer(features: Matrix, tags: Ints, offsets: Ints) -> Any:
     trainer = pycrfsuite.Trainer(verbose=False)
     names = np.array([b"%d" % number for number in range(features.shape[1])], object)[features.indices].tolist()
     words = [names[start:end] for start, end in pairwise(features.indptr.tolist())]
-    for start, end in pairwise(offsets.tolist()):
-        if start < end:
+    # It takes no unknown tag, so each stretch of known ones is a sequence. Their features still show the other words.
+    unknown = np.flatnonzero(tags == IGNORE_INDEX)
+    for start, end in pairwise(np.union1d(offsets, [unknown, unknown + 1]).tolist()):
+        if tags[start] != IGNORE_INDEX:
             trainer.append(words[start:end], list(map(str, tags[start:end].tolist())))
     return trainer
 

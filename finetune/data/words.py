@@ -2,7 +2,7 @@
 
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import regex
@@ -34,6 +34,30 @@ _BREAK = r"""
   | [。！？] [”’」』）]*+ \s*+
   | \n [^\S\n]*+ (?: \n\s*+ | (?!\p{Ll}) )
 """
+_INVISIBLE = r"[[\p{Default_Ignorable_Code_Point}\p{Cc}]--\s]"
+_LEAD = (
+    r"(?: \w+(?:\ \w+)?[:：] | .*\t )? [\W\d]*"  # before an item of a list: a key, other cells, a bullet or a number
+)
+MAX_ITEM = 60  # characters; a longer line is prose
+MAX_WRAPPED = 120  # characters; a longer line was not wrapped
+
+
+def _around(characters: str) -> str:
+    return rf"(?<={characters}) | {characters}"
+
+
+# Where a word can be cut again, from the way that costs a model least to the one that costs most.
+FINER_CUTS = {
+    "humps": r"(?<=\d)\p{L} | (?<=[\p{L}\p{M}])\d | (?<=\p{Ll})\p{Lu}",  # 10 mg, Mate 40, Get Name
+    "punctuation": _around(r"[\p{P}\p{S}]"),
+    "digits": _around(r"\d"),
+    "hangul": _around(r"\p{Hangul}"),
+    "letters": _around(r"[\p{L}\p{M}]"),
+}
+_SPELLED_OUT = {"digits": r"\d", "hangul": r"\p{Hangul}", "letters": rf"[\p{{L}}--[\p{{Hangul}}{_UNSPACED}]]"}
+# The share of spans that a cut must mend to be worth it. An encoder that reads single letters loses its vocabulary.
+MIN_MENDED, MIN_MENDED_BY_LETTERS = 0.03, 0.2
+MIN_CASES = 3  # fewer may be slips
 
 
 @cache
@@ -44,6 +68,54 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 def split_words(text: str) -> list[Bounds]:
     """Every character but white space lands in one word. Scripts without spaces get a word for each character."""
     return [match.span() for match in _compiled(_WORD).finditer(text)]
+
+
+def visible_words(text: str, words: list[Bounds]) -> list[Bounds]:
+    """Without those that show nothing, such as a zero-width space or a mark of direction."""
+    if (text.isascii() and text.isprintable()) or not _compiled(_INVISIBLE).search(text):
+        return words
+    is_invisible = _compiled(f"{_INVISIBLE}+").fullmatch
+    return [word for word in words if not is_invisible(text, *word)]
+
+
+def finer_words(text: str, words: list[Bounds], cuts: Sequence[str]) -> list[Bounds]:
+    """The words, cut again by these rows of FINER_CUTS. A letter keeps its accents."""
+    if not cuts:
+        return words
+    piece = _compiled(rf"\X (?: (?! {'|'.join(FINER_CUTS[name] for name in cuts)} ) \X )*+")
+    return [match.span() for word in words for match in piece.finditer(text, *word)]
+
+
+def needed_cuts(examples: Sequence[Example]) -> tuple[str, ...]:
+    """The rows of FINER_CUTS that split raw text as these examples were split, and as their spans need."""
+    given = "\n".join(example.text[:2000] for example in _sample(examples) if example.tokens is not None)
+    cuts = [name for name, character in _SPELLED_OUT.items() if _is_spelled_out(character, given)]
+    marked = _sample([example for example in examples if example.spans and example.tokens is None])
+    spans = sum(len(example.spans or ()) for example in marked)
+    inside = [(example, count) for example in marked if (count := _spans_inside_words(example, cuts))]
+    left = sum(count for _, count in inside)
+    for name in FINER_CUTS:
+        mended = left - sum(_spans_inside_words(example, [*cuts, name]) for example, _ in inside)
+        if mended >= max(MIN_CASES, spans * (MIN_MENDED_BY_LETTERS if name == "letters" else MIN_MENDED)):
+            cuts.append(name)
+            left -= mended
+    return tuple(cuts)
+
+
+def _sample(examples: Sequence[Example]) -> Sequence[Example]:
+    """From all over the data, which may be sorted."""
+    return examples[:: max(1, sum(len(example.text) for example in examples) // 200_000)]
+
+
+def _is_spelled_out(character: str, text: str) -> bool:
+    """Whether such characters come as a word each, where ordinary text would have them side by side."""
+    apart = len(_compiled(rf"(?<!\S){character}(?=\ {character}(?!\S))").findall(text))
+    return apart >= MIN_CASES and apart > 10 * len(_compiled(character + "{2,}").findall(text))
+
+
+def _spans_inside_words(example: Example, cuts: Sequence[str]) -> int:
+    edges = {edge for word in finer_words(example.text, split_words(example.text), cuts) for edge in word}
+    return sum(span.start not in edges or span.end not in edges for span in example.spans or ())
 
 
 def normalize_nfc(text: str) -> str:
@@ -71,7 +143,39 @@ def own_words(example: Example) -> list[Bounds]:
 def sentence_starts(text: str, words: Sequence[Bounds]) -> list[int]:
     """The indices of the words, after the first, that start a sentence or a line."""
     starts = {start: index for index, (start, _) in enumerate(words) if index}
-    return [starts[match.end()] for match in _compiled(_BREAK).finditer(text) if match.end() in starts]
+    # The next word may be an invisible one, or follow it where those are left out.
+    breaks = _compiled(rf"(?:{_BREAK}) (?=( {_INVISIBLE}*+ \ ? ))").finditer(text)
+    return [index for match in breaks if (index := starts.get(match.end()) or starts.get(match.end(1)))]
+
+
+def unwrapped(text: str) -> str:
+    """With a space for the end of each line that looks like wrapped prose. No offset moves."""
+
+    def joined(match: regex.Match[str]) -> str:
+        words = match[1].split()
+        is_prose = any(word[0].isalpha() and word == word.lower() for word in words)
+        return match[1] + " " if is_prose and (len(words) >= 4 or len(match[1]) >= 20) else match[0]
+
+    line = rf"(?m)^ ([^\n]{{1,{MAX_WRAPPED}}}+) \n (?=[^\S\n]*+\S)"
+    return _compiled(line).sub(joined, text) if "\n" in text else text
+
+
+def crosses_sentences(text: str, span: Span) -> bool:
+    breaks = _compiled(_BREAK).finditer(text[span.start : span.end])
+    return any(match.end() < span.end - span.start for match in breaks)
+
+
+def item_starts(text: str, start: int, end: int) -> Iterator[int]:
+    """Where a line starts within a span, after a blank line or after an item of a list. Other lines are wrapped."""
+    for gap in _compiled(r"\n\s*+").finditer(text, start, end):
+        line_start = text.rfind("\n", max(0, gap.start() - MAX_ITEM - 1), gap.start()) + 1
+        width = gap.start() - line_start
+        is_item = width <= MAX_ITEM and _compiled(_LEAD).fullmatch(text, line_start, max(start, line_start))
+        following = text[gap.end() : gap.end() + 2 * MAX_ITEM].partition("\n")[0].rstrip()
+        # A span can fill a line of narrow prose too. But then that line is full, and the next has other words.
+        is_full = width + len(following.partition(" ")[0]) >= len(following)
+        if gap[0].count("\n") > 1 or (is_item and (not is_full or gap.end() + len(following) <= end)):
+            yield gap.end()
 
 
 def token_bounds(tokens: Iterable[str]) -> list[Bounds]:

@@ -8,7 +8,7 @@ from torch.nn import functional
 from finetune.crf.loss import CRF, numpy_loss
 from finetune.fast.fast_paths import FastPaths
 from finetune.fast.triton_crf import triton_loss
-from finetune.tasks.base import HeadSpec, Task
+from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Task
 from finetune.tokenization.packing import IGNORE_INDEX, Batch, mean_by
 
 CRF_WEIGHT = 0.25
@@ -59,7 +59,7 @@ class TokenHead(Head):
 
 
 class CRFHead(TokenHead):
-    """The CRF reads each word's first subword, and needs a class id for every word."""
+    """The CRF reads each word's first subword, and needs a class id for every word within `word_offsets`."""
 
     def __init__(self, spec: HeadSpec, hidden_size: int, fast_paths: FastPaths) -> None:
         super().__init__(spec, hidden_size, fast_paths)
@@ -77,13 +77,18 @@ class CRFHead(TokenHead):
 
 class ClassificationHead(Head):
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
-        return self.cross_entropy(_per_example(logits, batch), labels)
+        pooled = _per_example(logits, batch)
+        if (background := self.spec.background) is not None:
+            margins = logits - logits[:, background, None]
+            pooled = pooled + (_soft_maximum(margins, batch) - _per_example(margins, batch))
+        return self.cross_entropy(pooled, labels)
 
 
 class MultilabelHead(Head):
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+        pooled = _soft_maximum(logits, batch) if self.spec.any_window else _per_example(logits, batch)
         losses = functional.binary_cross_entropy_with_logits(
-            _per_example(logits, batch), labels.float(), reduction="none", pos_weight=self.class_weights
+            pooled, labels.float(), reduction="none", pos_weight=self.class_weights
         )
         return losses.where(labels != IGNORE_INDEX, 0).sum()
 
@@ -97,6 +102,14 @@ class RegressionHead(Head):
 def _per_example(logits: Tensor, batch: Batch) -> Tensor:
     """(windows, num_labels): the mean over each example's windows, and then filler."""
     return mean_by(batch.example_ids, logits, len(logits))
+
+
+def _soft_maximum(logits: Tensor, batch: Batch) -> Tensor:
+    """Like `_per_example`, but by the soft maximum that the task answers with."""
+    groups = batch.example_ids[:, None].expand_as(logits)
+    peaks = logits.new_zeros(logits.shape).scatter_reduce(0, groups, logits.detach(), "amax", include_self=False)
+    means = _per_example((POOLING_SHARPNESS * (logits - peaks.gather(0, groups))).exp(), batch)
+    return peaks + means.clamp(min=1e-9).log() / POOLING_SHARPNESS  # only filler has a mean of 0
 
 
 # Those on whole texts go by the name of transformers' problem_type.

@@ -24,6 +24,7 @@ from finetune.tokenization.tokenizer import SubwordTokenizer
 W = TypeVar("W", bound=Windows)
 MIN_ANSWERS = 30
 TEMPERATURES = (0.3, 10.0)
+POOLING_SHARPNESS = 2.0  # of a soft maximum over windows: near 0 it is their mean, and far above 1 their maximum
 TRUSTED_POSITIVES = 20  # A label with this many in dev lies halfway between the shared threshold and its own.
 
 
@@ -41,6 +42,8 @@ class HeadSpec(NamedTuple):
     num_labels: int
     is_stock: bool = False  # whether its layers are the transformers model's own
     allowed: Transitions | None = None  # for a CRF
+    any_window: bool = False  # whether one window of a long text is enough for a label
+    background: int | None = None  # the class that a text has where no window shows another
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Tasks with one answer for a whole text or pair."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,12 +12,13 @@ from numpy.typing import NDArray
 from finetune.config import Recipe
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.tasks.base import Scores, Task, best_thresholds, label_names
+from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, best_thresholds, label_names
 from finetune.tokenization.alignment import WindowConfig, text_windows
-from finetune.tokenization.packing import EncodedDataset, Labels, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.packing import EncodedDataset, Ints, Labels, Ragged, Windows, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 POOLED_WINDOWS = 8  # A longer document is learned in parts of this many windows, which bounds the memory of a pass.
+BACKGROUND_RATIO = 3  # a class that is this many times as frequent as any other is what a text has by default
 NO_YES = ("0", "1")  # the classes of a model whose one output is a probability
 
 
@@ -71,18 +73,60 @@ class SequenceClassification(Task[Windows]):
         return pooled
 
 
+def _soft_maximum(logits: NDArray[np.float64], counts: Ints, sharpness: float) -> NDArray[np.float64]:
+    """(texts, outputs), from (windows, outputs): the log of a mean of exponentials.
+
+    One sure window is enough. But unlike a maximum, it does not creep up as more windows of the same kind are added.
+    """
+    starts = offsets_of(counts)[:-1]
+    peaks = np.maximum.reduceat(logits, starts)
+    sums = np.add.reduceat(np.exp(sharpness * (logits - peaks.repeat(counts, axis=0))), starts)
+    pooled: NDArray[np.float64] = peaks + np.log(sums / counts[:, None]) / sharpness
+    return pooled
+
+
 @dataclass(frozen=True)
 class Classification(SequenceClassification):
     name = "classification"
     problem_type = "single_label_classification"
     default_epochs = 6
 
+    background: str | None = None  # the class that gives way to one which any window shows; None averages the windows
+    folded_temperature: float = 1.0  # in the head's weights. Pooling undoes it, so that calibration changes no answer
+
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         names = label_names(examples, known)
         if len(names) < 2:
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
-        return cls(names, pairs=examples[0].pair is not None)
+        (commonest, most), *others = Counter(example.label for example in examples).most_common(2)
+        is_default = all(most >= BACKGROUND_RATIO * count for _, count in others)
+        return cls(names, pairs=examples[0].pair is not None, background=commonest if is_default else None)
+
+    def heads(self, crf: bool) -> tuple[HeadSpec, ...]:
+        [head] = super().heads(crf)
+        return (head if self.background is None else head._replace(background=self.outputs.index(self.background)),)
+
+    def without_temperature(self) -> Self:
+        folded = 1.0 if self.background is None else self.folded_temperature * self.temperature
+        return replace(super().without_temperature(), folded_temperature=folded)
+
+    def calibrate(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
+        """A frequent class need not be a default, as in reviews that are mostly good. Long dev texts can show that."""
+
+        def right(task: Self) -> int:
+            return sum(a.label == b.label for a, b in zip(dev, task.decode(dev, windows, scores), strict=True))
+
+        averaging = replace(self, background=None)
+        is_worse = self.background is not None and windows.counts.max() > 1 and right(self) < right(averaging)
+        return Task.calibrate(averaging if is_worse else self, dev, windows, scores)
+
+    def pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
+        if self.background is None:
+            return super().pooled(windows, scores)
+        logits = scores.logits.astype(np.float64)
+        margins = logits - logits[:, [self.outputs.index(self.background)]]
+        return _soft_maximum(margins, windows.counts, POOLING_SHARPNESS * self.folded_temperature) / self.temperature
 
     def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
         counts = np.bincount(labels, minlength=len(self.outputs))
@@ -112,13 +156,23 @@ class Multilabel(SequenceClassification):
     problem_type = "multi_label_classification"
 
     thresholds: Sequence[float] | None = None  # (outputs,); a half for each where unset
+    any_window: bool = False  # whether one window of a long text is enough for a label; if not, they are averaged
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         names = label_names(examples, known)
         if not names:
             raise UserError("No training example has a label. Name the column of labels with --label-column.")
-        return cls(names, pairs=examples[0].pair is not None)
+        return cls(names, pairs=examples[0].pair is not None, any_window=True)
+
+    def heads(self, crf: bool) -> tuple[HeadSpec, ...]:
+        [head] = super().heads(crf)
+        return (head._replace(any_window=self.any_window),)
+
+    def pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:
+        if not self.any_window:
+            return super().pooled(windows, scores)
+        return _soft_maximum(scores.logits.astype(np.float64), windows.counts, POOLING_SHARPNESS) / self.temperature
 
     def calibrate(self, dev: Sequence[Example], windows: Windows, scores: Scores) -> Self:
         return replace(

@@ -1,9 +1,11 @@
 """Tasks with a tag for every word."""
 
+import sys
 from abc import abstractmethod
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, Self
@@ -11,19 +13,49 @@ from typing import Literal, Self
 import numpy as np
 
 from finetune.config import Recipe
+from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions, allowed_transitions, continuations
 from finetune.data.split import MIN_DEV_SIZE
-from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans, token_spans_from_tags
+from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.data.words import Bounds, own_words, split_words, tags_from_spans, to_token_spans, token_bounds
+from finetune.data.words import (
+    MAX_ITEM,
+    MIN_CASES,
+    Bounds,
+    crosses_sentences,
+    finer_words,
+    item_starts,
+    needed_cuts,
+    own_words,
+    split_words,
+    tags_from_spans,
+    to_token_spans,
+    token_bounds,
+    unwrapped,
+    visible_words,
+    word_range,
+)
 from finetune.errors import UserError
 from finetune.metrics.score import score
 from finetune.tasks.base import Scores, Task, best_outside_bias, label_names
 from finetune.tokenization.alignment import WindowConfig, WordWindows, align_labels, remap_to_words, word_windows
-from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Labels, Ragged, offsets_of
+from finetune.tokenization.packing import (
+    IGNORE_INDEX,
+    Booleans,
+    EncodedDataset,
+    Floats,
+    Ints,
+    Labels,
+    Ragged,
+    offsets_of,
+)
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 MIN_WINDOW = 64
+# The share of a label's spans that shows them to go on past a line's end, to be long, or to hold several sentences.
+MIN_MULTILINE, MIN_LONG, MIN_CROSSING = 0.02, 0.25, 0.25
+
+ScoredSpan = tuple[int, int, str, float]  # the first word, the end, the label and the probability
 
 
 @dataclass(frozen=True)
@@ -32,6 +64,9 @@ class TokenClassification(Task[WordWindows]):
     default_max_length = 256
 
     scheme: Literal["bio", "bioes"] | None = None  # None constrains nothing: pos, or someone else's model
+    cuts: Sequence[str] = field(default=(), kw_only=True)  # the rows of FINER_CUTS that split its words further
+    # Whether invisible marks, and the line ends of wrapped prose, count as spaces.
+    ignores_layout: bool = field(default=False, kw_only=True)
 
     @property
     @abstractmethod
@@ -50,11 +85,17 @@ class TokenClassification(Task[WordWindows]):
     def _prediction(self, example: Example, words: list[Bounds], spans: list[PredictedSpan]) -> Prediction: ...
 
     def words(self, example: Example) -> list[Bounds]:
-        return own_words(example)
+        return self._split(example.text) if example.tokens is None else token_bounds(example.tokens)
 
-    def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
-        """Tags that were cut from a longer sequence, made valid on their own."""
-        return tags
+    def _split(self, text: str) -> list[Bounds]:
+        words = finer_words(text, split_words(text), self.cuts)
+        return visible_words(text, words) if self.ignores_layout else words
+
+    def _texts(self, examples: Sequence[Example]) -> list[str]:
+        return [unwrapped(example.text) if self.ignores_layout else example.text for example in examples]
+
+    def _ends_with_line(self, label: str) -> bool:
+        return False
 
     def _inside(self, tag: str) -> str:
         """The tag of a word's later subwords."""
@@ -67,15 +108,14 @@ class TokenClassification(Task[WordWindows]):
     def windows(
         self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
     ) -> WordWindows:
-        return word_windows(
-            [example.text for example in examples], list(map(self.words, examples)), subwords, window_config
-        )
+        return word_windows(self._texts(examples), list(map(self.words, examples)), subwords, window_config)
 
     def whole_texts(self, examples: Sequence[Example]) -> WordWindows:
         words = list(map(self.words, examples))
         empty, positions = Ragged.repeated([], len(words)), Ragged.of([range(len(bounds)) for bounds in words])
         counts, word_ids = np.ones_like(empty.lengths), np.arange(len(positions.values))
-        return WordWindows(empty, positions, counts, empty.lengths, words, word_ids, np.zeros_like(word_ids), word_ids)
+        texts, subwords_per_word = self._texts(examples), np.zeros_like(word_ids)
+        return WordWindows(empty, positions, counts, empty.lengths, texts, words, word_ids, subwords_per_word, word_ids)
 
     def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
@@ -83,21 +123,41 @@ class TokenClassification(Task[WordWindows]):
         return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 
     def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
-        """(words in windows,) the number of each word's tag."""
-        numbers = {tag: number for number, tag in enumerate(self.outputs)}
-        gold = [tag for pair in zip(examples, windows.words, strict=True) for tag in self._gold_tags(*pair)]
-        seen = [gold[word] for word in windows.word_ids.tolist()]
-        cut = (self._as_window(seen[start:end]) for start, end in pairwise(windows.first_subwords.offsets.tolist()))
-        return np.array([numbers[tag] for window in cut for tag in window], np.int64)
+        """(words in windows,) the number of each word's tag in its whole text, or IGNORE_INDEX if that is unknown."""
+        numbers = {None: IGNORE_INDEX} | {tag: number for number, tag in enumerate(self.outputs)}
+        gold: list[int] = []
+        for example, words in zip(examples, windows.words, strict=True):
+            gold += map(numbers.__getitem__, _known(self._gold_tags(example, words), example, words))
+        return np.array(gold, np.int64)[windows.word_ids]
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         tags = self.labels_of(examples, windows)
         inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
-        labels = align_labels(windows, tags, inside[tags] if recipe.label_all_subwords else None)
-        return EncodedDataset(windows, np.arange(len(windows.input_ids.offsets)), (Labels(labels, per_token=True),))
+        later = np.where(tags == IGNORE_INDEX, tags, inside[tags.clip(0)]) if recipe.label_all_subwords else None
+        labels = Labels(align_labels(windows, tags, later), per_token=True)
+        in_crf = self._in_crf(Ragged(tags, windows.first_subwords.offsets))
+        items = np.arange(len(windows.input_ids.offsets))
+        return EncodedDataset(windows, items, (labels,), None if in_crf.all() else in_crf)
+
+    def _in_crf(self, tags: Ragged) -> Booleans:
+        """(words in windows,) a CRF takes only whole, valid paths. Other words are left to the loss on each word.
+
+        So it goes without any window that has an unknown tag, and without a span that a window's edge makes invalid.
+        """
+        starts, ends = (np.repeat(edges, tags.lengths) for edges in (tags.offsets[:-1], tags.offsets[1:]))
+
+        def has_any(flags: Booleans, firsts: Ints, ends: Ints) -> Booleans:
+            counts = offsets_of(flags)
+            found: Booleans = counts[ends] > counts[firsts]
+            return found
+
+        words, known = np.arange(len(starts)), tags.values.clip(0)
+        has_started = has_any(np.isfinite(self.allowed.start)[known], starts, words + 1)
+        can_end = has_any(np.isfinite(self.allowed.end)[known], words, ends)
+        return has_started & can_end & ~has_any(tags.values == IGNORE_INDEX, starts, ends)
 
     def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
-        found = zip(examples, windows.words, self._spans(windows, scores), strict=True)
+        found = zip(examples, windows.words, self._spans(examples, windows, scores), strict=True)
         predictions = []
         for example, words, token_spans in found:
             located = [(words[first][0], words[end - 1][1], label, p) for first, end, label, p in token_spans]
@@ -105,8 +165,8 @@ class TokenClassification(Task[WordWindows]):
             predictions.append(self._prediction(example, words, spans))
         return predictions
 
-    def _spans(self, windows: WordWindows, scores: Scores) -> Iterator[list[tuple[int, int, str, float]]]:
-        """For each text, decoded whole however many windows it took: first word, end, label and probability."""
+    def _spans(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> Iterator[list[ScoredSpan]]:
+        """For each text, decoded whole however many windows it took."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
         factor, offset = self.calibration
         emissions = remap_to_words(windows, scores.logits) * factor + offset
@@ -123,7 +183,35 @@ class TokenClassification(Task[WordWindows]):
         labels = [self._span_labels[tag] for tag in path[starts].tolist()]
         columns = (starts - offsets).tolist(), (ends - offsets).tolist(), labels, probabilities.tolist()
         token_spans = list(zip(*columns, strict=True))
-        return (token_spans[start:end] for start, end in pairwise(cuts.tolist()))
+        for number, (example, (start, end)) in enumerate(zip(examples, pairwise(cuts.tolist()), strict=True)):
+            found = token_spans[start:end]
+            if "\n" in example.text:
+                found = list(self._cut_at_lines(example.text, windows.words[number], found, posterior, firsts[number]))
+            yield found
+
+    def _cut_at_lines(
+        self, text: str, words: list[Bounds], spans: list[ScoredSpan], posterior: ForwardBackward, offset: int
+    ) -> Iterator[ScoredSpan]:
+        """A model sees no line ends, so it joins the items of a list. An item is as sure as its least sure word."""
+        for span in spans:
+            first, end, label, _ = span
+            lines = item_starts(text, words[first][0], words[end - 1][1]) if self._ends_with_line(label) else ()
+            edges = sorted({first, *(bisect_left(words, (line,)) for line in lines), end})
+            if len(edges) == 2:
+                yield span
+                continue
+            has_label = [name == label for name in self._span_labels]
+            for start, stop in pairwise(edges):
+                probabilities = posterior.marginals[offset + start : offset + stop, has_label].sum(axis=1)
+                yield start, stop, label, min(float(probabilities.min()), 1.0)
+
+
+def _known(tags: Sequence[str], example: Example, words: list[Bounds]) -> list[str | None]:
+    """The tags of the words, with None for each that is unknown."""
+    known: list[str | None] = [*tags]
+    for first, end in (word_range(Span(*characters, ""), words) for characters in example.unknown):
+        known[first:end] = [None] * (end - first)
+    return known
 
 
 @dataclass(frozen=True)
@@ -133,12 +221,31 @@ class Ner(TokenClassification):
     default_crf = True
 
     outside_bias: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
+    # The labels whose spans go on past a blank line or an item of a list; None for all.
+    multiline: Sequence[str] | None = field(default=None, kw_only=True)
+    long_spans: bool = field(default=False, kw_only=True)  # whether a label's spans often hold several sentences
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         if not any(example.spans for example in examples):
             raise UserError("The training data holds no span. Name the column of tags or spans with --label-column.")
-        return cls(tuple(tag_set(label_names(examples, known), recipe.scheme)), recipe.scheme)
+        spans = [(example.text, span) for example in examples for span in example.spans or ()]
+        totals = Counter(span.label for _, span in spans)
+
+        def labels_where(test: Callable[[str, Span], bool], share: float, min_count: int = 1) -> set[str]:
+            counts = Counter(span.label for text, span in spans if test(text, span))
+            return {label for label, count in counts.items() if count >= max(min_count, share * totals[label])}
+
+        multiline = labels_where(lambda text, span: any(item_starts(text, span.start, span.end)), MIN_MULTILINE)
+        multiline |= labels_where(lambda _, span: span.end - span.start > MAX_ITEM, MIN_LONG)
+        return cls(
+            tuple(tag_set(label_names(examples, known), recipe.scheme)),
+            recipe.scheme,
+            cuts=needed_cuts(examples),
+            ignores_layout=True,
+            multiline=tuple(sorted(multiline)),
+            long_spans=bool(labels_where(crosses_sentences, MIN_CROSSING, MIN_CASES)),
+        )
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -176,13 +283,20 @@ class Ner(TokenClassification):
 
     def words(self, example: Example) -> list[Bounds]:
         # Our models split given tokens too, so that training meets every word that raw text will ask about.
-        return split_words(example.text) if self.scheme else super().words(example)
+        return self._split(example.text) if self.scheme else super().words(example)
+
+    def windows(
+        self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
+    ) -> WordWindows:
+        # After a cut at a sentence's end, nothing would show whether a span goes on. Windows that overlap do.
+        config = window_config._replace(passage=sys.maxsize // 4) if self.long_spans else window_config
+        return super().windows(examples, subwords, config)
+
+    def _ends_with_line(self, label: str) -> bool:
+        return self.multiline is not None and label not in self.multiline
 
     def _gold_tags(self, example: Example, words: list[Bounds]) -> Sequence[str]:
-        return tags_from_spans(example.spans or (), words)
-
-    def _as_window(self, tags: Sequence[str]) -> Sequence[str]:
-        return tags_from_token_spans(token_spans_from_tags(tags), len(tags), self.scheme or "bio")
+        return tags_from_spans(example.spans or (), words, self.scheme or "bio")
 
     def _inside(self, tag: str) -> str:
         return tag if tag == OUTSIDE else "I" + tag[1:]
@@ -212,7 +326,12 @@ class Pos(TokenClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        return cls(label_names(examples, known))
+        # What stands in for an unknown tag is no label.
+        taught = (
+            replace(e, tags=tuple(filter(None, _known(e.tags or (), e, own_words(e))))) if e.unknown else e
+            for e in examples
+        )
+        return cls(label_names(taught, known), cuts=needed_cuts(examples), ignores_layout=True)
 
     @cached_property
     def _span_labels(self) -> list[str | None]:

@@ -24,6 +24,7 @@ class WindowConfig(NamedTuple):
 
 @dataclass(frozen=True)
 class WordWindows(Windows):
+    texts: Sequence[str]  # as the model reads them
     words: list[list[Bounds]]  # of each text
     word_ids: Ints  # (words in windows,) counted through all the texts
     subwords_per_word: Ints  # (words in windows,) the subwords of each word
@@ -112,7 +113,8 @@ def word_windows(
     middles = np.concatenate((starts[:1], (starts[1:] + ends[:-1]) // 2, ends[-1:]))
     best_pick = ranges(first_subwords.offsets[:-1] + middles[:-1] - starts, np.diff(middles))
     counts = np.bincount(text_ids, minlength=len(texts))
-    return WordWindows(ids, first_subwords, counts, ids.lengths, words, word_ids, pieces.lengths[word_ids], best_pick)
+    lengths = pieces.lengths[word_ids]
+    return WordWindows(ids, first_subwords, counts, ids.lengths, texts, words, word_ids, lengths, best_pick)
 
 
 def _passages(breaks: list[int], offsets: Ints, passage: int) -> Iterator[tuple[int, int]]:

@@ -204,6 +204,7 @@ class EncodedDataset:
     windows: Windows
     items: Ints  # (items + 1,) where each item's windows start
     labels: tuple[Labels, ...]  # for each head
+    in_crf: Booleans | None = None  # (words in windows,) those that a CRF learns from; None for all
 
     @property
     def lengths(self) -> Ragged:
@@ -227,6 +228,11 @@ class EncodedDataset:
             Labels(values[tokens] if per_token else _pad(values[indices], len(rows), IGNORE_INDEX), per_token)
             for values, per_token in self.labels
         ]
+        if self.in_crf is not None:
+            # The other words go behind the last window's, where they are filler. So every shape stays as it is.
+            kept = self.in_crf[ranges(self.windows.first_subwords.offsets[rows], np.diff(packed.word_offsets))]
+            first_subwords = packed.first_subwords[np.argsort(~kept, kind="stable")]
+            packed = replace(packed, first_subwords=first_subwords, word_offsets=offsets_of(kept)[packed.word_offsets])
         return replace(packed, example_ids=np.repeat(np.arange(len(indices)), counts), labels=tuple(labels))
 
 

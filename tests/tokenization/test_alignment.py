@@ -39,7 +39,7 @@ SENTENCES = [
     Example("Zoë Ng met Al.", spans=(Span(0, 6, "PER"), Span(11, 13, "PER"))),
     Example("Ulm Rio", spans=(Span(0, 3, "LOC"), Span(4, 7, "LOC"))),
 ]
-# Too long for one window. The first ends inside the name, and the second starts inside it, where it begins anew.
+# Too long for one window. The first ends inside the name, and the second starts inside it, where it goes on.
 LONG = Example("we met at the Bank of Ulm today", spans=(Span(14, 25, "ORG"),))
 # By tokenizer (WordPiece, byte-level BPE and Unigram: tiny, and then real) and label_all_subwords.
 WHOLE = {
@@ -96,51 +96,51 @@ WHOLE = {
 CUT = {
     ("bert", 13, False): [
         "[CLS] we/O me/O ##t at/O the/O B/B-ORG ##a ##n ##k of/I-ORG [SEP]",
-        "[CLS] of/B-ORG U/I-ORG ##l ##m today/O [SEP]",
+        "[CLS] of/I-ORG U/I-ORG ##l ##m today/O [SEP]",
     ],
     ("bert", 13, True): [
         "[CLS] we/O me/O ##t/O at/O the/O B/B-ORG ##a/I-ORG ##n/I-ORG ##k/I-ORG of/I-ORG [SEP]",
-        "[CLS] of/B-ORG U/I-ORG ##l/I-ORG ##m/I-ORG today/O [SEP]",
+        "[CLS] of/I-ORG U/I-ORG ##l/I-ORG ##m/I-ORG today/O [SEP]",
     ],
     ("roberta", 11, False): [
         "<s> Ġwe/O Ġm/O et Ġat/O Ġthe/O ĠB/B-ORG ank Ġof/I-ORG </s>",
-        "<s> Ġof/B-ORG ĠU/I-ORG l m Ġto/O day </s>",
+        "<s> Ġof/I-ORG ĠU/I-ORG l m Ġto/O day </s>",
     ],
     ("roberta", 11, True): [
         "<s> Ġwe/O Ġm/O et/O Ġat/O Ġthe/O ĠB/B-ORG ank/I-ORG Ġof/I-ORG </s>",
-        "<s> Ġof/B-ORG ĠU/I-ORG l/I-ORG m/I-ORG Ġto/O day/O </s>",
+        "<s> Ġof/I-ORG ĠU/I-ORG l/I-ORG m/I-ORG Ġto/O day/O </s>",
     ],
     ("xlm-roberta", 13, False): [
         "<s> ▁we/O ▁me/O t ▁at/O ▁the/O ▁B/B-ORG a n k ▁of/I-ORG </s>",
-        "<s> ▁of/B-ORG ▁U/I-ORG l m ▁today/O </s>",
+        "<s> ▁of/I-ORG ▁U/I-ORG l m ▁today/O </s>",
     ],
     ("xlm-roberta", 13, True): [
         "<s> ▁we/O ▁me/O t/O ▁at/O ▁the/O ▁B/B-ORG a/I-ORG n/I-ORG k/I-ORG ▁of/I-ORG </s>",
-        "<s> ▁of/B-ORG ▁U/I-ORG l/I-ORG m/I-ORG ▁today/O </s>",
+        "<s> ▁of/I-ORG ▁U/I-ORG l/I-ORG m/I-ORG ▁today/O </s>",
     ],
     ("distilbert/distilbert-base-cased", 9, False): [
         "[CLS] we/O met/O at/O the/O Bank/B-ORG of/I-ORG [SEP]",
-        "[CLS] of/B-ORG U/I-ORG ##lm today/O [SEP]",
+        "[CLS] of/I-ORG U/I-ORG ##lm today/O [SEP]",
     ],
     ("distilbert/distilbert-base-cased", 9, True): [
         "[CLS] we/O met/O at/O the/O Bank/B-ORG of/I-ORG [SEP]",
-        "[CLS] of/B-ORG U/I-ORG ##lm/I-ORG today/O [SEP]",
+        "[CLS] of/I-ORG U/I-ORG ##lm/I-ORG today/O [SEP]",
     ],
     ("FacebookAI/roberta-base", 9, False): [
         "<s> Ġwe/O Ġmet/O Ġat/O Ġthe/O ĠBank/B-ORG Ġof/I-ORG </s>",
-        "<s> Ġof/B-ORG ĠUl/I-ORG m Ġtoday/O </s>",
+        "<s> Ġof/I-ORG ĠUl/I-ORG m Ġtoday/O </s>",
     ],
     ("FacebookAI/roberta-base", 9, True): [
         "<s> Ġwe/O Ġmet/O Ġat/O Ġthe/O ĠBank/B-ORG Ġof/I-ORG </s>",
-        "<s> Ġof/B-ORG ĠUl/I-ORG m/I-ORG Ġtoday/O </s>",
+        "<s> Ġof/I-ORG ĠUl/I-ORG m/I-ORG Ġtoday/O </s>",
     ],
     ("FacebookAI/xlm-roberta-base", 9, False): [
         "<s> ▁we/O ▁met/O ▁at/O ▁the/O ▁Bank/B-ORG ▁of/I-ORG </s>",
-        "<s> ▁of/B-ORG ▁Ul/I-ORG m ▁today/O </s>",
+        "<s> ▁of/I-ORG ▁Ul/I-ORG m ▁today/O </s>",
     ],
     ("FacebookAI/xlm-roberta-base", 9, True): [
         "<s> ▁we/O ▁met/O ▁at/O ▁the/O ▁Bank/B-ORG ▁of/I-ORG </s>",
-        "<s> ▁of/B-ORG ▁Ul/I-ORG m/I-ORG ▁today/O </s>",
+        "<s> ▁of/I-ORG ▁Ul/I-ORG m/I-ORG ▁today/O </s>",
     ],
 }
 
@@ -160,10 +160,10 @@ def test_the_labels_across_a_windows_edge(name, window, label_all_subwords):
     assert found == CUT[name, window, label_all_subwords]
 
 
-def test_in_bioes_each_window_closes_its_own_spans():
+def test_in_bioes_a_span_is_opened_and_closed_once():
     assert labelled("bert", [LONG, SENTENCES[1]], window=13, scheme="bioes", label_all_subwords=True) == [
-        "[CLS] we/O me/O ##t/O at/O the/O B/B-ORG ##a/I-ORG ##n/I-ORG ##k/I-ORG of/E-ORG [SEP]",
-        "[CLS] of/B-ORG U/E-ORG ##l/I-ORG ##m/I-ORG today/O [SEP]",
+        "[CLS] we/O me/O ##t/O at/O the/O B/B-ORG ##a/I-ORG ##n/I-ORG ##k/I-ORG of/I-ORG [SEP]",
+        "[CLS] of/I-ORG U/E-ORG ##l/I-ORG ##m/I-ORG today/O [SEP]",
         "[CLS] U/S-LOC ##l/I-LOC ##m/I-LOC R/S-LOC ##i/I-LOC ##o/I-LOC [SEP]",
     ]
 
