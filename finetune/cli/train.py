@@ -103,10 +103,13 @@ def _truncate(text: str) -> str:
 
 
 def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
+    from finetune.data.load import has_split
     from finetune.workflows.runs import Run, named_sources
 
     assert trained.folder
     tests = named_sources(recipe.test or (recipe.train if "test" in trained.splits else "YOUR_TEST_FILE"))
+    if not recipe.test and len(tests) > 1:  # the others are all training data
+        tests = [source for source in tests if has_split(source, recipe, "test")]
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
     pair = ["--pair", "The second text"] if trained.splits["train"].examples[0].pair is not None else []

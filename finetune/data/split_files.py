@@ -176,7 +176,7 @@ class _RowFile:
     def _cut_workbook(self, splits: Sequence[int]) -> Contents:
         from openpyxl import Workbook
 
-        source = tables.longest_sheet(io.BytesIO(self._bytes))[0]
+        source = tables.longest_sheet(io.BytesIO(self._bytes), self._context.config.sheet)[0]
         rows = list(source.iter_rows())
         for split, kept in self._masks(self._starts, splits, len(rows)):
             book = Workbook(write_only=True)

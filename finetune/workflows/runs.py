@@ -276,7 +276,7 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
 def named_sources(data: object) -> list[str]:
     """The paths, addresses or hub ids that a split was given as. Data from Python has none."""
     items = data if isinstance(data, list | tuple) else [data]
-    return list(map(os.fspath, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
+    return list(map(str, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def _absolute(source: str) -> str:

@@ -29,6 +29,17 @@ def test_several_files_are_recorded_from_any_folder(tmp_path, monkeypatch):
     assert (settings["train"], settings["dev"], "test" in settings) == (list(map(str, files)), str(files[0]), False)
 
 
+def test_several_sources_are_guarded_and_only_test_data_is_offered_for_scoring(command, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for seed, name in enumerate(("parts/train.jsonl", "parts/test.jsonl", "more.jsonl")):
+        toys.write(tmp_path / name, toys.rows("ner", 9, seed))
+    words = "train", "--model", "majority", "--train", tmp_path / "more.jsonl", "--train", tmp_path / "parts"
+    assert "its own input" in command(*words, "--out", tmp_path / "parts/run")[2]
+    printed = command(*words, "--out", tmp_path / "run")[1]
+    assert [line.split()[-1] for line in printed.splitlines() if " evaluate " in line] == [str(tmp_path / "parts")]
+    assert command("train", tmp_path / "run/recipe.yaml", "--out", tmp_path / "again")[0] == 0
+
+
 def test_an_unfinished_run_with_another_dev_split_is_not_resumed(tmp_path, capsys):
     settings = {"model": "majority", "train": toys.rows("ner", 900), "out": tmp_path / "run"}
     finetune.train(**settings)
