@@ -135,6 +135,9 @@ def _exit_status(argv: list[str]) -> int:
     except (UserError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)  # from any process, since it may be the only one to fail
         return 2
+    except MemoryError:
+        print("error: The data does not fit in memory. Give a part of it.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         log("Interrupted.")
         return 130

@@ -292,7 +292,7 @@ def _rows(source: Any, split: Split | None, context: ReadContext, name: str) -> 
     if isinstance(source, str):
         return _url_set_rows(source, context) if url_set(source) else file_rows(source, context)
     if is_dataset(source):
-        return tables.dataset_rows(source, name)
+        return tables.dataset_rows(source, name, context)
     if splits := _dataset_splits(source):
         chosen = splits[_choose_split(splits, split, context, name, "as NAME:SPLIT, or by its key")]
         return _rows(_open_source(source[chosen], context.config), split, context, f"{name} ({chosen})")

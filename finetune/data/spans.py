@@ -1,5 +1,6 @@
 """Character spans as annotation tools export them, checked against their text and repaired in the open."""
 
+import re
 from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
@@ -10,6 +11,7 @@ from finetune.data.words import split_words
 from finetune.errors import UserError
 
 Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
+_DIRECTION_MARKS = r"[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"  # and others that are no words
 
 
 def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, ...]:
@@ -91,7 +93,7 @@ def _clean_spans(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[
 
 
 def _trimmed(span: Span, text: str) -> Span:
-    covered = text[span.start : span.end]
+    covered = re.sub(_DIRECTION_MARKS, " ", text[span.start : span.end])
     start = span.end - len(covered.lstrip())
     return Span(start, start + len(covered.strip()), span.label)
 

@@ -163,9 +163,9 @@ def _tagging(outputs: tuple[str, ...]) -> Task[Any]:
         has_types = len(bare) < len(tags) or all(tag.isupper() for tag in bare if tag not in outside)
         marks_spans = OUTSIDE in outside or (bool(outside) and has_types)
     if not marks_spans:
-        return Pos(outputs)
+        return Pos(outputs, ignores_layout=True)
     spare = "o" if OUTSIDE in outside else OUTSIDE  # which keeps the names apart
-    return Ner(tuple(spare if tag in outside - {OUTSIDE} else tag for tag in tags))
+    return Ner(tuple(spare if tag in outside - {OUTSIDE} else tag for tag in tags), ignores_layout=True, multiline=())
 
 
 def kind_of(model: str) -> str:

@@ -122,3 +122,8 @@ def test_brat_offsets_that_do_not_fit_name_the_line(save):
     save("one.txt", "Hello Ann")
     with pytest.raises(UserError, match=r"one\.ann, line 2"):
         read_corpus(save("one.ann", "T1\tX 0 5\tHello\nT2\tPER 5 8\tAnn\n"), DataConfig())
+
+
+def test_invisible_marks_at_a_spans_edges_are_trimmed():
+    rows = [{"text": "to \u200eAnna\u200e now", "spans": [{"start": 3, "end": 9, "label": "PER"}]}]
+    assert read_corpus(rows, DataConfig()).examples[0].spans == ((4, 8, "PER"),)

@@ -251,3 +251,10 @@ def test_another_models_larger_tokenizer_is_not_taken_for_added_tokens(tmp_path)
     shutil.copy(tiny.save_encoder(tmp_path / "small", "bert", ForTexts, vocab_size=50) / "model.safetensors", folder)
     with pytest.raises(UserError, match="its model only 50"):
         finetune.load(configure(folder, vocab_size=50))
+
+
+def test_someone_elses_tagger_passes_over_invisible_marks_and_ends_spans_at_blank_lines(tmp_path):
+    auto = transformers.AutoModelForTokenClassification
+    folder = tiny.save_encoder(tmp_path, "bert", auto, id2label={0: "I-PER"})
+    [prediction] = finetune.load(folder).predict("\u200e Anna Karl\n\nBoris")
+    assert [span.text for span in prediction.spans] == ["Anna Karl", "Boris"]

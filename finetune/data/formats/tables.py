@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from itertools import chain, dropwhile, groupby, islice
 from typing import Any
 
-from finetune.config import DataConfig
 from finetune.data.columns import (
     LABELS,
     PAIRS,
@@ -172,9 +171,9 @@ def frame_rows(frame: Any) -> Iterator[Row]:
         yield Row(dict(zip(titles, map(to_plain, cells), strict=True)), "the DataFrame", number)
 
 
-def dataset_rows(dataset: Any, name: str, context: ReadContext | None = None) -> Iterator[Row]:
+def dataset_rows(dataset: Any, name: str, context: ReadContext) -> Iterator[Row]:
     rows = _named_classes(dataset.with_format(None), dataset.features or {}, name)
-    return ordinary_rows(rows, context or ReadContext(DataConfig(), needs_labels=False))
+    return ordinary_rows(rows, context)
 
 
 def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
