@@ -47,7 +47,7 @@ def accelerated(recipe: Recipe, logs: Path | None = None) -> Iterator[tuple[Any,
         atexit.register(state.destroy_process_group)
     AcceleratorState._reset_state()
     # The precision is the network's to apply, since its check may still change it.
-    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", project_dir=logs)
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision="no")
     try:
         with hardware.in_use(), seeded(hardware.device):  # the caller's own random numbers are not ours to draw
             yield accelerator, hardware

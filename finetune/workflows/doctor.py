@@ -91,7 +91,7 @@ def _verdict(name: FastPath, recipe: Recipe, training: Timed, prediction: Timed)
 
 def _update_seconds(recipe: Recipe) -> Timed:
     inputs = TrainInputs(recipe, Path(recipe.model), read_corpus(_rows(16), recipe), [], None)
-    with accelerated(recipe, None) as (accelerator, hardware):
+    with accelerated(recipe) as (accelerator, hardware):
         setup = prepare(inputs, EncoderSetup(inputs, hardware))
         with setup.training():
             train_step = train_step_of(setup, schedule_of(inputs, setup, 1), accelerator)

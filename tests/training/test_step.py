@@ -26,7 +26,7 @@ ALL = np.arange(7)
 
 @pytest.fixture
 def accelerator():
-    with accelerated(Recipe(precision="fp32"), None) as (accelerator, _):
+    with accelerated(Recipe(precision="fp32")) as (accelerator, _):
         yield accelerator
 
 

@@ -115,8 +115,6 @@ def reader_of(source: str, context: ReadContext) -> Reader:
     """The reader of a file that is to be cut into its rows."""
     with open_bytes(source) as stream:
         read = _choose_reader(stream, source, context)[0]
-    if read is tables.read_excel and context.config.sheet is not None:
-        raise UserError(f"One sheet of {source} cannot be cut out. Run `finetune data convert --sheet` to JSONL first.")
     if read in _UNCUT_READERS:
         raise UserError(f"The examples of {source} cannot be taken apart. Run `finetune data convert` to JSONL first.")
     return read
