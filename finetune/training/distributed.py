@@ -29,7 +29,7 @@ from finetune.training.trackers import Relay, TrackedInputs
 
 
 @contextmanager
-def accelerated(recipe: Recipe, logs: Path | None = None) -> Iterator[tuple[Any, Hardware]]:
+def accelerated(recipe: Recipe) -> Iterator[tuple[Any, Hardware]]:
     """An Accelerator for one run. Its state is shared by the process, so it is cleared for the next run."""
     from accelerate import Accelerator
     from accelerate.state import AcceleratorState, PartialState
