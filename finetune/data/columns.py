@@ -64,7 +64,9 @@ def plain_name(name: str) -> str:
 
 def is_identifier(name: str) -> bool:
     """Whether a column numbers rows. One such as label_id numbers classes."""
-    match = re.fullmatch(r"(?:(.*)_)?(?:id|idx|index|uuid|guid|hash)|unnamed_\d+", plain_name(name))
+    match = re.fullmatch(
+        r"(?:(.*)_)?(?:id|idx|index|uuid|guid|hash)|unnamed_\d+|(?:external|asset|task)id", plain_name(name)
+    )
     return match is not None and match[1] not in CLASSES
 
 

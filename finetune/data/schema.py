@@ -275,6 +275,8 @@ def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Colum
         is_pair = len(prose) == 2 and (len(flat) > 2 or not context.needs_labels)
         text = prose[0] if is_pair else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
+        if context.needs_labels and {string.lower() for string in text.strings} <= {"true", "false"}:
+            raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
     if table_width(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text

@@ -11,7 +11,7 @@ from finetune.data.words import split_words
 from finetune.errors import UserError
 
 Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
-_DIRECTION_MARKS = r"[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"  # and others that are no words
+_DIRECTION_MARKS = r"[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069]"  # and others that are no words
 
 
 def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, ...]:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
@@ -90,7 +91,8 @@ def test_an_endless_input_ends_quietly_with_its_reader(out):
 @pytest.mark.parametrize(("ending", "expected"), [("reader", ("", 0)), ("ctrl-c", ("Interrupted.\n", 130))])
 def test_predict_ends_quietly_while_its_input_is_open_and_silent(ending, expected):
     words = [*FINETUNE, "predict", CLASSIFIER, "-"]
-    with subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it as ignored
+    with subprocess.Popen(words, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, preexec_fn=heed) as process:
         print("the won of", file=process.stdin, flush=True)
         process.stdout.readline()
         if ending == "reader":

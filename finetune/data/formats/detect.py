@@ -88,6 +88,13 @@ TEXT_FORMATS = (
     Format(delimited.read_delimited, (".csv",), delimited.is_delimited),
     Format(read_label_first, (), is_label_first),
 )
+
+# A line of each. They would pass for a format that is read, with wrong texts or labels.
+_UNREAD_FORMATS = {
+    "Vowpal Wabbit": r"-?\d[\d.]*( [\d.]+)?( '\S+)? \|[A-Za-z]\w* [^|]*$",
+    "ATIS, with a sentence's tags after its words": r"BOS [^\t]* EOS\t",
+    "aspect sentiment triplets": r"[^#]*####\[",
+}
 BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel, b"x\x9c": read_docbin}
 # Their records may be in any tool's layout, with offsets that count in any way.
 _RECORD_READERS = (read_json, read_pubtator, delimited.read_delimited, tables.read_parquet, tables.read_excel)
@@ -212,8 +219,18 @@ def _choose_reader(
     if opening == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
     file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
+    if context.needs_labels:
+        _refuse_unread_format(file)
     found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
     return (found.read, (file.unfenced(),)) if found else (read_plain, (file,))
+
+
+def _refuse_unread_format(file: TextFile) -> None:
+    lines = [line for line in file.head[:50] if line.strip()]
+    for name, pattern in _UNREAD_FORMATS.items():
+        matches = sum(bool(re.match(pattern, line)) for line in lines)
+        if file.suffix != ".csv" and 2 * matches > len(lines):
+            raise UserError(f"{file.name} is in the layout of {name}, which is not read. Write it as JSONL or CSV.")
 
 
 def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:
