@@ -264,7 +264,7 @@ def _named_text(columns: list[Column]) -> Column | None:
 def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Column:
     flat = [c for c in columns if not c.is_nested and c.key not in LABELS and not is_identifier(c.key)]
     if not flat or (context.needs_labels and not any(column.letters for column in flat)):
-        raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
+        raise _no_text_column(columns, file)
     if all(column.is_listed for column in flat):
         wordy = [c for c in flat if not c.is_filler and not are_entity_tags(c.piece_counts)] or flat
         max_distinct = max(len(column.piece_counts) for column in wordy)
@@ -276,10 +276,14 @@ def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Colum
         text = prose[0] if is_pair else max(flat, key=_wordiness)
         _require_filled_text(text, columns, file)
         if context.needs_labels and {string.lower() for string in text.strings} <= {"true", "false"}:
-            raise UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
+            raise _no_text_column(columns, file)
     if table_width(columns) > 2 or text is not columns[0]:
         context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text
+
+
+def _no_text_column(columns: list[Column], file: str) -> UserError:
+    return UserError(f"Found no texts in {file}. Name their column with --text-column: {_names(columns)}.")
 
 
 def _require_filled_text(guess: Column, columns: list[Column], file: str) -> None:
