@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 from itertools import chain
@@ -14,7 +14,7 @@ from typing import Any
 
 from finetune.data.io import MAX_EXAMPLE_CHARACTERS, require_few_columns
 from finetune.data.tag_schemes import are_entity_tags
-from finetune.data.types import SOURCE, UNKNOWN, Columns, Row, excerpt
+from finetune.data.types import SOURCE, UNKNOWN, Columns, Row, excerpt, listing
 from finetune.errors import UserError
 
 NO_LABELS = "none"  # as --label-column: these texts are still to be labelled
@@ -320,6 +320,18 @@ def sample_columns(rows: Sequence[Row]) -> list[Column]:
     filled = {name: index for index, row in enumerate(rows) for name, cell in row.cells.items() if cell}
     sample = [rows[index] for index in sorted({*drawn, *list(filled.values())[:_SAMPLE_ROWS]})]
     return [Column(name, sample) for name in names]
+
+
+def listed(columns: Iterable[Column]) -> str:
+    return listing([str(column) for column in columns], max_items=20)
+
+
+def first_named(keys: Iterable[str], columns: list[Column]) -> Column | None:
+    return next((column for key in keys for column in columns if column.key == key), None)
+
+
+def pairs_of(text: Column, columns: list[Column]) -> list[Column]:
+    return [column for column in columns if (text.key, column.key) in PAIRS]
 
 
 def table_width(columns: list[Column]) -> int:

@@ -14,7 +14,7 @@ from finetune.config import DataConfig, Recipe, Sources, Split, as_sources, did_
 from finetune.console import log
 from finetune.data.columns import Shape, as_number
 from finetune.data.documents import document_rows, with_documents
-from finetune.data.examples import RowParser, count_labels, label_names, normalize_label, unify_labels
+from finetune.data.examples import RowParser
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
 from finetune.data.formats.detect import data_paths, file_rows, path_rows, splits_of_dataset, splits_of_folder
@@ -29,6 +29,7 @@ from finetune.data.formats.frames import (
     task_of,
 )
 from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
+from finetune.data.labels import count_labels, label_names, normalize_label, unify_labels
 from finetune.data.mixed import by_layout, mixed_parts, shared_task
 from finetune.data.schema import infer_schema, infer_task
 from finetune.data.tag_schemes import parse_tag

@@ -12,7 +12,7 @@ from finetune.config import SPLITS, SplitConfig
 from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates
-from finetune.data.examples import normalize_label
+from finetune.data.labels import normalize_label
 from finetune.data.split import TRAIN, ExactDuplicates, Indices, Mask, Splitter, texts_of, ties
 from finetune.data.split_files import SourceFiles
 from finetune.data.types import Example, Row, listing

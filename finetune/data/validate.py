@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from finetune.config import SPLITS, DataConfig, Split
 from finetune.data.columns import is_unnamed, plain_name
-from finetune.data.examples import count_labels
 from finetune.data.formats.detect import data_sets, split_named
+from finetune.data.labels import count_labels
 from finetune.data.load import has_split, read_corpus, source_name
 from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
 from finetune.registry import TaskName

@@ -22,8 +22,8 @@ from finetune.data.columns import (
     plain_name,
     sample_columns,
 )
-from finetune.data.examples import count_labels, label_names, normalize_label
 from finetune.data.formats.jsonl import TASK
+from finetune.data.labels import count_labels, label_names, normalize_label
 from finetune.data.load import corpus_of, read_rows, source_name
 from finetune.data.schema import infer_schema, resolve_columns, without_bookkeeping
 from finetune.data.tag_schemes import parse_tag

@@ -9,7 +9,7 @@ from typing import Any, cast
 import yaml
 
 from finetune.config import did_you_mean
-from finetune.data.examples import normalize_label
+from finetune.data.labels import normalize_label
 from finetune.errors import UserError
 from finetune.registry import TaskName
 

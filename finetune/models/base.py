@@ -15,7 +15,7 @@ from finetune.console import log
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
-from finetune.data.examples import normalize_label
+from finetune.data.labels import normalize_label
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.types import Columns, Corpus, Example, Prediction
 from finetune.data.words import Bounds

@@ -14,9 +14,9 @@ from filelock import FileLock
 from finetune.config import SPLITS, DataConfig, Split, SplitConfig
 from finetune.console import log
 from finetune.data.columns import LABELS, plain_name
-from finetune.data.examples import count_labels
 from finetune.data.formats.detect import is_plain_text, split_named
 from finetune.data.io import lies_in
+from finetune.data.labels import count_labels
 from finetune.data.load import corpus_of, examples_of, has_split, read_corpus, read_rows, source_name, stream_examples
 from finetune.data.split_files import SourceFiles
 from finetune.data.split_rows import RowSplitter

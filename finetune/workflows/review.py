@@ -7,7 +7,7 @@ from typing import NamedTuple
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.dedup import whole_text
-from finetune.data.examples import count_labels, label_names
+from finetune.data.labels import count_labels, label_names
 from finetune.data.load import read_rows
 from finetune.data.types import ReadContext, listing
 from finetune.errors import UserError

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
-from finetune.data.examples import RowParser, count_labels, unify_labels
+from finetune.data.examples import RowParser
+from finetune.data.labels import count_labels, unify_labels
 from finetune.data.load import Reader, read_rows, require_named_labels
 from finetune.data.schema import Schema
 from finetune.data.types import Example, PredictedSpan, Prediction, ReadContext, Row, Span, excerpt, listing

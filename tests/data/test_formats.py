@@ -12,7 +12,7 @@ import pytest
 
 from finetune.cli.main import main
 from finetune.config import DataConfig
-from finetune.data.examples import count_labels
+from finetune.data.labels import count_labels
 from finetune.data.load import read_corpus, read_rows, stream_examples
 from finetune.data.types import ReadContext
 from finetune.errors import UserError

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from finetune.config import DataConfig
-from finetune.data.examples import count_labels
+from finetune.data.labels import count_labels
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.types import Choice
 from finetune.errors import UserError

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from finetune.config import DataConfig
-from finetune.data.examples import count_labels
+from finetune.data.labels import count_labels
 from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from finetune.workflows.data import convert

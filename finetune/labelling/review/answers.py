@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from finetune.data.columns import as_list, as_number, as_string
-from finetune.data.examples import normalize_label
+from finetune.data.labels import normalize_label
 from finetune.data.types import Example, Prediction, Span, excerpt, machine_source
 from finetune.errors import UserError
 from finetune.labelling.items import CERTAINTY, Item, with_prediction

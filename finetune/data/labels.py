@@ -1,0 +1,110 @@
+"""The labels of a data set: their names, their counts, and one spelling for each."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from finetune.config import DataConfig
+from finetune.data.columns import (
+    as_list,
+    as_string,
+)
+from finetune.data.io import MAX_LABEL_CHARACTERS, MAX_LABELS, display_name, read_text
+from finetune.data.types import (
+    Example,
+    Notes,
+    excerpt,
+    listing,
+    origin_note,
+)
+from finetune.data.words import token_bounds
+from finetune.errors import UserError
+from finetune.registry import TaskName
+
+
+def label_names(config: DataConfig) -> dict[str, str]:
+    """The `labels` setting, as a map from each number to its name."""
+    names = list(config.labels)
+    if len(names) == 1 and "," in names[0] and not Path(names[0][:200]).is_file():
+        names = names[0].split(",")
+    elif len(names) == 1:
+        if not Path(names[0]).is_file():
+            file = display_name(names[0])
+            raise UserError(f"There is no file {file}. Give --labels a file of names, or names with commas.")
+        content = read_text(names[0], config.encoding)
+        names = [as_string(name) for name in as_list(content) or content.strip().splitlines()]
+    return {str(number): name.strip() for number, name in enumerate(names)}
+
+
+def count_labels(examples: Iterable[Example]) -> Counter[str]:
+    """Classes, tags, or spans by type."""
+    return Counter(chain.from_iterable(_known_tags(e) if e.unknown and e.tags else _occurrences(e) for e in examples))
+
+
+def unify_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
+    """Give each label one spelling: the known one, or else the commonest. Note which were not made by people."""
+    if origins := origin_note(examples):
+        notes.add(origins)
+    counts = count_labels(examples)
+    _refuse_if_not_labels(counts, examples, task, known)
+    spellings = {normalize_label(label): label for label in sorted(known, reverse=True)}
+    # In some sets of word tags, case tells tags apart.
+    spell = spellings.get if task == "pos" else spellings.setdefault
+    exact, changes = set(known), {}
+    for label, _ in counts.most_common():
+        spelling = label.strip() if label.strip() in exact else spell(normalize_label(label), label.strip())
+        if label not in exact and spelling != label:
+            changes[label] = spelling
+    if not changes:
+        return examples
+    merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], max_items=5)
+    notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
+    return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
+
+
+def normalize_label(label: str) -> str:
+    """What a label's spellings share. pandas saves 1 as 1.0 in a column with gaps."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
+
+
+def _known_tags(example: Example) -> list[str]:
+    unknown = set(example.unknown)
+    words = token_bounds(example.tokens or ())
+    return [tag for word, tag in zip(words, example.tags or (), strict=True) if word not in unknown]
+
+
+def _occurrences(example: Example) -> Sequence[str]:
+    if example.label is not None:
+        return (example.label,)
+    return example.labels or example.tags or [span.label for span in example.spans or ()]
+
+
+def _respelled(example: Example, changes: dict[str, str]) -> Example:
+    labels = tuple(changes.get(label, label) for label in _occurrences(example))
+    if example.spans:
+        spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
+        return replace(example, spans=tuple(sorted(spans)))
+    if example.labels:
+        return replace(example, labels=tuple(dict.fromkeys(labels)))
+    return replace(example, tags=labels) if example.tags else replace(example, label=labels[0])
+
+
+def _refuse_if_not_labels(
+    counts: Counter[str], examples: list[Example], task: TaskName, known: Collection[str]
+) -> None:
+    file, new = examples[0].file, counts.keys() - set(known)
+    remedy = "Name the right column with --label-column"
+    if task in ("classification", "multilabel") and counts.total() >= 20 and len(new) > 0.9 * counts.total():
+        raise UserError(
+            f"The label column of {file} has a new value on nearly every row ({len(counts):,} in {len(examples):,}"
+            f" rows, such as {excerpt(min(new))}). {remedy}, or give --task regression for numbers on a scale."
+        )
+    if len(counts) > MAX_LABELS:
+        raise UserError(f"{file} has {len(counts):,} labels, and the limit is {MAX_LABELS:,}. {remedy}.")
+    if len(longest := max(counts, key=len, default="")) > MAX_LABEL_CHARACTERS:
+        where = next(example.where for example in examples if longest in example.label_names)
+        raise UserError(f"{where}: a label is longer than {MAX_LABEL_CHARACTERS:,} characters. {remedy}.")
