@@ -35,7 +35,9 @@ _MONTH_NAME = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 def read_times(cells: Sequence[str], where: Callable[[int], str], order: DateOrder | None = None) -> list[float]:
     """Seconds since 1970, or NaN where there is no date. A time with no zone counts as UTC."""
     written = [cell for cell in dict.fromkeys(cells) if cell.strip().lower() not in _MISSING]
-    if all(re.fullmatch(r"-?\d{1,7}(\.\d{1,3})?", cell.strip()) for cell in written):  # years, weeks or versions
+    are_numbers = all(re.fullmatch(r"-?\d{1,7}(\.\d{1,3})?", cell.strip()) for cell in written)  # years or weeks
+    are_months = all(re.fullmatch(r"(19|20)\d\d\.(0?[1-9]|1[0-2])", cell.strip()) for cell in written)
+    if are_numbers and not are_months:  # as a number, 2024.10 would come before 2024.9
         times = {cell: float(cell) for cell in written}
     else:
         times = _DateParser(lambda cell: f"{where(cells.index(cell))}: {excerpt(cell)}").times(written, order)

@@ -65,7 +65,7 @@ class Duplicates(ExactDuplicates):
 
         def is_chain(groups: Indices) -> Mask:
             is_small = np.bincount(groups[is_first], minlength=count) <= MAX_SMALL_GROUP
-            is_common = too_common(groups, share * count, min_share=0.1)
+            is_common = too_common(groups, share * count, class_ids, min_share=0.1)
             return is_common | (_dominates_class(groups, class_ids, share) & ~is_small)
 
         groups, is_cut = _cut_links(self.exact, self._links, is_chain)

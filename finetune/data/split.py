@@ -1,5 +1,6 @@
 """The one splitter: which examples stay together, and which split each goes to. Also the dev split of a run."""
 
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ import regex
 from numpy.typing import NDArray
 
 from finetune.console import log
+from finetune.data.columns import plain_name
 from finetune.data.types import Example, machine_source
 
 Indices = NDArray[np.intp]  # a group is named by the position of its first item
@@ -17,6 +19,8 @@ Mask = NDArray[np.bool_]
 TRAIN, _DEV = 0, 1
 _QUANTILES = 10
 _PASSAGES = 20  # in a held-out split, where a document has to be cut
+_MIN_FILES = 10  # fewer are more often batches or sources than documents
+_MIN_TEXTS = 10  # that show how often the texts of a class usually recur
 MAX_SMALL_GROUP = 5  # so few items are neither a chain nor a stock phrase
 MIN_DEV_SIZE = 100  # answers; with fewer, chance decides which weights look best
 
@@ -47,10 +51,17 @@ class Splitter:
         found = duplicates(texts_of(examples)) if duplicates else None
         self.exact = found.exact if found else self._everyone
         groups, self.cut_count = found.groups(self._classes[0], share) if found else (self._everyone, 0)
-        self.is_common = too_common(self.exact, self._held_out, min_share=0.02)[self.exact]
+        self.is_common = too_common(self.exact, self._held_out, self._classes[0])[self.exact]
         self.duplicates = np.where(self.is_common, self._everyone, groups)
         # A stratum of its own, so that each split gets its share of a common text by design and not by luck.
         self._classes[1] = np.where(self.is_common, self._classes[1].max() + 1 + self.exact, self._classes[1])
+
+    def by_default(self, examples: Sequence[Example]) -> Indices:
+        """The groups of a run, which keeps documents whole unless there is only one."""
+        if all(example.document is None for example in examples):
+            return self.duplicates
+        documents = ties(example.document for example in examples)
+        return self.by_passage(documents) if is_one_document(examples) else self.by_document(documents)
 
     def by_document(self, documents: Indices) -> Indices:
         """Groups of whole documents. A sentence that two share does not join them, or news would be one chain."""
@@ -71,6 +82,10 @@ class Splitter:
     def split(self, groups: Indices) -> Indices:
         """Each example's split."""
         return _stratified_split(groups, self._classes, self._shares, self._seed)
+
+    def folds(self, groups: Indices, among: Indices, count: int) -> Indices:
+        """The folds of some examples, from 0."""
+        return _stratified_split(groups[among], self._classes[:, among], [0, *[1 / count] * count], self._seed) - 1
 
     def queue(self, groups: Indices, among: Indices, wanted: int) -> Iterator[list[int]]:
         """The groups of some examples: first a stratified sample of about `wanted` examples, and then the others."""
@@ -110,21 +125,19 @@ def split_off_dev(
     """
     wanted = min(len(examples) // 10, max(500, len(examples) // 50), 5000)
     sizes = Counter(example.document for example in examples if example.document is not None)
-    is_one, dev, chosen = len(sizes) == 1 and sizes.total() > wanted, [], set[int]()
-    is_plenty = wanted > 0 and _is_enough(examples[:: len(examples) // wanted][:wanted])
+    is_one, dev, chosen = is_one_document(examples), [], set[int]()
+    is_plenty = wanted > 0 and is_enough(examples[:: len(examples) // wanted][:wanted])
     if wanted:
         splitter = Splitter(examples, [1 - wanted / len(examples), wanted / len(examples), 0], seed, duplicates)
-        groups = splitter.duplicates
-        if sizes:
-            documents = ties(example.document for example in examples)
-            groups = splitter.by_passage(documents) if is_one else splitter.by_document(documents)
-        chosen = _draw(examples, splitter, groups, wanted, may_exceed=is_plenty and bool(sizes))
+        chosen = _draw(examples, splitter, splitter.by_default(examples), wanted, may_exceed=is_plenty and bool(sizes))
         dev = [examples[index] for index in sorted(chosen)]
     if dev:
         how = "in passages" if is_one else "documents whole" if sizes else "duplicates together"
         log(f"No dev data was given, so {len(dev):,} examples are split off the training data, {how}.")
         if is_one:
             log("The data is one document, so the dev score holds for more of it, and flatters for other documents.")
+        for note in document_notes(examples):
+            log(note)
     elif len(sizes) > 1 and is_plenty:
         log(
             f"None of the {len(sizes):,} documents can be spared for a dev split, and a part of one would flatter its "
@@ -133,6 +146,40 @@ def split_off_dev(
     else:
         log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
     return [example for index, example in enumerate(examples) if index not in chosen], dev
+
+
+def is_one_document(examples: Sequence[Example]) -> bool:
+    """Whether most examples are of one document, and the others of none."""
+    sizes = Counter(example.document for example in examples if example.document is not None)
+    return len(sizes) == 1 and 2 * sizes.total() > len(examples)
+
+
+def document_notes(examples: Sequence[Example]) -> list[str]:
+    """Advice for rows that were split as unrelated, though they seem to be of documents."""
+    if any(example.document is not None for example in examples):
+        return []
+    advice = "give --document-column {}, or a score on parts of the same documents flatters."
+    for column in examples[0].extra or ():
+        if regex.fullmatch(r"(doc|document)_?(id|idx|no|nr|number|name)", plain_name(column)):
+            names = {str(example.extra.get(column)) for example in examples if example.extra}
+            if 1 < len(names) <= len(examples) / 2:
+                return [f"If rows with the same {column} are one document, {advice.format(shlex.quote(column))}"]
+    is_tagged = any(example.spans or example.tags for example in examples)
+    if is_tagged and _MIN_FILES <= (files := len({example.file for example in examples})) <= len(examples) / 2:
+        return [f"If each of the {files:,} files is a document, {advice.format('file')}"]
+    return []
+
+
+def label_origins(examples: Sequence[Example], groups: Indices) -> Indices:
+    """For each example, whether people labelled its group wholly (0), partly (1) or not at all (2)."""
+    by_machine = np.bincount(groups, [bool(machine_source(example)) for example in examples])[groups]
+    origins: Indices = (by_machine > 0).astype(np.intp) + (by_machine == np.bincount(groups)[groups])
+    return origins
+
+
+def is_enough(dev: Sequence[Example]) -> bool:
+    spans, words = sum(len(example.spans or ()) for example in dev), sum(len(example.tags or ()) for example in dev)
+    return max(len(dev), spans, words // 10) >= MIN_DEV_SIZE
 
 
 def texts_of(examples: Iterable[Example]) -> Iterator[str]:
@@ -164,13 +211,19 @@ def merge_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
     return lowest
 
 
-def too_common(groups: Indices, held_out: float, min_share: float) -> Mask:
+def too_common(groups: Indices, held_out: float, classes: Indices, min_share: float = 0) -> Mask:
     """For each group, whether it would fill half of a held-out split, or `min_share` of it and ten usual groups.
 
-    The usual size counts because every text may be there several times, as with a row for each rater.
+    The usual size counts because every text may be there several times, as with a row for each rater. So may every
+    text of one class, where that was oversampled.
     """
     sizes = np.bincount(groups, minlength=len(groups))
-    stands_out = (sizes >= 10 * np.median(sizes[sizes > 0])) & (sizes > min_share * held_out)
+    usual, firsts = np.zeros(len(groups)), np.flatnonzero(sizes)
+    firsts = firsts[np.lexsort((sizes[firsts], classes[firsts]))]
+    _, starts, counts = np.unique(classes[firsts], return_index=True, return_counts=True)
+    medians = np.where(counts >= _MIN_TEXTS, sizes[firsts[starts + counts // 2]], np.median(sizes[firsts]))
+    usual[firsts] = medians.repeat(counts)
+    stands_out = (sizes >= 10 * usual) & (sizes > min_share * held_out)
     is_common: Mask = stands_out | (sizes > max(MAX_SMALL_GROUP, held_out / 2))
     return is_common
 
@@ -218,8 +271,8 @@ def _stratified_split(groups: Indices, classes: Indices, shares: Sequence[float]
         units = list(members)
         splits[units] = allocator.assign_class(class_id, sizes[units].tolist())
 
-    for split in (2, 1):  # a few large groups may all have gone to training
-        spare = order[splits[order] == TRAIN]
+    for split in range(len(shares) - 1, TRAIN, -1):  # a few large groups may all have gone elsewhere
+        spare = order[splits[order] == (TRAIN if shares[TRAIN] else np.bincount(splits).argmax())]
         if shares[split] and split not in splits and len(spare) > 1:
             splits[spare[-1]] = split
     return splits[unit]
@@ -231,7 +284,8 @@ class _Allocator:
         self._open = [split for split, share in enumerate(shares) if share]
         self._owed = [[0.0] * len(shares) for _ in totals]  # rows, by class and split
         self._carried = np.zeros(len(shares))  # what rounding has left owed by the classes so far
-        self._trained: set[int] = set()
+        self._mixed = [0] * len(shares)  # the rows of mixed groups, which settle a tie
+        self._trained = set() if shares[TRAIN] else set(range(len(totals)))  # the classes that training need not get
 
     def assign_mixed(self, content: Counter[int]) -> int:
         wants = [0.0] * len(self._shares)
@@ -239,7 +293,9 @@ class _Allocator:
             for split in self._open:
                 self._owed[class_id][split] += self._shares[split] * size
                 wants[split] += self._owed[class_id][split] * size / self._totals[class_id]
-        split = max(self._open, key=wants.__getitem__) if self._trained.issuperset(content) else TRAIN
+        neediest = max(self._open, key=lambda split: (wants[split], -self._mixed[split]))
+        split = neediest if self._trained.issuperset(content) else TRAIN
+        self._mixed[split] += content.total()
         self._trained.update(content)
         for class_id, size in content.items():
             self._owed[class_id][split] -= size
@@ -260,8 +316,7 @@ class _Allocator:
 
 def _draw(examples: Sequence[Example], splitter: Splitter, groups: Indices, wanted: int, may_exceed: bool) -> set[int]:
     """From the groups that people labelled wholly, then partly, then not at all, until there are enough; or none."""
-    by_machine = np.bincount(groups, [bool(machine_source(example)) for example in examples])[groups]
-    sources = (by_machine > 0).astype(int) + (by_machine == np.bincount(groups)[groups])
+    sources = label_origins(examples, groups)
     remaining = Counter(chain.from_iterable(example.label_names for example in examples))
     chosen: set[int] = set()
 
@@ -279,18 +334,13 @@ def _draw(examples: Sequence[Example], splitter: Splitter, groups: Indices, want
                 too_long.append(group)
             elif take(group) and len(chosen) == wanted:
                 break
-        is_short = 2 * len(chosen) < wanted or not _is_enough([examples[index] for index in chosen])
+        is_short = 2 * len(chosen) < wanted or not is_enough([examples[index] for index in chosen])
         if may_exceed and is_short and len(chosen) < wanted:  # by one document, up to a quarter of the data
             for group in sorted(too_long, key=len):
                 if 4 * (len(chosen) + len(group)) > len(examples) or take(group):
                     break
-        if _is_enough([examples[index] for index in chosen]):
+        if is_enough([examples[index] for index in chosen]):
             return chosen
         if len(chosen) >= wanted:
             break
     return set()
-
-
-def _is_enough(dev: Sequence[Example]) -> bool:
-    spans, words = sum(len(example.spans or ()) for example in dev), sum(len(example.tags or ()) for example in dev)
-    return max(len(dev), spans, words // 10) >= MIN_DEV_SIZE

@@ -153,6 +153,8 @@ class _RowFile:
                 last = lines[start - 1]
                 if last.strip() and splits[index] != splits[index + 1]:  # only the next one's -DOCSTART- ended it
                     lines[start - 1] += last[len(last.rstrip("\r\n")) :]
+            if self._reader is conll.read_conll:
+                _repeat_document_marks(lines, starts, self._starts, splits)
         elif self._reader is not None and not "".join(lines[: starts[0]]).strip():
             starts = [0, *starts[1:]]  # blank lines are no header
         return ((split, "".join(compress(lines, kept))) for split, kept in self._masks(starts, splits, len(lines)))
@@ -219,6 +221,20 @@ def _sentence_starts(lines: Sequence[str], words: Sequence[int]) -> list[int]:
             start += 1
         starts.append(_after_gap(lines, start, following))
     return starts
+
+
+def _repeat_document_marks(
+    lines: list[str], starts: Sequence[int], words: Sequence[int], splits: Sequence[int]
+) -> None:
+    """A document that is cut gets its mark in each split, or its sentences would join the document before them."""
+    mark, marked = "", set[int]()
+    for start, end, split in zip(starts, words, splits, strict=True):
+        if own := [line for line in lines[start:end] if re.match(_DOCUMENT, line)]:
+            line_end = own[-1][len(own[-1].rstrip("\r\n")) :]
+            mark, marked = own[-1] + ("" if own[-1].startswith("#") else line_end), set()
+        elif split not in marked:
+            lines[start] = mark + lines[start]
+        marked.add(split)
 
 
 def _after_gap(lines: Sequence[str], start: int, end: int) -> int:

@@ -13,7 +13,17 @@ from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates
 from finetune.data.labels import normalize_label
-from finetune.data.split import TRAIN, ExactDuplicates, Indices, Mask, Splitter, texts_of, ties
+from finetune.data.split import (
+    TRAIN,
+    ExactDuplicates,
+    Indices,
+    Mask,
+    Splitter,
+    document_notes,
+    merge_groups,
+    texts_of,
+    ties,
+)
 from finetune.data.split_files import SourceFiles
 from finetune.data.types import Example, Row, listing
 from finetune.errors import UserError
@@ -30,8 +40,15 @@ class Division(NamedTuple):
 
 class RowSplitter:
     def __init__(
-        self, rows: Sequence[Row], examples: Sequence[Example], source: SourceFiles, config: SplitConfig
+        self,
+        rows: Sequence[Row],
+        examples: Sequence[Example],
+        source: SourceFiles,
+        config: SplitConfig,
+        keeps_documents: bool,
     ) -> None:
+        """`keeps_documents` is whether groups must keep them whole too, as when the user has named both."""
+        self._keeps_documents = keeps_documents
         self._rows, self._examples, self._source, self._config = rows, examples, source, config
         self._shares = config.shares(len(rows))
 
@@ -43,7 +60,7 @@ class RowSplitter:
         elif any(example.document is not None for example in self._examples):
             division = self._by_document()
         else:
-            division = self._division(self._splitter.duplicates)
+            division = self._division(self._splitter.duplicates, *document_notes(self._examples))
         if lacking := [name for name, size, wanted in self._sizes(division) if wanted and not size]:
             raise UserError(
                 f"No rows are left for {' or '.join(lacking)}, because too many must stay together: duplicates, and"
@@ -72,7 +89,10 @@ class RowSplitter:
         return self._division(self._splitter.by_passage(documents), note)
 
     def _by_group(self, cells: list[str]) -> Division:
-        groups = self._splitter.by_group(ties(normalize_label(cell) if cell else None for cell in cells))
+        tied = ties(normalize_label(cell) if cell else None for cell in cells)
+        if self._keeps_documents:
+            tied = merge_groups(tied, np.arange(len(tied)), ties(example.document for example in self._examples))
+        groups = self._splitter.by_group(tied)
         notes = self._note(np.array([not cell for cell in cells]), "Rows with no group, each placed by itself")
         return self._division(groups, *notes)
 

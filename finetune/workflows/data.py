@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,6 +14,7 @@ from filelock import FileLock
 from finetune.config import SPLITS, DataConfig, Split, SplitConfig
 from finetune.console import log
 from finetune.data.columns import LABELS, plain_name
+from finetune.data.documents import BY_FILE
 from finetune.data.formats.detect import is_plain_text, split_named
 from finetune.data.io import lies_in
 from finetune.data.labels import count_labels
@@ -26,6 +27,8 @@ from finetune.data.write import WRITERS
 from finetune.errors import UserError
 from finetune.registry import TaskName
 from finetune.workflows.outputs import is_input, output_file, require_replaceable
+
+_DOCUMENT_COLUMN = "document_id"
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,32 @@ def convert(
     require_replaceable(out, overwrite)
     corpus = _read_with_unlabelled(source, config, split_name)
     notes = Notes()
+    if form != "conll" and config.document_column in (None, BY_FILE):  # any other column is written as it is
+        corpus = _with_document_column(corpus, notes)
     with output_file(out) as raw, gzip.open(raw, "wb") if out.suffix == ".gz" else nullcontext(raw) as file:
         for text in WRITERS[form].write(corpus, scheme, notes):
             file.write(text.encode())
     for note in (*corpus.notes, *notes.lines()):
         log(note)
     log(f"Wrote {len(corpus.examples):,} examples to {out}, as {form}.")
+
+
+def _with_document_column(corpus: Corpus, notes: Notes) -> Corpus:
+    """Documents that the format marked, or that were files, would otherwise be lost."""
+    files = {example.document: example.file for example in corpus.examples if example.document is not None}
+    if len(files) == sum(example.document is not None for example in corpus.examples):
+        return corpus
+    column, taken = _DOCUMENT_COLUMN, {name for example in corpus.examples for name in example.extra or ()}
+    while column in taken:
+        column = f"source_{column}"
+    # With the file's name, so that the documents of two converted files stay apart.
+    names = {document: f"{Path(file).name}#{n}" for n, (document, file) in enumerate(files.items(), 1)}
+    examples = [
+        e if e.document is None else replace(e, extra={**(e.extra or {}), column: names[e.document]})
+        for e in corpus.examples
+    ]
+    notes.add(f"Each row's document is in a column. To keep documents whole, read it with --document-column {column}.")
+    return replace(corpus, examples=examples)
 
 
 def _format_of(out: Path) -> str:
@@ -98,7 +121,7 @@ def split(given: str, out: Path, config: DataConfig, split_config: SplitConfig) 
     for note in corpus.notes:
         log(note)
     source = SourceFiles(path, rows, context)
-    division = RowSplitter(rows, corpus.examples, source, split_config).divide()
+    division = RowSplitter(rows, corpus.examples, source, split_config, config.document_column is not None).divide()
     files = _write_splits(source, division.splits, out)
     members: list[list[Example]] = [[] for _ in SPLITS]
     for example, index in zip(corpus.examples, division.splits, strict=True):

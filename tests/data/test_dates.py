@@ -70,3 +70,8 @@ def test_plain_numbers_keep_their_order_and_gaps_have_no_time():
 def test_a_doubtful_date_is_an_error(cells, words):
     with pytest.raises(UserError, match=words):
         read(*cells)
+
+
+def test_a_year_and_its_month_with_a_point_are_no_number():
+    september, october = read_times(["2024.9", "2024.10"], str)
+    assert october - september == 30 * 86_400

@@ -3,13 +3,15 @@
 import csv
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from finetune.config import DataConfig
 from finetune.data.dedup import Duplicates
+from finetune.data.load import read_corpus
 from finetune.data.split import split_off_dev
 from finetune.data.types import Example, Span
 
@@ -158,3 +160,69 @@ def test_a_dev_split_shares_out_a_common_text_and_keeps_near_duplicates_together
 def test_the_size_of_a_dev_split(count, size):
     examples = [Example(f"text {n}", label=f"class {n % 37}") for n in range(count)]
     assert len(split_off_dev(examples, seed=0)[1]) == size
+
+
+@pytest.mark.parametrize("size", [3000, 30_000])
+def test_what_is_a_stock_phrase_does_not_depend_on_the_size_of_the_data(size):
+    texts = [*(f"text {n}" for n in range(size * 2 // 3)), *[f"phrase {n}" for n in range(size // 30)] * 10]
+    train, dev = split_off_dev([Example(text, label="a") for text in texts], 0)
+    seen = {example.text for example in train}
+    assert sum(example.text in seen for example in dev) / len(dev) == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_the_copies_in_an_oversampled_class_stay_together(divide):
+    records = [{"text": text, "label": "a"} for text in TEXTS[:600]]
+    (train, dev, test), _ = divide(records + [{"text": text, "label": "b"} for text in TEXTS[600:650] * 12])
+    assert {record["text"] for record in train}.isdisjoint(record["text"] for record in dev + test)
+    assert Counter(record["label"] for record in test) == {"a": 60, "b": 60}
+
+
+def test_one_short_document_among_unrelated_rows_is_not_cut(capsys):
+    examples = [e if n < 400 else replace(e, document=None) for n, e in enumerate(sentences(1))]
+    assert documents_of(split_off_dev(examples, seed=0)[1]) == {None}
+    assert "one document" not in capsys.readouterr().err
+
+
+def test_named_documents_stay_whole_beside_groups(divide):
+    records = [{"text": t, "label": "ab"[n % 2], "thread": n // 6, "by": n // 4} for n, t in enumerate(TEXTS[:360])]
+    parts, _ = divide(records, "--group", "by", "--document-column", "thread")
+    assert [sum(len({record[key] for record in part}) for part in parts) for key in ("thread", "by")] == [60, 90]
+
+
+def by_document(*sources):
+    """The texts of each document, in order."""
+    found = defaultdict(list)
+    for source, column in sources:
+        for example in read_corpus(source, DataConfig(document_column=column)).examples:
+            found[source, example.document].append(example.text)
+    return sorted(found.values())
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("mark", ["-DOCSTART- O\n\n", "# newdoc id = x\n"])
+def test_the_pieces_of_two_documents_do_not_join_in_a_split(command, save, tmp_path, mark, line_end):
+    lines = (f"{mark * (n % 100 == 0)}d{n // 100} O\n{text[:5]} B-PER\n\n" for n, text in enumerate(TEXTS[:200]))
+    source = save("a.conll", "".join(lines).replace("\n", line_end))
+    assert "passages are split" in command("data", "split", source, "--out", tmp_path / "out")[1]
+    for part in (tmp_path / "out").iterdir():
+        assert [{text[:2] for text in texts} for texts in by_document((part, None))] == [{"d0"}, {"d1"}]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "json"])
+def test_documents_outlive_converting_and_splitting(command, run, tmp_path, suffix):
+    source, out = CASES / "documents.conll", tmp_path / f"all.{suffix}"
+    assert "--document-column document_id." in command("data", "convert", source, out)[2]
+    assert "--document-column document_id," in command("data", "split", out, "--out", tmp_path / "cut")[1]
+    command("data", "split", out, "--document-column", "document_id", "--out", tmp_path / "parts")
+    parts = [(part, "document_id") for part in (tmp_path / "parts").iterdir()]
+    assert by_document(*parts) == by_document((out, "document_id")) == by_document((source, None))
+    assert run(out, "majority", "--document-column", "document_id")[0]["dev"]["f1"] == 0
+
+
+def test_a_run_suggests_that_many_tagged_files_are_documents(command, save, tmp_path):
+    for n in range(20):
+        save(f"in/{n}.conll", "".join(f"{TEXTS[n][:5]} B-PER\n{text[:5]} O\n\n" for text in TEXTS[100:160]))
+    words = "train", "--train", tmp_path / "in", "--model", "majority", "--out"
+    assert "20 files is a document, give --document-column file," in command(*words, tmp_path / "one")[2]
+    errors = command(*words, tmp_path / "two", "--document-column", "file")[2]
+    assert "documents whole" in errors and "--document-column" not in errors
