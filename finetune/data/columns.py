@@ -271,6 +271,11 @@ class Column:
         return self.is_prose or (self.has_phrases and spaces >= 3 * len(self.strings) and len(set(self.strings)) > 1)
 
     @cached_property
+    def is_unread_layout(self) -> bool:
+        """Whether it holds objects that are not spans, as the annotations of many tools are."""
+        return self.is_nested and not any(is_span(items[0]) for items in self.lists if items)
+
+    @cached_property
     def is_one_word_class(self) -> bool:
         return self.variety <= 0.5 and all(len(string) < 30 and " " not in string for string in self.strings)
 
@@ -295,7 +300,7 @@ class Column:
 
     def shape(self, words: "Column", label_names: Mapping[str, str]) -> Shape:
         if self.is_nested:
-            return Shape.SPANS if any(is_span(items[0]) for items in self.lists if items) else Shape.NESTED
+            return Shape.NESTED if self.is_unread_layout else Shape.SPANS
         if self.is_listed and not any(self.lists):
             return Shape.EMPTY_LIST
         lengths = {index: len(pieces) for index, pieces in self.pieces.items()}
@@ -328,6 +333,14 @@ def listed(columns: Iterable[Column]) -> str:
 
 def first_named(keys: Iterable[str], columns: list[Column]) -> Column | None:
     return next((column for key in keys for column in columns if column.key == key), None)
+
+
+def nested_layout(columns: list[Column], file: str, what: str) -> str:
+    """The refusal of a file that may keep its texts or its labels in these columns' objects."""
+    return (
+        f"Found no {what} in {file}. The nested values under {listed(columns)} are in a layout that is not read. Write"
+        ' each example as a line {"text": ..., "label": ...} or {"text": ..., "spans": [[START, END, LABEL], ...]}.'
+    )
 
 
 def pairs_of(text: Column, columns: list[Column]) -> list[Column]:

@@ -99,7 +99,17 @@ class RowParser:
         """What was found out about the gold, in a few words each."""
         styles = (style for by_file in self._styles.values() for style in by_file.values())
         found = [*self.schemes.schemes, *dict.fromkeys(remark for style in styles for remark in style.remarks)]
+        found += dict.fromkeys(filter(None, (self._context.offsets.get((file, self._column)) for file in self._files)))
         return found + [f"{self._places} places"] * bool(self._places)
+
+    @property
+    def formats(self) -> list[str]:
+        """Nothing for data that came from Python."""
+        return list(dict.fromkeys(filter(None, map(self._context.formats.get, self._files))))
+
+    @cached_property
+    def _files(self) -> Collection[str]:
+        return dict.fromkeys(row.file for row in self._sample)
 
     def make(self, row: Row) -> tuple[Example, bool]:
         """The row's example, and whether it has gold."""

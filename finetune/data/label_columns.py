@@ -1,6 +1,7 @@
 """Which columns hold the labels, once the texts are known: by their shape, their name and their content."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from finetune.data.columns import (
@@ -13,6 +14,7 @@ from finetune.data.columns import (
     is_identifier,
     is_unnamed,
     listed,
+    nested_layout,
     pairs_of,
     tags_in,
 )
@@ -88,6 +90,12 @@ def choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadConte
     fitting = [column for column, shape in shapes.items() if shape in _SHAPES[task]][::-1]  # the last of equals wins
     likely = sorted(_likely(fitting, shapes, words, context), key=lambda column: _rank(column, shapes[column], task))
     is_guess = not likely or (likely[0].key not in LABELS and shapes[likely[0]] in _CLASSES)
+    unread = [column for column, shape in shapes.items() if shape is Shape.NESTED and _names_labels(column)]
+    if unread and likely and context.needs_labels:
+        if is_guess:  # a column of languages or sources must not stand in for them
+            flag = f"--label-column {shlex.quote(str(likely[0]))}"
+            raise UserError(f"{nested_layout(unread, file, 'labels')} To learn column {likely[0]}, give {flag}.")
+        context.notes.warn(f"Column {listed(unread)} may hold labels too, in a nested layout that is not read.")
     flags = [column for column in fitting[::-1] if column.is_flag and not is_identifier(column.name)]
     wants_flags = task == "multilabel" or (is_guess and context.needs_labels)
     if len(flags) > 1 and wants_flags and not first_named(["label", "labels"], likely):
@@ -106,6 +114,10 @@ def choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadConte
     elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]
+
+
+def _names_labels(column: Column) -> bool:
+    return column.key in LABELS or bool(re.search(r"[a-z](?:Annotations?|Label)$|^annotations$", column.name))
 
 
 def _likely(columns: list[Column], shapes: dict[Column, Shape], words: Column, context: ReadContext) -> list[Column]:
@@ -166,8 +178,13 @@ def _no_label_column(likely: list[Column], others: list[Column], task: TaskName 
     if not others:
         return Unlabelled(
             f"{file} has texts but no labels. Give a table with a column of labels, a word and its tag on each line,"
-            " or the folder that holds both the texts and their labels."
+            " or the folder that holds both the texts and their labels. If its lines do hold labels, their layout is"
+            " not one that is read."
         )
+    if nested := [column for column in others if column.is_unread_layout]:
+        flat = [column for column in others if column.cells and not column.is_nested and not is_identifier(column.key)]
+        rest = f" Or check --task, or name a column with --label-column: {listed(flat)}." if flat else ""
+        return Unlabelled(nested_layout(nested, file, "labels") + rest)
     return Unlabelled(
         f"Found no labels{f' for the task {task}' if task else ''} in {file}. Check --task, or name their column"
         f" with --label-column: {listed(others)}. Tags that are numbers need --labels."

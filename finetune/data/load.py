@@ -245,7 +245,8 @@ def _summary(parser: RowParser) -> str:
     shown = {role: listing([name.removeprefix("column_") for name in names]) for role, names in roles.items() if names}
     remarks = [*parser.remarks(), *filter(None, [schema.label_type, "numbered" if schema.label_names else None])]
     parts = "; ".join(f"{role} in column {names}" for role, names in shown.items())
-    return f"{parts} ({', '.join(remarks)})" if remarks else parts
+    line = f"{parts} ({', '.join(remarks)})" if remarks else parts
+    return f"{line}. Format: {listing(parser.formats)}" if parser.formats else line
 
 
 def _labelled(parsed: Iterable[tuple[Example, bool]], context: ReadContext) -> Iterator[Example]:
@@ -332,7 +333,8 @@ def _url_set_rows(source: str, context: ReadContext) -> Iterator[Row]:
         address = display_name(source).rpartition("/")[0]
         try:
             for row in path_rows(list(urls), context):
-                yield row._replace(file=row.file.replace(folder, address))
+                context.formats[file := row.file.replace(folder, address)] = context.formats[row.file]
+                yield row._replace(file=file)
         except UserError as error:
             raise type(error)(str(error).replace(folder, address)) from None
 

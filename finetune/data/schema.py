@@ -1,5 +1,6 @@
 """Which columns hold the texts and the labels, and which task they pose: as set, else by name, else by content."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +9,17 @@ from itertools import dropwhile
 from finetune.data.classes import task_of_classes
 from finetune.data.columns import (
     CLASSES,
+    END_KEYS,
     LABELS,
     NO_LABELS,
     PAIRS,
+    START_KEYS,
     TEXTS,
     UNKNOWN_COLUMNS,
     WORDS,
     Column,
     Shape,
+    are_more_than_words,
     as_list,
     as_number,
     as_trained,
@@ -24,6 +28,7 @@ from finetune.data.columns import (
     is_identifier,
     is_unnamed,
     listed,
+    nested_layout,
     pairs_of,
     plain_name,
     sample_columns,
@@ -39,13 +44,16 @@ from finetune.data.label_columns import (
     label_shapes,
     with_layers,
 )
+from finetune.data.spans import is_edge, text_of_spans
 from finetune.data.tag_schemes import (
     IGNORED_TAG,
     are_entity_tags,
 )
-from finetune.data.types import SOURCE, Columns, ReadContext, Row, listing
+from finetune.data.types import SOURCE, Columns, ReadContext, Row, excerpt, listing
 from finetune.errors import UserError
 from finetune.registry import TaskName
+
+_FILE_NAME = r"(?i)(?!https?:)\S+\.(?:txt|pdf|docx?|html?|eml|png|jpe?g|wav|mp3)"
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,15 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
         labels = converted_tags(columns, shapes, config.task) or with_layers(rows, shapes, context, label_names)
         labels = labels or choose_labels(shapes, words, context, file)
     shape = shapes[labels[0]] if labels else Shape.VALUE
+    if shape is Shape.SPANS and not is_chosen and (own := _marked_text(rows, labels[0], texts[0], free)) != texts[0]:
+        texts, words, free = [own], words if words.is_listed else own, [c for c in (*texts, *free) if c is not own]
+    is_usual = texts[0] is _first_of_pair(columns) or texts[0].key in (*TEXTS, *WORDS)
+    if not is_chosen and not is_usual and (table_width(columns) > 2 or texts[0] is not columns[0]):
+        context.notes.add(f"The texts are in column {texts[0]}; --text-column picks another.")
+    if context.needs_labels and not is_chosen:
+        _refuse_other_than_texts(texts[0], file)
+    if context.needs_labels and labels and shape is Shape.VALUE and config.task in (None, "ner"):
+        _refuse_span_on_each_row(texts[0], columns, file)
     is_tagged = config.task in ("ner", "pos") or shape in (Shape.SPANS, *TAG_SHAPES)
     if is_tagged and labels and len(texts) > 1:
         raise UserError(f"The tags or spans of {file} belong to one text. Give one --text-column.")
@@ -220,12 +237,49 @@ def _guess_text(columns: list[Column], context: ReadContext, file: str) -> Colum
         _require_filled_text(text, columns, file)
         if context.needs_labels and {string.lower() for string in text.strings} <= {"true", "false"}:
             raise _no_text_column(columns, file)
-    if table_width(columns) > 2 or text is not columns[0]:
-        context.notes.add(f"The texts are in column {text}; --text-column picks another.")
     return text
 
 
+def _marked_text(rows: Sequence[Row], spans: Column, guess: Column, others: list[Column]) -> Column:
+    """Beside its masked copy or its summary, only the spans tell which is the text."""
+    rivals = {column.name: column for column in (guess, *others) if not column.is_listed and not column.is_nested}
+    return guess if guess.name not in rivals else rivals[text_of_spans(rows, spans.name, list(rivals))]
+
+
+def _refuse_other_than_texts(text: Column, file: str) -> None:
+    flag = f"--text-column {shlex.quote(str(text))}"
+    if text.strings and all(re.fullmatch(_FILE_NAME, string) for string in text.strings):
+        raise UserError(
+            f"Column {text} of {file} holds the names of files, such as {excerpt(text.strings[0])}. Put each file's"
+            f" content in place of its name, or give {flag} to learn from the names."
+        )
+    if text.is_listed and text.key not in (*TEXTS, *WORDS) and are_more_than_words([*text.piece_counts.elements()]):
+        raise UserError(
+            f"Column {text} of {file} holds several texts in one record. Give each text a record of its own, with its"
+            f" label, or give {flag} to join them."
+        )
+
+
+def _refuse_span_on_each_row(text: Column, columns: list[Column], file: str) -> None:
+    """Its types would pass for classes of the whole text. A recording's starts and ends do not land on words."""
+    start, end = (first_named(map(plain_name, keys), columns) for keys in (START_KEYS, END_KEYS))
+    if start is None or end is None:
+        return
+    landed = 0
+    for index, cell in start.cells.items():
+        own, first, last = str(text.cells.get(index, "")), as_number(cell), as_number(end.cells.get(index))
+        if first is not None and last is not None and first.is_integer() and last.is_integer() and 0 <= first < last:
+            landed += is_edge(own, int(first)) and (is_edge(own, int(last)) or is_edge(own, int(last) + 1))
+    if landed > 0.8 * len(start.cells):
+        raise UserError(
+            f"Each row of {file} marks one span, from column {start} to column {end}. Give each text one row, with a"
+            " column spans such as [[START, END, LABEL], ...], or give --task classification to label whole texts."
+        )
+
+
 def _no_text_column(columns: list[Column], file: str) -> UserError:
+    if nested := [column for column in columns if column.is_nested]:
+        return UserError(nested_layout(nested, file, "texts"))
     return UserError(f"Found no texts in {file}. Name their column with --text-column: {listed(columns)}.")
 
 

@@ -2,6 +2,8 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +13,8 @@ from finetune.data.words import split_words
 from finetune.errors import UserError
 
 Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
+_LABEL_KEYS = (*LABEL_KEYS, "category", "displayName")
+_SAMPLE_ROWS = 200
 _DIRECTION_MARKS = r"[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069]"  # and others that are no words
 
 
@@ -20,7 +24,7 @@ def read_spans(cell: object, text: str, row: Row, notes: Notes) -> tuple[Span, .
         raise UserError(f"expected a list of spans, not {excerpt(cell)}. Check --label-column and --task.")
     if not items:
         return ()
-    quoted = [span for item in items for span in parse_span(item)]
+    quoted = [span for item in items for span in parse_span(item, text)]
     if not text.isascii() and (moved := _from_utf16(quoted, text)):
         notes.count("Spans with UTF-16 offsets, moved to count characters", row.where, len(set(moved) - set(quoted)))
         quoted = moved
@@ -40,20 +44,53 @@ def quoted_span(text: str, start: int, end: int, label: str) -> dict[str, Any]:
     return {"start": start, "end": end, "label": label, "text": text[start:end]}
 
 
-def parse_span(item: Any) -> list[Quoted]:
+def parse_span(item: Any, text: str = "") -> list[Quoted]:
     start = end = label = quote = None
     if isinstance(item, dict):
         start, end, label = (
-            next((item[key] for key in keys if key in item), None) for keys in (START_KEYS, END_KEYS, LABEL_KEYS)
+            next((item[key] for key in keys if key in item), None) for keys in (START_KEYS, END_KEYS, _LABEL_KEYS)
         )
         quote = item.get("text") if isinstance(item.get("text"), str) else None
     elif is_span(item):
         start, end, label = item[:3]
+    if text and type(start) is type(end) is int and label == text[start:end].strip():
+        label = _type_after_name(item) or label
     labels = label if isinstance(label, list) else [label]
     offsets = [as_string(offset) for offset in (start, end)]
     if not labels or any(map(is_blank, labels)) or not all(n.isdecimal() and len(n) < 12 for n in offsets):
         raise UserError(f"{excerpt(item)} is not a span. Give a start and an end, counted from 0, and a label.")
     return [(Span(int(offsets[0]), int(offsets[1]), as_string(label)), quote) for label in labels]
+
+
+def _type_after_name(item: Any) -> Any:
+    """Where "entity", or a list's third place, holds the name itself, its type comes later."""
+    if not isinstance(item, dict):
+        return next((one for one in item[3:4] if isinstance(one, str)), None)
+    keys = [key for key in _LABEL_KEYS if key in item]
+    return item[keys[1]] if keys[0] == "entity" and len(keys) > 1 else None
+
+
+def text_of_spans(rows: Sequence[Row], column: str, names: Sequence[str]) -> str:
+    """The first of these columns, unless the spans land plainly better on the words of another."""
+    names = list(dict.fromkeys(names))
+    spans: list[tuple[Row, Span]] = []
+    for row in rows[:: len(rows) // _SAMPLE_ROWS + 1] if len(names) > 1 else ():
+        with suppress(UserError):  # reported where the row is parsed
+            spans += [(row, span) for item in as_list(row.cells.get(column)) or () for span, _ in parse_span(item)]
+
+    def misses(name: str) -> int:
+        texts = ((str(row.cells.get(name) or ""), span) for row, span in spans)
+        edges = [(not is_edge(t, s.start), not is_edge(t, s.end), not is_edge(t, s.end + 1)) for t, s in texts]
+        starts, *ends = map(sum, zip((0, 0, 0), *edges, strict=True))
+        return int(starts + min(ends))  # the ends may be inclusive
+
+    usual = misses(names[0])
+    best = min(names[1:], key=misses) if usual >= max(4, len(spans) / 3) else names[0]
+    return best if 4 * misses(best) < usual else names[0]
+
+
+def is_edge(text: str, offset: int) -> bool:
+    return offset <= len(text) and text[max(offset - 1, 0) : offset].isalnum() != text[offset : offset + 1].isalnum()
 
 
 def fits(span: Span, quote: str | None, text: str) -> bool:

@@ -231,6 +231,8 @@ class ReadContext:
     split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
     repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
     by_rater: bool = False  # whether each of an item's annotations is a row
+    formats: dict[str, str] = field(default_factory=dict)  # of each file that was read
+    offsets: dict[tuple[str, str], str] = field(default_factory=dict)  # how they count, by file and column
 
     @property
     def may_be_tagged(self) -> bool:

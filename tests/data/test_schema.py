@@ -162,9 +162,25 @@ def test_files_for_different_tasks_are_refused(save, tmp_path):
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("zero_outside.conll", "Schema: words in column 1; tags in column 2 (BIO, outside is 0)."),
-        ("multi_hot.jsonl", "Schema: text in column text; labels in column label (3 places)."),
+        ("zero_outside.conll", "Schema: words in column 1; tags in column 2 (BIO, outside is 0). Format: column file."),
+        ("multi_hot.jsonl", "Schema: text in column text; labels in column label (3 places). Format: JSON."),
+        ("bracket_unquoted.csv", "Schema: text in column text; labels in column label. Format: CSV."),
     ],
 )
 def test_the_schema_is_printed_in_one_line(command, name, line):
     assert f"\n  {line}\n" in command("data", "check", CASES / name)[1]
+
+
+@pytest.mark.parametrize(
+    ("record", "ending"),
+    [
+        ({"text": "Ann met Bob", "spans": [[0, 3, "PER"], [8, 11, "PER"]]}, "(offsets in characters). Format: JSON."),
+        ({"text": "Ann met Bob", "spans": [[0, 2, "PER"], [8, 10, "PER"]]}, "(inclusive ends). Format: JSON."),
+        (
+            {"tokenized_text": ["Ann", "sang"], "ner": [[0, 0, "PER"]]},
+            "(offsets in words and inclusive ends). Format: GLiNER.",
+        ),
+    ],
+)
+def test_the_schema_says_how_offsets_count(load, record, ending):
+    assert load("a.jsonl", [record] * 2).schemas == (f"Schema: text in column text; spans in column spans {ending}",)

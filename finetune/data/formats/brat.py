@@ -24,6 +24,7 @@ def brat_row(path: Path, context: ReadContext) -> Row:
     if not path.is_file():
         raise UserError(f"{annotations} has no text beside it. Put {path.name} in the same folder.")
     text = read_text(str(path), context.config.encoding)
+    context.formats[str(path)] = "brat"
     if not annotations.is_file():
         return Row({"text": text, "spans": None}, str(path), 1, str(path))
     lines = re.split("\r\n|\r|\n", read_text(str(annotations), context.config.encoding))
@@ -40,6 +41,7 @@ def brat_row(path: Path, context: ReadContext) -> Row:
         wrong = [number for number, spans in placed.items() if not _fit(spans, mentions[number].quote, version)]
         if not wrong:
             spans = [list(span) for spans in placed.values() for span in spans]
+            context.offsets[str(path), "spans"] = str(Convention(encoding))
             moved = sum(placed[number] != mention.fragments for number, mention in mentions.items())
             context.notes.count("Spans with UTF-16 offsets, moved to count characters", place(str(path), 1), moved)
             return Row({"text": version, "spans": spans}, str(path), 1, str(path))

@@ -48,6 +48,8 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
         return False
     if _is_conllu(columns) or _declared_columns(file.head):
         return True
+    if separator == " " and any({*column} in ({"|"}, {"|||"}) for column in columns):  # texts of one length, in a table
+        return False
     height = len(columns[0])
     sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in file.head))
     # A type may hold a space, but a sentence's tags in one cell are several.
@@ -55,7 +57,9 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
         return False
     if sentences == 1 and any(numbers_sentences(column[0]) for column in columns):
         return False
-    if height > 1 and any(_marks_entities(column, context) for column in columns):
+    # In texts that follow one pattern, the same "I" or "e-mail" on every line is no tag.
+    varied = [c for c in columns if height < 4 or separator == "\t" or len({*c}) > 1 or c[0] == OUTSIDE]
+    if height > 1 and any(_marks_entities(column, context) for column in varied):
         return context.may_be_tagged or sentences > 1
     if not context.may_be_tagged:
         return False
@@ -65,6 +69,7 @@ def is_conll(file: TextFile, context: ReadContext) -> bool:
     if sentences < 2 or not 2 <= height / sentences <= 100 or plain_name(columns[0][0]) in TEXTS:
         return False
     tags = [column for column in columns[1:] if context.needs_labels or len(set(column)) < height]  # tags recur
+    tags = [column for column in tags if column in varied]
     return (separator == "\t" and sentences > 2 and bool(tags)) or (height > 3 and any(map(are_capital_tags, tags)))
 
 
@@ -95,6 +100,7 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
     ids = declared.index("id") if "id" in declared else 0 if len(columns) > 2 and _are_ids(columns[0]) else None
     # CoNLL-U Plus has a star for no value, as against an underscore for one that is not known.
     starred = [name for name, column in zip(declared, columns, strict=False) if "*" in column and has_typed_tag(column)]
+    language = _language_prefix(columns[0]) if columns else ""
     for number, words, source, document in _sentences(file, table, context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None
@@ -102,6 +108,8 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
             words = [word for word in words if word[ids].isdecimal() or not re.fullmatch(_NOT_A_WORD, word[ids])]
         if words:
             cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
+            if language:
+                cells[titles[0]] = tuple(word.removeprefix(language) for word in cells[titles[0]])
             for name in starred:
                 cells[name] = tuple(OUTSIDE if tag == "*" else tag for tag in cells[name])
             yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document)
@@ -162,8 +170,18 @@ def _marks_entities(column: tuple[str, ...], context: ReadContext) -> bool:
     return is_plain and are_entity_tags(Counter(column))
 
 
+def _language_prefix(words: tuple[str, ...]) -> str:
+    """WikiANN writes each word as en:word."""
+    match = re.match(r"[a-z]{2,3}(?:-[a-z]+)*:(?=.)", words[0])
+    return match[0] if match and len(words) > 1 and all(word.startswith(match[0]) for word in words) else ""
+
+
 def _is_conllu(columns: list[tuple[str, ...]]) -> bool:
-    return len(columns) == len(_CONLLU) and all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0])
+    """A number and nine words make ten columns too, but have no heads."""
+    if len(columns) != len(_CONLLU) or not all(re.fullmatch(r"\d+([-.]\d+)?", cell) for cell in columns[0]):
+        return False
+    heads = columns[_CONLLU.index("head")]
+    return 2 * sum(map(str.isalpha, heads)) <= len(heads) and {*columns[1]} != {"|"}
 
 
 def _are_ids(column: tuple[str, ...]) -> bool:

@@ -16,6 +16,7 @@ from finetune.errors import UserError
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
 _MAX_LINES_REREAD = 100
+_RULE = r"(?=.*--)[ :|-]+"
 
 
 class Dialect(NamedTuple):
@@ -50,7 +51,11 @@ def is_delimited(file: TextFile, context: ReadContext) -> bool:
 
 def read_delimited(file: TextFile, context: ReadContext) -> Iterator[Row]:
     dialect = _find_dialect(file, context)
-    return grid_rows(_records(file.lines, dialect, file.name, context.notes), dialect.width, file.name, context)
+    context.formats[file.name] = "TSV" if dialect.delimiter == "\t" else "CSV"
+    records = _records(file.lines, dialect, file.name, context.notes)
+    if dialect.delimiter == "|":  # Markdown draws a rule under the header
+        records = (record for record in records if not re.fullmatch(_RULE, "|".join(record[1])))
+    return grid_rows(records, dialect.width, file.name, context)
 
 
 def _loose_rows(head: list[str], delimiter: str) -> list[list[str]]:

@@ -18,12 +18,15 @@ from finetune.data.formats.pubtator import read_pubtator
 from finetune.data.formats.text import (
     is_fasttext,
     is_label_first,
+    is_label_last,
     is_slash_tagged,
     read_fasttext,
     read_label_first,
+    read_label_last,
     read_plain,
     read_slash_tagged,
 )
+from finetune.data.formats.unread import refuse_unread_layout
 from finetune.data.formats.webanno import read_webanno
 from finetune.data.io import (
     MAX_JSON_FILE_CHARACTERS,
@@ -60,6 +63,7 @@ Reader = Callable[..., Iterator[Row]]
 
 
 class Format(NamedTuple):
+    name: str
     read: Callable[[TextFile, ReadContext], Iterator[Row]]
     suffixes: tuple[str, ...]
     matches: Callable[[TextFile, ReadContext], bool]
@@ -76,26 +80,27 @@ def _has_line(pattern: str, file: TextFile, context: ReadContext) -> bool:
 # A suffix decides, and of formats that share one the last is the default. Under any other name the first format that
 # matches the content does; that goes for .tsv too, which is as often a word on each line as an example on each line.
 TEXT_FORMATS = (
-    Format(read_json, JSON_SUFFIXES, is_json),
-    Format(read_webanno, (), partial(_opens_with, "#FORMAT=WebAnno")),
-    Format(read_pubtator, (), partial(_opens_with, r"[^\s|]+\|t\|")),
-    Format(rasa.read_rasa, (".yml", ".yaml"), partial(_has_line, r"nlu:\s*$")),
-    Format(rasa.read_rasa_markdown, (), partial(_has_line, r"##\s*intent:\S")),
-    Format(read_fasttext, (), is_fasttext),
-    Format(read_slash_tagged, (), is_slash_tagged),
-    Format(conll.read_ontonotes, (".conll",), conll.is_ontonotes),
-    Format(conll.read_conll, (".conll", ".conllu", ".conllup", ".cupt", ".iob", ".iob2"), conll.is_conll),
-    Format(delimited.read_delimited, (".csv",), delimited.is_delimited),
-    Format(read_label_first, (), is_label_first),
+    Format("JSON", read_json, JSON_SUFFIXES, is_json),
+    Format("WebAnno TSV", read_webanno, (), partial(_opens_with, "#FORMAT=WebAnno")),
+    Format("PubTator", read_pubtator, (), partial(_opens_with, r"[^\s|]+\|t\|")),
+    Format("Rasa YAML", rasa.read_rasa, (".yml", ".yaml"), partial(_has_line, r"nlu:\s*$")),
+    Format("Rasa Markdown", rasa.read_rasa_markdown, (), partial(_has_line, r"##\s*intent:\S")),
+    Format("fastText", read_fasttext, (), is_fasttext),
+    Format("slash-tagged", read_slash_tagged, (), is_slash_tagged),
+    Format("OntoNotes", conll.read_ontonotes, (".conll",), conll.is_ontonotes),
+    Format(
+        "column file", conll.read_conll, (".conll", ".conllu", ".conllup", ".cupt", ".iob", ".iob2"), conll.is_conll
+    ),
+    Format("a label last", read_label_last, (), is_label_last),
+    Format("CSV", delimited.read_delimited, (".csv",), delimited.is_delimited),
+    Format("a label first", read_label_first, (), is_label_first),
 )
 
-# A line of each. They would pass for a format that is read, with wrong texts or labels.
-_UNREAD_FORMATS = {
-    "Vowpal Wabbit": r"-?\d[\d.]*( [\d.]+)?( '\S+)? \|[A-Za-z]\w* [^|]*$",
-    "ATIS, with a sentence's tags after its words": r"BOS [^\t]* EOS\t",
-    "aspect sentiment triplets": r"[^#]*####\[",
+BINARY_FORMATS: dict[bytes, tuple[str, Reader]] = {
+    b"PAR1": ("Parquet", tables.read_parquet),
+    b"PK\x03\x04": ("Excel", tables.read_excel),
+    b"x\x9c": ("spaCy DocBin", read_docbin),
 }
-BINARY_FORMATS = {b"PAR1": tables.read_parquet, b"PK\x03\x04": tables.read_excel, b"x\x9c": read_docbin}
 # Their records may be in any tool's layout, with offsets that count in any way.
 _RECORD_READERS = (read_json, read_pubtator, delimited.read_delimited, tables.read_parquet, tables.read_excel)
 # Their rows are not runs of lines that make sense alone.
@@ -213,24 +218,18 @@ def _choose_reader(
 ) -> tuple[Reader, tuple[Any, ...]]:
     """A reader, and what it takes before the context."""
     opening = stream.peek(4)[:4]
-    for magic, read in BINARY_FORMATS.items():
+    for magic, (title, read) in BINARY_FORMATS.items():
         if opening.startswith(magic):
+            context.formats[name] = title
             return read, (stream, name)
     if opening == b"\xd0\xcf\x11\xe0":
         raise UserError(f"{name} is an old or a locked Office file. Save it as .xlsx or CSV, with no password.")
     file = _text_file(stream, name, context, head_lines=1 if is_live else _HEAD_LINES)
     if context.needs_labels:
-        _refuse_unread_format(file)
+        refuse_unread_layout(file)
     found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
+    context.formats[name] = found.name if found else "plain text"
     return (found.read, (file.unfenced(),)) if found else (read_plain, (file,))
-
-
-def _refuse_unread_format(file: TextFile) -> None:
-    lines = [line for line in file.head[:50] if line.strip()]
-    for name, pattern in _UNREAD_FORMATS.items():
-        matches = sum(bool(re.match(pattern, line)) for line in lines)
-        if file.suffix != ".csv" and 2 * matches > len(lines):
-            raise UserError(f"{file.name} is in the layout of {name}, which is not read. Write it as JSONL or CSV.")
 
 
 def _text_file(stream: object, name: str, context: ReadContext, head_lines: int) -> TextFile:
@@ -273,6 +272,7 @@ def _class_rows(folders: list[Path], context: ReadContext) -> Iterator[Row]:
         label = None if re.fullmatch("unsup|unlabell?ed", folder.name, re.IGNORECASE) else folder.name
         for file in data_paths(folder):
             text = read_text(str(file), context.config.encoding).replace("\r\n", "\n").strip()
+            context.formats[str(file)] = "a folder for each class"
             yield Row({"text": text, "label": label}, str(file), 1)
 
 
@@ -281,6 +281,7 @@ def _parallel_rows(files: dict[str, Path], context: ReadContext) -> Iterator[Row
         with open_bytes(str(path)) as stream:
             yield from (line.strip() for line in read_lines(stream, str(path), context.config.encoding))
 
+    context.formats[str(files["text"])] = "parallel files"
     roles = sorted(files, reverse=True)  # the text first
     for number, cells in enumerate(zip_longest(*(lines(files[role]) for role in roles)), 1):
         if any(cells) and None in cells:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import regex
 
 from finetune.data.columns import END_KEYS, START_KEYS, TEXTS, WORDS, as_list, is_span, plain_name
-from finetune.data.spans import Quoted, fits, parse_span
+from finetune.data.spans import Quoted, fits, parse_span, text_of_spans
 from finetune.data.types import ReadContext, Row, Span, excerpt
 from finetune.data.words import Bounds
 from finetune.errors import UserError
@@ -96,6 +96,7 @@ def move_offsets(rows: list[Row], context: ReadContext, decided: dict[str, Conve
         if (texts := _text_column(sample, column, context)) is None:
             continue
         convention = decided.get(column) or _decide(_evidence(rows, texts, column, context), column, context)
+        context.offsets.setdefault((rows[0].file, column), str(convention))
         if convention != Convention():
             decided[column] = convention
             for item in _items(rows, texts, column):
@@ -127,7 +128,8 @@ def _text_column(sample: list[Row], spans: str, context: ReadContext) -> str | N
         chosen = dict(enumerate(cells, 1)).get(chosen, "")
     names = [name for name, cell in cells.items() if isinstance(cell, str) and as_list(cell) is None]
     named = (name for key in (plain_name(chosen), *TEXTS) for name in names if plain_name(str(name)) == key)
-    return next(named, None) or max(names, key=lambda name: len(cells[name]), default=None)
+    text = next(named, None) or max(names, key=lambda name: len(cells[name]), default=None)
+    return text if chosen or text is None else text_of_spans(sample, spans, [text, *names])
 
 
 def _items(rows: list[Row], texts: str, column: str) -> Iterator[Item]:
