@@ -135,11 +135,12 @@ def label_type(rows: Sequence[Row], column: str) -> LabelType | None:
 
 
 def _refuse_entity_tags(labels: Collection[str], file: str, context: ReadContext) -> None:
-    has_outside = OUTSIDE in labels or "0" in labels
-    if context.needs_labels and has_outside and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
+    goes_on = any(f"B-{label[2:]}" in labels for label in labels if label.startswith("I-"))
+    are_tags = goes_on or OUTSIDE in labels or "0" in labels
+    if context.needs_labels and are_tags and has_typed_tag(labels) and are_entity_tags(Counter(set(labels))):
         raise UserError(
             f"The labels of {file} are entity tags, but not one for each word of a text. Give lists of tokens and tags,"
-            " or a word and its tag on each line. If they are classes after all, give --task."
+            " or a word and its tag on each line, with O outside the spans. If they are classes after all, give --task."
         )
 
 

@@ -338,8 +338,8 @@ def first_named(keys: Iterable[str], columns: list[Column]) -> Column | None:
 def nested_layout(columns: list[Column], file: str, what: str) -> str:
     """The refusal of a file that may keep its texts or its labels in these columns' objects."""
     return (
-        f"Found no {what} in {file}. The nested values under {listed(columns)} are in a layout that is not read. Write"
-        ' each example as a line {"text": ..., "label": ...} or {"text": ..., "spans": [[START, END, LABEL], ...]}.'
+        f"Found no {what} in {file}. If they are nested under {listed(columns)}, that layout is not read. Write each"
+        ' example as a line {"text": ..., "label": ...} or {"text": ..., "spans": [[START, END, LABEL], ...]}.'
     )
 
 

@@ -29,6 +29,7 @@ from finetune.data.tag_schemes import (
     OUTSIDE,
     SchemeValidator,
     TagStyle,
+    has_prefix,
     styles_by_file,
     token_spans_from_tags,
 )
@@ -256,7 +257,10 @@ class RowParser:
 
     def _add_spans(self, fields: Fields, cell: Any, row: Row) -> bool:
         if self.schema.text == self.schema.words and as_list(cell):
-            raise UserError("spans count characters, so they need a column with the text. Name it with --text-column.")
+            raise UserError(
+                "spans count characters, so they need a column with the text. Name it with --text-column. If they count"
+                " words, add a column text that joins the words with spaces."
+            )
         spans = read_spans(cell, fields["text"], row, self._context.notes)
         fields["spans"] = tuple(s._replace(label=self._named(s.label)) for s in spans) if self._names else spans
         return True
@@ -333,6 +337,8 @@ class RowParser:
             standard = style.standard(tag if tag == IGNORED_TAG else self._named(tag)) or ""
             if standard.isdecimal() and style.outside == "0":  # then that was no outside tag either
                 raise UserError(_NUMBERED)
+            if any(map(has_prefix, standard.split("|")[1:])):
+                raise UserError(f"{excerpt(tag)} is several tags. Give each layer of nested spans a column of its own.")
             return standard
 
         return cache(lambda style: cache(partial(spell, style)))

@@ -269,7 +269,8 @@ def _refuse_span_on_each_row(text: Column, columns: list[Column], file: str) -> 
     for index, cell in start.cells.items():
         own, first, last = str(text.cells.get(index, "")), as_number(cell), as_number(end.cells.get(index))
         if first is not None and last is not None and first.is_integer() and last.is_integer() and 0 <= first < last:
-            landed += is_edge(own, int(first)) and (is_edge(own, int(last)) or is_edge(own, int(last) + 1))
+            is_part = last - first < len(own)
+            landed += is_part and is_edge(own, int(first)) and (is_edge(own, int(last)) or is_edge(own, int(last) + 1))
     if landed > 0.8 * len(start.cells):
         raise UserError(
             f"Each row of {file} marks one span, from column {start} to column {end}. Give each text one row, with a"

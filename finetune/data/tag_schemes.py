@@ -17,6 +17,7 @@ _OUTSIDE_NAMES = ("0", "out", "outside", "other", "none")
 _ENTITY_KEYS = ("ner", "ne", "name", "entity", "ent")  # of an attribute, as in CoNLL-U's MISC column
 _CHUNKS = {"NP", "VP", "PP"}
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
+_OTHER_ROLES = (("B.", "I."), ("B:", "I:"), ("BEGIN-", "INSIDE-"), ("B", "I"))
 # The prefixes of a span's first, middle and last word, and of a span of one word.
 _PREFIXES = {
     "io": "IIII",
@@ -97,6 +98,7 @@ class TagStyle(NamedTuple):
     is_suffixed: bool = False  # PER-B
     attribute: str | None = None  # the key, in cells such as SpaceAfter=No|name=B-PER
     is_typed: bool = False  # whether tags such as B-PER show that these are entity tags
+    roles: tuple[str, ...] = ()  # what stands for B- and for I-, as in B.PER
 
     @property
     def remarks(self) -> list[str]:
@@ -112,6 +114,9 @@ class TagStyle(NamedTuple):
             return OUTSIDE
         if tag in _MARKS or tag == IGNORED_TAG:
             return None
+        for role, own in zip("BI", self.roles, strict=False):
+            if tag.startswith(own):
+                return f"{role}-{tag.removeprefix(own)}"
         return f"{tag[-1]}-{tag[:-2]}" if self.is_suffixed and _has_suffix(tag) else tag
 
 
@@ -140,6 +145,11 @@ def tag_style(counts: Counter[str]) -> TagStyle:
 
 
 def _style(counts: Counter[str]) -> TagStyle:
+    for begin, inside in _OTHER_ROLES if OUTSIDE in counts and not any(map(has_prefix, counts)) else ():
+        others = counts.keys() - {OUTSIDE, *_MARKS, *_ROLES}
+        has_both = any(begin + tag.removeprefix(inside) in others for tag in others if tag.startswith(inside))
+        if has_both and all(tag.startswith((begin, inside)) for tag in others):
+            return TagStyle(is_typed=True, roles=(begin, inside))
     prefixed, suffixed = ([tag for tag in counts if has_role(tag)] for has_role in (has_prefix, _has_suffix))
     is_suffixed = _total(counts, suffixed) > _total(counts, prefixed)
     is_suffixed = is_suffixed and any(tag[-1] == "B" or (tag[-1] == "I" and OUTSIDE in counts) for tag in suffixed)

@@ -110,3 +110,20 @@ def test_spans_tell_their_text_from_its_masked_copy(save, other, shift):
     corpus = read_corpus(path := save("a.jsonl", records), DataConfig())
     assert entities(corpus) == [NAMES] * 10
     assert entities(read_corpus(path, DataConfig(), like=corpus.columns)) == [NAMES] * 10
+
+
+@pytest.mark.parametrize("roles", [("B.", "I."), ("B:", "I:"), ("BEGIN-", "INSIDE-"), ("B", "I")])
+def test_other_spellings_of_the_roles(load, roles):
+    assert (
+        entities(load("a.txt", "Mara {0}PER\nVoss {1}PER\nleft O\nOslo {0}LOC\n\n".format(*roles) * 3)) == [NAMES] * 3
+    )
+
+
+def test_types_that_start_with_b_and_i_have_no_roles(load):
+    corpus = load("a.txt", "Acme BRAND\nsells O\nsea INGREDIENT\nsalt INGREDIENT\nnow O\n\n" * 3)
+    assert entities(corpus)[0] == [("Acme", "BRAND"), ("sea salt", "INGREDIENT")]
+
+
+def test_the_fields_of_a_log_are_no_tags(save):
+    lines = ["level:INFO mode:FAST", "level:WARN mode:FAST"] * 3
+    assert [example.text for example in stream_examples(save("a.txt", "\n".join(lines)), DataConfig())] == lines

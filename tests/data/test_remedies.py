@@ -17,6 +17,7 @@ SEVERAL = [{"text": "we won", "label": ["joy"]}, {"text": "a ride", "label": ["j
 SCALES = "text,clarity,warmth\nwe won the cup,1.2,2.5\nit may rain soon,3.4,0.5\nwhat a wild ride,2.2,4.5\n"
 WORDS = "Ann B-PER\nsang O\n\nto O\nBob B-PER\n"
 NLU = "nlu:\n- intent: go\n  examples:\n  - text: {}\n"
+BY_WORD = {"tokens": ["Mara", "Voss", "met", "Thomas", "Reed"], "entities": [[0, 2, "PER"], [3, 5, "PER"]]}
 ARTICLE = "1|t|A rash\n1|a|It itched.\n"
 
 # The file and its settings, the remedy, and the settings that follow it.
@@ -57,6 +58,14 @@ BY_EDIT = [
     ("a.txt", ARTICLE + "1 2 6 rash Sign\n", "Start each of an article's lines", ARTICLE + "1\t2\t6\trash\tSign\n"),
     ("a.txt", ARTICLE + "1\t2\t6\n", "Give ID, START, END, TEXT and TYPE", ARTICLE + "1\t2\t6\trash\tSign\n"),
     ("a.txt", "Ann/B-PER sang/O\n" * 9 + "Bob/B-PER sat\n", "Write it as word/TAG", "Bob/B-PER sat/O\n" * 10),
+    ("a.tsv", "Ann\tB-PER\nLee\tI-PER\nmet\t\nBob\tB-PER\nin\t\nMay\t\n\n" * 3, "with O outside the spans", WORDS),
+    (
+        "a.conll",
+        "Oslo B-ORG|B-LOC\nPort I-ORG\nsang O\n",
+        "Give each layer of nested spans a column",
+        "Oslo B-ORG B-LOC\nPort I-ORG O\nsang O O\n",
+    ),
+    ("a.jsonl", [BY_WORD] * 2, "add a column text", [BY_WORD | {"text": "Mara Voss met Thomas Reed"}] * 2),
     ("a.conll", WORDS + "sat\n", "Give each word the same columns", WORDS + "sat O\n"),
     ("a.txt", "we won the cup\nit may rain\n", "a word and its tag on each line", WORDS),
 ]

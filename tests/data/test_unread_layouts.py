@@ -22,23 +22,23 @@ LINES = {
     "ARFF": "% trips\n@RELATION trips\n@attribute text string\n@data\n'{text}',{n}",
 }
 RECORDS = {
-    "Dialogflow": ("no texts.* under data ", lambda text: {"data": [{"text": text}], "isTemplate": False}),
-    "Kili": ("no labels.* under latestLabel ", lambda text: {"content": text, "latestLabel": {"job": {}}}),
+    "Dialogflow": ("no texts.* under data", lambda text: {"data": [{"text": text}], "isTemplate": False}),
+    "Kili": ("no labels.* under latestLabel", lambda text: {"content": text, "latestLabel": {"job": {}}}),
     "DataTurks": (
-        "no labels.* under annotation ",
+        "no labels.* under annotation",
         lambda text: {"content": text, "annotation": [{"label": ["PER"], "points": [POINT]}], "extras": None},
     ),
     "Vertex": (
-        "no labels.* under classificationAnnotation ",
+        "no labels.* under classificationAnnotation",
         lambda text: {"textContent": text, "classificationAnnotation": {"displayName": "trip"}, "code": len(text)},
     ),
-    "Labelbox": ("no texts.* under data_row, projects ", lambda t: {"data_row": {"row_data": t}, "projects": {}}),
-    "BioC": ("no texts.* under passages ", lambda text: {"id": "1", "passages": [{"text": text, "offset": 0}]}),
+    "Labelbox": ("no texts.* under data_row, projects", lambda t: {"data_row": {"row_data": t}, "projects": {}}),
+    "BioC": ("no texts.* under passages", lambda text: {"id": "1", "passages": [{"text": text, "offset": 0}]}),
     "LUIS": (
-        "no texts.* under intents, utterances ",
+        "no texts.* under intents, utterances",
         lambda text: {"luis_schema_version": "7.0.0", "intents": [{"name": "go"}], "utterances": [{"text": text}]},
     ),
-    "Azure": ("no texts.* under assets ", lambda t: {"projectFileVersion": "2022", "assets": {"utterances": [t]}}),
+    "Azure": ("no texts.* under assets", lambda t: {"projectFileVersion": "2022", "assets": {"utterances": [t]}}),
 }
 
 
@@ -52,7 +52,7 @@ def test_a_layout_of_lines_is_named(load, cause):
 @pytest.mark.parametrize("tool", RECORDS)
 def test_nested_values_are_named(load, tool):
     cause, record = RECORDS[tool]
-    with pytest.raises(UserError, match=cause + "are in a layout that is not read"):
+    with pytest.raises(UserError, match=cause + ", that layout is not read"):
         load("a.jsonl", [record(text) for text in TEXTS])
 
 
@@ -70,7 +70,7 @@ def test_comprehends_annotations_have_no_texts(load, settings):
 
 def test_a_column_of_languages_does_not_stand_in_for_nested_labels(load):
     records = [{"text": t, "label": {"name": "trip"}, "lang": ["en", "de"][n % 2]} for n, t in enumerate(TEXTS)]
-    with pytest.raises(UserError, match=r"under label .* give --label-column lang\."):
+    with pytest.raises(UserError, match=r"under label,.* give --label-column lang\."):
         load("a.jsonl", records)
     assert classes(load("a.jsonl", records, label_column="lang"))[1] == (TEXTS[1], "de")
 
@@ -104,3 +104,8 @@ def test_a_span_on_each_row_is_no_class(load):
 def test_the_times_of_a_transcript_are_no_spans(load):
     rows = (f"{text},{3 * n},{3 * n + 2},{'ab'[n % 2]}\n" for n, text in enumerate(TEXTS))
     assert load("a.csv", "text,start,end,label\n" + "".join(rows)).task == "classification"
+
+
+def test_the_bounds_of_whole_passages_are_no_spans(load):
+    records = [{"text": f"trip {n}", "start": 0, "end": 6, "label": "ab"[n % 2]} for n in range(8)]
+    assert load("a.jsonl", records).task == "classification"

@@ -108,6 +108,7 @@ def _tag_separator(lines: list[list[str]]) -> str | None:
         parts = (piece.rpartition(separator) for piece in pieces)
         tags = Counter(tag for word, _, tag in parts if word and re.fullmatch(r"[^\d\s]\S{,39}", tag))
         are_short = separator == "/" and len(tags) <= len(pieces) / 2 and sum(map(len, tags)) <= 5 * len(tags)
-        if tags.total() >= 0.9 * len(pieces) and (are_entity_tags(tags) or are_capital_tags(tags) or are_short):
+        are_capitals = separator != ":" and are_capital_tags(tags)  # a log has level:INFO
+        if tags.total() >= 0.9 * len(pieces) and (are_entity_tags(tags) or are_capitals or are_short):
             return separator
     return None
