@@ -46,6 +46,7 @@ def failed_choice(**fields):
     "error",
     [
         Sent(200, {"error": DOWN}),
+        completion("", finish=None, usage={"prompt_tokens": 30, "completion_tokens": 0}),
         Sent(200, {"error": {"code": "server_error", "message": "?"}, "choices": []}),
         Sent(200, completion("").body | {"error": {"code": 429, "message": "Slow down"}}),
         failed_choice(),
@@ -79,8 +80,8 @@ def test_errors_that_an_earlier_release_cached_are_asked_again_once(server, labe
     script = {
         "good": completion(YES) if counts_tokens else completion(YES, usage=None),
         "prose": completion("It is yes."),
-        "none": completion("", usage=None),
-        "zero": completion("", usage={"prompt_tokens": 30, "completion_tokens": 0}),
+        "none": completion("?", usage=None),
+        "zero": completion("?", usage={"prompt_tokens": 30, "completion_tokens": 0}),
     }
     server.script = script.get
     label(script)
@@ -125,7 +126,7 @@ def parts(*content):
             "labelled",
         ),
         (parts({"type": "refusal", "refusal": "No."}), "refused"),
-        (parts(), "invalid"),
+        (completion(""), "invalid"),
         ('Perhaps {"label": "no"}.\n</think>\n\n{"label": "yes"}', "labelled"),
         ('It says </think>, oddly.</think>```json\n{"label": "yes"}\n```', "labelled"),
         ('<think>{"label": "yes"}', "invalid"),

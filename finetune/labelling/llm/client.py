@@ -34,12 +34,13 @@ _TEXT_MODERATED = r"(?i)moderat|flagged|guardrail|content.(filter|policy|violat)
 _CACHE_VERSION = 2  # of a record; one with no version may hold a provider's error as an invalid answer
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     url: str
     key_env: str | None
     key: str = field(repr=False)
     api_version: str | None = None  # Azure's
+    is_quoted: bool = True  # whether messages may show what it said
 
     def client(self, timeout: float) -> "OpenAI":
         with needing_extra("llm", "A prompt file"):
@@ -64,6 +65,8 @@ class Server:
 
     def excerpt(self, message: object) -> str:
         """The start of what the server said, without any word that holds a part of the key."""
+        if not self.is_quoted:
+            return "the reply is not shown, since it may quote the text"
         starts = range(max(len(self.key) - _KEY_FRAGMENT, 0) + 1)
         parts = {self.key[start : start + _KEY_FRAGMENT] for start in starts} - {""}
         words = str(message)[:2000].split()
@@ -213,6 +216,8 @@ class Endpoint:
         except (ValueError, LookupError, TypeError, AttributeError):
             problem = f"sent something other than a chat completion ({self._server.excerpt(body[:2000])})"
             raise self._failure("failed", problem, "Check the address, which usually ends in /v1.") from None
+        if not (reply.content or reply.fault or (reply.tokens and reply.tokens[1])):  # as while a provider warms up
+            raise _TransientError("answered with nothing", None)
         if reply.tokens and is_truncated(request["messages"], reply.tokens[0], completion.get("system_fingerprint")):
             raise Fault(
                 "rejected",

@@ -103,6 +103,10 @@ class PromptedModel(Model):
         """How long the server took over the answers so far; for one from the cache, when it was first asked."""
         return sum(answer.seconds for answer in self.usage.answers)
 
+    def withhold_replies(self) -> None:
+        """From now on no message quotes the server."""
+        self._server.is_quoted = False
+
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """It stops at the cap on requests, since a text that was never asked about would count as a wrong answer."""
         before = self.usage.outcomes.total()
