@@ -13,6 +13,7 @@ from finetune.data.columns import (
     START_KEYS,
     TEXTS,
     WORDS,
+    ends_in_class,
     plain_name,
 )
 from finetune.data.tag_schemes import OUTSIDE, has_prefix
@@ -26,6 +27,7 @@ _MORE_USUAL_WORDS = (
     *("sheet", "table", "column", "unnamed", "index", "xpos", "lemma"),
 )
 _OFFSET_NAME = r"((token|char|answer|span)_)?(start|end|begin|offsets?)(_?(char|token|offset|position|index|idx))?"
+_NAME_PART = r"(\w+_)?(first|given|middle|last|family|sur)_?name|first|last|name"
 _OFFSET = r"-?\d{1,6}"
 _MIN_NUMBER_LENGTH = 5  # a shorter one is a count, a class or an id
 _CACHED = 10_000
@@ -34,6 +36,7 @@ _CACHED = 10_000
 class _Column(NamedTuple):
     shown: str  # for messages
     treatment: Treatment
+    kind: Kind  # of its texts
     is_chosen: bool
     parent: str
     holds_labels: bool
@@ -109,6 +112,8 @@ class Columns:
             elif kind == "tags" or self._are_tags(cell, column, is_in_span, len(cell.values) in lengths):
                 is_safe = all(self._is_own_tag(tag) or re.fullmatch(r"\d{1,3}", tag) for tag in text.split())
                 kind, treatment = "tags", "keep" if is_safe else "search"
+        if column and kind == "text":
+            kind = column.kind
         return Cell(column.shown if column else None, cell.values, kind, treatment)
 
     def _are_tags(self, cell: Cell, column: _Column, is_in_span: bool, is_aligned: bool) -> bool:
@@ -143,6 +148,7 @@ class Columns:
         column = self._cache[path] = _Column(
             shown=self._shown(path),
             treatment="keep" if is_kept else "read" if is_chosen or self._reads_all else "search",
+            kind="class" if ends_in_class(name) else "name" if re.fullmatch(_NAME_PART, name) else "text",
             is_chosen=is_chosen and not any(self._is_named(parent, name) for name in self.chosen),
             parent=parent,
             holds_labels=name in (*LABELS, *LABEL_KEYS, "xpos") or name.endswith(("_tags", "_labels")),

@@ -1,6 +1,7 @@
 """Which characters of each record to hide: what a tagger finds, and its repeated mentions."""
 
 import re
+import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +16,6 @@ from finetune.data.types import Example, PredictedSpan, Prediction, Span, listin
 from finetune.errors import UserError
 from finetune.models.base import Marginals, Model, batches
 from finetune.redaction.columns import Columns
-from finetune.redaction.json_records import unpacked
 from finetune.redaction.mentions import Mentions, copied_words
 from finetune.redaction.prose import seam, text_bounds
 from finetune.redaction.records import (
@@ -41,6 +41,7 @@ _MAX_COLUMNS_SHOWN = 200
 class Found(NamedTuple):
     hidden: list[Span]  # the model's own answer, and every word that passes the threshold
     names: list[Span]  # those of the answer that are worth looking for elsewhere
+    answer: Sequence[Span] = ()  # of every type, since one that is not chosen may hold one that is
 
 
 class Finder:
@@ -50,8 +51,7 @@ class Finder:
         if unknown := [name for name in types if name not in model.labels]:
             known = listing(sorted(model.labels), max_items=100)
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
-        self._model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
-        self.labels = model.labels
+        self.model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
 
     def find(self, given: Iterable[str]) -> list[Found]:
         """A text with escapes is read both as it is spelled and as it is meant."""
@@ -60,13 +60,15 @@ class Finder:
         unescaped = {number: own for number, own in enumerate(map(unescape, texts)) if own.escapes}
         found = list(self._read([*texts, *(own.text for own in unescaped.values())]))
         for (number, own), more in zip(unescaped.items(), found[len(texts) :], strict=True):
-            hidden = merge_spans(texts[number], [*found[number].hidden, *to_source_offsets(more.hidden, own.escapes)])
-            found[number] = Found(hidden, [*found[number].names, *to_source_offsets(more.names, own.escapes)])
+            pairs = zip(found[number], more, strict=True)
+            hidden, names, answer = ([*spelled, *to_source_offsets(meant, own.escapes)] for spelled, meant in pairs)
+            found[number] = Found(merge_spans(texts[number], hidden), names, answer)
         answers = dict(zip(texts, found, strict=False))
         return [answers.get(text) or Found([], []) for text in given]
 
     def find_in_prose(self, block: str) -> Found:
         """A name may lie over any line end, so the words around each are also read as one line."""
+        block = without_codes(block)
         bounds = list(text_bounds(block))
         seams = [(end, *cut) for (_, end), (start, _) in pairwise(bounds) if (cut := seam(block, end, start))]
         found = self.find([*(block[start:end] for start, end in bounds), *(joined.text for _, _, joined in seams)])
@@ -75,13 +77,14 @@ class Finder:
             hidden += _moved(own.hidden, start)
             names += _moved(own.names, start)
         for (end, start, joined), own in zip(seams, found[len(bounds) :], strict=True):
-            spans = _moved(to_source_offsets(own.names, joined.escapes), start)
-            names += [span for span in spans if span.start < end < span.end]
+            spans, answer = (_moved(to_source_offsets(each, joined.escapes), start) for each in (own.names, own.answer))
+            over = [span for span in answer if span.start < end < span.end]
+            names += [span for span in spans if any(outer.start <= span.start < outer.end for outer in over)]
         return Found(merge_spans(block, [*hidden, *names]), names)
 
     def _read(self, texts: Iterable[str]) -> Iterator[Found]:
         examples = (Example(without_codes(text)) for text in texts)
-        return (self.from_prediction(*answer) for answer in self._model.with_marginals(examples))
+        return (self.from_prediction(*answer) for answer in self.model.with_marginals(examples))
 
     def from_prediction(self, prediction: Prediction, marginals: Marginals | None) -> Found:
         if prediction.spans is None:
@@ -89,7 +92,8 @@ class Finder:
         answered = [span for span in prediction.spans if span.label in self._types]
         likely = [] if marginals is None else self._likely(marginals)
         hidden = merge_spans(prediction.text, [*(Span(*span[:3]) for span in answered), *likely])
-        return Found(hidden, [Span(*span[:3]) for span in answered if not _is_stray(span)])
+        names = [Span(*span[:3]) for span in answered if not _is_stray(span)]
+        return Found(hidden, names, [Span(*span[:3]) for span in prediction.spans])
 
     def _likely(self, marginals: Marginals) -> list[Span]:
         """A word may be surely a name, and yet be likely under no one type."""
@@ -114,7 +118,7 @@ class Finder:
 
         Smoothed labels and a bias towards spans can lift that above a low threshold, which would hide every word.
         """
-        [(_, marginals)] = self._model.with_marginals([Example(_NEUTRAL_TEXT)])
+        [(_, marginals)] = self.model.with_marginals([Example(_NEUTRAL_TEXT)])
         assert marginals
         return min(float(np.median(self._by_type(marginals).sum(axis=1))), _MAX_FLOOR)
 
@@ -143,16 +147,17 @@ class Redactor:
     ) -> None:
         """The model reads `columns`, or else all. `default_column`, which it was trained on, helps to find a header."""
         self.finder, self.default_column = finder, default_column
-        self.columns = Columns(columns, kept, finder.labels)
+        self.columns = Columns(columns, kept, finder.model.labels)
         self.mentions = Mentions()
         self.counts: Counter[str] = Counter()  # of placeholders, by type
         self._by_column: Counter[str] = Counter()
         self._read_columns: set[str] = set()
+        self._changed_classes: dict[str, None] = {}  # columns
         self._last_number = 0  # of the placeholders that the file's keys hold already
 
     def hide(self, records: Iterable[Record]) -> Iterator[Hidden]:
         """Each record with its spans. A name that is first found in the last record goes from the first one too."""
-        assigned = (self.columns.assign(unpacked(record)) for record in records)
+        assigned = map(self.columns.assign, records)
         with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
             for batch in batches(assigned, lambda record: len(record.source)):
                 spool.writelines(to_line(*own) for own in self._read(batch))
@@ -163,7 +168,8 @@ class Redactor:
 
     def _read(self, batch: Sequence[Record]) -> Iterator[Hidden]:
         cells = (cell for record in batch for cell in record.cells if cell.treatment == "read" and cell.kind != "prose")
-        answers = iter(self.finder.find(cell.text for cell in cells))
+        answers = iter(self.finder.find(c.text.replace("_", " ") if c.is_identifier else c.text for c in cells))
+        self._read_full_names(batch)
         for record in batch:
             hidden: list[list[Span]] = []
             for cell in record.cells:
@@ -177,11 +183,17 @@ class Redactor:
                     hidden.append([])
             yield record, hidden
 
+    def _read_full_names(self, batch: Sequence[Record]) -> None:
+        """First names and last names may each have a column, in either order."""
+        rows = ([c.text for c in record.cells if c.kind == "name" and c.treatment == "read"] for record in batch)
+        texts = [" ".join(order) for parts in rows if len(parts) > 1 for order in (parts, parts[::-1])]
+        for text, found in zip(texts, self.finder.find(texts), strict=True):
+            for start, end, label in found.names:
+                self.mentions.add(text[start:end], label)
+
     def _remember(self, cell: Cell, found: Found) -> list[Span]:
         text, sure = cell.text, merge_spans(cell.text, found.names)
-        # A field's name, such as user_agent, is unlike any sentence, and many pass a low threshold.
-        is_field = cell.kind in ("key", "header") and re.fullmatch(r"[a-z_][a-z0-9_]*", text)
-        hidden = sure if is_field else found.hidden
+        hidden = sure if cell.is_identifier else found.hidden  # many identifiers pass a low threshold
         unsure = [span for span in sorted({*hidden} - {*sure}) if not _is_common(text[span.start : span.end])]
         for start, end, label in (*found.names, *unsure):
             self.mentions.add(text[start:end], label)
@@ -192,6 +204,8 @@ class Redactor:
         for number, cell in enumerate(cells):
             if cell.treatment != "keep":
                 hidden[number] += self._repeats(cell.text, hidden[number])
+        for number, span in self.mentions.find_across(cells):
+            hidden[number].append(span)
         for number, span in list(copied_words(cells, hidden)):
             hidden[number].append(span)
         for number, cell in enumerate(cells):
@@ -199,7 +213,8 @@ class Redactor:
                 hidden[number] = cut_spans(cell.text, spans, r"\S+") if cell.kind == "words" else spans
         alike = _alike_headers(cells, hidden)
         for number, cell in enumerate(cells):
-            hidden[number] = self._counted(cell, hidden[number], is_numbered=cell.kind == "key" or number in alike)
+            is_numbered = cell.kind in ("key", "class") or number in alike
+            hidden[number] = self._counted(cell, hidden[number], is_numbered=is_numbered)
         return hidden
 
     def _repeats(self, text: str, hidden: Sequence[Span]) -> list[Span]:
@@ -207,16 +222,18 @@ class Redactor:
         if any(text[max(edge - 1, 0) : edge + 1].isalnum() and 0 < edge < len(text) for s in hidden for edge in s[:2]):
             rest = list(text)  # a placeholder inside a word makes a whole word of what is left
             for start, end, _ in hidden:
-                rest[start:end] = "*" * (end - start)
+                rest[start:end] = "|" * (end - start)
             repeats += self.mentions.find("".join(rest))
         return repeats
 
     def _counted(self, cell: Cell, spans: list[Span], *, is_numbered: bool) -> list[Span]:
-        """Of keys that are alike a reader keeps only one, so each name in a key has a number, the same throughout."""
+        """Two keys or two classes must not become one, so each name in them has a number, the same throughout."""
         if cell.column is not None and cell.kind not in ("key", "header"):
             self._by_column[cell.column] += len(spans)
             if cell.treatment == "read":
                 self._read_columns.add(cell.column)
+            if spans and cell.kind == "class":
+                self._changed_classes[cell.column] = None
         for index, (start, end, label) in enumerate(spans):
             self.counts[label] += 1
             if is_numbered:
@@ -239,6 +256,9 @@ class Redactor:
             "Columns left alone": [name for name, count in others.items() if not count],
         }
         yield from (f"{title}: {listing(names, _MAX_COLUMNS_SHOWN)}." for title, names in groups.items() if names)
+        for name in self._changed_classes:
+            flag = "--keep with the column's name" if "*" in name else f"--keep {shlex.quote(name)}"
+            yield f"Classes in the column {name} were changed. If they hold no names, run again with {flag}."
 
 
 def _is_common(text: str) -> bool:

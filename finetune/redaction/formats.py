@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice, pairwise, product
 
+import regex
+
 from finetune.data.columns import plain_name
 from finetune.data.formats import delimited
 from finetune.data.formats.tables import column_titles, find_header
@@ -15,7 +17,7 @@ from finetune.errors import UserError
 from finetune.redaction.columns import is_usual_name
 from finetune.redaction.detect import Redactor
 from finetune.redaction.prose import last_break
-from finetune.redaction.records import Cell, Kind, Record, Value
+from finetune.redaction.records import Cell, Kind, Record, Value, plain_record
 
 BLOCK_CHARACTERS = 100_000
 HEAD_ROWS = 200
@@ -34,13 +36,9 @@ def plain_records(pieces: Iterable[str]) -> Iterator[Record]:
         if size >= BLOCK_CHARACTERS:
             text = "".join(held)
             cut = last_break(text)
-            yield _plain_record(text[:cut])
+            yield plain_record(text[:cut])
             held, size = [text[cut:]], len(text) - cut
-    yield _plain_record("".join(held))
-
-
-def _plain_record(block: str) -> Record:
-    return Record(block, [Cell(None, [Value(block, 0, len(block))], "prose")])
+    yield plain_record("".join(held))
 
 
 class Header:
@@ -117,7 +115,7 @@ def delimited_records(file: TextFile, context: ReadContext) -> Iterator[Record]:
             raise _unfaithful(row)
         yield Record(source, [Cell(None, [value]) for value in values])
     if unwritten:  # a file with no cell in it
-        yield _plain_record("".join(unwritten))
+        yield plain_record("".join(unwritten))
 
 
 def _locate_cells(row: Row, source: str, position: int) -> Iterator[Value]:
@@ -139,6 +137,13 @@ def _locate_cells(row: Row, source: str, position: int) -> Iterator[Value]:
 
 def _unfaithful(row: Row) -> UserError:
     return UserError(f"{row.where} cannot be rewritten faithfully. Save the table as CSV, with its texts quoted.")
+
+
+def lists_names(file: TextFile) -> bool:
+    """Whether most lines hold a name of two words. With a grade or a code after each, they pass for tagged words."""
+    lines = [line for line in file.head if line.strip()]
+    name = r"\b(\p{Lu})\p{Ll}++ ++(?!\1)\p{Lu}\p{Ll}"  # a lemma starts as its word does
+    return 2 * sum("\t" not in line and bool(regex.search(name, line)) for line in lines) > len(lines)
 
 
 def conll_records(file: TextFile, redactor: Redactor) -> Iterator[Record]:
@@ -171,7 +176,7 @@ def _tag_columns(columns: Sequence[Sequence[str]]) -> list[str | None]:
 
 
 def _sentence(source: str, cell: str, tags: Sequence[str | None]) -> Record:
-    width, cells = len(tags), []
+    width, cells, word = len(tags), [], tags.index(None)
     columns: list[list[Value]] = [[] for _ in range(width)]
     for line in re.finditer(r"[^\r\n]+", source):
         bounds = [match.span() for match in re.compile(cell).finditer(source, *line.span())]
@@ -179,7 +184,7 @@ def _sentence(source: str, cell: str, tags: Sequence[str | None]) -> Record:
             cells.append(Cell(None, [Value(line[0][1:], line.start() + 1, line.end())]))
             continue
         if (surplus := len(bounds) - width) > 0:  # a word that holds spaces
-            bounds[: surplus + 1] = [(bounds[0][0], bounds[surplus][1])]
+            bounds[word : word + surplus + 1] = [(bounds[word][0], bounds[word + surplus][1])]
         for column, (start, end) in zip(columns, bounds, strict=False):
             if source[start:end] not in _MARKS:
                 column.append(Value(source[start:end], start, end))

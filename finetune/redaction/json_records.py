@@ -10,28 +10,36 @@ from itertools import chain
 from typing import Any
 
 from finetune.data.columns import TEXTS, WORDS, plain_name
-from finetune.data.formats.jsonl import is_json_document
+from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json_document
 from finetune.data.io import MAX_JSON_FILE_CHARACTERS, TextFile, join_lines
 from finetune.data.types import Span, place
 from finetune.errors import UserError
 from finetune.redaction.columns import is_usual_name
-from finetune.redaction.records import Cell, Record, Value, escapes_in, to_source_offsets
+from finetune.redaction.records import Cell, Record, Value, escapes_in, plain_record, to_source_offsets
 
 _STRING = r""" "(?:[^"\\]++|\\.)*+" | '(?:[^'\\]++|\\.)*+' """
 _TOKEN = rf"(?sx) (?:{_STRING}) (?P<key>\s*+:)? | [\[\]{{}}()] | [^\s,\[\]{{}}()]+"
 _SCALAR = r"-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)? | true|false|null|True|False|None"
 _LITERAL = rf"(?sx) (?=[\[{{]) (?: [\s,\[\]{{}}()] | (?:{_STRING}) (?:\s*+:)? | {_SCALAR} )++"
 _ESCAPE = r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\U.{8}|\\x..|\\."
+_DECODER = json.JSONDecoder(strict=False)
 
 
 def json_records(file: TextFile, columns: Collection[str]) -> Iterator[Record]:
-    if not is_json_document(file.head, ".json"):
-        for number, line in enumerate(file.lines, 1):
-            _parse_json(line.lstrip("\ufeff"), file.name, number)
-            yield from _json_rows(line, 0, "text")
-    else:
+    """A file that is not named as JSON, such as a log, may have lines of plain text among its objects."""
+    if is_json_document(file.head, ".json"):
         source = join_lines(file.lines, file.name, MAX_JSON_FILE_CHARACTERS, "Save it as JSON lines.")
         yield from _json_rows(source, _row_depth(_parse_json(source, file.name, 1), columns), "text")
+        return
+    for number, line in enumerate(file.lines, 1):
+        try:
+            _parse_json(line.lstrip("\ufeff"), file.name, number)
+        except UserError:
+            if file.suffix in JSON_SUFFIXES:
+                raise
+            yield plain_record(line)
+        else:
+            yield from _json_rows(line, 0, "text")
 
 
 def unpacked(record: Record) -> Record:
@@ -90,8 +98,15 @@ def _parse_python(text: str) -> Any:
 
 
 def _parse_json(source: str, file: str, line: int) -> Any:
+    """The first document. More may follow it, as jq prints them."""
+    documents, end = [], 0
     try:
-        return json.loads(source, strict=False) if source.strip() else None
+        while start := re.compile(r"[^ \t\r\n]").search(source, end):
+            document, end = _DECODER.raw_decode(source, start.start())
+            documents.append(document)
+        if len(documents) > 1 and not all(isinstance(document, dict | list) for document in documents):
+            raise json.JSONDecodeError("Extra data", source, end)
+        return documents[0] if documents else None
     except json.JSONDecodeError as error:
         line += source.rstrip().count("\n", 0, error.pos)
         raise UserError(f"{place(file, line)} is not valid JSON: {error.msg}. Correct it.") from None
@@ -158,9 +173,12 @@ def _value(spelled: str, start: int) -> Value:
 
 
 def _split_list(cell: Cell) -> list[Cell]:
-    """A list of words is one text. Any other list holds several."""
+    """A list of words is one text. Any other list holds several, or a word and its tag."""
     if len(cell.values) == 1:
         return [cell]
+    if len(cell.values) == 2 and [bool(re.fullmatch(r"O|[BI]-\S+", v.text)) for v in cell.values] == [False, True]:
+        paths = (".".join(filter(None, (cell.column, name))) for name in ("word", "tag"))
+        return [Cell(path, [value]) for path, value in zip(paths, cell.values, strict=True)]
     are_words = plain_name((cell.column or "").rpartition(".")[2]) in WORDS
     if are_words or not any(" " in value.text or value.is_number for value in cell.values):
         return [cell]

@@ -17,9 +17,16 @@ _ESCAPE = (
     r"|%(?i:[0-7][0-9a-f]|[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3})"
     r"|\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})"
 )
+_CODE = (
+    r"(?m)\x1b\[[\d;]*m|\\[nrt](?![a-z])|_x000[9ADad]_"  # a colour, or a line end that is spelled out
+    r"|</?(?:[biup]|br ?/?|em|strong|span|div)>|\*\*|^ {0,16}(?:#{1,6}|\*|//) "  # markup, or what opens a comment
+    r"|/(?:O|[BI]-(?:[A-Z_]++|[a-z_]++))(?!\S)"  # a word's tag
+)
 
-# "words" get a placeholder each, "prose" is read line by line, and a "key" or a "header" must stay unlike the others.
-Kind = Literal["text", "words", "prose", "key", "header", "tags"]
+# "words" get a placeholder each, "prose" is read line by line, and a "name" is also read with the others of its record.
+# A "key", a "header" or a "class" must stay unlike the others.
+Kind = Literal["text", "words", "name", "class", "prose", "key", "header", "tags"]
+TEXT_KINDS = ("text", "words", "name", "class")
 # Whether the model reads a cell, or it is only searched for what was redacted elsewhere, or it stays as it is.
 Treatment = Literal["read", "search", "keep"]
 
@@ -45,8 +52,8 @@ def unescape(spelled: str) -> Unescaped:
 
 
 def without_codes(text: str) -> str:
-    """Of the same length. The last letter of a colour code, or of a spelled line end, would fuse with a name."""
-    return re.sub(r"\x1b\[[\d;]*m|\\[nrt](?![a-z])|_x000[9ADad]_", lambda code: "\t" * len(code[0]), text)
+    """Of the same length, with tabs in their place. A code would fuse with a name, or part its words."""
+    return re.sub(_CODE, lambda code: "\t" * len(code[0]), text)
 
 
 def to_source_offsets(spans: Iterable[Span], escapes: Sequence[Bounds]) -> list[Span]:
@@ -63,7 +70,7 @@ def to_source_offsets(spans: Iterable[Span], escapes: Sequence[Bounds]) -> list[
 
 
 def merge_spans(text: str, spans: Iterable[Span]) -> list[Span]:
-    """In order and apart. Those of one type with only spaces between become one; none holds a line end or a tab."""
+    """In order and apart. Those of one type with only spaces between become one; none holds a line end or a code."""
     merged: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         last = merged[-1] if merged else None
@@ -71,7 +78,8 @@ def merge_spans(text: str, spans: Iterable[Span]) -> list[Span]:
             merged[-1] = last._replace(end=max(last.end, span.end))
         else:
             merged.append(span)
-    return cut_spans(text, merged, r"[^\s>](?:[^\t-\r\x1c-\x1f\x85\u2028\u2029]*\S)?")  # > opens a quoted line of mail
+    part = r"[^\s>](?:[^\t-\r\x1c-\x1f\x85\u2028\u2029]*\S)?"  # > opens a quoted line of mail
+    return cut_spans(without_codes(text), merged, part) if merged else []
 
 
 def cut_spans(text: str, spans: Iterable[Span], part: str) -> list[Span]:
@@ -97,12 +105,24 @@ class Cell(NamedTuple):
     def text(self) -> str:
         return self.values[0].text if len(self.values) == 1 else " ".join(value.text for value in self.values)
 
+    @property
+    def is_identifier(self) -> bool:
+        """Such as user_agent or card_arrival, which is unlike any sentence."""
+        if self.kind not in ("key", "header", "class"):
+            return False
+        is_joined = "_" in self.text and " " not in self.text
+        return bool(re.fullmatch(r"[a-z_][a-z0-9_]*", self.text) or (self.kind == "class" and is_joined))
+
 
 class Record(NamedTuple):
     """A row, a sentence of tagged words, or a block of plain text."""
 
     source: str
     cells: list[Cell]
+
+
+def plain_record(block: str) -> Record:
+    return Record(block, [Cell(None, [Value(block, 0, len(block))], "prose")])
 
 
 Hidden = tuple[Record, list[list[Span]]]  # the spans of each cell
@@ -162,4 +182,5 @@ def _by_value(cell: Cell, spans: Sequence[Span]) -> Iterator[tuple[Value, list[S
     for value, (start, end) in zip(cell.values, token_bounds(value.text for value in cell.values), strict=True):
         own = spans[bisect_right(spans, start, key=lambda s: s.end) : bisect_left(spans, end, key=lambda s: s.start)]
         if own and value.text:
-            yield value, [Span(max(span.start, start) - start, min(span.end, end) - start, span.label) for span in own]
+            inside = (Span(max(span.start, start) - start, min(span.end, end) - start, span.label) for span in own)
+            yield value, cut_spans(value.text, inside, r"\S(?:.*\S)?")

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
@@ -19,16 +19,27 @@ from finetune.redaction import formulas, package
 from finetune.redaction.detect import Redactor
 from finetune.redaction.formats import HEAD_ROWS, Header
 from finetune.redaction.package import String
-from finetune.redaction.records import Cell, Hidden, Record, Treatment, Value, placeholder_name, rewrite_record
+from finetune.redaction.records import (
+    TEXT_KINDS,
+    Cell,
+    Hidden,
+    Record,
+    Treatment,
+    Value,
+    placeholder_name,
+    rewrite_record,
+)
+from finetune.redaction.word_rows import join_words
 
-_MEMBERS = (
-    r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*|xl/metadata"
+_MEMBERS = (  # each is either read, or left out of the copy
+    r".*/|.*\.rels|\[Content_Types\]\.xml|docProps/.*|docMetadata/.*|customXml/.*|\[trash\]/.*"
+    r"|xl/(metadata(\.xml)?|webextensions/.*|featurePropertyBag/.*|namedSheetViews/.*)"
     r"|xl/((workbook|styles|sharedStrings|calcChain)\.xml|(worksheets|theme|tables|printerSettings|persons)/[^/]*)"
 )
 _MAX_UNPACKED_BYTES = 500_000_000
 _MAX_RANGE_CELLS = 1_000_000  # openpyxl makes an object of each cell that is merged or linked
 _USE_CSV = "Save its sheet as CSV, and redact that."
-_SEPARATOR = "\0"  # of the texts in a row's source; XML cannot hold it
+_SEPARATOR = "\0"  # after each text in a row's source; XML cannot hold it
 
 Row = dict[int, Any]  # openpyxl's filled cells, by position
 
@@ -41,15 +52,18 @@ def redact_workbook(content: bytes, name: str, redactor: Redactor, context: Read
     outer = [string for string in package.outer_strings(_without_cells(book, name)) if string not in stock]
     read = [string for string in outer if _is_read(string)]
     rows = {sheet: _rows(sheet) for sheet in book.worksheets}
-    records = (record for sheet, own in rows.items() for record in _records(sheet, own, redactor, context))
+    records = chain.from_iterable(join_words(_records(sheet, own, redactor, context)) for sheet, own in rows.items())
     hidden = redactor.hide(chain(records, (string.record() for string in read)))
 
     kept: set[object] = set(stock)  # cells and strings that the last search passes over
     renames, columns = formulas.Renames(), {}
     for sheet, own in rows.items():
         titles = {place: (column, sheet.cell(*place).value) for place, column in _table_columns(sheet).items()}
-        for row in own:
-            kept.update(_rewrite_row(row, *next(hidden), name))
+        pending = deque(cell for row in own for cell in row.values())
+        while pending:
+            record, spans = next(hidden)
+            cells = [pending.popleft() for _ in range(record.source.count(_SEPARATOR) // 2)]
+            kept.update(_rewrite_cells(cells, record, spans, name))
         for place, (column, old) in titles.items():  # a table repeats its header
             if (title := sheet.cell(*place)).value != old:
                 columns[String("column", column)] = renames.columns[column.lower()] = str(title.value)
@@ -177,15 +191,15 @@ def _records(sheet: Any, rows: Sequence[Row], redactor: Redactor, context: ReadC
                 cells.append(Cell(column, [Value(link, start, start + len(link))]))
             parts += [text, link]
             start += len(link) + 1
-        yield Record(_SEPARATOR.join(parts), cells)
+        yield Record(_SEPARATOR.join(parts) + _SEPARATOR, cells)
 
 
-def _rewrite_row(row: Row, record: Record, hidden: list[list[Span]], name: str) -> Iterator[object]:
+def _rewrite_cells(cells: Sequence[Any], record: Record, hidden: list[list[Span]], name: str) -> Iterator[object]:
     """Gives what it keeps on purpose."""
-    old, new = (iter(text.split(_SEPARATOR)) for text in (record.source, rewrite_record(record, hidden)))
+    old, new = (iter(text.split(_SEPARATOR)[:-1]) for text in (record.source, rewrite_record(record, hidden)))
     treatments = _treatments(record)
-    is_partly_read = any(cell.treatment == "search" and cell.kind == "text" for cell in record.cells)
-    for number, (own, text, link, new_text, new_link) in enumerate(zip(row.values(), old, old, new, new, strict=True)):
+    is_partly_read = any(cell.treatment == "search" and cell.kind in TEXT_KINDS for cell in record.cells)
+    for number, (own, text, link, new_text, new_link) in enumerate(zip(cells, old, old, new, new, strict=True)):
         if own.data_type == "f" and is_partly_read and "read" in treatments[2 * number]:
             raise UserError(
                 f"{name}, cell {own.coordinate}: a formula may copy a column that is not read. Leave out --column."
@@ -205,7 +219,8 @@ def _treatments(record: Record) -> dict[int, set[Treatment]]:
     ends = [match.start() for match in re.finditer(_SEPARATOR, record.source)]
     treatments: dict[int, set[Treatment]] = defaultdict(set)
     for cell in record.cells:
-        treatments[bisect_left(ends, cell.values[0].start)].add(cell.treatment)
+        for value in cell.values:
+            treatments[bisect_left(ends, value.start)].add(cell.treatment)
     return treatments
 
 
@@ -247,13 +262,13 @@ def _changes(
 
 def _require_no_mention(copy: BinaryIO, book: Any, kept: Collection[object], redactor: Redactor, name: str) -> None:
     sheets = {sheet.path.lstrip("/"): sheet for sheet in book.worksheets}
-    types = "|".join(re.escape(placeholder_name(label)) for label in redactor.finder.labels)
+    types = "|".join(re.escape(placeholder_name(label)) for label in redactor.finder.model.labels)
     placeholder = re.compile(rf"(?<=[\[(_])(?:{types})(?:_\d+)?(?![^\W_])")
     try:
         for part, cell, string in package.all_strings(copy):
             if string in kept or (sheets.get(part), cell) in kept:
                 continue
-            for text in (placeholder.sub("*", text) for text in package.searched_texts(string)):
+            for text in (placeholder.sub("|", text) for text in package.searched_texts(string)):
                 hits = [text[start:end] for start, end, _ in redactor.mentions.find(text)]
                 if any(string.role != "font" or " " in hit for hit in hits):  # Georgia is a font too
                     raise _unwritable(f"{name}, cell {cell}," if cell else f"{name}, in its part {part},")

@@ -18,10 +18,12 @@ from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json
 from finetune.data.io import STANDARD_INPUT, TextFile, display_name, exact_encoding
 from finetune.data.types import ReadContext
 from finetune.errors import UserError
+from finetune.labelling.llm.model import PromptedModel
 from finetune.redaction import formats
 from finetune.redaction.detect import Redactor
 from finetune.redaction.json_records import json_records
 from finetune.redaction.records import Record, rewrite_record
+from finetune.redaction.word_rows import join_words
 from finetune.redaction.workbook import redact_workbook
 from finetune.workflows.outputs import output_file
 
@@ -37,6 +39,8 @@ _HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig) -> None:
     """Nothing is written until all of it has been redacted, and searched for what was."""
     name, context = display_name(source), ReadContext(config, needs_labels=False)
+    if isinstance(redactor.finder.model, PromptedModel):
+        redactor.finder.model.withhold_replies()
     with ExitStack() as stack:
         stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_open_file(source))
         stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
@@ -68,7 +72,7 @@ def _redact_text(stream: Any, name: str, redactor: Redactor, context: ReadContex
     first = next(pieces, "")
     output.write(encode("\ufeff" if first.startswith("\ufeff") else ""))
     records = _records(chain([first.removeprefix("\ufeff")], pieces), name, redactor, context)
-    for record, hidden in redactor.hide(records):
+    for record, hidden in redactor.hide(join_words(records)):
         output.write(encode(rewrite_record(record, hidden)))
     output.write(encode("", True))
 
@@ -97,7 +101,8 @@ def _records(pieces: Iterator[str], name: str, redactor: Redactor, context: Read
         head = list(islice(file.lines, _JSON_HEAD_LINES))
         return json_records(file._replace(head=head, lines=chain(head, file.lines)), [*chosen, *kept])
     is_table = file.suffix == ".csv" or bool(chosen)
-    if file.suffix in _TAGGED or (not is_table and conll.is_conll(file, context)):
+    is_tagged = file.suffix in _TAGGED or (not is_table and conll.is_conll(file, context))
+    if is_tagged and not formats.lists_names(file):
         return formats.conll_records(file, redactor)
     if is_table or (file.suffix not in _PROSE and delimited.is_delimited(file, context)):
         return formats.with_columns(formats.delimited_records(file, context), redactor, context)

@@ -10,6 +10,7 @@ from finetune.data.words import split_words
 from finetune.models.base import Marginals
 from finetune.redaction.detect import Finder
 from tests import toys
+from tests.chat_server import ChatServer, fault
 from tests.gazetteer import Gazetteer
 
 TEXT = "the Anna Maria Karl was in New York .\r\nfor Clara to Lima .\n"
@@ -92,3 +93,13 @@ def test_a_simpler_tagger_redacts_by_its_marginals(command, tmp_path, kind):
     (tmp_path / "a.txt").write_bytes(TEXT.encode())
     output = command("redact", tmp_path / "run", tmp_path / "a.txt")[1]
     assert output == "the [PER] was in [LOC] .\r\nfor [PER] to [LOC] .\n"
+
+
+@pytest.mark.parametrize("reply", ["Clara is a name", fault(422, "cannot read 'to Clara'")])
+def test_no_message_quotes_what_a_prompted_model_says(command, tmp_path, reply):
+    (tmp_path / "prompt.yaml").write_text("task: ner\nmodel: tiny\nlabels: [PER]\n")
+    (tmp_path / "a.txt").write_text("to Clara")
+    with ChatServer(lambda text: reply) as server:
+        flags = "--endpoint", server.url, "--cache", tmp_path / "cache"
+        status, output, errors = command("redact", tmp_path / "prompt.yaml", tmp_path / "a.txt", *flags)
+    assert (status, output) == (2, "") and "not shown" in errors and "Clara" not in errors

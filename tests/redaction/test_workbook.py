@@ -203,3 +203,9 @@ def test_a_part_that_cannot_be_read_or_rewritten_is_refused_without_quoting_it(r
         redacted("a.xlsx", content())
     assert "Anna" not in str(refusal.value) and "Oslo" not in str(refusal.value)
     assert redacted("a.csv", "id,text\n1,Anna Karl left\n")[0] == "id,text\n1,[PER] left\n"  # the remedy
+
+
+@pytest.mark.parametrize("part", ["xl/metadata.xml", "[trash]/0000.dat", "xl/webextensions/webextension1.xml"])
+def test_what_excel_adds_unasked_is_left_out_and_no_cause_to_refuse(redacted, part):
+    copy, _ = redacted("a.xlsx", with_part(workbook(), part, lambda _: "<a>Anna Karl</a>"))
+    assert "Anna" not in unpacked(copy)
