@@ -97,6 +97,20 @@ def softmax_loss(classes: Integers, class_weights: Floats) -> Loss:
     return loss
 
 
+def soft_softmax_loss(targets: Floats) -> Loss:
+    """For (examples, outputs) shares of each class. The sum of a row is what its example weighs."""
+    weight = targets.sum(axis=1)
+
+    def loss(logits: Floats) -> tuple[float, Floats]:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        odds = np.exp(np.maximum(shifted, -40))
+        totals = odds.sum(axis=1)
+        value = (weight * np.log(totals) - (targets * shifted).sum(axis=1)).sum(dtype=np.float64)
+        return value, odds * (weight / totals)[:, None] - targets
+
+    return loss
+
+
 def sigmoid_loss(labels: Floats, class_weights: Floats) -> Loss:
     """For 0 or 1 (examples, outputs), and (outputs,) what a positive example of each label weighs."""
     signs, weight = np.where(labels, 1, -1).astype(np.float32), np.where(labels, class_weights, np.float32(1))
