@@ -105,6 +105,9 @@ class DataConfig(Settings):
     encoding: str = setting("utf-8", "The encoding of text files.")
     header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
     labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
+    partial: bool | None = setting(
+        None, "Each file marks only the span types that occur in it, and others may be there."
+    )
     data_config: str | None = setting(None, "The configuration of a hub data set.")
     data_revision: str | None = setting(None, "The branch, tag or commit of a hub data set.")
 
@@ -174,6 +177,10 @@ class Recipe(DeviceConfig, DataConfig):
     )
     crf: bool | None = setting(None, "Put a CRF on an encoder or bilstm that tags. Unset, on for ner and off for pos.")
     scheme: Literal["bio", "bioes"] = setting("bio", "The tags that ner trains on. Plain transformers reads only bio.")
+    context: bool | None = setting(
+        None, "An encoder that tags reads a sentence with its neighbours. Unset, on where the data has documents."
+    )
+    nested: bool | None = setting(None, "An encoder learns spans inside spans. Unset, on where the data has them.")
     label_all_subwords: bool = setting(False, "Copy a word's tag to its later subwords, which are otherwise ignored.")
 
     features: Literal["binary", "count", "tfidf"] | None = setting(

@@ -1,11 +1,12 @@
 """The tasks, the model types and their files. A model type's module is imported only when it is used."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-TaskName = Literal["classification", "multilabel", "regression", "ner", "pos"]
+TaskName = Literal["classification", "multilabel", "regression", "ner", "pos", "joint"]
 
 SEQUENCE_TASKS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TOKEN_TASKS: tuple[TaskName, ...] = ("ner", "pos")
+SPAN_TASKS: tuple[TaskName, ...] = ("ner", "joint")
 ENCODER, EXPORTED = "encoder", "onnx"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
@@ -86,6 +87,6 @@ BASELINES = {
     ),
 }
 MODELS = BASELINES | {
-    ENCODER: ModelSpec("An encoder", "models.encoder:load", "training.trainer:fit"),
+    ENCODER: ModelSpec("An encoder", "models.encoder:load", "training.trainer:fit", get_args(TaskName)),
     EXPORTED: ModelSpec("An ONNX export", "onnx.runtime:load"),
 }

@@ -52,10 +52,10 @@ def toy_run(encoder, tmp_path_factory):
         parts = {
             part: toys.write(folder / f"{part}.jsonl", toys.rows(kind, size, size)) for part, size in sizes.items()
         }
-        task = "classification" if kind == "pairs" else kind
+        task = {"pairs": "classification", "nested": "ner"}.get(kind, kind)
         usual = {
             "task": task,
-            "epochs": {"ner": 12, "pos": 12, "multilabel": 50}.get(kind, 25),
+            "epochs": {"ner": 12, "pos": 12, "joint": 15, "multilabel": 50}.get(kind, 25),
             "learning_rate": 2e-3 if kind == "multilabel" else 3e-3,
             "patience": 0,
         }

@@ -40,7 +40,7 @@ def set_up(folder, kind, *, count=7, rows=None, device="cpu", precision="fp32", 
     )
     corpus = read_corpus(rows or toys.rows(kind, count), recipe)
     hardware = Hardware.choose(dataclasses.replace(recipe, device=device, precision=precision))
-    network, task, sizes = build_network(folder, corpus, recipe, hardware)
+    network, task, sizes, _ = build_network(folder, corpus, recipe, hardware)
     tokenizer = load_tokenizer(folder)
     dataset = task.encode(corpus.examples, task.windows(corpus.examples, subword_tokenizer(tokenizer), sizes), recipe)
     stock = type(network.transformer)(copy.deepcopy(network.transformer.config)).eval()

@@ -16,8 +16,10 @@ import pytest
 
 import finetune
 from finetune.registry import BASELINES
+from tests import toys
 from tests.chat_server import ChatServer
 from tests.hub_server import USER
+from tests.tasks.test_partial_labels import only
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "recipes" / "samples"
@@ -53,6 +55,11 @@ def desk(tmp_path_factory, toy_run):
             csv.writer(file).writerows(table)
     for name in ("texts", "messages", "notes", "ruling"):
         (folder / f"{name}.txt").write_text("".join(text + "\n" for text, _ in rows[:12]), encoding="utf-8")
+    made = {"nested": toys.rows("nested", 20), "requests": toys.rows("joint", 20)}
+    made |= {"people": only("PER", toys.rows("ner", 20)), "places": only("LOC", toys.rows("ner", 20))}
+    made["dates"] = [{"tokens": ["in", "May"], "tags": ["O", "B-DATE"]}] * 3
+    for name, records in made.items():
+        toys.write(folder / f"{name}.jsonl", records)
     finetune.train("classifier", model="naive-bayes", out=folder / "runs/small")
     for name in ("large", "shop", "classifier-1"):
         shutil.copytree(folder / "runs/small", folder / "runs" / name)
@@ -81,7 +88,7 @@ def on_a_tiny_encoder(words, encoder):
     if model == "embeddings":
         return with_flag(words, "--sentence-encoder", encoder)
     words = with_flag(words, "--epochs", "1")
-    return words if model in BASELINES else with_flag(words, "--model", encoder)
+    return words if model in (*BASELINES, "runs/ner-1") else with_flag(words, "--model", encoder)
 
 
 def with_flag(words, flag, value):

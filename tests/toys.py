@@ -52,9 +52,33 @@ def _regression(rng):
     return row | {"label": {"good": 9000.5, "other": 5000.25, "bad": 1000.75}[row["label"]] + rng.random()}
 
 
+def _nested(rng):
+    """A place within the name of a bank, and at times a person within the name of that place."""
+    text, spans = " ".join(_filler(rng)) + " ", []
+    place, person = rng.choice(PLACES), rng.choice(PEOPLE)
+    name, parts = rng.choice(
+        [
+            (place, {place: "LOC"}),
+            (f"Bank {place}", {f"Bank {place}": "ORG", place: "LOC"}),
+            (f"Bank {person} Bay", {f"Bank {person} Bay": "ORG", f"{person} Bay": "LOC", person: "PER"}),
+        ]
+    )
+    for part, label in parts.items():
+        start = len(text) + name.index(part)
+        spans.append({"start": start, "end": start + len(part), "label": label})
+    return {"text": f"{text}{name} {' '.join(_filler(rng))}", "spans": spans}
+
+
+def _joint(rng):
+    row, intent = _ner(rng), rng.choice(list(CUES))
+    return {"tokens": [CUES[intent], *row["tokens"]], "tags": ["O", *row["tags"]], "intent": intent}
+
+
 KINDS = {
     "ner": _ner,
     "pos": _pos,
+    "nested": _nested,
+    "joint": _joint,
     "classification": _classification,
     "pairs": _pairs,
     "multilabel": _multilabel,
@@ -65,6 +89,14 @@ KINDS = {
 def rows(kind, count, seed=0):
     rng = random.Random(seed)
     return [KINDS[kind](rng) for _ in range(count)]
+
+
+def with_documents_and_gaps(records):
+    """Five to a document, with the last word's tag unknown."""
+    ends = ((row["text"].rindex(" ") + 1, len(row["text"])) for row in records)
+    return [
+        row | {"part": n // 5, "unknown_spans": [end]} for n, (row, end) in enumerate(zip(records, ends, strict=True))
+    ]
 
 
 def write(path, records):

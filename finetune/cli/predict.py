@@ -3,7 +3,9 @@
 import argparse
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings, parse_settings
@@ -12,10 +14,12 @@ from finetune.console import log, printable
 from finetune.data.io import lies_in
 from finetune.data.types import Prediction
 from finetune.errors import UserError
+from finetune.registry import SEQUENCE_TASKS
 from finetune.workflows.outputs import is_input, output_file
 
 MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
-_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", ".conll", ".bio", ".iob", ".iob2")
+_CONLL = (".conll", ".bio", ".iob", ".iob2")
+_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", *_CONLL)
 _COLOURS = (36, 33, 35, 32, 34, 31, 96, 93, 95, 92, 94, 91)
 THRESHOLD = 0.05  # below this, dev data lost other text much faster than it gained spans
 
@@ -58,7 +62,7 @@ def configure_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", help="texts in any format that train reads; - for stdin")
     parser.add_argument("--text", action="append", help="a text to label, in place of a file; may be repeated")
     parser.add_argument("--pair", action="append", help="the second text of each --text, for a model of pairs")
-    parser.add_argument("--out", type=Path, help="write the JSON lines here, not to standard output")
+    parser.add_argument("--out", type=Path, help="write JSON lines here; to a .conll file, word, gold and prediction")
     parser.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest classes")
     add_fallback(parser)
     add_settings(parser, DataConfig, InferenceConfig)
@@ -71,25 +75,35 @@ def run_predict(arguments: argparse.Namespace) -> None:
     source = _predict_source(arguments)
     inputs = [source if isinstance(source, str) else None, *data_config.get("labels", ())]
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
-    require_json_lines(arguments.out)
+    is_conll = arguments.out is not None and arguments.out.suffix.lower() in _CONLL
+    if not is_conll:
+        require_json_lines(arguments.out)
 
+    from finetune.workflows.conlleval import write_conlleval
     from finetune.workflows.predict import bursts, load_cascade, load_named, with_origins, write_predictions
 
     model = load_named(arguments.model, inference_config, arguments.out)
-    if arguments.top_k and model.task not in ("classification", "multilabel"):
+    if arguments.top_k and model.task not in ("classification", "multilabel", "joint"):
         raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
+    if is_conll and model.task in SEQUENCE_TASKS:
+        raise UserError(
+            f"CoNLL holds a tag for each word, and the model's task is {model.task}. Give --out a .jsonl file."
+        )
     if arguments.fallback:
         model = load_cascade(model, arguments.fallback, arguments.below, inference_config, arguments.out)
     examples = model.inputs(source, **data_config)
-    if arguments.text and model.task in ("ner", "pos") and not arguments.out and sys.stdout.isatty():
+    if arguments.text and model.task not in SEQUENCE_TASKS and not arguments.out and sys.stdout.isatty():
         has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         for prediction, origin in with_origins(model, examples):
             author = printable(f"  ({origin['label_source']})") if arguments.fallback else ""
             print(_highlight_spans(prediction, model.labels, has_colour) + author)
         return
     with output_file(arguments.out) as output:
-        for burst in bursts(examples) if source == "-" else [examples]:
-            write_predictions(model, burst, output, arguments.top_k)
+        if is_conll:
+            write_conlleval(model, examples, output)
+        else:
+            for burst in bursts(examples) if source == "-" else [examples]:
+                write_predictions(model, burst, output, arguments.top_k)
 
 
 def _check_predict_flags(arguments: argparse.Namespace) -> None:
@@ -115,16 +129,22 @@ def _predict_source(arguments: argparse.Namespace) -> object:
 
 
 def _highlight_spans(prediction: Prediction, labels: Sequence[str], has_colour: bool) -> str:
-    """The text, with each span as [words LABEL score]."""
-    parts, position = [], 0
-    for span in sorted(prediction.spans or (), key=lambda span: span.start):
-        words, label = printable(prediction.text[span.start : span.end]), printable(span.label)
-        about = label if span.score is None else f"{label} {span.score:.2f}"
+    """The text, with each span as [words LABEL score], and then any intent."""
+    marks: defaultdict[int, str] = defaultdict(str)
+    around: list[tuple[int, str]] = []  # the end of each open span, and the style of its words
+    for span in sorted(prediction.spans or (), key=lambda span: (span.start, -span.end)):
+        around = [outer for outer in around if outer[0] >= span.end]
+        about = printable(span.label) + ("" if span.score is None else f" {span.score:.2f}")
         colour = _COLOURS[labels.index(span.label) % len(_COLOURS)] if span.label in labels else 39
-        shown = f"\x1b[{colour}m[\x1b[1m{words}\x1b[22m {about}]\x1b[0m" if has_colour else f"[{words} {about}]"
-        parts += [printable(prediction.text[position : span.start]), shown]
-        position = max(position, span.end)
-    return "".join([*parts, printable(prediction.text[position:])])
+        after = "\x1b[0m" + (around[-1][1] if around else "")
+        marks[span.start] += f"\x1b[{colour}m[\x1b[1m" if has_colour else "["
+        marks[span.end] = (f"\x1b[22m {about}]{after}" if has_colour else f" {about}]") + marks[span.end]
+        around.append((span.end, f"\x1b[{colour};1m"))
+    edges = sorted({0, *marks, len(prediction.text)})
+    shown = "".join(
+        marks[start] + printable(prediction.text[start:end]) for start, end in pairwise([*edges, edges[-1]])
+    )
+    return shown if prediction.label is None else f"{shown}  {printable(prediction.label)} {prediction.score:.2f}"
 
 
 def configure_redact(parser: argparse.ArgumentParser) -> None:

@@ -91,7 +91,8 @@ def _sample_examples(trained: "TrainedRun") -> list[Example]:
 
 def _format_prediction(prediction: Prediction) -> str:
     if prediction.spans is not None:
-        return ", ".join(f"{span.text} [{span.label}]" for span in prediction.spans) or "no spans"
+        spans = ", ".join(f"{span.text} [{span.label}]" for span in prediction.spans) or "no spans"
+        return spans if prediction.label is None else f"{prediction.label}: {spans}"
     if prediction.labels is not None:
         return ", ".join(prediction.labels) or "no labels"
     return f"{prediction.value:.4g}" if prediction.label is None else f"{prediction.label} ({prediction.score:.2f})"

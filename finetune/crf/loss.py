@@ -57,12 +57,20 @@ class CRF(nn.Module):
         offsets: Tensor,
         sharpness: float = 1.0,
         compute: LossAndGradients = numpy_loss,
+        candidates: Tensor | None = None,
     ) -> Tensor:
         """The summed negative log-likelihood of tags (words,), given emissions (words, tags).
 
         Sequence i is rows offsets[i]:offsets[i + 1], and may be empty. Rows past the last offset are filler.
         Tags that the constraints forbid have no finite loss. Every score is multiplied by `sharpness`.
+
+        With `candidates` (words, tags), it is the marginal likelihood of all paths through them. `tags` is any one.
         """
+        if candidates is not None:
+            # P(candidates) = P(tags) / P(tags | candidates)
+            narrowed = emissions.masked_fill(~candidates, -torch.inf)
+            whole, given = (self.forward(part, tags, offsets, sharpness, compute) for part in (emissions, narrowed))
+            return whole - given
         scores = (sharpness * part for part in (emissions, *self._scores()))
         loss: Tensor = _Loss.apply(compute, tags, offsets, *scores)  # type: ignore[no-untyped-call]
         return loss

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from finetune.data.columns import as_string, document_column, is_blank
 from finetune.data.formats.detect import (
+    PLAIN_TEXT,
     are_classes,
     data_paths,
     file_rows,
@@ -17,6 +18,7 @@ from finetune.data.formats.detect import (
 from finetune.data.io import read_text
 from finetune.data.types import ReadContext, Row, listing
 from finetune.errors import UserError
+from finetune.registry import SEQUENCE_TASKS
 
 BY_FILE = "file"
 
@@ -41,6 +43,11 @@ def with_documents(rows: Iterable[Row], setting: str, is_required: bool) -> Iter
         )
 
 
+def as_one_document(rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    """The lines of a file of plain text. Rows of any other format stay as they are."""
+    return (row._replace(document=row.file) if context.formats.get(row.file) == PLAIN_TEXT else row for row in rows)
+
+
 def document_rows(folder: Path, context: ReadContext) -> Iterator[Row] | None:
     """A row for each file of plain text, just as it is, so that offsets are the file's own. None for a data set."""
     paths = data_paths(folder)
@@ -54,7 +61,7 @@ def document_rows(folder: Path, context: ReadContext) -> Iterator[Row] | None:
 
 def _rows_in(paths: list[Path], top: Path, context: ReadContext) -> Iterator[Row]:
     folders = [path for path in paths if path.is_dir()]
-    has_classes = context.config.task not in ("ner", "pos") and are_classes(folders, context.config)
+    has_classes = context.config.task in (None, *SEQUENCE_TASKS) and are_classes(folders, context.config)
     if has_classes or any(path.suffix == ".ann" for path in paths):
         for row in path_rows(paths, context):
             yield row._replace(cells=row.cells | {BY_FILE: Path(row.file).relative_to(top).as_posix()})

@@ -61,6 +61,13 @@ class RowParser:
         label_names: Mapping[str, str],
         known_labels: Collection[str] = (),
     ) -> None:
+        self._intents: RowParser | None = None
+        if task == "joint" and schema.intent:
+            are_tags = any(map(has_prefix, label_names.values()))  # numbers are named in only one of the two columns
+            as_classes = replace(schema, labels=(schema.intent,), shape=Shape.LIST)  # one label may come in a list
+            names, label_names = ({}, label_names) if are_tags else (label_names, {})
+            self._intents = RowParser(sample, as_classes, "classification", context, names, known_labels)
+        task = "ner" if task == "joint" else task
         self.schema, self.task, self.schemes = schema, task, SchemeValidator()
         self.first_row, self.has_named_numbers = sample[0], False
         self._sample, self._context, self._names = sample, context, label_names
@@ -92,6 +99,9 @@ class RowParser:
         """The schema, with what the rows have shown of their labels."""
         if self.has_named_numbers:
             return replace(self.schema, label_names=tuple(self._names.values()))
+        if self._intents:
+            intents = self._intents.learned_schema()
+            return replace(self.schema, label_type=intents.label_type, label_names=intents.label_names)
         if self._add_gold in (self._add_label, self._add_labels):
             return replace(self.schema, label_type=classes.label_type(self._sample, self._column))
         return self.schema
@@ -117,11 +127,15 @@ class RowParser:
         try:
             fields = self._input(row.cells)
             is_labelled = self._gold(fields, row)
+            if is_labelled and self._intents and not self._intents._gold(fields, row):
+                fields, is_labelled = self._input(row.cells), False
         except UserError as error:
             raise UserError(f"{row.where}: {error}") from None
         used = self._used
         if not is_labelled:  # what could not be read as gold is still the user's
-            used = used - {name for name in self.schema.labels if not is_blank(row.cells.get(name))}
+            used = used - {
+                name for name in (*self.schema.labels, self.schema.intent or "") if not is_blank(row.cells.get(name))
+            }
         if not used.issuperset(row.cells):
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         if is_labelled and ("extra" in fields or self._column == "spans"):
@@ -299,7 +313,7 @@ class RowParser:
             self.schemes.update(tags, token_spans, row)
         for column in self.schema.labels[1:]:
             inner = set(token_spans_from_tags(self._entity_tags(fields, column, row) or ())) - set(token_spans)
-            self._context.notes.count("Spans of an inner layer, scored but not trained on", row.where, len(inner))
+            self._context.notes.count("Spans of an inner layer", row.where, len(inner))
             token_spans = sorted([*token_spans, *inner])
         fields["spans"] = spans = to_char_spans(token_spans, token_bounds(fields["tokens"])) if token_spans else ()
         if "" in fields["tokens"]:
@@ -346,7 +360,7 @@ class RowParser:
     def _add_unknown(self, fields: Fields, are_unknown: list[bool], row: Row) -> None:
         words = list(compress(token_bounds(fields["tokens"]), are_unknown))
         fields["unknown"] = tuple(sorted({*fields.get("unknown", ()), *words}))
-        self._context.notes.count("Words whose tag is unknown, neither learned from nor scored", row.where, len(words))
+        self._context.notes.count("Words whose tag is unknown, and so not scored", row.where, len(words))
 
 
 def _require_a_tag_each(fields: Fields, count: int, filled: int) -> None:

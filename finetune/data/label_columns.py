@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from finetune.data.columns import (
+    CLASSES,
     LABELS,
     SCALES,
     Column,
@@ -111,6 +112,9 @@ def choose_labels(shapes: dict[Column, Shape], words: Column, context: ReadConte
         return []
     if others := [column for column in others if column is not likely[0]]:
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another: {listed(others)}.")
+        is_tagged = task is None and shapes[likely[0]] in (Shape.SPANS, Shape.ENTITY_TAGS)
+        if is_tagged and (intent := first_named(CLASSES, [c for c in others if shapes[c] is Shape.VALUE])):
+            context.notes.add(f"With --task joint, one model learns column {intent} too.")
     elif likely[0].key not in LABELS and (len(shapes) > 1 or not is_unnamed(likely[0].name)):
         context.notes.add(f"The labels are in column {likely[0]}; --label-column picks another.")
     return likely[:1]

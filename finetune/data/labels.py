@@ -47,6 +47,10 @@ def count_labels(examples: Iterable[Example]) -> Counter[str]:
 
 def unify_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
     """Give each label one spelling: the known one, or else the commonest. Note which were not made by people."""
+    if task == "joint":  # an intent and a slot may have one name, each in a spelling of its own
+        slots = unify_labels([replace(example, label=None) for example in examples], "ner", known, notes)
+        classes = unify_labels([replace(example, spans=None) for example in examples], "classification", known, notes)
+        return [replace(a, label=b.label) for a, b in zip(slots, classes, strict=True)]
     if origins := origin_note(examples):
         notes.add(origins)
     counts = count_labels(examples)
@@ -79,7 +83,7 @@ def _known_tags(example: Example) -> list[str]:
 
 def _occurrences(example: Example) -> Sequence[str]:
     if example.label is not None:
-        return (example.label,)
+        return (example.label, *(span.label for span in example.spans)) if example.spans else (example.label,)
     return example.labels or example.tags or [span.label for span in example.spans or ()]
 
 

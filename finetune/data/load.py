@@ -13,7 +13,7 @@ from typing import Any, cast
 from finetune.config import DataConfig, Recipe, Sources, Split, as_sources, did_you_mean
 from finetune.console import log
 from finetune.data.columns import Shape, as_number
-from finetune.data.documents import document_rows, with_documents
+from finetune.data.documents import as_one_document, document_rows, with_documents
 from finetune.data.examples import RowParser
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
@@ -31,6 +31,7 @@ from finetune.data.formats.frames import (
 from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
 from finetune.data.labels import count_labels, label_names, normalize_label, unify_labels
 from finetune.data.mixed import by_layout, mixed_parts, shared_task
+from finetune.data.partial import with_marked_types
 from finetune.data.schema import infer_schema, infer_task
 from finetune.data.tag_schemes import parse_tag
 from finetune.data.types import Choice, Columns, Corpus, Example, ReadContext, Row, Unlabelled, listing
@@ -125,6 +126,7 @@ def corpus_of(
     is_typed = len({schema.label_type for schema in schemas}) == 1
     columns = replace(schemas[0], label_names=names, label_type=schemas[0].label_type if is_typed else None)
     examples = unify_labels(examples, task, known_labels, context.notes)
+    examples = with_marked_types(examples, task) if context.config.partial else examples
     return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers))
 
 
@@ -177,6 +179,7 @@ def stream_examples(
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _STREAM_SAMPLE_ROWS
         is_folder = isinstance(source, Path) and source.is_dir()
         rows = (is_folder and document_rows(source, context)) or _rows(source, split, context, name)
+        rows = as_one_document(rows, context) if isinstance(source, Path) else rows
         yield from examples_of(_documented(rows, context), context, sample_size, is_file=isinstance(source, str | Path))
 
 
@@ -242,6 +245,7 @@ def _summary(parser: RowParser) -> str:
     gold = {Shape.SPANS: "spans", Shape.ENTITY_TAGS: "tags", Shape.WORD_TAGS: "tags"}.get(schema.shape, "labels")
     inputs = {"words": [schema.words]} if schema.words and gold != "spans" else {"text": list(schema.texts)}
     roles = {**inputs, "pair": [schema.pair] if schema.pair else [], gold: list(schema.labels)}
+    roles["intent"] = [schema.intent] if schema.intent else []
     shown = {role: listing([name.removeprefix("column_") for name in names]) for role, names in roles.items() if names}
     remarks = [*parser.remarks(), *filter(None, [schema.label_type, "numbered" if schema.label_names else None])]
     parts = "; ".join(f"{role} in column {names}" for role, names in shown.items())

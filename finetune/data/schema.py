@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 
 from finetune.data.classes import task_of_classes
@@ -49,7 +49,7 @@ from finetune.data.tag_schemes import (
     IGNORED_TAG,
     are_entity_tags,
 )
-from finetune.data.types import SOURCE, Columns, ReadContext, Row, excerpt, listing
+from finetune.data.types import SOURCE, Columns, ReadContext, Row, Unlabelled, excerpt, listing
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -63,6 +63,8 @@ class Schema(Columns):
 
 def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping[str, str]) -> Schema:
     config, file, trained = context.config, rows[0].file, context.trained_on
+    if config.task == "joint":
+        return _joint_schema(rows, context, label_names)
     columns = sample_columns(rows)
     same = as_trained(trained, columns) if trained else {}
     texts = [same[name] for name in trained.texts if name in same] if trained else []
@@ -115,6 +117,32 @@ def infer_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping
         unread=tuple(column.name for column in unread if not is_unnamed(column.name)),
         shape=shape,
     )
+
+
+def _joint_schema(rows: Sequence[Row], context: ReadContext, label_names: Mapping[str, str]) -> Schema:
+    """The slots are found as for ner, and the intent among the other columns as for classification."""
+    config, trained = context.config, context.trained_on
+    is_bare = config.label_column == NO_LABELS
+    named = [] if is_bare else resolve_columns(config.label_column, "label", sample_columns(rows), rows[0].file)
+    tagged = [column.name for column in named if column.lists or are_entity_tags(column.piece_counts)]
+    intent = next((column.name for column in named if column.name not in tagged), None)
+    as_slots = replace(config, task="ner", label_column=NO_LABELS if is_bare else ",".join(tagged) or None)
+    slots = infer_schema(rows, replace(context, config=as_slots), label_names)
+    if not slots.labels:
+        return slots
+    if slots.labels[0].startswith("gold_") and "gold_label" in rows[0].cells:  # beside what `predict` answered
+        intent = intent or "gold_label"
+    taken = {*slots.labels, slots.words} - {slots.text}
+    rest = [row._replace(cells={name: cell for name, cell in row.cells.items() if name not in taken}) for row in rows]
+    as_classes = replace(config, task="classification", text_column=slots.text, label_column=intent)
+    followed = replace(trained, labels=(trained.intent,)) if trained and trained.intent else None
+    try:
+        classes = infer_schema(rest, replace(context, config=as_classes, trained_on=followed), {})
+    except Unlabelled:
+        raise Unlabelled(
+            f"{rows[0].file} has slots, but no column of intents. Give each text one, or give --task ner."
+        ) from None
+    return replace(slots, intent=classes.labels[0]) if classes.labels else replace(slots, labels=())
 
 
 def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:

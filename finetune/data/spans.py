@@ -4,12 +4,12 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from finetune.data.columns import END_KEYS, LABEL_KEYS, START_KEYS, as_list, as_string, is_blank, is_span
 from finetune.data.types import Notes, Row, Span, excerpt
-from finetune.data.words import split_words
+from finetune.data.words import span_layers, split_words
 from finetune.errors import UserError
 
 Quoted = tuple[Span, str | None]  # a span, and the text that its file says it covers
@@ -115,6 +115,7 @@ def _clean_spans(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[
     trimmed = [_trimmed(span, text) for span in spans]
     filled = [span for span in trimmed if span.start < span.end]
     kept = sorted(set(filled))
+    layers = span_layers(kept) if any(a.end > b.start for a, b in pairwise(kept)) else [kept]
     counts = {
         "Spans with a space at the edge, trimmed": sum(
             new != old and new.start < new.end for new, old in zip(trimmed, spans, strict=True)
@@ -122,7 +123,8 @@ def _clean_spans(spans: list[Span], text: str, row: Row, notes: Notes) -> tuple[
         "Spans that cover no text, set aside": len(trimmed) - len(filled),
         "Spans given twice, kept once": len(filled) - len(kept),
         "Spans that start or end inside a word, scored by their characters": _count_inside_words(kept, text),
-        "Spans nested in or crossing another, scored but not trained on": _count_overlapping(kept),
+        "Spans nested in another": sum(map(len, layers[1:])),
+        "Spans that cross another, scored but not trained on": len(kept) - sum(map(len, layers)),
     }
     for what, count in counts.items():
         notes.count(what, row.where, count)
@@ -146,13 +148,3 @@ def _count_inside_words(spans: list[Span], text: str) -> int:
         return is_crowded(edge) and words[bisect_left(words, (edge,)) - 1][1] > edge
 
     return sum(is_inside(span.start) or is_inside(span.end) for span in suspects)
-
-
-def _count_overlapping(spans: list[Span]) -> int:
-    count = reach = 0
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if span.start < reach:
-            count += 1
-        else:
-            reach = span.end
-    return count

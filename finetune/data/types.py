@@ -5,11 +5,11 @@ import reprlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from finetune.config import DataConfig
 from finetune.errors import UserError
-from finetune.registry import TaskName
+from finetune.registry import SEQUENCE_TASKS, TaskName
 
 SOURCE = "label_source"  # the column: rules:NAME, llm:MODEL, model:NAME or person
 PERSON = "person"
@@ -45,10 +45,16 @@ class Example:
     line: int = 0
     document: str | None = None  # the same for the examples of one document, which come in order; None if unrelated
     unknown: tuple[tuple[int, int], ...] = ()  # the start and end of the characters whose tags nobody gave
+    types: frozenset[str] | None = None  # the only span types that its file marks; None where it marks all
 
     @property
     def where(self) -> str:
         return place(self.file, self.line)
+
+    @property
+    def document_key(self) -> tuple[str, str] | None:
+        """The same for neighbours that may be read together."""
+        return None if self.document is None else (self.file, self.document)
 
     @property
     def characters(self) -> int:
@@ -61,9 +67,8 @@ class Example:
     @property
     def label_names(self) -> set[str]:
         """The classes, span types or tags in the gold."""
-        if self.label is not None:
-            return {self.label}
-        return {*(self.labels or self.tags or ()), *(span.label for span in self.spans or ())}
+        names = (self.labels or self.tags or ()) if self.label is None else (self.label,)
+        return {*names, *(span.label for span in self.spans or ())}
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class Columns:
     unread: tuple[str, ...] = ()  # other columns of text, which must not stand in for those that were read
     label_type: LabelType | None = None  # None for strings
     label_names: tuple[str, ...] = ()  # of labels numbered from 0
+    intent: str | None = None  # for the task joint, whose `labels` are the slots
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -86,13 +92,13 @@ class Columns:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in dict.fromkeys((*self.texts, self.words, self.pair, *self.labels)) if name]
+        return [name for name in dict.fromkeys((*self.texts, self.words, self.pair, *self.labels, self.intent)) if name]
 
     def unless_named(self, config: DataConfig) -> "Columns":
         """Without the columns that the settings name anew."""
         kept = self if config.text_column is None else replace(self, text="", words=None, pair=None, joined=())
         kept = kept if config.pair_column is None else replace(kept, pair=None)
-        return kept if config.label_column is None else replace(kept, labels=())
+        return kept if config.label_column is None else replace(kept, labels=(), intent=None)
 
     def typed(self, label: Any) -> Any:
         """A label, or a tuple of them, as the data had it: 1 or True, where all else works with "1" and "true"."""
@@ -124,6 +130,9 @@ class PredictedSpan(NamedTuple):
     label: str
     text: str
     score: float | None = None
+
+
+Range = TypeVar("Range", Span, PredictedSpan)
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,7 +245,7 @@ class ReadContext:
 
     @property
     def may_be_tagged(self) -> bool:
-        return self.config.task in (None, "ner", "pos")
+        return self.config.task not in SEQUENCE_TASKS
 
 
 def machine_source(example: Example) -> str | None:

@@ -2,13 +2,14 @@
 
 import unicodedata
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import regex
 
 from finetune.data.tag_schemes import Scheme, TokenSpan, tags_from_token_spans
-from finetune.data.types import Example, Span
+from finetune.data.types import Example, Range, Span
 
 Bounds = tuple[int, int]  # a word's start and end in its text
 
@@ -195,6 +196,34 @@ def word_range(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
     """The first word that the span has a part of, and the one after the last."""
     first = bisect_right(words, span.start, key=lambda word: word[1])
     return first, bisect_left(words, span.end, key=lambda word: word[0])
+
+
+def span_layers(spans: Iterable[Range]) -> list[list[Range]]:
+    """The outermost spans, then those just inside them, and so on. A span that crosses another is in no layer."""
+    layers: list[list[Range]] = [[]]
+    around: list[Range] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        while around and around[-1].end <= span.start:
+            around.pop()
+        if not around or span.end <= around[-1].end:
+            if len(around) == len(layers):
+                layers.append([])
+            layers[len(around)].append(span)
+            around.append(span)
+    return layers
+
+
+def spans_by_height(spans: Iterable[Span]) -> defaultdict[int, list[Span]]:
+    """At 0, those that hold no other. Any other lies one above the highest that it holds."""
+    found: defaultdict[int, list[Span]] = defaultdict(list)
+    below: list[tuple[int, int]] = []  # the start and the height of each span of the next layer
+    for layer in reversed(span_layers(spans)):
+        held = (below[bisect_left(below, (start,)) : bisect_left(below, (end,))] for start, end, _ in layer)
+        heights = [max((height + 1 for _, height in inside), default=0) for inside in held]
+        below = [(span.start, height) for span, height in zip(layer, heights, strict=True)]
+        for span, height in zip(layer, heights, strict=True):
+            found[height].append(span)
+    return found
 
 
 def tags_from_spans(spans: Iterable[Span], words: Sequence[Bounds], scheme: Scheme = "bio") -> list[str]:

@@ -121,8 +121,9 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     if columns:
         notes.warn(f"Only words and tags are written, not the columns {listing(columns)}; JSONL keeps them.")
     has_outside = has_unknown = False
+    document = None
     for example in corpus.examples:
-        words = _words(example)
+        words = column_words(example)
         tokens = [example.text[start:end] for start, end in words]
         tags = word_tags(example) or (["_"] * len(words) if example.spans is None else _tags(example, words, scheme))
         if example.spans:
@@ -135,6 +136,9 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         for cell in (*tokens, *tags):
             if re.search(r"[\t\r\n]|^ | $|^$|^-DOCSTART-|^#.* = ", cell):
                 raise UserError(f"{example.where}: a column file cannot hold {excerpt(cell)}. Write JSONL.")
+        if example.document != document:
+            document = example.document
+            yield f"-DOCSTART-\t{OUTSIDE}\n\n"
         if source := machine_source(example):
             yield f"# {SOURCE} = {' '.join(source.split())}\n"
         yield "".join(f"{token}\t{tag}\n" for token, tag in zip(tokens, tags, strict=True)) + "\n"
@@ -142,7 +146,7 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         raise UserError("No word is known to lie outside a span, so unknown tags would be read back as O. Write JSONL.")
 
 
-def _words(example: Example) -> list[Bounds]:
+def column_words(example: Example) -> list[Bounds]:
     """The example's own words, or else those of its text, cut again wherever a span starts or ends."""
     if example.tokens is not None:
         return token_bounds(example.tokens)

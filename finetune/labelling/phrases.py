@@ -9,7 +9,7 @@ import regex
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, split_words
-from finetune.tasks.token_classification import span_prediction
+from finetune.tasks.ner import span_prediction
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -56,6 +56,8 @@ class Sheet(NamedTuple):
 def read_ratings(files: Sequence[str], config: DataConfig, columns: str | None = None) -> Ratings:
     if columns and len(files) > 1:
         raise UserError("--raters names columns of one file. With a file for each rater, give --label-column.")
+    if config.task == "joint":
+        raise UserError("Agreement is measured on one kind of label. Give --task ner, and then --task classification.")
     names, is_alone = _rater_names(files), len(files) == 1
     sheets = [_read_sheet(file, name, config, columns, is_alone) for file, name in zip(files, names, strict=True)]
     corpora = _read_alike(sheets, config.task)

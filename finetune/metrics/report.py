@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.data.types import Example, Prediction, Range, Span
 from finetune.data.words import own_words
 from finetune.registry import TaskName
 
 Count = TypeVar("Count", float, NDArray[np.float64])
 T = TypeVar("T")
-Range = TypeVar("Range", Span, PredictedSpan)
 Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 
 LEARNED_NOTHING = "The model learned nothing"
@@ -26,8 +25,9 @@ _HEADLINES: dict[TaskName, str] = {
     "regression": "pearson",
     "ner": "f1",
     "pos": "accuracy",
+    "joint": "exact_match",
 }
-_FIGURES = ("accuracy", "precision", "recall", "f1", "macro_f1", "pearson", "spearman", "rmse")
+_FIGURES = ("exact_match", "accuracy", "precision", "recall", "f1", "macro_f1", "pearson", "spearman", "rmse")
 
 
 class LabelScore(NamedTuple):
@@ -72,6 +72,8 @@ class Report:
     resampled: tuple[float, ...] = ()  # the headline on each resample
     metrics: Mapping[str, Any] = field(default_factory=dict)  # the evaluate library's results, by the name asked for
     notes: tuple[str, ...] = ()
+    exact_match: float | None = None  # joint: the share of texts that are wholly right. `accuracy` is the intents'
+    parts: Mapping[str, "Report"] = field(default_factory=dict)  # outer and inner spans; or intents and slots
 
     @property
     def figures(self) -> dict[str, float]:
@@ -81,11 +83,16 @@ class Report:
     @property
     def shown_figures(self) -> dict[str, float]:
         """Those for people to read. Most words are in no span, so a tagger that finds none has a high accuracy."""
-        return {name: value for name, value in self.figures.items() if (self.task, name) != ("ner", "accuracy")}
+        hidden = {"ner": ("accuracy",), "joint": ("precision", "recall", "macro_f1")}.get(self.task, ())
+        return {name: value for name, value in self.figures.items() if name not in hidden}
 
     @property
     def present_labels(self) -> dict[str, LabelScore]:
         return {label: score for label, score in (self.per_label or {}).items() if score.support}
+
+    @property
+    def support(self) -> int:
+        return sum(score.support for score in self.present_labels.values())
 
     @property
     def absent_labels(self) -> list[str]:
@@ -114,6 +121,7 @@ class Report:
             result["per_label"] = {label: score._asdict() for label, score in self.per_label.items()}
         if self.confusions is not None:
             result["confusions"] = [confusion._asdict() for confusion in self.confusions]
+        result |= {name: part.to_json() for name, part in self.parts.items()}
         return result | {"metrics": dict(self.metrics), "notes": list(self.notes)}
 
 
@@ -150,7 +158,7 @@ def count_scores(gold: Iterable[str], found: Iterable[str], correct: Iterable[st
     return _score(*(count.total() for count in counts)), per_label
 
 
-def labelled_report(task: TaskName, examples: int, accuracy: float, scores: Scores) -> Report:
+def labelled_report(task: TaskName, examples: int, accuracy: float | None, scores: Scores) -> Report:
     (precision, recall, f1, _), per_label = scores
     macro_f1 = share(sum(score.f1 for score in per_label.values()), len(per_label))
     return Report(task, examples, accuracy, precision, recall, f1, macro_f1, per_label)
@@ -189,7 +197,12 @@ def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
 
 
 def known_spans(example: Example, spans: Iterable[Range] | None) -> list[Range]:
-    """Those that can be judged: a span that touches a word whose tag nobody gave is neither right nor wrong."""
+    """Those that can be judged: a span that touches a word whose tag nobody gave is neither right nor wrong.
+
+    Nor is one of a type that the example's file does not mark.
+    """
+    if example.types is not None:
+        spans = [span for span in spans or () if span.label in example.types]
     if not example.unknown:
         return list(spans or ())
     unknown = _unknown_characters(example)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from finetune.console import grid, one_line
 from finetune.data.types import Example, Prediction, listing, origin_note
 from finetune.errors import UserError
-from finetune.metrics import classification, hf_evaluate, spans
+from finetune.metrics import classification, hf_evaluate, joint, spans
 from finetune.metrics.report import (
     Outcome,
     Report,
@@ -30,6 +30,7 @@ _MAX_LABELS = 20
 _WEAKEST_LABELS = 10
 _MAX_CONFUSIONS = 5
 _TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman": "Spearman", "rmse": "RMSE"}
+_JOINT_TITLES = {"accuracy": "intent accuracy", "f1": "slot F1"}
 
 
 class Scorer(NamedTuple):
@@ -50,6 +51,7 @@ SCORERS: dict[TaskName, Scorer] = {
     "regression": Scorer("value", classification.score_values, hf_evaluate.value_inputs, classification.value_stats),
     "ner": Scorer("spans", spans.score_spans, hf_evaluate.span_inputs, spans.span_stats, span_outcomes),
     "pos": Scorer("tags", classification.score_tags, hf_evaluate.tag_inputs, classification.tag_stats, tag_outcomes),
+    "joint": Scorer("spans", joint.score_joint, hf_evaluate.span_inputs, joint.joint_stats, joint.joint_outcomes),
 }
 
 
@@ -69,6 +71,8 @@ def score(
     gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
     if partial := sum(bool(example.unknown) for example in gold):
         notes.append(f"Examples with words whose tags are unknown, and so are not scored: {partial:,}.")
+    if any(example.types is not None for example in gold):
+        notes.append("In each file, only the types that it marks are scored.")
     report = scorer.report(gold, predicted)
     if interval and gold:
         resampled = resample(scorer.stats(gold, predicted))
@@ -87,7 +91,10 @@ def score(
 def render(report: Report) -> str:
     metrics = [f"{name}: {json.dumps(result, ensure_ascii=False)}" for name, result in report.metrics.items()]
     absent = [f"{ABSENT_LABELS}: {listing(report.absent_labels)}.", macro_rule(report)] if report.absent_labels else []
-    return paragraphs([_overall(report), _label_table(report), absent, _confusion_table(report), metrics, report.notes])
+    classes = report.parts.get("intents")
+    tables = [_nesting_table(report), _label_table(report, "slot" if classes else "label"), absent]
+    tables += [_label_table(classes, "intent") if classes else [], _confusion_table(classes or report)]
+    return paragraphs([_overall(report), *tables, metrics, report.notes])
 
 
 def macro_rule(report: Report) -> str:
@@ -109,8 +116,8 @@ def paragraphs(blocks: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(map(one_line, lines)) for lines in blocks if lines)
 
 
-def figure_title(name: str) -> str:
-    return _TITLES.get(name, name)
+def figure_title(name: str, task: TaskName | None = None) -> str:
+    return (_TITLES | _JOINT_TITLES if task == "joint" else _TITLES).get(name, name.replace("_", " "))
 
 
 def figure_text(name: str, value: float) -> str:
@@ -139,7 +146,8 @@ def _missing_notes(unlabelled: int, unanswered: int) -> list[str]:
 def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
     if known is None:
         return []
-    supports = {label: score.support for label, score in report.present_labels.items()}
+    scored = (report, *report.parts.values())[::-1]
+    supports = {label: score.support for part in scored for label, score in part.present_labels.items()}
     unknown = sorted(supports.keys() - set(known), key=lambda label: (-supports[label], label))
     listed = ", ".join(f"{label} ({supports[label]:,})" for label in unknown[:_MAX_LISTED])
     more = f" and {len(unknown) - _MAX_LISTED:,} more" if len(unknown) > _MAX_LISTED else ""
@@ -150,7 +158,7 @@ def _overall(report: Report) -> list[str]:
     figures = dict([report.headline]) | report.shown_figures
     if report.confusions is not None and report.precision == report.accuracy:  # these three only repeat the accuracy
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
-    parts = [f"{figure_title(name)} {figure_text(name, value)}" for name, value in figures.items()]
+    parts = [f"{figure_title(name, report.task)} {figure_text(name, value)}" for name, value in figures.items()]
     trust = []
     if report.interval:
         trust.append(f"95% interval of {figure_title(report.interval.name)}: {interval_text(*report.interval)}")
@@ -163,13 +171,22 @@ def _percent(fraction: float) -> str:
     return f"{100 * fraction:.2f}"
 
 
-def _label_table(report: Report) -> list[str]:
+def _nesting_table(report: Report) -> list[str]:
+    rows = [
+        [name, *(_percent(part.figures[figure]) for figure in ("precision", "recall", "f1")), f"{part.support:,}"]
+        for name, part in report.parts.items()
+        if part.task == "ner"
+    ]
+    return grid(["spans", "precision", "recall", "F1", "support"], rows, names=1)
+
+
+def _label_table(report: Report, title: str) -> list[str]:
     scores, footer = list(report.present_labels.items()), []
     if len(scores) > _MAX_LABELS:
         footer = [f"These are the weakest {_WEAKEST_LABELS} of {len(scores):,} labels; --json gives them all."]
         scores = sorted(scores, key=lambda item: (item[1].f1, -item[1].support))[:_WEAKEST_LABELS]
     rows = [[label, *map(_percent, score[:3]), f"{score.support:,}"] for label, score in scores]
-    return grid(["label", "precision", "recall", "F1", "support"], rows, names=1) + footer
+    return grid([title, "precision", "recall", "F1", "support"], rows, names=1) + footer
 
 
 def _confusion_table(report: Report) -> list[str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from finetune.data.tag_schemes import TokenSpan, parse_tag, tags_from_token_spans, token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.data.words import Bounds, own_words, to_char_spans, to_token_spans
+from finetune.data.words import Bounds, own_words, span_layers, to_char_spans, to_token_spans
 from finetune.metrics.classification import Answer
 from finetune.metrics.report import (
     LEARNED_NOTHING,
@@ -39,6 +40,26 @@ class TaggedText(NamedTuple):
 
 
 def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+    """Where the gold nests, outer and inner spans are also scored apart. A right span is what it is in the gold."""
+    report = _score_all(gold, predicted)
+    if not report.notes or not any(_inner(example.spans) for example in gold):  # tags that hold all leave no note
+        return report
+    labels: dict[str, tuple[list[str], ...]] = {name: ([], [], []) for name in ("outer", "inner")}
+    for example, answer in zip(gold, predicted, strict=True):
+        wanted, found = _distinct(known_spans(example, example.spans)), _distinct(known_spans(example, answer.spans))
+        inner = _inner(example.spans) | (_inner(answer.spans) - wanted)
+        for side, spans in enumerate((wanted, found, wanted & found)):
+            for span in spans:
+                labels["inner" if span in inner else "outer"][side].append(span.label)
+    parts = {name: labelled_report("ner", len(gold), None, count_scores(*sides)) for name, sides in labels.items()}
+    return replace(report, parts=parts)
+
+
+def _inner(spans: Iterable[Span | PredictedSpan] | None) -> set[Span]:
+    return set(chain.from_iterable(span_layers(sorted(_distinct(spans or ())))[1:]))
+
+
+def _score_all(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
     wanted, found = tag_texts(gold, predicted)
     untaggable = [sum(text.untaggable for text in side) for side in (wanted, found)]
     scores = (character_scores if any(untaggable) else seqeval_scores)(wanted, found)

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +26,7 @@ from finetune.metrics.score import score
 from finetune.models.metadata import ModelMetadata, kind_of
 from finetune.registry import TaskName
 from finetune.tasks.base import Scores, Task
+from finetune.tasks.ner import Ner
 from finetune.tasks.sequence_classification import NO_YES, Multilabel
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Floats, Integers, Windows, offsets_of
@@ -47,6 +48,7 @@ class Marginals(NamedTuple):
     tags: Sequence[str]
     probabilities: Floats  # (words, tags)
     chosen: Floats  # (words,) the probability of the tag that the answer gives
+    inner: Sequence[Floats] = ()  # more `probabilities`, for each layer of nested spans
 
 
 def is_answered(prediction: Prediction) -> bool:
@@ -59,7 +61,7 @@ def certainty(prediction: Prediction, marginals: Marginals | None, thresholds: M
     if not is_answered(prediction):
         return 0.0
     if marginals is not None:
-        return float(marginals.chosen.min(initial=1))
+        return float(marginals.chosen.min(initial=1 if prediction.score is None else prediction.score))
     if prediction.labels is not None:
         probabilities = (prediction.probabilities or {}).items()
         return min((_clearance(p, thresholds.get(label, 0.5)) for label, p in probabilities), default=1.0)
@@ -106,6 +108,11 @@ class Model(ABC):
     @abstractmethod
     def labels(self) -> tuple[str, ...]:
         """The classes, span types or tags that the model can answer with."""
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """The labels of its spans, which leave out a joint model's intents."""
+        return self.labels
 
     @property
     def thresholds(self) -> Mapping[str, float]:
@@ -208,20 +215,30 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(ordered[:8]) + (", ..." if len(ordered) > 8 else "")
 
 
-def batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
-    batch, size = [], 0
+def batches(
+    items: Iterable[T], characters: Callable[[T], int], texts: Callable[[T], int] = lambda _: 1
+) -> Iterator[list[T]]:
+    batch, size, count = [], 0, 0
     for item in items:
         batch.append(item)
-        size += characters(item)
-        if len(batch) == MAX_ITEMS or size >= MAX_CHARACTERS:
+        size, count = size + characters(item), count + texts(item)
+        if count >= MAX_ITEMS or size >= MAX_CHARACTERS:
             yield batch
-            batch, size = [], 0
+            batch, size, count = [], 0, 0
     if batch:
         yield batch
 
 
 def example_batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    return batches(examples, lambda example: example.characters)
+    """A document that fits a batch stays whole, so that no answer depends on what else is in the file."""
+    for batch in batches(_documents(examples), lambda own: sum(example.characters for example in own), len):
+        yield list(chain.from_iterable(batch))
+
+
+def _documents(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    for key, own in groupby(examples, key=lambda example: example.document_key):
+        parts = batches(own, lambda example: example.characters)
+        yield from parts if key else ([example] for part in parts for example in part)
 
 
 class ScoredBatch(NamedTuple):
@@ -246,6 +263,10 @@ class Pipeline(Model):
         return self.task_spec.labels
 
     @property
+    def types(self) -> tuple[str, ...]:
+        return self.task_spec.types if isinstance(self.task_spec, Ner) else self.labels
+
+    @property
     def thresholds(self) -> Mapping[str, float]:
         tuned = self.task_spec.thresholds if isinstance(self.task_spec, Multilabel) else None
         return dict(zip(self.labels, tuned, strict=True)) if tuned else {}
@@ -266,15 +287,15 @@ class Pipeline(Model):
     def _tagged(self, scored: ScoredBatch) -> Iterator[tuple[Prediction, Marginals]]:
         examples, windows, scores = scored
         marginals: list[Marginals] = []
+        inner = self.task_spec.inner_probabilities(windows, scores) if isinstance(self.task_spec, Ner) else []
 
         def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
             """The task's one decoding, with its marginals kept."""
             path, posterior = scores.decode(emissions, lengths, chain)
             chosen = posterior.marginals[np.arange(len(path)), path]
             for words, (first, end) in zip(windows.words, pairwise(offsets_of(lengths).tolist()), strict=True):
-                marginals.append(
-                    Marginals(words, self.task_spec.outputs, posterior.marginals[first:end], chosen[first:end])
-                )
+                own, *layers = (layer[first:end] for layer in (posterior.marginals, *inner))
+                marginals.append(Marginals(words, self.task_spec.outputs, own, chosen[first:end], layers))
             return path, posterior
 
         return zip(self.task_spec.decode(examples, windows, scores._replace(decode=decode)), marginals, strict=True)

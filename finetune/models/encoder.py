@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_model, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from finetune.config import InferenceConfig
@@ -26,12 +27,13 @@ from finetune.models.pretrained import (
     load_tokenizer,
     load_transformer,
     mark_word_starts,
+    matching_places,
     max_input_length,
     quietly,
     subword_tokenizer,
 )
 from finetune.registry import CRF_FILE, EXTRA_HEADS_FILE
-from finetune.tasks.base import Task
+from finetune.tasks.base import HeadSpec, Task
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Batch, PackedBatch
 
@@ -112,11 +114,27 @@ def load(folder: Path, metadata: ModelMetadata, config: InferenceConfig) -> Wind
     network = EncoderNetwork(transformer, heads, hardware)
     if network.crf:
         load_crf(network.crf, folder, task.outputs, task.outputs)
-    if len(heads) > 1:
-        load_model(network.head_modules[1:], folder / EXTRA_HEADS_FILE)
+    load_extra_heads(heads[1:], folder, [head.spec for head in heads[1:]])
     longest = min(FOREIGN_WINDOWS.window, max_input_length(transformer))
     window_config = metadata.window_config or FOREIGN_WINDOWS._replace(window=longest)
     return for_inference(network, task, load_tokenizer(folder, transformer), window_config)
+
+
+@torch.no_grad()
+def load_extra_heads(heads: Sequence[Head], folder: Path, saved: Sequence[HeadSpec]) -> None:
+    """Each head takes the outputs that it shares with the next saved head of its kind."""
+    left, path = dict(enumerate(saved)), folder / EXTRA_HEADS_FILE
+    for head in heads:
+        number = next((number for number, spec in left.items() if spec.kind == head.spec.kind), None)
+        if number is None:
+            continue
+        new, old = matching_places(head.spec.outputs, left.pop(number).outputs)
+        try:
+            weights = load_file(path)
+            for name, parameter in head.named_parameters():
+                parameter[new] = weights[f"{number}.{name}"][old]
+        except (OSError, SafetensorError, KeyError, IndexError, RuntimeError) as error:
+            raise UserError(f"The model has further heads, but {path} is missing or damaged. Copy it again.") from error
 
 
 def for_inference(

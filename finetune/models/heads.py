@@ -1,5 +1,6 @@
 """Heads: from hidden states to logits, and from logits to a loss. A new one is a class here and a row of HEADS."""
 
+from math import inf
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from finetune.tokenization.packing import IGNORE_INDEX, Batch, mean_by
 
 CRF_WEIGHT = 0.25
 CRF_SHARPNESS = 2.0  # lets the CRF be sure without pulling against the smoothed labels
+INTENT_WEIGHT = 0.25  # intents are learned long before slots are
 
 
 class Head(nn.Module):
@@ -30,7 +32,7 @@ class Head(nn.Module):
 
     def forward(self, hidden_states: Tensor, batch: Batch) -> Tensor:
         """(tokens, hidden) to (tokens, num_labels) if `per_token`, and else to (windows, num_labels)."""
-        logits: Tensor = self.classifier(hidden_states if self.per_token else batch.first_tokens(hidden_states))
+        logits: Tensor = self.classifier(hidden_states if self.per_token else batch.mean_tokens(hidden_states))
         return logits
 
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
@@ -52,10 +54,17 @@ class Head(nn.Module):
 
 
 class TokenHead(Head):
+    """Partial labels are (tokens, 1 + num_labels): one class id that the gold allows, then a flag for each such."""
+
     per_token = True
 
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
-        return self.cross_entropy(logits, labels)
+        if not _are_partial(labels):
+            return self.cross_entropy(logits, labels)
+        candidates, log_probabilities = labels[:, 1:] != 0, logits.log_softmax(dim=1)
+        marginal = log_probabilities.masked_fill(~candidates, -inf).logsumexp(dim=1)
+        smoothed = marginal.lerp(log_probabilities.mean(dim=1), self.label_smoothing)
+        return -smoothed.where(~candidates.all(dim=1), 0).sum()
 
 
 class CRFHead(TokenHead):
@@ -68,10 +77,11 @@ class CRFHead(TokenHead):
 
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
         # The CRF's loss alone would leave the model useless to a plain argmax, which is what `pipeline` does.
-        token_loss = self.cross_entropy(logits, labels)
+        token_loss = super().loss(logits, labels, batch)
         emissions, tags = logits.index_select(0, batch.first_subwords), labels[batch.first_subwords]
         compute = triton_loss if "triton_crf" in self.fast_paths else numpy_loss
-        crf_loss: Tensor = self.crf(emissions, tags, batch.word_offsets, CRF_SHARPNESS, compute)
+        tags, candidates = (tags[:, 0].long(), tags[:, 1:] != 0) if _are_partial(tags) else (tags, None)
+        crf_loss: Tensor = self.crf(emissions, tags, batch.word_offsets, CRF_SHARPNESS, compute, candidates)
         return (token_loss + CRF_WEIGHT * crf_loss) / 2
 
 
@@ -82,6 +92,11 @@ class ClassificationHead(Head):
             margins = logits - logits[:, background, None]
             pooled = pooled + (_soft_maximum(margins, batch) - _per_example(margins, batch))
         return self.cross_entropy(pooled, labels)
+
+
+class IntentHead(ClassificationHead):
+    def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+        return INTENT_WEIGHT * super().loss(logits, labels, batch)
 
 
 class MultilabelHead(Head):
@@ -97,6 +112,10 @@ class RegressionHead(Head):
     def loss(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
         losses = (_per_example(logits, batch) - labels) ** 2
         return losses.where(labels != IGNORE_INDEX, 0).sum()
+
+
+def _are_partial(labels: Tensor) -> bool:
+    return labels.ndim == 2 and not labels.is_floating_point()
 
 
 def _per_example(logits: Tensor, batch: Batch) -> Tensor:
@@ -116,6 +135,7 @@ def _soft_maximum(logits: Tensor, batch: Batch) -> Tensor:
 HEADS: dict[str, type[Head]] = {
     "token": TokenHead,
     "crf": CRFHead,
+    "intent": IntentHead,
     "single_label_classification": ClassificationHead,
     "multi_label_classification": MultilabelHead,
     "regression": RegressionHead,

@@ -225,9 +225,8 @@ def baselines_for(task: TaskName) -> list[str]:
 
 def require_supported(model: str, task: TaskName) -> None:
     if task not in MODELS[kind_of(model)].tasks:
-        raise UserError(
-            f"{model} cannot do {task}. Give --model an encoder, or one of: {', '.join(baselines_for(task))}."
-        )
+        others = f", or one of: {', '.join(names)}" if (names := baselines_for(task)) else ""
+        raise UserError(f"{model} cannot do {task}. Give --model an encoder{others}.")
 
 
 def resolve(name: str) -> Callable[..., Any]:

@@ -13,8 +13,9 @@ from finetune.errors import UserError
 from finetune.registry import BASELINES, CRF_FILE, ENCODER, MODELS, SEQUENCE_TASKS
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
+from finetune.tasks.ner import Ner
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
-from finetune.tasks.token_classification import Ner, Pos
+from finetune.tasks.token_classification import Pos
 from finetune.tokenization.alignment import WindowConfig
 
 FORMAT_VERSION = 3

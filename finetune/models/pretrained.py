@@ -198,7 +198,7 @@ def last_layer(transformer: Transformer) -> nn.Linear:
 def resize_head(transformer: Transformer, task: Task[Any], earlier: Task[Any] | None) -> None:
     """Resize the head for the task. Outputs that the old head's task names too keep their weights."""
     layer, config = last_layer(transformer), transformer.config
-    new, old = _matches(task.outputs, earlier.outputs if earlier else ())
+    new, old = matching_places(task.outputs, earlier.outputs if earlier else ())
     weight = torch.randn(len(task.outputs), layer.in_features) * getattr(config, "initializer_range", 0.02)
     # Before training, only regression has a scale: that of the user's numbers.
     factor, offset = (
@@ -250,7 +250,7 @@ def fold_calibration(layer: nn.Linear, crf: CRF | None, task: Task[Any]) -> Task
 @torch.no_grad()
 def load_crf(crf: CRF, folder: Path, outputs: Sequence[str], known: Sequence[str]) -> None:
     """Take the scores between the tags that the saved CRF knows."""
-    new, old = _matches(outputs, known)
+    new, old = matching_places(outputs, known)
     try:
         saved = load_file(folder / CRF_FILE)
         crf.start[new], crf.end[new] = saved["start"][old], saved["end"][old]
@@ -261,7 +261,7 @@ def load_crf(crf: CRF, folder: Path, outputs: Sequence[str], known: Sequence[str
         ) from error
 
 
-def _matches(outputs: Sequence[str], known: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
+def matching_places(outputs: Sequence[str], known: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
     """The places, in each list, of the names that are in both."""
     places = {name.casefold(): place for place, name in enumerate(known)} | {
         name: place for place, name in enumerate(known)

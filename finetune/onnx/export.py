@@ -6,7 +6,7 @@ import json
 import logging
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,12 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript import rewriter, version_converter
 from onnxscript.rewriter import pattern
+from torch import Tensor, nn
 
 from finetune.errors import UserError, first_line
+from finetune.fast.fast_paths import FastPaths
+from finetune.models.encoder import load_extra_heads
+from finetune.models.heads import Head, build_heads
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subword_tokenizer
 from finetune.onnx.quantize import quantize, smooth
@@ -46,7 +50,9 @@ def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: R
     transformer, _ = load_transformer(source, metadata.task.per_token)
     if int8:
         smooth(transformer, samples)
-    graph = _trace(transformer, has_token_types=bool(subwords.pair.second_type))
+    heads = build_heads(metadata.task, False, transformer.config.hidden_size, FastPaths(torch.device("cpu"), ()))[1:]
+    load_extra_heads(heads, source, [head.spec for head in heads])
+    graph = _trace(transformer, heads, has_token_types=bool(subwords.pair.second_type))
     if int8:  # fp32 stays plain, for any runtime
         _fuse_attention(graph)
         quantize(graph)
@@ -64,8 +70,22 @@ def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: R
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
-def _trace(transformer: Transformer, has_token_types: bool) -> ir.Model:
-    """From input_ids, attention_mask and perhaps token_type_ids, each (batch, length), to logits."""
+class _WithExtraHeads(nn.Module):
+    def __init__(self, transformer: Transformer, heads: Sequence[Head]) -> None:
+        super().__init__()
+        self.transformer, self.heads = transformer, nn.ModuleList(heads)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> list[Tensor]:
+        types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        outputs = self.transformer(input_ids, attention_mask=attention_mask, **types, output_hidden_states=True)
+        hidden_states, mask = outputs.hidden_states[-1], attention_mask[:, :, None]  # (batch, length, ...)
+        means = (hidden_states * mask).sum(dim=1) / mask.sum(dim=1)
+        heads: Iterable[Any] = self.heads
+        return [outputs.logits, *(head.classifier(hidden_states if head.per_token else means) for head in heads)]
+
+
+def _trace(transformer: Transformer, heads: Sequence[Head], has_token_types: bool) -> ir.Model:
+    """From input_ids, attention_mask and perhaps token_type_ids, each (batch, length), to each head's logits."""
     ids = torch.ones(3, 11, dtype=torch.int64)
     inputs = {"input_ids": ids, "attention_mask": ids.tril(8)}
     if has_token_types and _takes_token_types(transformer):
@@ -73,9 +93,9 @@ def _trace(transformer: Transformer, has_token_types: bool) -> ir.Model:
     try:
         with _silence():
             program = torch.onnx.export(
-                transformer.eval(),
+                (_WithExtraHeads(transformer, heads) if heads else transformer).eval(),
                 kwargs=inputs,
-                output_names=["logits"],
+                output_names=["logits", *(f"logits_{number}" for number in range(1, len(heads) + 1))],
                 opset_version=OPSET,
                 dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
                 verbose=False,

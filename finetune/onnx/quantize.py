@@ -26,14 +26,14 @@ MIN_OUTLIER_RATIO = 6  # times the median channel. Below it, smoothing costs tim
 
 
 def quantize(model: ir.Model) -> None:
-    """In place. The last layer stays in fp32."""
-    graph, outputs = model.graph, model.graph.outputs[0].shape
-    assert outputs is not None
+    """In place. The last layer of each head stays in fp32."""
+    graph = model.graph
+    outputs = {output.shape[-1] for output in graph.outputs if output.shape is not None}
     rewriter = _Rewriter(graph)
     for node in list(graph):
         if node.op_type == "MatMul" and _rank(node.inputs[0]) == 3:
             weights = _matrix(node.inputs[1])
-            if weights is not None and weights.shape[1] != outputs[-1]:
+            if weights is not None and weights.shape[1] not in outputs:
                 rewriter.product(node)
         elif _is_embedding(node):
             rewriter.lookup(node)

@@ -43,7 +43,7 @@ def load(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfi
     if inference_config.device not in (None, "cpu"):
         log(f"{folder} is an export, so it runs on the CPU and not on {inference_config.device}.")
     transitions = _load_transitions(folder / CRF_FILE, metadata.task) if metadata.crf else None
-    backend = OnnxBackend(_load_session(folder / GRAPH_FILE), len(metadata.task.outputs), transitions, _thread_count())
+    backend = OnnxBackend(_load_session(folder / GRAPH_FILE), transitions, _thread_count())
     assert metadata.window_config is not None
     return WindowedPipeline(metadata.task, subwords, metadata.window_config, backend)
 
@@ -53,24 +53,27 @@ class OnnxBackend:
     """Each thread runs batches of its own, so none waits for another."""
 
     session: Any
-    outputs: int
     transitions: Transitions | None
     threads: int
 
     def __call__(self, windows: Windows) -> Callable[[], Scores]:
-        logits = np.empty((len(windows.first_subwords.values), self.outputs), np.float32)
+        words, shapes = windows.first_subwords, [output.shape for output in self.session.get_outputs()]
+        per_token = [len(shape) == 3 for shape in shapes]
+        sizes = [len(words.values if each else words.lengths) for each in per_token]
+        outputs = [np.empty((size, shape[-1]), np.float32) for size, shape in zip(sizes, shapes, strict=True)]
         batches = list(_batches(windows.input_ids.lengths, self.threads))
         with ThreadPoolExecutor(self.threads) as pool:
             forward = partial(self._logits, windows)
             results = pool.map(forward, batches) if len(batches) > 1 else map(forward, batches)
             for rows, result in zip(batches, results, strict=True):
-                logits[ranges(windows.first_subwords.offsets[rows], windows.first_subwords.lengths[rows])] = result
-        if not np.isfinite(logits).all():
+                for logits, part, each in zip(outputs, result, per_token, strict=True):
+                    logits[ranges(words.offsets[rows], words.lengths[rows]) if each else rows] = part
+        if not all(np.isfinite(logits).all() for logits in outputs):
             raise UserError("The export's scores are not finite. Use the model that it was made from.")
-        return lambda: Scores(logits, self.transitions)
+        return lambda: Scores(outputs[0], self.transitions, extra_logits=outputs[1:])
 
-    def _logits(self, windows: Windows, rows: Ints) -> NDArray[np.float32]:
-        """(words or texts, outputs)"""
+    def _logits(self, windows: Windows, rows: Ints) -> list[NDArray[np.float32]]:
+        """For each head, (words or windows, outputs)."""
         batch = PackedBatch.of(windows, rows)
         known = {
             "input_ids": batch.input_ids,
@@ -79,13 +82,14 @@ class OnnxBackend:
         }
         inputs = {wanted.name: known[wanted.name].reshape(len(rows), -1) for wanted in self.session.get_inputs()}
         try:
-            logits: NDArray[np.float32] = self.session.run(None, inputs)[0]
+            outputs = self.session.run(None, inputs)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise UserError(
                 f"The export fails on {len(batch.input_ids) // len(rows)} subwords ({first_line(error)}). "
                 "Use the model that it was made from."
             ) from error
-        return logits.reshape(len(batch.input_ids), -1)[batch.first_subwords] if logits.ndim == 3 else logits
+        tokens = len(batch.input_ids)
+        return [logits.reshape(tokens, -1)[batch.first_subwords] if logits.ndim == 3 else logits for logits in outputs]
 
 
 def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:

@@ -75,7 +75,7 @@ class _Outputs(NamedTuple):
     """What one model makes of the examples."""
 
     subwords: list[int]
-    logits: NDArray[np.float64]  # (words or texts, outputs)
+    logits: list[NDArray[np.float64]]  # for each head, (words or windows, outputs)
     predictions: list[Prediction]
 
 
@@ -88,7 +88,7 @@ def compare(
         return [Finding("Subwords: they differ.", False)]
     findings = [
         Finding(f"Subwords: all {len(before.subwords):,} are the same.", True),
-        _compare_scores(before.logits, after.logits, 0 if source.task == "regression" else MIN_SPREAD, limits.error),
+        _compare_scores(before, after, 0 if source.task == "regression" else MIN_SPREAD, limits.error),
     ]
     if source.task != "regression":
         findings.append(_compare_answers(before.predictions, after.predictions, limits.changed))
@@ -102,19 +102,24 @@ def _run(model: WindowedPipeline, groups: Sequence[Sequence[Example]]) -> _Outpu
         windows = model.task_spec.windows(examples, model.subwords, model.window_config)
         scores = model.backend(windows)()
         subwords += windows.input_ids.values.tolist()
-        logits.append(scores.logits)
+        logits.append([scores.logits, *scores.extra_logits])
         predictions += model.task_spec.decode(examples, windows, scores)
-    return _Outputs(subwords, np.concatenate(logits, dtype=np.float64), predictions)
+    return _Outputs(
+        subwords, [np.concatenate(head, dtype=np.float64) for head in zip(*logits, strict=True)], predictions
+    )
 
 
-def _compare_scores(
-    before: NDArray[np.float64], after: NDArray[np.float64], min_spread: float, limit: float
-) -> Finding:
+def _compare_scores(before: _Outputs, after: _Outputs, min_spread: float, limit: float) -> Finding:
+    """Of the head that is off the most."""
+    error = max(_error(*pair, min_spread) for pair in zip(before.logits, after.logits, strict=True))
+    return Finding(f"Scores: off by {error:.2%} of their spread; the limit is {limit:.1%}.", error <= limit)
+
+
+def _error(before: NDArray[np.float64], after: NDArray[np.float64], min_spread: float) -> float:
     """Against the spread of each output, so that an export that says the same to everything fails."""
     rounding = 1000 * float(np.finfo(np.float32).eps * np.abs(before).max())
     spread = max(float(np.sqrt(before.var(axis=0).mean())), min_spread, rounding)
-    error = float(np.sqrt(np.square(after - before).mean())) / spread
-    return Finding(f"Scores: off by {error:.2%} of their spread; the limit is {limit:.1%}.", error <= limit)
+    return float(np.sqrt(np.square(after - before).mean())) / spread
 
 
 def _compare_answers(before: Sequence[Prediction], after: Sequence[Prediction], limit: float) -> Finding:

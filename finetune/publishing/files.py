@@ -123,8 +123,11 @@ def _own_files(folder: Path) -> list[str]:
     if (folder / METADATA_FILE).is_file():
         is_small = MODELS[kind].vocabulary == TOKENIZER_FILE  # such a network keeps its CRF among its weights
         _required(folder, TOKENIZER_FILE if is_small or kind == EXPORTED else "tokenizer_config.json")
-        if _read_json(folder / METADATA_FILE).get("crf") and not is_small:
+        saved = _read_json(folder / METADATA_FILE)
+        if saved.get("crf") and not is_small:
             _required(folder, CRF_FILE)
+        if kind == ENCODER and {"inner_layers", "intents"} & saved.get("details", {}).keys():
+            _required(folder, EXTRA_HEADS_FILE)
     return names
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from finetune.console import printable
 from finetune.metrics.report import Report
 from finetune.metrics.score import macro_rule
-from finetune.registry import ENCODER, MODELS, TaskName
+from finetune.registry import ENCODER, EXTRA_HEADS_FILE, MODELS, SEQUENCE_TASKS, SPAN_TASKS, TaskName
 
 # The comment marks the line, so that a push finds it again in an edited or downloaded card.
 _MARK = "  # this model's folder or hub id"
@@ -23,9 +23,11 @@ _TITLES = {
     "regression": "Text regression model",
     "ner": "Span tagger",
     "pos": "Word tagger",
+    "joint": "Intent classifier and slot tagger",
 }
 # A report's field: the hub's name for the metric, and the reader's.
 _METRICS = {
+    "exact_match": ("exact_match", "Exact match"),
     "accuracy": ("accuracy", "Accuracy"),
     "precision": ("precision", "Precision"),
     "recall": ("recall", "Recall"),
@@ -35,6 +37,7 @@ _METRICS = {
     "spearman": ("spearmanr", "Spearman"),
     "rmse": ("rmse", "RMSE"),
 }
+_JOINT_METRICS = {"accuracy": ("accuracy", "Intent accuracy"), "f1": ("f1", "Slot F1")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +56,15 @@ class CardData:
     kind: str = ENCODER  # a key of MODELS
     has_vocabulary: bool = False  # one that was gathered from the training text
     unseen: Mapping[str, Report] = dataclasses.field(default_factory=dict)  # by split, of the texts not trained on
+    intents: Sequence[str] = ()  # of a joint model, whose `labels` are its slots
 
     @property
     def tags_words(self) -> bool:
-        return self.task in ("ner", "pos")
+        return self.task not in SEQUENCE_TASKS
+
+    @property
+    def metrics(self) -> dict[str, tuple[str, str]]:
+        return _METRICS | _JOINT_METRICS if self.task == "joint" else _METRICS
 
 
 def write_card(card: CardData, model_folder: Path) -> None:
@@ -97,7 +105,7 @@ def _result(card: CardData, split: str, pipeline_tag: str) -> dict[str, Any]:
         "task": {"type": pipeline_tag},
         "dataset": {"type": "custom", "name": data, "split": split},
         "metrics": [
-            {"type": _METRICS[field][0], "name": _METRICS[field][1], "value": round(float(value), 4)}
+            {"type": card.metrics[field][0], "name": card.metrics[field][1], "value": round(float(value), 4)}
             for field, value in card.scores[split].shown_figures.items()
         ],
     }
@@ -131,13 +139,13 @@ def _usage(card: CardData) -> list[str]:
 def _plain_usage(card: CardData) -> list[str]:
     if card.kind != ENCODER:
         return ["This is not a transformers checkpoint: load it with finetune."]
-    lead = "With transformers alone"
+    lead = "With transformers alone" + ", for the slots" * (card.task == "joint")
     if card.task == "pos":
         return [f"{lead}, where a word's tag is that of its first subword:", _word_pipeline_example()]
-    if card.task == "ner" and card.scheme == "bioes":
+    if card.scheme == "bioes":
         caveat = "`pipeline` does not understand BIOES tags and cannot group them into spans, so read one tag a word"
         return [f"{lead}. {caveat}:", _word_pipeline_example()]
-    if card.task == "ner":
+    if card.task in SPAN_TASKS:
         return [f"{lead}:", _span_pipeline_example()]
     return [f"{lead}:", _text_pipeline_example(card.task, pairs=card.pairs, window=card.window or 512)]
 
@@ -149,6 +157,7 @@ def _finetune_example(task: TaskName, *, pairs: bool) -> str:
         "regression": "prediction.value",
         "ner": "[(span.text, span.label) for span in prediction.spans]",
         "pos": "[(word.text, word.label) for word in prediction.spans]",
+        "joint": "prediction.label, [(span.text, span.label) for span in prediction.spans]",
     }[task]
     texts = f"[({_TEXT}, {_PAIR})]" if pairs else f"[{_TEXT}]"
     return f"""```python
@@ -209,8 +218,14 @@ def _additions(card: CardData) -> list[str]:
         additions.append("Raw text is split into words as it was in training, with offsets into your own string.")
     if card.crf:
         additions.append("The CRF in `crf.safetensors` chooses the tags together. transformers does not read it.")
-    if card.task == "ner":
+    if card.task in SPAN_TASKS:
         additions.append("Decoding is constrained, so the tags always form valid spans.")
+    if card.settings.get("context"):
+        additions.append("The sentences of one document are read together, as in training.")
+    if card.settings.get("nested"):
+        additions.append(f"`{EXTRA_HEADS_FILE}` finds spans inside spans. transformers gives only the outer ones.")
+    if card.intents:
+        additions.append(f"`{EXTRA_HEADS_FILE}` gives the intent. transformers gives only the slots.")
     if card.task == "multilabel":
         additions.append("Thresholds choose the labels. transformers gives only each label's probability.")
     return ["## What only finetune adds", "\n".join(f"- {addition}" for addition in additions)]
@@ -226,8 +241,12 @@ def _scores(card: CardData) -> list[str]:
         for split, report in reports.items()
     ]
     note = "Measured with finetune."
-    if card.task == "ner":
+    if card.task in SPAN_TASKS:
         note += " A span counts when its type and both of its ends are right."
+    for split, report in card.scores.items():
+        if "inner" in report.parts:
+            outer, inner = (_number(report.parts[name].f1) for name in ("outer", "inner"))
+            note += f" On the {split} split, F1 is {outer} for outer spans and {inner} for inner ones."
     if card.unseen:
         note += " Unseen texts are those that the training data does not hold."
     for split, report in card.scores.items():
@@ -235,7 +254,7 @@ def _scores(card: CardData) -> list[str]:
             note += f" Some predicted labels have no example in the {split} split. {macro_rule(report)}"
     if "dev" in card.scores:
         note += " Training could consult the dev split, so its scores may be optimistic."
-    return ["## Scores", _table(["Split", "Examples", *(_METRICS[field][1] for field in fields)], rows), note]
+    return ["## Scores", _table(["Split", "Examples", *(card.metrics[field][1] for field in fields)], rows), note]
 
 
 def _labels(card: CardData) -> list[str]:
@@ -243,15 +262,22 @@ def _labels(card: CardData) -> list[str]:
     if card.task == "regression":
         return []
     split = "test" if "test" in card.scores else "dev"
-    per_label = card.scores[split].per_label if split in card.scores else None
-    if not per_label:
-        return ["## Labels", ", ".join(map(_literal, card.labels))]
+    report = card.scores.get(split)
+    blocks = ["## Slots" if card.intents else "## Labels", _label_table(card.labels, report, split)]
+    if card.intents:
+        blocks += ["## Intents", _label_table(card.intents, report and report.parts["intents"], split)]
+    return blocks
+
+
+def _label_table(labels: Sequence[str], report: Report | None, split: str) -> str:
+    if not report or not report.per_label:
+        return ", ".join(map(_literal, labels))
     rows = []
-    for label in card.labels:
-        score = per_label.get(label)
+    for label in labels:
+        score = report.per_label.get(label)
         figures = (score.precision, score.recall, score.f1) if score and score.support else (None, None, None)
         rows.append([_literal(label), *map(_number, figures), f"{score.support if score else 0:,}"])
-    return ["## Labels", _table(["Label", "Precision", "Recall", "F1", f"In the {split} split"], rows)]
+    return _table(["Label", "Precision", "Recall", "F1", f"In the {split} split"], rows)
 
 
 def _settings(card: CardData) -> list[str]:

@@ -31,6 +31,7 @@ from finetune.redaction.records import (
     with_placeholders,
     without_codes,
 )
+from finetune.registry import SPAN_TASKS
 from finetune.tokenization.packing import Floats
 
 _NEUTRAL_TEXT = "( and so it is ) , but it was not ; so : no ."
@@ -46,12 +47,12 @@ class Found(NamedTuple):
 
 class Finder:
     def __init__(self, model: Model, types: Sequence[str], threshold: float) -> None:
-        if model.task != "ner":
+        if model.task not in SPAN_TASKS:
             raise UserError(f"redact needs a model that finds spans, and this one's task is {model.task}.")
-        if unknown := [name for name in types if name not in model.labels]:
-            known = listing(sorted(model.labels), max_items=100)
+        if unknown := [name for name in types if name not in model.types]:
+            known = listing(sorted(model.types), max_items=100)
             raise UserError(f"The model has no type {listing(unknown)}. Give --type one of: {known}.")
-        self.model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.labels)), threshold
+        self.model, self._types, self._threshold = model, tuple(dict.fromkeys(types or model.types)), threshold
 
     def find(self, given: Iterable[str]) -> list[Found]:
         """A text with escapes is read both as it is spelled and as it is meant."""
@@ -109,7 +110,8 @@ class Finder:
 
     def _by_type(self, marginals: Marginals) -> Floats:
         """(words, types)"""
-        by_type: Floats = marginals.probabilities @ _membership(tuple(marginals.tags), self._types)
+        membership = _membership(tuple(marginals.tags), self._types)
+        by_type: Floats = np.max([layer @ membership for layer in (marginals.probabilities, *marginals.inner)], axis=0)
         return by_type
 
     @cached_property

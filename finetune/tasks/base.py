@@ -44,12 +44,18 @@ class HeadSpec(NamedTuple):
     allowed: Transitions | None = None  # for a CRF
     any_window: bool = False  # whether one window of a long text is enough for a label
     background: int | None = None  # the class that a text has where no window shows another
+    names: Sequence[str] = ()  # of the outputs of a head after the first, by which a later run keeps their weights
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return self.names or list(map(str, range(self.num_labels)))
 
 
 @dataclass(frozen=True)
 class Task(ABC, Generic[W]):
     name: ClassVar[TaskName]
     per_token: ClassVar[bool]  # whether the head scores words or whole texts
+    takes_context: ClassVar[bool] = False  # whether the texts of one document may share a window
     problem_type: ClassVar[str | None] = None  # transformers' name for the loss of a head on whole texts
     default_max_length: ClassVar[int]
     default_epochs: ClassVar[int] = 4
@@ -64,6 +70,10 @@ class Task(ABC, Generic[W]):
     @abstractmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         """The task that these examples teach, on top of the labels that an earlier run knows."""
+
+    def continued(self, examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
+        """The task of a run that starts from this one, and keeps those of its labels."""
+        return self.from_examples(examples, kept, recipe)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -95,12 +105,17 @@ class Task(ABC, Generic[W]):
 
     def calibrate(self, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
         """The task with its answers fitted to dev data: by default, with scores that mean what they say."""
+        return self.with_best_temperature("temperature", dev, windows, scores)
 
-        def outcomes_at(temperature: float) -> list[Outcome]:
-            answers = zip(dev, replace(self, temperature=temperature).decode(dev, windows, scores), strict=True)
+    def with_best_temperature(self, name: str, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
+        """With the field of that name fitted."""
+
+        def outcomes_at(temperature: Any) -> list[Outcome]:
+            answers = zip(dev, replace(self, **{name: temperature}).decode(dev, windows, scores), strict=True)
             return [outcome for pair in answers for outcome in SCORERS[self.name].outcomes(*pair)]
 
-        return replace(self, temperature=best_temperature(outcomes_at))
+        best: Any = best_temperature(outcomes_at)
+        return replace(self, **{name: best})
 
     def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
         """(outputs,) weights in the loss that make rare and frequent labels count alike."""
@@ -112,6 +127,11 @@ class Task(ABC, Generic[W]):
 
     @abstractmethod
     def windows(self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig) -> W: ...
+
+    def training_windows(
+        self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
+    ) -> W:
+        return self.windows(examples, subwords, window_config)
 
     @abstractmethod
     def whole_texts(self, examples: Sequence[Example]) -> W:

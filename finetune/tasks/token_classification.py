@@ -1,49 +1,40 @@
 """Tasks with a tag for every word."""
 
-import sys
 from abc import abstractmethod
-from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from finetune.config import Recipe
 from finetune.crf.forward_backward import ForwardBackward
-from finetune.crf.viterbi import Transitions, allowed_transitions, continuations
-from finetune.data.split import MIN_DEV_SIZE
-from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans
-from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.crf.viterbi import Transitions, allowed_transitions
+from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import (
-    MAX_ITEM,
-    MIN_CASES,
     Bounds,
-    crosses_sentences,
     finer_words,
     item_starts,
     needed_cuts,
-    own_words,
     split_words,
-    tags_from_spans,
-    to_token_spans,
     token_bounds,
     unwrapped,
     visible_words,
-    word_range,
 )
-from finetune.errors import UserError
-from finetune.metrics.score import score
-from finetune.tasks.base import Scores, Task, best_outside_bias, label_names
+from finetune.metrics.report import of_known_words
+from finetune.tasks.base import Scores, Task, label_names
+from finetune.tasks.partial_labels import candidate_tags, renumbered, unknown_words, with_candidates
 from finetune.tokenization.alignment import WindowConfig, WordWindows, align_labels, remap_to_words, word_windows
 from finetune.tokenization.packing import (
     IGNORE_INDEX,
     Booleans,
     EncodedDataset,
-    Floats,
+    Integers,
     Ints,
     Labels,
     Ragged,
@@ -52,8 +43,7 @@ from finetune.tokenization.packing import (
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 MIN_WINDOW = 64
-# The share of a label's spans that shows them to go on past a line's end, to be long, or to hold several sentences.
-MIN_MULTILINE, MIN_LONG, MIN_CROSSING = 0.02, 0.25, 0.25
+ALONE_SHARE = 0.25  # of the passages that a model with context trains on
 
 ScoredSpan = tuple[int, int, str, float]  # the first word, the end, the label and the probability
 
@@ -61,6 +51,7 @@ ScoredSpan = tuple[int, int, str, float]  # the first word, the end, the label a
 @dataclass(frozen=True)
 class TokenClassification(Task[WordWindows]):
     per_token = True
+    takes_context = True
     default_max_length = 256
 
     scheme: Literal["bio", "bioes"] | None = None  # None constrains nothing: pos, or someone else's model
@@ -106,9 +97,17 @@ class TokenClassification(Task[WordWindows]):
         return allowed_transitions(self.outputs, self.scheme)
 
     def windows(
+        self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig, alone: float = 0.0
+    ) -> WordWindows:
+        documents = [example.document_key for example in examples] if window_config.context else ()
+        words = list(map(self.words, examples))
+        return word_windows(self._texts(examples), words, subwords, window_config, documents, alone)
+
+    def training_windows(
         self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
     ) -> WordWindows:
-        return word_windows(self._texts(examples), list(map(self.words, examples)), subwords, window_config)
+        """A model that has only met sentences in company does worse on a lone one."""
+        return self.windows(examples, subwords, window_config, ALONE_SHARE if window_config.context else 0.0)
 
     def whole_texts(self, examples: Sequence[Example]) -> WordWindows:
         words = list(map(self.words, examples))
@@ -120,30 +119,41 @@ class TokenClassification(Task[WordWindows]):
     def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
         window = min(window_config.window, max(int(lengths.max()), MIN_WINDOW))
+        if window_config.context:
+            return window_config._replace(window=window, passage=min(window_config.passage, window))
         return WindowConfig(window, int(np.quantile(lengths, 0.75)))
 
     def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
         """(words in windows,) the number of each word's tag in its whole text, or IGNORE_INDEX if that is unknown."""
-        numbers = {None: IGNORE_INDEX} | {tag: number for number, tag in enumerate(self.outputs)}
-        gold: list[int] = []
-        for example, words in zip(examples, windows.words, strict=True):
-            gold += map(numbers.__getitem__, _known(self._gold_tags(example, words), example, words))
-        return np.array(gold, np.int64)[windows.word_ids]
+        tags = self._tag_ids(map(self._gold_tags, examples, windows.words))
+        return np.where(unknown_words(examples, windows.words), IGNORE_INDEX, tags)[windows.word_ids]
+
+    def _tag_ids(self, rows: Iterable[Sequence[str]]) -> Ints:
+        """What stands in for an unknown tag need not be one of the model's."""
+        numbers = defaultdict(int, {tag: number for number, tag in enumerate(self.outputs)})
+        return np.fromiter(map(numbers.__getitem__, chain.from_iterable(rows)), np.int64)
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
-        tags = self.labels_of(examples, windows)
-        inside = np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs])
-        later = np.where(tags == IGNORE_INDEX, tags, inside[tags.clip(0)]) if recipe.label_all_subwords else None
-        labels = Labels(align_labels(windows, tags, later), per_token=True)
-        in_crf = self._in_crf(Ragged(tags, windows.first_subwords.offsets))
+        tags = self._tag_ids(map(self._gold_tags, examples, windows.words))
+        labels = self._aligned(self._targets(tags, examples, windows), windows, recipe)
+        in_crf = self._in_crf(Ragged(tags[windows.word_ids], windows.first_subwords.offsets))
         items = np.arange(len(windows.input_ids.offsets))
         return EncodedDataset(windows, items, (labels,), None if in_crf.all() else in_crf)
 
-    def _in_crf(self, tags: Ragged) -> Booleans:
-        """(words in windows,) a CRF takes only whole, valid paths. Other words are left to the loss on each word.
+    def _targets(self, tags: Ints, examples: Sequence[Example], windows: WordWindows) -> Integers:
+        """(words,) the tags; or (words, 1 + tags), with the candidates beside them, where the gold leaves a choice."""
+        if not any(example.unknown or example.types is not None for example in examples):
+            return tags
+        return with_candidates(tags, candidate_tags(tags, self.outputs, self.scheme, examples, windows.words))
 
-        So it goes without any window that has an unknown tag, and without a span that a window's edge makes invalid.
-        """
+    def _aligned(self, targets: Integers, windows: WordWindows, recipe: Recipe) -> Labels:
+        targets, later = targets[windows.word_ids], None
+        if recipe.label_all_subwords:
+            later = renumbered(targets, np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs]))
+        return Labels(align_labels(windows, targets, later), per_token=True)
+
+    def _in_crf(self, tags: Ragged) -> Booleans:
+        """(words in windows,) a CRF takes only valid paths, so it goes without a span that a window's edge cuts."""
         starts, ends = (np.repeat(edges, tags.lengths) for edges in (tags.offsets[:-1], tags.offsets[1:]))
 
         def has_any(flags: Booleans, firsts: Ints, ends: Ints) -> Booleans:
@@ -151,10 +161,9 @@ class TokenClassification(Task[WordWindows]):
             found: Booleans = counts[ends] > counts[firsts]
             return found
 
-        words, known = np.arange(len(starts)), tags.values.clip(0)
-        has_started = has_any(np.isfinite(self.allowed.start)[known], starts, words + 1)
-        can_end = has_any(np.isfinite(self.allowed.end)[known], words, ends)
-        return has_started & can_end & ~has_any(tags.values == IGNORE_INDEX, starts, ends)
+        words = np.arange(len(starts))
+        has_started = has_any(np.isfinite(self.allowed.start)[tags.values], starts, words + 1)
+        return has_started & has_any(np.isfinite(self.allowed.end)[tags.values], words, ends)
 
     def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
         found = zip(examples, windows.words, self._spans(examples, windows, scores), strict=True)
@@ -165,12 +174,23 @@ class TokenClassification(Task[WordWindows]):
             predictions.append(self._prediction(example, words, spans))
         return predictions
 
-    def _spans(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> Iterator[list[ScoredSpan]]:
+    def _spans(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[list[ScoredSpan]]:
         """For each text, decoded whole however many windows it took."""
         lengths = np.array(list(map(len, windows.words)), np.int64)
         factor, offset = self.calibration
-        emissions = remap_to_words(windows, scores.logits) * factor + offset
+        emissions = self._word_logits(windows, scores.logits) * factor + offset
         path, posterior = scores.decode(emissions, lengths, (scores.chain or self.allowed) * factor)
+        found, firsts = self._spans_of_path(path, posterior, lengths), offsets_of(lengths)
+        for number, (example, words) in enumerate(zip(examples, windows.words, strict=True)):
+            if "\n" in example.text:
+                found[number] = list(self._cut_at_lines(example.text, words, found[number], posterior, firsts[number]))
+        return found
+
+    def _word_logits(self, windows: WordWindows, logits: NDArray[np.float32]) -> NDArray[np.float32]:
+        return remap_to_words(windows, logits)
+
+    def _spans_of_path(self, path: Integers, posterior: ForwardBackward, lengths: Ints) -> list[list[ScoredSpan]]:
+        """For each of the sequences, which lie end to end."""
         firsts = offsets_of(lengths)
         is_joined = np.zeros(len(path) + 1, bool)  # to the word before
         is_joined[1:-1] = self._continues[path[:-1], path[1:]]
@@ -183,11 +203,7 @@ class TokenClassification(Task[WordWindows]):
         labels = [self._span_labels[tag] for tag in path[starts].tolist()]
         columns = (starts - offsets).tolist(), (ends - offsets).tolist(), labels, probabilities.tolist()
         token_spans = list(zip(*columns, strict=True))
-        for number, (example, (start, end)) in enumerate(zip(examples, pairwise(cuts.tolist()), strict=True)):
-            found = token_spans[start:end]
-            if "\n" in example.text:
-                found = list(self._cut_at_lines(example.text, windows.words[number], found, posterior, firsts[number]))
-            yield found
+        return [token_spans[start:end] for start, end in pairwise(cuts.tolist())]
 
     def _cut_at_lines(
         self, text: str, words: list[Bounds], spans: list[ScoredSpan], posterior: ForwardBackward, offset: int
@@ -206,120 +222,6 @@ class TokenClassification(Task[WordWindows]):
                 yield start, stop, label, min(float(probabilities.min()), 1.0)
 
 
-def _known(tags: Sequence[str], example: Example, words: list[Bounds]) -> list[str | None]:
-    """The tags of the words, with None for each that is unknown."""
-    known: list[str | None] = [*tags]
-    for first, end in (word_range(Span(*characters, ""), words) for characters in example.unknown):
-        known[first:end] = [None] * (end - first)
-    return known
-
-
-@dataclass(frozen=True)
-class Ner(TokenClassification):
-    name = "ner"
-    narrow_epochs = 6
-    default_crf = True
-
-    outside_bias: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
-    # The labels whose spans go on past a blank line or an item of a list; None for all.
-    multiline: Sequence[str] | None = field(default=None, kw_only=True)
-    long_spans: bool = field(default=False, kw_only=True)  # whether a label's spans often hold several sentences
-
-    @classmethod
-    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        if not any(example.spans for example in examples):
-            raise UserError("The training data holds no span. Name the column of tags or spans with --label-column.")
-        spans = [(example.text, span) for example in examples for span in example.spans or ()]
-        totals = Counter(span.label for _, span in spans)
-
-        def labels_where(test: Callable[[str, Span], bool], share: float, min_count: int = 1) -> set[str]:
-            counts = Counter(span.label for text, span in spans if test(text, span))
-            return {label for label, count in counts.items() if count >= max(min_count, share * totals[label])}
-
-        multiline = labels_where(lambda text, span: any(item_starts(text, span.start, span.end)), MIN_MULTILINE)
-        multiline |= labels_where(lambda _, span: span.end - span.start > MAX_ITEM, MIN_LONG)
-        return cls(
-            tuple(tag_set(label_names(examples, known), recipe.scheme)),
-            recipe.scheme,
-            cuts=needed_cuts(examples),
-            ignores_layout=True,
-            multiline=tuple(sorted(multiline)),
-            long_spans=bool(labels_where(crosses_sentences, MIN_CROSSING, MIN_CASES)),
-        )
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(label for label in dict.fromkeys(self._span_labels) if label is not None)
-
-    @property
-    def calibration(self) -> tuple[float, Floats]:
-        is_outside = np.array([label is None for label in self._span_labels], np.float32)
-        return 1 / self.temperature, -self.outside_bias / self.temperature * is_outside
-
-    def without_temperature(self) -> Self:
-        return replace(super().without_temperature(), outside_bias=self.outside_bias / self.temperature)
-
-    def without_calibration(self) -> Self:
-        return replace(super().without_calibration(), outside_bias=0.0)
-
-    def calibrate(self, dev: Sequence[Example], windows: WordWindows, scores: Scores) -> Self:
-        def f1_at(outside_bias: float) -> float:
-            return score(
-                self.name, dev, replace(self, outside_bias=outside_bias).decode(dev, windows, scores)
-            ).headline[1]
-
-        has_enough = sum(len(example.spans or ()) for example in dev) >= MIN_DEV_SIZE
-        return Task.calibrate(
-            replace(self, outside_bias=best_outside_bias(f1_at) if has_enough else 0.0), dev, windows, scores
-        )
-
-    @cached_property
-    def _span_labels(self) -> list[str | None]:
-        return [None if role == OUTSIDE else label for role, label in map(parse_tag, self.outputs)]
-
-    @cached_property
-    def _continues(self) -> Booleans:
-        return continuations(self.outputs)
-
-    def words(self, example: Example) -> list[Bounds]:
-        # Our models split given tokens too, so that training meets every word that raw text will ask about.
-        return self._split(example.text) if self.scheme else super().words(example)
-
-    def windows(
-        self, examples: Sequence[Example], subwords: SubwordTokenizer, window_config: WindowConfig
-    ) -> WordWindows:
-        # After a cut at a sentence's end, nothing would show whether a span goes on. Windows that overlap do.
-        config = window_config._replace(passage=sys.maxsize // 4) if self.long_spans else window_config
-        return super().windows(examples, subwords, config)
-
-    def _ends_with_line(self, label: str) -> bool:
-        return self.multiline is not None and label not in self.multiline
-
-    def _gold_tags(self, example: Example, words: list[Bounds]) -> Sequence[str]:
-        return tags_from_spans(example.spans or (), words, self.scheme or "bio")
-
-    def _inside(self, tag: str) -> str:
-        return tag if tag == OUTSIDE else "I" + tag[1:]
-
-    def _prediction(self, example: Example, words: list[Bounds], spans: list[PredictedSpan]) -> Prediction:
-        return span_prediction(example, spans)
-
-
-def span_prediction(example: Example, spans: Sequence[PredictedSpan]) -> Prediction:
-    """The answer for spans that are in order and apart. In input that came as words, they grow to cover words."""
-    if example.tokens is None:
-        return Prediction(example.text, spans=tuple(spans))
-    tokens = token_bounds(example.tokens)
-    token_spans = to_token_spans((Span(*span[:3]) for span in spans), tokens)
-    widened = []
-    for first, last, label in token_spans:
-        start, end = tokens[first][0], tokens[last - 1][1]
-        probability = spans[bisect_right(spans, start, key=lambda span: span.end)].score
-        widened.append(PredictedSpan(start, end, label, example.text[start:end], probability))
-    tags = tuple(tags_from_token_spans(token_spans, len(tokens)))
-    return Prediction(example.text, spans=tuple(widened), tokens=example.tokens, tags=tags)
-
-
 @dataclass(frozen=True)
 class Pos(TokenClassification):
     name = "pos"
@@ -327,10 +229,7 @@ class Pos(TokenClassification):
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         # What stands in for an unknown tag is no label.
-        taught = (
-            replace(e, tags=tuple(filter(None, _known(e.tags or (), e, own_words(e))))) if e.unknown else e
-            for e in examples
-        )
+        taught = (replace(e, tags=tuple(of_known_words(e, e.tags or ()))) if e.unknown else e for e in examples)
         return cls(label_names(taught, known), cuts=needed_cuts(examples), ignores_layout=True)
 
     @cached_property

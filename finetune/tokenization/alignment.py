@@ -1,6 +1,6 @@
 """Words to subwords and back: whole windows, labels aligned to subwords, and logits remapped to words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetune.data.words import Bounds, sentence_starts, words_at
-from finetune.tokenization.packing import IGNORE_INDEX, Ints, Ragged, Windows, offsets_of, ranges
+from finetune.tokenization.packing import IGNORE_INDEX, Integers, Ints, Ragged, Windows, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 OVERLAP = 0.25  # of a window, shared with the next
@@ -20,6 +20,7 @@ class WindowConfig(NamedTuple):
 
     window: int  # the longest input to the encoder
     passage: int  # a tagger cuts text of more than twice this at sentence ends, into pieces of up to this
+    context: bool = False  # whether the texts of one document share those pieces
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,20 @@ class WordWindows(Windows):
     word_ids: Ints  # (words in windows,) counted through all the texts
     subwords_per_word: Ints  # (words in windows,) the subwords of each word
     best_pick: Ints  # (words,) of the windows that hold a word, its place in the one with the most context
+    repeats: Ints | None = None  # (words,) with context, a number that a word shares with its repeats in the document
 
 
-def align_labels(windows: WordWindows, word_labels: Ints, inside_labels: Ints | None = None) -> Ints:
-    """(subwords,) from (words in windows,). A word's label goes to its first subword.
+def align_labels(windows: WordWindows, word_labels: Integers, inside_labels: Integers | None = None) -> Integers:
+    """(subwords, ...) from (words in windows, ...). A word's label goes to its first subword.
 
     Later subwords are ignored, unless `inside_labels` gives each word a label for them.
     """
     window_starts = np.repeat(windows.input_ids.offsets[:-1], windows.first_subwords.lengths)
     first_subwords = window_starts + windows.first_subwords.values
-    labels = np.full(len(windows.input_ids.values), IGNORE_INDEX)
+    labels = np.full((len(windows.input_ids.values), *word_labels.shape[1:]), IGNORE_INDEX, word_labels.dtype)
     if inside_labels is not None:
-        labels[ranges(first_subwords, windows.subwords_per_word)] = np.repeat(inside_labels, windows.subwords_per_word)
+        lengths = windows.subwords_per_word
+        labels[ranges(first_subwords, lengths)] = np.repeat(inside_labels, lengths, axis=0)
     labels[first_subwords] = word_labels
     return labels
 
@@ -87,44 +90,73 @@ def _windows_needed(lengths: Ints, widths: Ints) -> Ints:
 
 
 def word_windows(
-    texts: Sequence[str], words: list[list[Bounds]], subwords: SubwordTokenizer, window_config: WindowConfig
+    texts: Sequence[str],
+    words: list[list[Bounds]],
+    subwords: SubwordTokenizer,
+    window_config: WindowConfig,
+    documents: Sequence[Hashable] = (),
+    alone: float = 0.0,
 ) -> WordWindows:
-    room, passage = (size - subwords.single.size for size in window_config)
+    """With context, neighbouring texts share a window where `documents` gives them one value other than None.
+
+    For training, a share of the windows is cut up again, so that its sentences are `alone`.
+    """
+    separator = subwords.single.gaps[-1] if window_config.context else ()
+    room, passage = (size - subwords.single.size for size in (window_config.window, window_config.passage))
     spelled = [word for text, bounds in zip(texts, words, strict=True) for word in words_at(text, bounds)]
-    pieces = subwords.encode_words(spelled, max_subwords=room)
-    offsets, firsts = pieces.offsets, offsets_of(list(map(len, words)))
-    is_short = np.diff(offsets[firsts]) <= min(room, 2 * passage)
+    pieces = subwords.encode_words(spelled, max_subwords=room - len(separator))
+    lengths, firsts = pieces.lengths, offsets_of(list(map(len, words)))
+    max_whole = 0 if window_config.context else min(room, 2 * passage)
+    cut_texts = np.flatnonzero(np.diff(pieces.offsets[firsts]) > max_whole).tolist()
+    inner = [firsts[number] + start for number in cut_texts for start in sentence_starts(texts[number], words[number])]
+    breaks = np.union1d(firsts, np.array(inner, np.int64))
+    joined = [number for number, (a, b) in enumerate(pairwise(documents), 1) if a is not None and a == b]
+    walls = np.delete(firsts, joined)
+    if separator:  # a heading or a short post has no stop to show where it ends
+        sizes = np.bincount(breaks[1:] - 1, minlength=len(lengths)) * len(separator)
+        pieces = Ragged.side_by_side([pieces, Ragged(np.tile(separator, len(breaks) - 1), offsets_of(sizes))])
+    offsets = pieces.offsets
+    starts, ends = _cuts(breaks, walls, offsets, passage, room, alone)
 
-    cuts: list[tuple[int, int, int]] = []  # each window's text, first word and end
-    for number, ((first, last), short) in enumerate(zip(pairwise(firsts.tolist()), is_short.tolist(), strict=True)):
-        if not short:
-            breaks = [first, *(first + start for start in sentence_starts(texts[number], words[number])), last]
-            for start, end in _passages(breaks, offsets, passage):
-                cuts += [(number, *window) for window in _slide(start, end, offsets, room)]
-        elif first < last:
-            cuts.append((number, first, last))
-    text_ids, starts, ends = np.array(cuts, np.int64).reshape(-1, 3).T
-
-    ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends] - offsets[starts]))
+    ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends - 1] + lengths[ends - 1] - offsets[starts]))
     word_ids = ranges(starts, ends - starts)
     positions = offsets[word_ids] - np.repeat(offsets[starts], ends - starts) + len(subwords.single.gaps[0])
     first_subwords = Ragged(positions, offsets_of(ends - starts))
     # Neighbours part in the middle of what they share.
     middles = np.concatenate((starts[:1], (starts[1:] + ends[:-1]) // 2, ends[-1:]))
     best_pick = ranges(first_subwords.offsets[:-1] + middles[:-1] - starts, np.diff(middles))
-    counts = np.bincount(text_ids, minlength=len(texts))
-    lengths = pieces.lengths[word_ids]
-    return WordWindows(ids, first_subwords, counts, ids.lengths, texts, words, word_ids, lengths, best_pick)
+    counts = np.bincount(firsts.searchsorted(starts, "right") - 1, minlength=len(texts))
+    repeats = _repeats(spelled, walls) if window_config.context else None
+    return WordWindows(
+        ids, first_subwords, counts, ids.lengths, texts, words, word_ids, lengths[word_ids], best_pick, repeats
+    )
 
 
-def _passages(breaks: list[int], offsets: Ints, passage: int) -> Iterator[tuple[int, int]]:
-    """Whole sentences, joined while they fit in a passage."""
-    start = breaks[0]
-    for here, after in pairwise(breaks[1:]):
-        if offsets[after] - offsets[start] > passage:
-            yield start, here
-            start = here
-    yield start, breaks[-1]
+def _repeats(words: list[str], walls: Ints) -> Ints:
+    numbers: dict[tuple[int, str], int] = {}
+    keys = zip(np.arange(len(walls) - 1).repeat(np.diff(walls)).tolist(), map(str.lower, words), strict=True)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def _cuts(breaks: Ints, walls: Ints, offsets: Ints, passage: int, room: int, alone: float) -> Ints:
+    """(2, windows): the first word and the end. A window may end at any of the `breaks`, and crosses no wall."""
+    is_edge = _passage_edges(offsets[breaks].tolist(), np.isin(breaks, walls).tolist(), passage)
+    passages = is_edge.cumsum()
+    is_edge |= np.floor(passages * alone) > np.floor((passages - 1) * alone)
+    cuts: list[tuple[int, int]] = []
+    edges = breaks[is_edge]
+    for window, size in zip(pairwise(edges.tolist()), np.diff(offsets[edges]).tolist(), strict=True):
+        cuts += [window] if size <= room else _slide(*window, offsets, room)
+    return np.array(cuts, np.int64).reshape(-1, 2).T
+
+
+def _passage_edges(offsets: list[int], is_wall: list[bool], passage: int) -> NDArray[np.bool_]:
+    """Of the edges of sentences, given in subwords, those that are left when sentences are joined while they fit."""
+    is_edge, start = [*is_wall], 0
+    for number, (here, after) in enumerate(pairwise(offsets)):
+        if is_wall[number] or after - start > passage:
+            is_edge[number], start = True, here
+    return np.array(is_edge, bool)
 
 
 def _slide(start: int, last: int, offsets: Ints, room: int) -> Iterator[tuple[int, int]]:

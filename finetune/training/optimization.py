@@ -38,6 +38,8 @@ class Schedule:
     seed: int
     dev_every: int  # updates
     patience: int  # dev scores; 0 for no early stop
+    examples_per_item: float = 1.0  # more where the sentences of a document share windows
+    first_dev: int = 0  # updates before which dev is not scored
 
     @property
     def steps(self) -> int:
@@ -45,7 +47,7 @@ class Schedule:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.items / self.batch_size)
+        return _steps_per_epoch(self.items, self.examples_per_item, self.batch_size)
 
     @property
     def warmup_steps(self) -> int:
@@ -62,22 +64,36 @@ class Schedule:
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
         for epoch in range(first_epoch, self.epochs):
             order = np.random.default_rng([self.seed, epoch]).permutation(self.items)
-            for start in range(skipped * self.batch_size if epoch == first_epoch else 0, self.items, self.batch_size):
-                yield order[start : start + self.batch_size]
+            if self.examples_per_item > 1:
+                updates = np.array_split(order, self.steps_per_epoch)
+            else:
+                updates = np.split(order, range(self.batch_size, self.items, self.batch_size))
+            yield from updates[skipped if epoch == first_epoch else 0 :]
+
+
+def _steps_per_epoch(items: int, examples_per_item: float, batch_size: int) -> int:
+    return min(items, math.ceil(round(items * examples_per_item) / batch_size))
 
 
 def make_schedule(
-    recipe: Recipe, tokens: Ints, task: type[Task[Any]], dev_share: float, encoder: EncoderSize, processes: int
+    recipe: Recipe,
+    tokens: Ints,
+    task: type[Task[Any]],
+    dev_share: float,
+    encoder: EncoderSize,
+    processes: int,
+    examples_per_item: float = 1.0,
+    lr_scale: float = 1.0,
 ) -> Schedule:
     """Fill in what the recipe leaves unset, from each item's `tokens` and the dev data's size beside theirs."""
-    items, default_epochs = len(tokens), task.default_epochs
-    one_process = 16 if tokens.mean() <= 128 else 8
-    if items > LARGE_DATA:
+    examples, default_epochs = round(len(tokens) * examples_per_item), task.default_epochs
+    one_process = 16 if tokens.sum() / examples <= 128 else 8
+    if examples > LARGE_DATA:
         one_process, default_epochs = 2 * one_process, 3
-    affordable = items * (recipe.epochs or default_epochs) // (one_process * MIN_UPDATES)
+    affordable = examples * (recipe.epochs or default_epochs) // (one_process * MIN_UPDATES)
     growth = 1 if recipe.batch_size else max(1, min(processes, affordable))
     batch_size = recipe.batch_size or one_process * growth
-    steps_per_epoch = math.ceil(items / batch_size)
+    steps_per_epoch = _steps_per_epoch(len(tokens), examples_per_item, batch_size)
     if encoder.hidden < NARROW:
         default_epochs = max(default_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
     epochs = recipe.epochs or min(max(default_epochs, math.ceil(MIN_UPDATES / steps_per_epoch)), MAX_EPOCHS)
@@ -87,14 +103,17 @@ def make_schedule(
     dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), MAX_UNSCORED_UPDATES)
     patience = max(3, epochs * steps_per_epoch // dev_every // 3)
     return Schedule(
-        items=items,
+        items=len(tokens),
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=float(f"{rate:.1e}") if recipe.learning_rate is None else recipe.learning_rate,
+        learning_rate=float(f"{rate * lr_scale:.1e}") if recipe.learning_rate is None else recipe.learning_rate,
         warmup=recipe.warmup,
         seed=recipe.seed,
         dev_every=dev_every,
         patience=patience if recipe.patience is None else recipe.patience,
+        examples_per_item=examples_per_item,
+        # An update from so few documents sways the dev score, and an early, lucky one would end the run.
+        first_dev=min(epochs * steps_per_epoch // 2, MIN_UPDATES) if examples_per_item > 1 else 0,
     )
 
 

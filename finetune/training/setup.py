@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from finetune.config import Recipe
 from finetune.console import log
+from finetune.data.tag_schemes import OUTSIDE
 from finetune.data.types import Corpus, listing
 from finetune.errors import UserError
 from finetune.fast.packed import frozen_in_bf16
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
-from finetune.models.encoder import EncoderNetwork, for_inference, save_encoder_model
+from finetune.models.encoder import EncoderNetwork, for_inference, load_extra_heads, save_encoder_model
 from finetune.models.heads import build_heads
 from finetune.models.metadata import ModelMetadata, read_metadata
 from finetune.models.network import Network
@@ -32,14 +32,15 @@ from finetune.models.pretrained import (
     load_crf,
     load_tokenizer,
     load_transformer,
+    matching_places,
     max_input_length,
     resize_head,
     set_dropout,
     subword_tokenizer,
 )
-from finetune.registry import EXTRA_HEADS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task, label_names
+from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Ints
 from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
@@ -47,11 +48,14 @@ from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.step import TrainDataset
 
 HEAD_FACTOR = 10  # a new head starts from nothing
+CONTEXT_LENGTH = 128  # subwords of consecutive sentences
+NEW_TYPE_HANDICAP = 3.0  # in logits
+FULL_RATE_EXAMPLES, MIN_LR_SCALE = 1200, 1 / 30
 CRF_LR = 5e-3  # transitions hardly move at an encoder's rate
 
 
 def param_groups(
-    network: EncoderNetwork, lr: float, weight_decay: float, lowest_rate: float = 1.0
+    network: EncoderNetwork, lr: float, weight_decay: float, lowest_rate: float = 1.0, head_factor: float = HEAD_FACTOR
 ) -> dict[ParamGroup, list[nn.Parameter]]:
     in_bf16, layers = network.bf16_parameters(), layers_of(network.transformer)
     depths = {p: 1 - (number + 1) / len(layers) for number, layer in enumerate(layers) for p in layer.parameters()}
@@ -61,7 +65,7 @@ def param_groups(
         if ".crf." in name:
             own_lr, decay = CRF_LR if lr else 0.0, 0.0
         elif not in_body(network.transformer, name):
-            own_lr = lr * HEAD_FACTOR
+            own_lr = lr * head_factor
         elif parameter in depths:  # lower layers hold what is general, and are best changed least
             own_lr = lr * lowest_rate ** depths[parameter]
         else:
@@ -128,6 +132,7 @@ class BuiltNetwork(NamedTuple):
     network: EncoderNetwork
     task: Task[Any]
     window_config: WindowConfig
+    lr_scale: float = 1.0  # of the default learning rate
 
 
 def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> BuiltNetwork:
@@ -135,8 +140,11 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
     earlier = read_metadata(folder)
     earlier = earlier if earlier and earlier.task.name == corpus.task else None
     is_earlier_run = earlier is not None and earlier.window_config is not None
-    known = _kept_labels(folder, earlier.task.labels, corpus, recipe) if earlier and is_earlier_run else ()
-    task = TASKS[corpus.task].from_examples(corpus.examples, known, recipe)
+    if earlier and is_earlier_run:
+        kept = _kept_labels(folder, earlier.task, corpus, recipe)
+        task = earlier.task.continued(corpus.examples, kept, recipe)
+    else:
+        task = TASKS[corpus.task].from_examples(corpus.examples, (), recipe)
     crf = has_crf(task, recipe)
 
     torch.default_generator.manual_seed(recipe.seed)
@@ -144,12 +152,15 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
     resize_head(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier:
         init_identity(transformer, missing)
+    adds_types = bool(recipe.partial and is_earlier_run)
+    if earlier and adds_types:
+        _start_from_outside(last_layer(transformer), task.outputs, earlier.task.outputs)
     heads = build_heads(task, crf, transformer.config.hidden_size, hardware.fast_paths)
     network = EncoderNetwork(transformer, heads, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
-    if len(heads) > 1 and earlier and is_earlier_run and earlier.task.heads(crf)[1:] == task.heads(crf)[1:]:
-        load_model(network.head_modules[1:], folder / EXTRA_HEADS_FILE)
+    if earlier and is_earlier_run:
+        load_extra_heads(heads[1:], folder, earlier.task.heads(crf)[1:])
     for head in heads:
         head.label_smoothing = recipe.label_smoothing
     set_dropout(network, recipe.dropout)
@@ -163,12 +174,43 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
             f"max_length is {recipe.max_length}, but this encoder takes {limit}. Longer text is windowed anyway."
         )
     window = recipe.max_length or min(task.default_max_length, limit)
-    return BuiltNetwork(network, task, WindowConfig(window, window))
+    # The earlier run's answers on a few rows cannot hold all that it knows in place, so the steps are small.
+    lr_scale = min(max(len(corpus.examples) / FULL_RATE_EXAMPLES, MIN_LR_SCALE), 1.0) if adds_types else 1.0
+    return BuiltNetwork(network, task, _window_config(window, task, corpus, recipe), lr_scale)
 
 
-def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Recipe) -> list[str]:
+@torch.no_grad()
+def _start_from_outside(layer: nn.Linear, tags: Sequence[str], known: Sequence[str]) -> None:
+    """A new type starts as a rare kind of O, which it was so far. It then takes few words from the old types."""
+    kept = matching_places(tags, known)[0].tolist()
+    new, outside = [number for number in range(len(tags)) if number not in kept], tags.index(OUTSIDE)
+    if layer.bias is not None:
+        layer.weight[new], layer.bias[new] = layer.weight[outside].clone(), layer.bias[outside] - NEW_TYPE_HANDICAP
+
+
+def _window_config(window: int, task: Task[Any], corpus: Corpus, recipe: Recipe) -> WindowConfig:
+    documents = [key for example in corpus.examples if (key := example.document_key)]
+    if recipe.context and not task.takes_context:
+        raise UserError(f"Context is for ner and pos, not {task.name}. Leave it unset.")
+    if recipe.context and not documents:
+        raise UserError(
+            "The training data has no documents, so no sentence has neighbours. Give --document-column with a "
+            "column or with `file`, or leave context unset."
+        )
+    if not documents or not task.takes_context:
+        return WindowConfig(window, window)
+    if recipe.context is False:
+        are_whole = len(set(documents)) == len(documents) and corpus.examples[0].tokens is None
+        return WindowConfig(window, 0 if are_whole else window)
+    return WindowConfig(window, min(window, CONTEXT_LENGTH), context=True)
+
+
+def _kept_labels(folder: Path, earlier: Task[Any], corpus: Corpus, recipe: Recipe) -> list[str]:
     """Of an earlier run. Every update teaches that a label which the data lacks is wrong, however rare it was."""
-    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, labels)
+    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, earlier.labels)
+    span_types = earlier.types if isinstance(earlier, Ner) else ()
+    answered = span_types if recipe.partial and not recipe.drop_labels else ()  # by the earlier run itself
+    taught.update(answered)
     lacking = [name for name in names if name not in taught]
     if lacking and recipe.drop_labels is None:
         raise UserError(
@@ -176,6 +218,8 @@ def _kept_labels(folder: Path, labels: Sequence[str], corpus: Corpus, recipe: Re
             f"{listing(lacking, max_items=20)}. Add rows of the old data that have them to --train (dev and test "
             "rows are not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets "
             "them fade."
+            + " If the data only leaves those types unmarked, give --partial, and the model keeps them."
+            * (not set(span_types).isdisjoint(lacking))
         )
     if lacking:
         fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
@@ -207,11 +251,12 @@ class TrainSetup(ABC):
     window_config: WindowConfig
     dataset: TrainDataset
     class_weights: Tensor | None = None  # (outputs,) of the stock head
+    lr_scale = 1.0  # of the default learning rate
     recipe: Recipe  # with the defaults that are this network's own
 
     def _encode(self, inputs: TrainInputs) -> EncodedDataset:
         examples = inputs.train.examples
-        windows = self.task.windows(examples, self.subwords, self.window_config)
+        windows = self.task.training_windows(examples, self.subwords, self.window_config)
         dataset = self.task.encode(examples, windows, inputs.recipe)
         if inputs.recipe.class_weights:
             self.class_weights = torch.tensor(self.task.class_weights(dataset.labels[0].values), dtype=torch.float32)
@@ -238,7 +283,8 @@ class EncoderSetup(TrainSetup):
         assert inputs.encoder
         dropout = TASKS[inputs.train.task].default_dropout if inputs.recipe.dropout is None else inputs.recipe.dropout
         self.recipe = dataclasses.replace(inputs.recipe, dropout=dropout)
-        self.network, self.task, self.window_config = build_network(inputs.encoder, inputs.train, self.recipe, hardware)
+        built = build_network(inputs.encoder, inputs.train, self.recipe, hardware)
+        self.network, self.task, self.window_config, self.lr_scale = built
         transformer = self.network.transformer
         self.last_layer = last_layer(transformer)
         self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
@@ -253,7 +299,8 @@ class EncoderSetup(TrainSetup):
             yield
 
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:
-        return param_groups(self.network, lr, self.recipe.weight_decay, self.recipe.lowest_rate)
+        head_factor = HEAD_FACTOR / self.lr_scale**0.5  # a new type's weights still have far to go
+        return param_groups(self.network, lr, self.recipe.weight_decay, self.recipe.lowest_rate, head_factor)
 
     def for_inference(self, task: Task[Any], window_config: WindowConfig) -> WindowedPipeline:
         return for_inference(self.network, task, self._tokenizer, window_config)

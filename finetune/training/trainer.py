@@ -28,6 +28,7 @@ from finetune.models.device import Hardware
 from finetune.models.network import Network, TorchBackend
 from finetune.models.pretrained import fold_calibration
 from finetune.tasks.base import Task
+from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig
 from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
 from finetune.training.distributed import accelerated, agree, share_failures
@@ -55,7 +56,7 @@ def train(train_step: TrainStep, score_dev: Callable[[int], DevScore] | None, st
             break
         state.unread.append(train_step(state.step, indices))
         is_last = state.step == schedule.steps
-        is_dev_due = is_last or state.step % schedule.dev_every == 0
+        is_dev_due = is_last or (state.step % schedule.dev_every == 0 and state.step >= schedule.first_dev)
         if is_dev_due or state.step % READ_EVERY == 0:
             state.read_losses()
             _check_finite(state.losses, schedule.learning_rate, is_last)
@@ -199,6 +200,8 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         chosen = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
         chosen |= {"max_length": window_config.window, "crf": network.crf is not None, "precision": hardware.precision}
         chosen |= {} if setup.recipe.dropout is None else {"dropout": setup.recipe.dropout}
+        chosen |= {"context": True} if window_config.context else {}
+        chosen |= {"nested": True} if isinstance(task, Ner) and task.inner_layers else {}
         log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _track_of(inputs)(chosen, None)
         with setup.training():
@@ -252,8 +255,11 @@ def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Sched
     dataset = setup.dataset
     train_size, dev_size = (sum(len(e.text) for e in examples) for examples in (inputs.train.examples, inputs.dev))
     dev_share = dev_size / max(1, train_size)
+    tokens = dataset.lengths.sums
+    # Context changes what an update's sentences see, and not how many they are.
+    per_item = max(1.0, len(inputs.train.examples) / len(tokens)) if setup.window_config.context else 1.0
     schedule = make_schedule(
-        setup.recipe, dataset.lengths.sums, type(setup.task), dev_share, setup.encoder_size, processes
+        setup.recipe, tokens, type(setup.task), dev_share, setup.encoder_size, processes, per_item, setup.lr_scale
     )
     if len(set(gather_object([(schedule, int(dataset.token_ids.sum()), len(inputs.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
@@ -265,10 +271,7 @@ def _log_start(network: Network, dataset: TrainDataset, schedule: Schedule, proc
     where = f"{processes} {device} processes" if processes > 1 else f"the {device} device"
     log(f"Fast paths that passed their checks: {', '.join(network.hardware.fast_paths) or 'none'}.")
     log(f"Training for {schedule.steps:,} updates on {batches} batches, on {where}.")
-    if (
-        processes > 1
-        and dataset.lengths.sums.mean() * min(schedule.batch_size, schedule.items) / processes < BUSY_TOKENS
-    ):
+    if processes > 1 and dataset.lengths.sums.sum() / schedule.steps_per_epoch / processes < BUSY_TOKENS:
         log(f"An update is too small to keep {processes} processes busy, so more of them cannot help. One will do.")
 
 
@@ -324,11 +327,16 @@ class DevScorer:
 
     def __init__(self, model: WindowedPipeline, dev: list[Example], accelerator: Any) -> None:
         self._model, self._dev, self._accelerator = model, dev, accelerator
+        # A document stays in one process, where its sentences are each other's context.
+        keys = (example.document_key if model.window_config.context else None for example in dev)
+        groups = itertools.groupby(enumerate(keys), key=lambda item: item[1] or item[0])
+        shares = [[number for number, _ in group] for _, group in groups]
+        self._numbers = list(itertools.chain(*shares[accelerator.process_index :: accelerator.num_processes]))
         self._best: tuple[DevScore, ScoredBatch] | None = None
 
     def score(self, step: int) -> DevScore:
         """Each process predicts a share. Gathered by their numbers, no example is lost or counted twice."""
-        numbers = range(self._accelerator.process_index, len(self._dev), self._accelerator.num_processes)
+        numbers = self._numbers
         batches = list(self._model.scored_batches([[self._dev[number] for number in numbers]] if numbers else []))
         predictions = [prediction for batch in batches for prediction in self._model.task_spec.decode(*batch)]
         found = dict(gather_object(list(zip(numbers, predictions, strict=True))))

@@ -34,6 +34,8 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     if not scored:
         raise UserError("There is nothing to score the models on. Give --test FILE.")
     names = dict.fromkeys([*(name for name in baselines_for(splits["train"].task) if name not in skip), *encoders])
+    if not baselines_for(splits["train"].task) and not encoders:
+        raise UserError("No simpler model learns both intents and slots. Give --task ner, or --task classification.")
     out = Path(recipe.out).expanduser() if recipe.out else next_numbered_folder("baselines")
     runs, left_out = {}, {}
     reports: dict[str, dict[str, Report]] = {split: {} for split in scored}

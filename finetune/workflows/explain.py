@@ -12,6 +12,7 @@ from finetune.data.types import Example, Prediction
 from finetune.data.words import split_words
 from finetune.errors import UserError
 from finetune.models.base import Model, Pipeline, example_batches
+from finetune.registry import SEQUENCE_TASKS
 from finetune.tasks.sequence_classification import SequenceClassification
 
 MAX_OCCLUSIONS = 200  # A longer text is occluded in runs of words, so that the cost stays linear in its length.
@@ -31,7 +32,9 @@ def explain_model(model: Model, count: int) -> Explanation:
     if strongest := getattr(model, "strongest", None):
         return {label: [Weighed(*pair) for pair in pairs] for label, pairs in strongest(count).items()}
     if not (transitions := sorted(_transitions(model), key=lambda pair: -pair.weight)):
-        remedy = "`finetune predict` shows its spans" if model.task in ("ner", "pos") else "Give --text to explain one"
+        remedy = (
+            "`finetune predict` shows its spans" if model.task not in SEQUENCE_TASKS else "Give --text to explain one"
+        )
         raise UserError(f"This model has no weights for words, and no learned transitions. {remedy}.")
     count = min(count, (len(transitions) + 1) // 2)
     return {"likeliest transitions": transitions[:count], "least likely transitions": transitions[count:][::-1][:count]}
@@ -47,7 +50,7 @@ def _transitions(model: Model) -> Iterator[Weighed]:
 
 def explain_answer(model: Model, example: Example, count: int) -> Explanation:
     """Occlusion: how far the answer falls without each word, in log-odds, or for regression in its own scale."""
-    if model.task in ("ner", "pos"):
+    if model.task not in SEQUENCE_TASKS:
         raise UserError("--text explains a classifier's answer. Leave it out to see a tagger's transitions.")
     occlusions = list(_occlusions(example))
     if not occlusions:

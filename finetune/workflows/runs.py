@@ -290,4 +290,5 @@ def fingerprint(corpus: Corpus) -> str:
     rows = [
         (e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags, *e.unknown) for e in corpus.examples
     ]
+    rows += [(number, sorted(e.types)) for number, e in enumerate(corpus.examples) if e.types is not None]  # type: ignore[misc]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

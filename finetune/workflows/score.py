@@ -15,6 +15,7 @@ from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
 from finetune.data.examples import RowParser
 from finetune.data.labels import count_labels, unify_labels
 from finetune.data.load import Reader, read_rows, require_named_labels
+from finetune.data.partial import with_marked_types
 from finetune.data.schema import Schema
 from finetune.data.types import Example, PredictedSpan, Prediction, ReadContext, Row, Span, excerpt, listing
 from finetune.data.words import to_char_spans, to_token_spans, token_bounds
@@ -22,7 +23,7 @@ from finetune.errors import UserError
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
 from finetune.metrics.score import SCORERS, score
-from finetune.registry import TaskName
+from finetune.registry import SPAN_TASKS, TaskName
 
 _REMEDY = "Give one prediction for each example, in the gold's order."
 ColumnName = int | str | None
@@ -88,6 +89,7 @@ def score_files(
         wanted, found = _two_files(gold, predicted, config, predicted_column)
     task = _task(wanted, found)
     examples, is_gold_numbered = wanted.examples(task)
+    examples = with_marked_types(examples, task) if config.partial else examples
     answers, are_answers_numbered = found.examples(task, _label_counts(task, examples))
     if config.labels and not is_gold_numbered and not are_answers_numbered:
         require_named_labels([replace(e, tags=None) if task == "ner" else e for e in examples], config)
@@ -119,7 +121,7 @@ def _one_file(both: _Side, predicted_column: ColumnName) -> tuple[_Side, _Side]:
     wanted = both.read_as(replace(config, label_column=gold_column))
     if gold_column is None:  # the reader chooses among the other columns
         wanted = replace(wanted, rows=[_without(row, found.schema.labels) for row in both.rows])
-    if wanted.schema.labels == found.schema.labels:
+    if wanted.schema.labels == found.schema.labels or wanted.schema.intent == (found.schema.intent or ""):
         raise UserError(f"One column of {file} is both the gold and the predictions. Check --label-column.")
     return wanted, found
 
@@ -148,7 +150,9 @@ def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: 
 
 
 def _answer_names(task: TaskName) -> tuple[str, ...]:
-    return {"ner": ("spans", "tags"), "pos": ("tags",), "multilabel": ("labels",)}.get(task, ("label", "labels"))
+    if task in SPAN_TASKS:
+        return "spans", "tags"
+    return {"pos": ("tags",), "multilabel": ("labels",)}.get(task, ("label", "labels"))
 
 
 def _marked_gold(side: _Side) -> str | None:
@@ -235,7 +239,7 @@ def align(gold: Sequence[Example], answers: Sequence[Example]) -> tuple[list[Pre
 def _with_scores(prediction: Prediction, cells: Mapping[str, Any]) -> Prediction:
     """The prediction with the scores that `predict` wrote in its row, which examples do not keep."""
     if prediction.label is not None:
-        return replace(prediction, score=as_number(cells.get("score")))
+        prediction = replace(prediction, score=as_number(cells.get("score")))
     listed = cells.get("spans")
     if not isinstance(listed, list) or not all(map(_is_scored_span, listed)):
         return prediction

@@ -12,6 +12,7 @@ from finetune.console import is_main_process, launched_processes, log
 from finetune.data.dedup import Duplicates
 from finetune.data.io import lies_in
 from finetune.data.load import has_split, read_corpus
+from finetune.data.partial import require_shared_type
 from finetune.data.split import ExactDuplicates, normalized, split_off_dev, texts_of
 from finetune.data.types import Corpus, Unlabelled, machine_source, origin_note
 from finetune.data.validate import findings
@@ -24,15 +25,19 @@ from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.error_analysis import Evaluation, evaluate_model
 from finetune.publishing.report.page import render_page
-from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, TaskName
+from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, SPAN_TASKS, TaskName
 from finetune.training import trackers
+from finetune.workflows.earlier_answers import with_earlier_answers
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
 
 _COMMON_SETTINGS = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "trackers", "push_to", "public")
 _DEVICE_SETTINGS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
 _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
-_PRETRAINED_SETTINGS = ("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels")
+_PRETRAINED_SETTINGS = (
+    *("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels"),
+    *("context", "nested"),
+)
 _MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MAX_NEAR_CHARACTERS = 10_000_000  # in more text, the search for near duplicates would hold up the run
 
@@ -94,6 +99,8 @@ def publish(trained: TrainedRun, recipe: Recipe) -> None:
 def read_splits(recipe: Recipe) -> dict[str, Corpus]:
     """The splits that there are, checked against each other, so that no mistake waits until after training."""
     train = read_corpus(recipe.train, recipe, "train")
+    if recipe.partial is None and train.task in SPAN_TASKS:
+        require_shared_type(train.examples, len(named_sources(recipe.train)))
     splits, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
     for name in ("dev", "test"):
@@ -212,7 +219,10 @@ def _train_inputs(
 ) -> TrainInputs:
     dev = splits["dev"].examples if "dev" in splits else []
     settings = dataclasses.replace(recipe, train=None, dev=None, test=None)
-    return TrainInputs(settings, encoder.folder if encoder else None, splits["train"], dev, folders)
+    train = (
+        with_earlier_answers(splits["train"], encoder.folder, recipe) if encoder and recipe.partial else splits["train"]
+    )
+    return TrainInputs(settings, encoder.folder if encoder else None, train, dev, folders)
 
 
 def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
@@ -242,10 +252,11 @@ def _suggest_faster_models(task: TaskName, recipe: Recipe) -> None:
 
     if choose_device(recipe.device).type == "cpu":
         linear = "logistic" if task in SEQUENCE_TASKS else "feature-crf"
+        quicker = f", and --model {linear} is quicker still" * (task in MODELS[linear].tasks and not recipe.partial)
         small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
         log(
             f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
-            f"its arithmetic, and --model {linear} is quicker still."
+            f"its arithmetic{quicker}."
         )
 
 
@@ -283,6 +294,8 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
     unused, defaults = _unused_settings(recipe.model), Recipe()
     if recipe.processes > 1 and "processes" in unused:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
+    if recipe.partial and MODELS[kind_of(recipe.model)].settings is not None:
+        raise UserError(f"{recipe.model} cannot learn from partial labels. Give --model an encoder, or bilstm.")
     if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
         is_other_baseline = metadata.kind in BASELINES and metadata.kind != recipe.model
         anew = f", or --model {metadata.kind} to train one anew" if is_other_baseline else ""
@@ -314,7 +327,8 @@ def _card_data(
     assert metadata
     return CardData(
         task=corpus.task,
-        labels=metadata.task.labels,
+        labels=getattr(metadata.task, "types", metadata.task.labels),
+        intents=getattr(metadata.task, "intents", ()),
         base_model=encoder.hub_id if encoder else None,
         pairs=corpus.examples[0].pair is not None,
         crf=metadata.crf,

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.crf.loss import CRF
+from finetune.crf.loss import CRF, numpy_loss
 from finetune.crf.viterbi import allowed_transitions
 from tests.crf.enumeration import TAGS, problems
 
@@ -42,6 +42,39 @@ def test_loss_and_gradients_equal_those_over_all_paths(problem, filler):
     assert not emissions.grad[len(gold) :].any()
     found = [emissions.grad[: len(gold)], crf.start.grad, crf.transitions.grad, crf.end.grad]
     torch.testing.assert_close([2 * part.double() for part in found], list(gradients), atol=5e-5, rtol=0)
+
+
+def enumerated_marginal_loss(problem, rng):
+    """Random candidates around a random path, the loss over all paths through them, and its gradients."""
+    leaves = [torch.tensor(a, dtype=torch.float64) for a in (problem.emissions, *vars(problem.learned).values())]
+    emissions, start, transitions, end = (leaf.requires_grad_() for leaf in leaves)
+    loss, gold = 0 * sum(leaf.sum() for leaf in leaves), []
+    candidates = rng.random(problem.emissions.shape) < rng.choice([0, 0.5, 1], (len(problem.emissions), 1))
+    for rows, paths, _ in problem.sequences():
+        words, chosen = np.arange(paths.shape[1]), paths[rng.integers(len(paths))]
+        candidates[rows][words, chosen] = True
+        scores = start[paths[:, 0]] + transitions[paths[:, :-1], paths[:, 1:]].sum(1) + end[paths[:, -1]]
+        scores = scores + emissions[rows][words, paths].sum(1)
+        loss = loss - scores.log_softmax(0)[candidates[rows][words, paths].all(axis=1)].logsumexp(0)
+        gold.extend(chosen)
+    return torch.tensor(gold, dtype=torch.int64), torch.from_numpy(candidates), loss, torch.autograd.grad(loss, leaves)
+
+
+def assert_marginal_loss_is_right(problem, compute, device="cpu"):
+    gold, candidates, expected, gradients = enumerated_marginal_loss(problem, np.random.default_rng(0))
+    crf = make_crf(allowed_transitions(problem.tags, problem.scheme), problem.learned).to(device)
+    emissions = torch.tensor(problem.emissions, device=device, requires_grad=True)
+    bounds = torch.tensor([0, *problem.lengths.cumsum()], dtype=torch.int32, device=device)
+    loss = crf(emissions, gold.to(device), bounds, compute=compute, candidates=candidates.to(device))
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5, abs=1e-3)
+    found = torch.autograd.grad(loss, [emissions, crf.start, crf.transitions, crf.end])
+    torch.testing.assert_close([part.double().cpu() for part in found], list(gradients), atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("error")
+@given(problems(emission_scales=(0.1, 1, 5, 30)))
+def test_the_marginal_loss_equals_that_over_all_paths_through_the_candidates(problem):
+    assert_marginal_loss_is_right(problem, numpy_loss)
 
 
 def test_a_new_crf_saves_zeros_and_decodes_by_its_constraints():

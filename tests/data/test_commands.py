@@ -109,7 +109,7 @@ def test_public_data_has_its_published_counts(command, shared_data, name):
     ("name", "finding"),
     [
         ("multileg_en", "75 of the 656"),
-        ("litbank", "not trained on: 2,143 "),
+        ("litbank", "nested in another: 2,143 "),
         ("exports/doccano", "trimmed: 98 "),
         ("exports/doccano", "by their characters: 6 "),
     ],

@@ -42,3 +42,16 @@ def test_a_brat_text_is_a_document(tmp_path):
         (tmp_path / f"{name}.txt").write_text("Mira left")
         (tmp_path / f"{name}.ann").write_text("T1\tPER 0 4\tMira\n")
     assert len(set(documents(tmp_path)) - {None}) == 2
+
+
+def test_what_stands_before_the_first_mark_is_a_document(tmp_path):
+    (tmp_path / "a.conll").write_text(f"{SENTENCE * 2}-DOCSTART- O\n\n{SENTENCE}")
+    first, second, third = documents(tmp_path / "a.conll")
+    assert None is not first == second != third
+
+
+def test_documents_outlive_converting_to_columns_and_reading_from_python(command, tmp_path):
+    (tmp_path / "a.conll").write_text(f"# newdoc\n{SENTENCE * 2}# newdoc\n{SENTENCE}")
+    command("data", "convert", tmp_path / "a.conll", tmp_path / "b.conll")
+    found = documents(read_corpus(tmp_path / "b.conll", DataConfig()).examples)
+    assert [len(list(group)) for _, group in groupby(found)] == [2, 1]

@@ -18,7 +18,7 @@ from finetune.fast.fast_paths import FastPaths
 from finetune.fast.triton_crf import decode_on, triton_loss
 from finetune.models.device import Hardware
 from tests.crf.enumeration import TAGS, is_well_formed, problems, random_chain
-from tests.crf.test_loss import enumerated_loss, make_crf
+from tests.crf.test_loss import assert_marginal_loss_is_right, enumerated_loss, make_crf
 
 if not find_spec("triton"):
     pytest.skip("needs Triton", allow_module_level=True)
@@ -70,6 +70,11 @@ class TestKernels:
         found[1] = found[1][: len(gold)]
         rounding = 1e-6 * (100 + np.abs(problem.emissions).max(initial=0))
         torch.testing.assert_close([part.double() for part in found], [loss, *gradients], atol=rounding, rtol=1e-5)
+
+    @settings(max_examples=10)
+    @given(problems(emission_scales=(1, 5)))
+    def test_the_marginal_loss_equals_that_over_all_paths_through_the_candidates(self, problem):
+        assert_marginal_loss_is_right(problem, triton_loss, DEVICE)
 
     @pytest.mark.parametrize(("labels", "scheme"), SIZES)
     def test_loss_and_decoding_equal_numpys(self, labels, scheme):

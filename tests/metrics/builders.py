@@ -1,5 +1,7 @@
 """Gold and predictions from their shortest spelling."""
 
+from dataclasses import replace
+
 from finetune.data.tag_schemes import token_spans_from_tags
 from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import to_char_spans, token_bounds
@@ -12,7 +14,7 @@ def score_answers(task, gold, predicted, **options):
     return score(task, examples, [Prediction("", **{field: answer}) for answer in predicted], **options)
 
 
-def score_tagged(gold, predicted, *, as_written=False, **options):
+def score_tagged(gold, predicted, *, as_written=False, task="ner", **options):
     examples, predictions = [], []
     for gold_tags, tags in zip(gold, predicted, strict=True):
         tokens = ("word",) * len(tags)
@@ -20,7 +22,12 @@ def score_tagged(gold, predicted, *, as_written=False, **options):
         wanted, found = (to_char_spans(token_spans_from_tags(row), words) for row in (gold_tags, tags))
         examples.append(Example(text, tokens=tokens, spans=wanted, tags=tuple(gold_tags) if as_written else None))
         predictions.append(spans_prediction(text, found, tags=tuple(tags)))
-    return score("ner", examples, predictions, **options)
+        if task == "joint":  # the first tag serves as the intent
+            examples[-1], predictions[-1] = (
+                replace(examples[-1], label=gold_tags[0]),
+                replace(predictions[-1], label=tags[0]),
+            )
+    return score(task, examples, predictions, **options)
 
 
 def spans_prediction(text, spans, **fields):

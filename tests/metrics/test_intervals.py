@@ -29,9 +29,9 @@ def simulated(task, size, seed=0):
 
 
 def scored(task, gold, predicted, **options):
-    return (
-        score_tagged(gold, predicted, **options) if task == "ner" else score_answers(task, gold, predicted, **options)
-    )
+    if task in ("ner", "joint"):
+        return score_tagged(gold, predicted, task=task, **options)
+    return score_answers(task, gold, predicted, **options)
 
 
 @pytest.mark.parametrize("task", SCORERS)

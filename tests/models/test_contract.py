@@ -27,7 +27,7 @@ AWKWARD = [
 
 
 def task_of(toy):
-    return "classification" if toy == "pairs" else toy
+    return "classification" if toy == "pairs" else toy  # nested spans have tests of their own
 
 
 CASES = [(name, toy) for name, kind in TRAINABLE.items() for toy in toys.KINDS if task_of(toy) in kind.tasks]

@@ -13,7 +13,7 @@ from finetune.models.heads import HEADS, ClassificationHead, TokenHead
 from finetune.publishing.hub import plan
 from finetune.tasks import TASKS
 from finetune.tasks.base import HeadSpec
-from finetune.tasks.token_classification import Ner
+from finetune.tasks.ner import Ner
 from finetune.tokenization.packing import IGNORE_INDEX, Labels
 from tests import tiny, toys
 from tests.fast import simulated

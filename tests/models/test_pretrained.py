@@ -15,7 +15,7 @@ from transformers import AutoModelForTokenClassification as ForWords
 import finetune
 from finetune import UserError
 from finetune.models.pretrained import fold_calibration, load_tokenizer, subword_tokenizer
-from finetune.tasks.token_classification import Ner
+from finetune.tasks.ner import Ner
 from tests import tiny, toys
 
 TEXTS = ["the won of", "in lost at", "Anna said in New York"]

@@ -48,6 +48,14 @@ def test_every_task_answers_as_its_run(toy_run, tmp_path, command, kind):
     assert_same(run, tmp_path, list(zip(TEXTS, TEXTS[::-1], strict=True)) if kind == "pairs" else TEXTS)
 
 
+@pytest.mark.parametrize(("kind", "family"), [("nested", "modernbert"), ("joint", "distilbert")])
+def test_further_heads_are_exported_in_int8(toy_run, tmp_path, command, kind, family):
+    run = toy_run(kind, family)
+    status, _, errors = command("export", run, tmp_path, "--int8")
+    assert status == 0, errors
+    assert finetune.load(tmp_path).evaluate(run.parent / "test.jsonl").headline[1] > 0.9
+
+
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "xlm-roberta", "modernbert", "deberta-v2", "mpnet"])
 def test_anyones_classifier_answers_as_it_did(tmp_path, command, family):
     source = checkpoint(tmp_path / "source", family, "Sequence")

@@ -13,7 +13,7 @@ from finetune.metrics.report import LabelScore, Report
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.publishing.hub import push
 from finetune.publishing.model_card import CardData, write_card
-from finetune.tasks.token_classification import Ner
+from finetune.tasks.ner import Ner
 
 PER_LABEL = {"city": LabelScore(0.5, 0.25, 1 / 3, 1200), "only in the test file": LabelScore(0, 0, 0, 1)}
 REPORT = Report("ner", 40, precision=0.5, recall=0.25, f1=1 / 3, per_label=PER_LABEL, notes=("/data/test.conll",))

@@ -15,7 +15,8 @@ from finetune.config import Recipe
 from finetune.data.types import Example, Span
 from finetune.data.words import FINER_CUTS, finer_words, needed_cuts, sentence_starts, split_words, unwrapped
 from finetune.tasks.base import Scores
-from finetune.tasks.token_classification import Ner, Pos
+from finetune.tasks.ner import Ner
+from finetune.tasks.token_classification import Pos
 from tests import toys
 
 CASES = Path(__file__).parents[1] / "cases" / "text"

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 import finetune
 from finetune import UserError
+from finetune.training.optimization import Optimizer
 from tests import tiny, toys
 
 SAVED = Path(__file__).parent / "unfinished-813c0f4"
@@ -74,6 +75,24 @@ def test_a_run_resumes_elsewhere_with_its_weights_and_moments_by_name(
     torch.testing.assert_close(load_file(state), saved, atol=0, rtol=0)
     found, expected = (tiny.metrics_of(run) for run in (train(device=device, **then), train("unbroken", **first)))
     assert found["training"]["losses"][26:] == pytest.approx(expected["training"]["losses"][26:], abs=0.08)
+
+
+@pytest.mark.parametrize("kind", ["joint", "nested"])
+def test_further_heads_context_and_partial_labels_resume_exactly(train, monkeypatch, kind):
+    settings = {"train": toys.rows(kind, 40), "dev": toys.rows(kind, 10), "task": "joint"}
+    if kind == "nested":
+        settings |= {"train": toys.with_documents_and_gaps(settings["train"]), "task": "ner", "document_column": "part"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        updates, set_lr = itertools.count(), Optimizer.set_lr
+        patch.setattr(
+            Optimizer,
+            "set_lr",
+            lambda *given: (set_lr(*given), next(updates) == 14 and signal.raise_signal(signal.SIGINT)),
+        )
+        train(**settings)
+    resumed, unbroken = train(**settings), train("unbroken", **settings)
+    for name in ("model.safetensors", "extra_heads.safetensors", "finetune.json"):
+        assert (resumed / "model" / name).read_bytes() == (unbroken / "model" / name).read_bytes()
 
 
 def test_an_unfinished_run_of_813c0f4_is_refused_with_the_step_and_left_whole(tmp_path):

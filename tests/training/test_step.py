@@ -12,7 +12,7 @@ from finetune.errors import UserError
 from finetune.fast.cuda_graphs import fixed_shape
 from finetune.fast.fast_paths import EXACT
 from finetune.models.pretrained import layers_of
-from finetune.tasks.token_classification import Ner
+from finetune.tasks.ner import Ner
 from finetune.training.distributed import accelerated
 from finetune.training.optimization import EncoderSize, Optimizer, Schedule, make_schedule, optimizer_probe
 from finetune.training.setup import param_groups, subset_embedding

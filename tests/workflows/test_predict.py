@@ -238,7 +238,9 @@ def test_predictions_are_valid_input_for_score_and_train(toy_run, encoder, comma
     for files in ([run.parent / "test.jsonl", out], [out]):
         scores = json.loads(command("score", *files, "--json", *task)[1])
         assert all(scores.get(name) == pytest.approx(expected.get(name)) for name in ("f1", "accuracy", "rmse"))
-    assert finetune.train(model=encoder(), train=out, epochs=1, out=tmp_path / "run").task == expected["task"]
+    asked = "joint" if kind == "joint" else None
+    model = finetune.train(model=encoder(), train=out, task=asked, epochs=1, out=tmp_path / "run")
+    assert model.task == expected["task"]
 
 
 def test_predict_never_writes_over_its_input_or_leaves_half_a_file(toy_run, command, tmp_path):

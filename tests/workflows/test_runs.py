@@ -173,6 +173,8 @@ def launch(launcher, words, folder):
         ("torchrun", "classification", 19),
         ("accelerate", "ner", 1),
         ("two machines", "ner", 19),
+        ("processes", "joint", 19),
+        ("processes", "nested", 40),  # with context and partial labels too
     ],
 )
 def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_path, launcher, kind, count):
@@ -184,7 +186,10 @@ def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_p
         *["--dropout", "0", "--precision", "fp32", "--epochs", "4", "--batch-size", "8", "--learning-rate", "2e-3"],
     ]
     for split, size in splits.items():
-        words += [f"--{split}", str(toys.write(tmp_path / f"{split}.jsonl", toys.rows(kind, size, seed=5)))]
+        rows = toys.rows(kind, size, seed=5)
+        rows = toys.with_documents_and_gaps(rows) if kind == "nested" else rows
+        words += [f"--{split}", str(toys.write(tmp_path / f"{split}.jsonl", rows))]
+    words += {"joint": ["--task", "joint"], "nested": ["--document-column", "part"]}.get(kind, [])
     assert command(*words, "--out", tmp_path / "one")[0] == 0
     output = launch(launcher, words, tmp_path)
 

@@ -252,7 +252,9 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
     separator, width = table.separator, len(table.columns)
     tags = Counter(tag[2:] for tag in table.columns[-1]) if width else Counter()
     words: list[list[str]] = []
-    start, widened, source, document = 0, 0, "", None
+    start, widened, source = 0, 0, ""
+    # Some files have the mark only between documents.
+    document = file.name if any(line.startswith("-DOCSTART-") for line in file.head[1:]) else None
     for number, line in enumerate(file.lines, 1):
         if not words:
             start, widened = number, 0

@@ -46,6 +46,7 @@ _SPLIT_PATTERNS: dict[Split, str] = {
     "dev": "dev|devel|development|val|valid|validation|testa",
     "test": "test|testb",
 }
+PLAIN_TEXT = "plain text"
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
 _NOT_DATA = (
     r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
@@ -228,7 +229,7 @@ def _choose_reader(
     if context.needs_labels:
         refuse_unread_layout(file)
     found = _find_format(file.unfenced(), context, TEXT_FORMATS[:1] if is_live else TEXT_FORMATS)
-    context.formats[name] = found.name if found else "plain text"
+    context.formats[name] = found.name if found else PLAIN_TEXT
     return (found.read, (file.unfenced(),)) if found else (read_plain, (file,))
 
 

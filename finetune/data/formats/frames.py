@@ -13,7 +13,7 @@ from finetune.data.formats.jsonl import record_cells
 from finetune.data.types import Example, ReadContext, Row, excerpt, listing, place
 from finetune.data.write import as_record
 from finetune.errors import UserError
-from finetune.registry import TaskName
+from finetune.registry import SEQUENCE_TASKS, TaskName
 
 _NAME = "the data"
 _GOLD_FIELDS: dict[str, TaskName] = {
@@ -41,6 +41,8 @@ def is_collection(source: object) -> bool:
 
 
 def task_of(example: Example) -> TaskName | None:
+    if example.label is not None and example.spans is not None:
+        return "joint"
     return next((task for name, task in _GOLD_FIELDS.items() if getattr(example, name) is not None), None)
 
 
@@ -80,7 +82,7 @@ def item_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iter
 def _record_rows(items: Iterable[tuple[int, object]], context: ReadContext) -> Iterator[Row]:
     for number, item in items:
         if isinstance(item, Example):
-            yield Row(as_record(item), item.file or _NAME, item.line or number)
+            yield Row(as_record(item), item.file or _NAME, item.line or number, item.document)
         else:
             yield Row(record_cells(tables.to_plain(item), place(_NAME, number), context), _NAME, number)
 
@@ -96,7 +98,7 @@ def item_example(item: object, number: int, task: TaskName | None) -> Example:
         return Example("", file=_NAME, line=number)
     if not isinstance(value, list) or not all(isinstance(piece, str) for piece in value):
         raise UserError(f"Input {number} is {excerpt(item)}. Give a text, a tuple of two texts, or a list of words.")
-    if isinstance(item, tuple) and len(value) == 2 and task not in ("ner", "pos"):
+    if isinstance(item, tuple) and len(value) == 2 and task in (None, *SEQUENCE_TASKS):
         return Example(value[0], value[1], file=_NAME, line=number)
     return Example(" ".join(value), tokens=tuple(value), file=_NAME, line=number)
 

@@ -136,6 +136,18 @@ def _of_spans(answer: Answer) -> Iterator[Mistake]:
         yield Mistake(answer, SPURIOUS, None, found.label, scores[found], None, found)
 
 
+def _of_intent_and_slots(answer: Answer) -> Iterator[Mistake]:
+    for mistake in _of_class(answer):
+        gold, found = (label and as_intent(label) for label in (mistake.gold, mistake.predicted))
+        yield mistake._replace(gold=gold, predicted=found)
+    yield from _of_spans(answer)
+
+
+def as_intent(label: str) -> str:
+    """Among the slots, one of which may have the same name."""
+    return f"intent {label}"
+
+
 def _overlapping(wanted: Iterable[Span], spans: Iterable[Span]) -> Iterator[tuple[Span, Span]]:
     found = sorted(spans)
     reaches = list(accumulate((span.end for span in found), max))
@@ -156,6 +168,7 @@ _FINDERS: dict[TaskName, Callable[[Answer], Iterator[Mistake]]] = {
     "regression": _of_value,
     "ner": _of_spans,
     "pos": _of_tags,
+    "joint": _of_intent_and_slots,
 }
 
 

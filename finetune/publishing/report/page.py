@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from itertools import chain, product
 from pathlib import PurePath
@@ -26,6 +27,7 @@ from finetune.publishing.report.error_analysis import (
     WRONG_BOUNDARY,
     Evaluation,
     Mistake,
+    as_intent,
     excerpt,
     find_mistakes,
     to_show,
@@ -59,6 +61,10 @@ def render_page(name: str, task: TaskName, splits: Mapping[str, Evaluation], his
 
 
 def _details(evaluation: Evaluation) -> dict[str, Any]:
+    if intents := evaluation.report.parts.get("intents"):
+        per_label = {as_intent(label): score for label, score in (intents.per_label or {}).items()}
+        report = replace(evaluation.report, per_label=per_label | dict(evaluation.report.per_label or {}))
+        evaluation = evaluation._replace(report=report)
     mistakes = find_mistakes(evaluation)
     shown = to_show(mistakes)
     errors = confusions(evaluation, mistakes) if evaluation.report.per_label else Counter()

@@ -1,0 +1,77 @@
+"""An intent for the whole text and slots within it, from one encoder."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from finetune.config import Recipe
+from finetune.data.types import Example, Prediction
+from finetune.tasks.base import HeadSpec, Scores
+from finetune.tasks.ner import Ner
+from finetune.tasks.sequence_classification import Classification
+from finetune.tokenization.alignment import WordWindows
+from finetune.tokenization.packing import EncodedDataset, Labels
+
+
+@dataclass(frozen=True)
+class Joint(Ner):
+    """The stock head tags the slots, and the last head gives the intent."""
+
+    name = "joint"
+    takes_context = False  # a window has one intent
+
+    intents: Sequence[str] = field(default=(), kw_only=True)
+    intent_temperature: float = field(default=1.0, kw_only=True)
+
+    @classmethod
+    def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
+        slots = super().from_examples([replace(example, label=None) for example in examples], known, recipe)
+        return replace(slots, intents=_intents(examples, (), recipe))
+
+    def continued(self, examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
+        spellings = {name.casefold() for name in kept}
+        slots, intents = ([n for n in names if n.casefold() in spellings] for names in (self.types, self.intents))
+        return replace(self.from_examples(examples, slots, recipe), intents=_intents(examples, intents, recipe))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.types, *self.intents)))
+
+    @property
+    def _classifier(self) -> Classification:
+        return Classification(tuple(self.intents), temperature=self.intent_temperature)
+
+    def heads(self, crf: bool) -> tuple[HeadSpec, ...]:
+        return (*super().heads(crf), HeadSpec("intent", len(self.intents), names=self.intents))
+
+    def calibrate(self, dev: Sequence[Example], windows: WordWindows, scores: Scores) -> Self:
+        classifier = self._classifier.calibrate(dev, self._classifier.whole_texts(dev), _by_text(windows, scores))
+        slots = super().calibrate([replace(example, label=None) for example in dev], windows, scores)
+        return replace(slots, intent_temperature=classifier.temperature)
+
+    def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
+        dataset = super().encode(examples, windows, recipe)
+        intents = Labels(np.repeat(self._classifier.labels_of(examples), windows.counts), per_token=False)
+        return replace(dataset, labels=(*dataset.labels, intents))
+
+    def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
+        classes = self._classifier.decode(examples, self._classifier.whole_texts(examples), _by_text(windows, scores))
+        return [
+            Prediction(a.text, a.label, None, None, a.score, a.probabilities, b.spans, b.tokens, b.tags)
+            for a, b in zip(classes, super().decode(examples, windows, scores), strict=True)
+        ]
+
+
+def _intents(examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> tuple[str, ...]:
+    return Classification.from_examples([replace(example, spans=None) for example in examples], known, recipe).outputs
+
+
+def _by_text(windows: WordWindows, scores: Scores) -> Scores:
+    """The intents' logits, averaged over each text's windows. A text with no words has none, and so no preference."""
+    logits, counts = scores.extra_logits[-1], windows.counts
+    sums = np.zeros((len(counts), logits.shape[1]), np.float32)
+    np.add.at(sums, np.arange(len(counts)).repeat(counts), logits)
+    sums /= counts.clip(1)[:, None]
+    return Scores(sums)
