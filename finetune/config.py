@@ -40,7 +40,7 @@ REVISION = "model revision"  # its key in a run's identity: a commit on the hub,
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _MODEL_SPECIFIC = (
     *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
-    *("features", "min_count", "regularisation"),
+    *("features", "min_count", "regularisation", "method"),
 )
 
 
@@ -104,7 +104,7 @@ class DataConfig(Settings):
     sheet: str | None = setting(None, "The sheet of a workbook to read.")
     encoding: str = setting("utf-8", "The encoding of text files.")
     header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
-    labels: tuple[str, ...] = setting((), "The names of labels numbered from 0: a file, or a list with commas.")
+    labels: tuple[str, ...] = setting((), "The labels' names, in order from 0: a file, or a list with commas.")
     partial: bool | None = setting(
         None, "Each file marks only the span types that occur in it, and others may be there."
     )
@@ -131,11 +131,18 @@ class Recipe(DeviceConfig, DataConfig):
     train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set. May be repeated.")
     dev: object = setting(None, "Data that picks the weights or the penalty. May be repeated. Unset, it is split off.")
     test: object = setting(None, "Data that is scored once, at the end. May be repeated.")
+    unlabelled: object = setting(None, "Texts without labels, for a classifier from few labels. May be repeated.")
+    folds: int | None = setting(
+        None, "Cross-validate in this many folds; 0 for none. Unset, where little data has no other score.", min=0
+    )
     sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
     model: str = setting(
         AUTO,
         "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; "
         f"or one of: {', '.join(BASELINES)}.",
+    )
+    method: Literal["auto", "finetune", "frozen", "contrastive"] | None = setting(
+        None, "How an encoder learns classes. Unset or auto, by how many examples each has."
     )
     drop_labels: bool | None = setting(
         None,
@@ -269,12 +276,14 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
     given = {key: value for key, value in given.items() if value is not None}
     stored = _read_recipe(_find_recipe(str(name))) if name else {}
     if "train" in given:
-        dropped = {*SPLITS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
+        dropped = {*SPLITS, "unlabelled", "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {
+            "task"
+        }
         if stored.get("sample"):
             dropped |= {"model", "epochs", "batch_size", "learning_rate"}
         stored = {key: value for key, value in stored.items() if key not in dropped}
     recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
-    if recipe.train is None:
+    if recipe.train is None and not recipe.labels:
         raise UserError(
             f"There is nothing to train on. Give --train FILE, or a recipe: {', '.join(built_in_recipes())}."
         )
@@ -340,11 +349,11 @@ def _read_recipe(path: Path) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
-    for key in (*SPLITS, "model", "sentence_encoder", "labels"):
+    for key in (*SPLITS, "unlabelled", "model", "sentence_encoder", "labels"):
         is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
-        elif key in SPLITS and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
+        elif key in (*SPLITS, "unlabelled") and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
             found = (str(path.parent / name) if os.path.exists(path.parent / name) else name for name in names)  # noqa: PTH110
             values[key] = Sources(found)
     return values

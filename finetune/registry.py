@@ -7,8 +7,16 @@ TaskName = Literal["classification", "multilabel", "regression", "ner", "pos", "
 SEQUENCE_TASKS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
 TOKEN_TASKS: tuple[TaskName, ...] = ("ner", "pos")
 SPAN_TASKS: tuple[TaskName, ...] = ("ner", "joint")
-ENCODER, EXPORTED = "encoder", "onnx"
+ENCODER, EXPORTED, SENTENCE = "encoder", "onnx", "sentence"
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_SENTENCE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FEW_LABEL_METHODS = ("frozen", "contrastive")  # those that make a model of the kind SENTENCE
+MODULES_FILE = "modules.json"  # which marks a model of sentence-transformers
+POOLING_FILE = "1_Pooling/config.json"  # where it says how an encoder pools
+SENTENCE_FILES = (
+    *(MODULES_FILE, "sentence_bert_config.json", POOLING_FILE),
+    *("3_Dense/config.json", "3_Dense/model.safetensors"),
+)
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 EXTRA_HEADS_FILE = "extra_heads.safetensors"  # likewise, for the heads after the stock one
@@ -88,5 +96,12 @@ BASELINES = {
 }
 MODELS = BASELINES | {
     ENCODER: ModelSpec("An encoder", "models.encoder:load", "training.trainer:fit", get_args(TaskName)),
+    SENTENCE: ModelSpec(
+        "A linear head on a sentence encoder",
+        "models.sentence:load",
+        "baselines.few_labels:fit",
+        ("classification",),
+        ("method", "unlabelled", "max_length", "epochs", "batch_size", "learning_rate", *_DEVICE_SETTINGS),
+    ),
     EXPORTED: ModelSpec("An ONNX export", "onnx.runtime:load"),
 }

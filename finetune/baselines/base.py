@@ -97,6 +97,7 @@ def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInput
     def fit(inputs: TrainInputs) -> TrainResult:
         started = time.perf_counter()
         model, chosen = learn(inputs, TASKS[inputs.train.task].from_examples(inputs.train.examples, (), inputs.recipe))
+        model.task_spec = model.task_spec.calibrated_as(inputs.calibrated)
         history = {"seconds": round(time.perf_counter() - started, 2)}
         if chosen:
             log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from finetune.baselines.linear import L2Problem, soft_softmax_loss
+from finetune.data.folds import NO_FOLD
 from finetune.tokenization.packing import Booleans, Floats, Integers
 
 L2 = 0.03
@@ -79,7 +80,7 @@ def fit_few_shot(
     if folds is None:
         return FewShotFit(heads[-1], None, uses_names, len(heads) > 1)
     held_out = np.zeros((len(heads), len(folds), class_count), np.float32)
-    for fold in np.unique(folds):
+    for fold in np.unique(folds[folds != NO_FOLD]):
         is_held = folds == fold
         fitted = _heads(examples.where(~is_held), names, sizes, graph if len(heads) > 1 else None)
         # A fold that is near no unlabelled text has one head, which answers for both.

@@ -1,10 +1,8 @@
 """A linear model on the vectors of a frozen sentence encoder."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,13 +11,11 @@ from finetune.baselines.bag_of_words import fit_head
 from finetune.baselines.base import Arrays, Fitted, fitting, open_model, write_arrays
 from finetune.baselines.linear import Features, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
-from finetune.errors import UserError
 from finetune.fast.checks import check_for_inference, tiny_batch
 from finetune.models.base import TrainInputs, TrainResult, batches
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork
 from finetune.models.heads import Head
-from finetune.models.loading import POOLING_FILE
 from finetune.models.metadata import HEAD_FILE, ModelMetadata
 from finetune.models.network import TorchBackend
 from finetune.models.pretrained import (
@@ -27,41 +23,15 @@ from finetune.models.pretrained import (
     load_tokenizer,
     load_transformer,
     max_input_length,
-    quietly,
     subword_tokenizer,
 )
+from finetune.models.sentence import Pooling, save_encoder
 from finetune.registry import SENTENCE_ENCODER
 from finetune.tasks.base import HeadSpec
 from finetune.tasks.sequence_classification import SequenceClassification
 from finetune.tokenization.alignment import WindowConfig, text_windows
-from finetune.tokenization.packing import Batch, Floats, offsets_of
+from finetune.tokenization.packing import Batch, Floats, Ints, offsets_of
 from finetune.tokenization.tokenizer import warn_of_unknown_text
-
-_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
-
-
-class Pooling(NamedTuple):
-    mode: str  # mean or cls
-    window: int  # subwords
-
-    @classmethod
-    def of(cls, folder: Path, limit: int, window: int | None) -> Self:
-        """As sentence-transformers' files say; the mean for any other encoder."""
-        config = _json_in(folder / POOLING_FILE)
-        flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on]
-        mode = "+".join(_POOLINGS.get(flag, flag) for flag in flags) or config.get("pooling_mode", "mean")
-        if mode not in _POOLINGS.values():
-            raise UserError(
-                f"The encoder in {folder} pools by {mode}. Give a sentence_encoder that pools by mean or cls."
-            )
-        if window and window > limit:
-            raise UserError(f"max_length is {window}, but this encoder takes {limit}. Longer text is windowed anyway.")
-        own = _json_in(folder / "sentence_bert_config.json").get("max_seq_length") or 512
-        return cls(mode, window or min(own, limit))
-
-
-def _json_in(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
 class PoolingHead(Head):
@@ -73,6 +43,11 @@ class PoolingHead(Head):
 
     def forward(self, hidden_states: Tensor, batch: Batch) -> Tensor:
         return batch.mean_tokens(hidden_states) if self.spec.kind == "mean" else batch.first_tokens(hidden_states)
+
+
+def unit_length(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return scaled
 
 
 class SentenceVectors(Features):
@@ -94,17 +69,14 @@ class SentenceVectors(Features):
     def _vectors(self, texts: list[str]) -> Floats:
         """(texts, hidden), of length 1. A long text gets the mean of its windows."""
         windows = text_windows(texts, None, self.subwords, self._window_config)
-        sums = np.add.reduceat(self._backend(windows)().logits, offsets_of(windows.counts)[:-1])
-        vectors: Floats = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-        return vectors
+        return self._pooled(self._backend(windows)().logits, windows.counts)
+
+    def _pooled(self, vectors: Floats, counts: Ints) -> Floats:
+        return unit_length(np.add.reduceat(vectors, offsets_of(counts)[:-1]))
 
     def save(self, folder: Path, outputs: Sequence[str], head: Arrays) -> None:
-        encoder = load_transformer(self._folder, per_token=True)[0].base_model  # afresh: ours is rounded and rearranged
-        names = {"id2label": dict(enumerate(outputs)), "label2id": {name: n for n, name in enumerate(outputs)}}
-        encoder.config.update({**names, "sentence_pooling": self.pooling._asdict()})
-        with quietly():
-            encoder.save_pretrained(folder)
-            load_tokenizer(self._folder).save_pretrained(folder)
+        transformer, _ = load_transformer(self._folder, per_token=True)  # afresh: ours is rounded and rearranged
+        save_encoder(folder, transformer, load_tokenizer(self._folder), self.pooling, outputs)
         write_arrays(folder / HEAD_FILE, head)
 
 

@@ -209,6 +209,10 @@ def _run_review(arguments: argparse.Namespace) -> None:
         corrections = review.Corrections(arguments.merge, encoding, arguments.all_checked, arguments.new_labels)
         review.merge_corrections(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
     else:
+        if model:
+            from finetune.workflows.out_of_fold import OutOfFoldModel
+
+            model = OutOfFoldModel(model, arguments.model, parse_settings(arguments, InferenceConfig))
         limits = review.ReviewFilter(arguments.count, arguments.below, arguments.all)
         review.export_items(arguments.file, arguments.out, config, model, limits)
 

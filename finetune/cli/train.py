@@ -45,7 +45,7 @@ def run_train(arguments: argparse.Namespace) -> None:
     trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
     if trained.folder:
         sections = [*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe)]
-        print("\n\n".join(sections), flush=True)
+        print("\n\n".join(filter(None, sections)), flush=True)
     publish(trained, recipe)
 
 
@@ -58,7 +58,10 @@ def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
             "`finetune data split FILE --out parts`, and then `--train parts`."
         ]
     *earlier, (split, report) = trained.scores.items()
-    lines = [f"{name.capitalize()} {scores.headline[0]}: {100 * scores.headline[1]:.2f}" for name, scores in earlier]
+    lines = [
+        f"{name.capitalize().replace('_', '-')} {scores.headline[0]}: {100 * scores.headline[1]:.2f}"
+        for name, scores in earlier
+    ]
     caveat = [_SAMPLE_CAVEAT] if recipe.sample else []
     spreads = [
         f"Over {len(spread.values)} seeds, {name} {spread.figure} is {100 * spread.mean:.2f} with a standard deviation"
@@ -71,7 +74,7 @@ def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
         "the training data."
         for name, scores in trained.unseen.items()
     ]
-    return [*lines, f"{split.capitalize()} scores\n{render(report)}", *unseen, *spreads, *caveat]
+    return [*lines, f"{split.capitalize().replace('_', '-')} scores\n{render(report)}", *unseen, *spreads, *caveat]
 
 
 def _sample_predictions(trained: "TrainedRun") -> str:
@@ -80,12 +83,13 @@ def _sample_predictions(trained: "TrainedRun") -> str:
     for example, prediction in zip(examples, trained.model.stream(examples), strict=True):
         text = example.text if example.pair is None else f"{example.text} | {example.pair}"
         lines += [f"  {_truncate(text)}", f"    -> {_truncate(_format_prediction(prediction))}"]
-    return printable("\n".join(lines))
+    return printable("\n".join(lines)) if examples else ""
 
 
 def _sample_examples(trained: "TrainedRun") -> list[Example]:
     corpus = next(trained.splits[name] for name in ("test", "dev", "train") if name in trained.splits)
-    spread = corpus.examples[:: max(1, len(corpus.examples) // 12)]  # a file may be sorted by label
+    examples = corpus.examples or list(corpus.unlabelled)
+    spread = examples[:: max(1, len(examples) // 12)]  # a file may be sorted by label
     return sorted(spread, key=lambda example: example.spans == ())[:_SAMPLE_PREDICTIONS]
 
 
@@ -113,7 +117,9 @@ def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
         tests = [source for source in tests if has_split(source, recipe, "test")]
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
-    pair = ["--pair", "The second text"] if trained.splits["train"].examples[0].pair is not None else []
+    pair = (
+        ["--pair", "The second text"] if any(e.pair is not None for e in trained.splits["train"].examples[:1]) else []
+    )
     data_flags = []
     for field in dataclasses.fields(DataConfig):
         value = getattr(recipe, field.name)

@@ -16,6 +16,7 @@ from finetune.data.types import Example
 
 Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
 
+MAX_NEAR_CHARACTERS = 10_000_000  # in more text, the search for near duplicates would hold up a run
 _SIMILARITIES = (0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, np.inf)  # the first, unless it makes chains too long
 _SHINGLE = 4  # characters
 _HASHES, _BAND = 128, 4  # texts are compared where all the hashes of a band agree
@@ -152,3 +153,11 @@ def _similar_pairs(first: Indices, second: Indices, sketches: NDArray[np.uint8])
         one, other = first[start : start + _BLOCK], second[start : start + _BLOCK]
         agreeing = np.bitwise_count((sketches[one] == sketches[other]).view(np.uint64)).sum(axis=1, dtype=np.intp)
         yield np.stack([one, other, agreeing])[:, agreeing >= _SIMILARITIES[0] * _HASHES]
+
+
+def duplicates_for(examples: Sequence[Example]) -> type[ExactDuplicates]:
+    """Those that a run keeps together when it holds data out."""
+    is_small = sum(example.characters for example in examples) <= MAX_NEAR_CHARACTERS
+    # To a tagger, sentences that differ in one name are different examples.
+    is_tagged = any(example.spans is not None or example.tags is not None for example in examples[:1])
+    return Duplicates if is_small and not is_tagged else ExactDuplicates

@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
+from finetune.data.dedup import duplicates_for
 from finetune.data.split import ExactDuplicates, Indices, Splitter, is_enough, label_origins
 from finetune.data.types import Example
 
 NO_FOLD = -1  # an example that every fold trains on, and none holds out
+MIN_PER_CLASS, MIN_EXAMPLES = 3, 20
 
 
 def assign_folds(
@@ -39,6 +42,22 @@ def assign_folds(
         folds = _with_labels_spread(folds, groups, holders)
         is_held = folds != NO_FOLD
         folds[is_held] = np.unique(folds[is_held], return_inverse=True)[1]
+    return folds
+
+
+def can_hold_out(examples: Sequence[Example]) -> bool:
+    """Whether a fold would still train on enough to say something of a model that was trained on all."""
+    if examples and examples[0].label is not None:
+        return median(Counter(example.label for example in examples).values()) >= MIN_PER_CLASS
+    return len(examples) >= MIN_EXAMPLES
+
+
+def scored_folds(examples: Sequence[Example], count: int, seed: int) -> Indices:
+    """`assign_folds`, less the only example of a label. So the model of every fold has all the labels."""
+    folds = assign_folds(examples, count, seed, duplicates_for(examples))
+    counts = Counter(label for example in examples for label in example.label_names)
+    folds[[any(counts[label] == 1 for label in example.label_names) for example in examples]] = NO_FOLD
+    folds[folds != NO_FOLD] = np.unique(folds[folds != NO_FOLD], return_inverse=True)[1]
     return folds
 
 

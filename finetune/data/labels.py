@@ -28,6 +28,11 @@ from finetune.registry import TaskName
 
 def label_names(config: DataConfig) -> dict[str, str]:
     """The `labels` setting, as a map from each number to its name."""
+    return {str(number): name for number, (name, _) in enumerate(described_labels(config))}
+
+
+def described_labels(config: DataConfig) -> list[tuple[str, str]]:
+    """Each name, with any description that a file gives it: after a tab, or after a colon on every line."""
     names = list(config.labels)
     if len(names) == 1 and "," in names[0] and not Path(names[0][:200]).is_file():
         names = names[0].split(",")
@@ -37,7 +42,11 @@ def label_names(config: DataConfig) -> dict[str, str]:
             raise UserError(f"There is no file {file}. Give --labels a file of names, or names with commas.")
         content = read_text(names[0], config.encoding)
         names = [as_string(name) for name in as_list(content) or content.strip().splitlines()]
-    return {str(number): name.strip() for number, name in enumerate(names)}
+        parts = [name.partition("\t" if "\t" in content else ": ") for name in names]
+        is_described = "\t" in content or all(description for _, _, description in parts)
+        if is_described and len({name for name, _, _ in parts}) == len(parts):
+            return [(name.strip(), description.strip()) for name, _, description in parts]
+    return [(name.strip(), "") for name in names]
 
 
 def count_labels(examples: Iterable[Example]) -> Counter[str]:

@@ -113,7 +113,8 @@ def corpus_of(
     task = reader.task(context) or "classification"
     parsers = reader.parsers(task, known_labels)
     parsed = reader.parse(rows, parsers)
-    examples = [example for example, _ in parsed] if keep_unlabelled else list(_labelled(parsed, context))
+    unlabelled: list[Example] = []
+    examples = [example for example, _ in parsed] if keep_unlabelled else list(_labelled(parsed, context, unlabelled))
     if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
         raise Unlabelled(
             f"No text in {rows[0].file} has a label in column {reader.schema.labels[0]}. Give labelled data, or name"
@@ -127,7 +128,7 @@ def corpus_of(
     columns = replace(schemas[0], label_names=names, label_type=schemas[0].label_type if is_typed else None)
     examples = unify_labels(examples, task, known_labels, context.notes)
     examples = with_marked_types(examples, task) if context.config.partial else examples
-    return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers))
+    return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers), unlabelled)
 
 
 def require_named_labels(examples: list[Example], config: DataConfig) -> None:
@@ -253,9 +254,12 @@ def _summary(parser: RowParser) -> str:
     return f"{line}. Format: {listing(parser.formats)}" if parser.formats else line
 
 
-def _labelled(parsed: Iterable[tuple[Example, bool]], context: ReadContext) -> Iterator[Example]:
+def _labelled(
+    parsed: Iterable[tuple[Example, bool]], context: ReadContext, unlabelled: list[Example]
+) -> Iterator[Example]:
     for example, is_labelled in parsed:
         if not is_labelled:
+            unlabelled.append(example)
             context.notes.count("Rows without a label, set aside", example.where)
         elif not example.text.strip() and not example.pair:
             context.notes.count("Rows without a text, set aside", example.where)

@@ -122,6 +122,7 @@ class Corpus:
     notes: tuple[str, ...] = ()
     columns: Columns | None = field(default=None, compare=False)
     schemas: tuple[str, ...] = field(default=(), compare=False)  # how it was read: a line for each layout of its files
+    unlabelled: Sequence[Example] = field(default=(), compare=False)  # further texts, for a classifier
 
 
 class PredictedSpan(NamedTuple):

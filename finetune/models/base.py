@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -340,16 +340,28 @@ class TrainInputs:
     train: Corpus
     dev: list[Example]
     folders: RunFolders | None  # only the main process writes
+    calibrated: Task[Any] | None = field(default=None, kw_only=True)  # on out-of-fold answers, for want of dev data
 
     def metadata(
         self, task: Task[Any], window_config: WindowConfig | None = None, *, crf: bool = False
     ) -> ModelMetadata:
         """What is saved with the model that these inputs have trained."""
         precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
-        return ModelMetadata(task, window_config, crf, precision, self.train.columns, kind_of(self.recipe.model))
+        return ModelMetadata(task, window_config, crf, precision, self.train.columns, kind_of(self.recipe))
+
+
+class OutOfFold(NamedTuple):
+    """Each example's answer from a model that was not trained on it."""
+
+    task: Task[Any]  # calibrated on them
+    examples: Sequence[Example]
+    predictions: Sequence[Prediction]
+    method: str  # how they were made, in a sentence
+    learning_curve: Sequence[tuple[int, float]] = ()  # the number of training examples, and the headline score
 
 
 class TrainResult(NamedTuple):
     chosen: dict[str, Any]  # the values of the settings that a recipe may leave unset
     history: dict[str, Any]  # for metrics.json
     model: Model | None  # only in a process that has no folder to load it from
+    out_of_fold: OutOfFold | None = None  # from a model that makes them as it is fitted

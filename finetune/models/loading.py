@@ -15,7 +15,17 @@ from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.models.base import Model, TrainInputs, TrainResult
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
-from finetune.registry import BASELINES, MODELS, SENTENCE_ENCODER, TOKENIZER_FILE, YAML_LOADER, TaskName
+from finetune.registry import (
+    BASELINES,
+    MODELS,
+    MODULES_FILE,
+    POOLING_FILE,
+    SENTENCE,
+    SENTENCE_ENCODER,
+    TOKENIZER_FILE,
+    YAML_LOADER,
+    TaskName,
+)
 from finetune.tasks.sequence_classification import Regression
 from finetune.tokenization.tokenizer import (
     MAX_FRAGMENTATION,
@@ -30,7 +40,6 @@ from finetune.tokenization.tokenizer import (
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "README.md"]
 # The first kind that is there.
 _WEIGHTS = (["model*.safetensors", "crf.safetensors", "*head*.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
-POOLING_FILE = "1_Pooling/config.json"  # where sentence-transformers says how an encoder pools
 _PART = r"\w[\w.-]*"
 _HUB_NAME = rf"(?P<repo>{_PART}(/{_PART})?)(/(?P<subfolder>{_PART}(/{_PART})*))?(@(?P<revision>[^@\s]+))?"
 LEAST_SAVING = 1.1  # What both tokenizers shred alike, such as chemical names, is no other language.
@@ -79,7 +88,7 @@ def fetch_encoder(recipe: Recipe) -> Fetched | None:
     if recipe.model == "embeddings":
         return fetch(recipe.sentence_encoder or SENTENCE_ENCODER, pooling=True)
     try:
-        return None if recipe.model in BASELINES else fetch(recipe.model)
+        return None if recipe.model in BASELINES else fetch(recipe.model, pooling=kind_of(recipe) == SENTENCE)
     except UserError as error:
         raise UserError(
             f"{error}{'' if '/' in recipe.model else did_you_mean(recipe.model.lower(), BASELINES)}"
@@ -143,7 +152,7 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
             patterns = [prefix + pattern for pattern in _SMALL_FILES + weights]
             snapshot = Path(download(allow_patterns=patterns, ignore_patterns=f"{prefix}*/*"))
             if any(snapshot.glob(prefix + weights[0])):
-                if pooling and (snapshot / prefix / "modules.json").is_file():
+                if pooling and (snapshot / prefix / MODULES_FILE).is_file():
                     download(revision=snapshot.name, allow_patterns=prefix + POOLING_FILE)
                 return snapshot
     except Exception as error:
@@ -192,17 +201,18 @@ def load_model(name: str | Path, config: InferenceConfig | None = None) -> Model
     return model
 
 
-def default_encoder(examples: Sequence[Example]) -> str:
+def default_encoder(examples: Sequence[Example], *, is_quiet: bool = False) -> str:
     words, english = plain_words(sample_texts(examples)), _tokenizer(ENGLISH_ENCODER)
     if english is None or (times := fragmentation(words, english)) <= MAX_FRAGMENTATION:
         return ENGLISH_ENCODER
     other = _tokenizer(MULTILINGUAL_ENCODER)
     if other and subwords_per_byte(words, english) < LEAST_SAVING * subwords_per_byte(words, other):
         return ENGLISH_ENCODER
-    log(
-        f"The encoder is {MULTILINGUAL_ENCODER}, since {ENGLISH_ENCODER} would cut this text {times:.1f} times as "
-        "finely as English. --model chooses another."
-    )
+    if not is_quiet:
+        log(
+            f"The encoder is {MULTILINGUAL_ENCODER}, since {ENGLISH_ENCODER} would cut this text {times:.1f} times as "
+            "finely as English. --model chooses another."
+        )
     return MULTILINGUAL_ENCODER
 
 
@@ -224,7 +234,7 @@ def baselines_for(task: TaskName) -> list[str]:
 
 
 def require_supported(model: str, task: TaskName) -> None:
-    if task not in MODELS[kind_of(model)].tasks:
+    if model in BASELINES and task not in BASELINES[model].tasks:
         others = f", or one of: {', '.join(names)}" if (names := baselines_for(task)) else ""
         raise UserError(f"{model} cannot do {task}. Give --model an encoder{others}.")
 
@@ -235,7 +245,7 @@ def resolve(name: str) -> Callable[..., Any]:
 
 
 def fit_model(inputs: TrainInputs) -> TrainResult:
-    fit = MODELS[kind_of(inputs.recipe.model)].fit
+    fit = MODELS[kind_of(inputs.recipe)].fit
     assert fit
     result: TrainResult = resolve(fit)(inputs)
     return result

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.config import PROVENANCE, Precision
+from finetune.config import PROVENANCE, Precision, Recipe
 from finetune.data.tag_schemes import OUTSIDE, has_prefix
 from finetune.data.types import Columns
 from finetune.errors import UserError
-from finetune.registry import BASELINES, CRF_FILE, ENCODER, MODELS, SEQUENCE_TASKS
+from finetune.registry import BASELINES, CRF_FILE, ENCODER, FEW_LABEL_METHODS, MODELS, SENTENCE, SEQUENCE_TASKS
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
 from finetune.tasks.ner import Ner
@@ -169,9 +169,11 @@ def _tagging(outputs: tuple[str, ...]) -> Task[Any]:
     return Ner(tuple(spare if tag in outside - {OUTSIDE} else tag for tag in tags), ignores_layout=True, multiline=())
 
 
-def kind_of(model: str) -> str:
-    """The kind that the setting `model` asks for."""
-    return model if model in BASELINES else ENCODER
+def kind_of(recipe: Recipe) -> str:
+    """The kind that the settings `model` and `method` ask for."""
+    if recipe.model in BASELINES:
+        return recipe.model
+    return SENTENCE if recipe.method in FEW_LABEL_METHODS else ENCODER
 
 
 def training_vocabulary(kind: str, task: str | None) -> str | None:

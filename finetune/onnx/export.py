@@ -24,9 +24,10 @@ from finetune.models.encoder import load_extra_heads
 from finetune.models.heads import Head, build_heads
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly, subword_tokenizer
+from finetune.models.sentence import SentenceHead, load_head
 from finetune.onnx.quantize import quantize, smooth
 from finetune.onnx.runtime import GRAPH_FILE, subwords_config
-from finetune.registry import CRF_FILE, EXPORTED, TOKENIZER_FILE
+from finetune.registry import CRF_FILE, EXPORTED, SENTENCE, TOKENIZER_FILE
 from finetune.tokenization.packing import Ragged
 
 OPSET = 20  # the first with Gelu. At 23, the exporter's rotary positions fail on a batch
@@ -47,12 +48,11 @@ def write_export(source: Path, metadata: ModelMetadata, folder: Path, samples: R
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
 
-    transformer, _ = load_transformer(source, metadata.task.per_token)
+    transformer, _ = load_transformer(source, metadata.task.per_token or metadata.kind == SENTENCE)
     if int8:
         smooth(transformer, samples)
-    heads = build_heads(metadata.task, False, transformer.config.hidden_size, FastPaths(torch.device("cpu"), ()))[1:]
-    load_extra_heads(heads, source, [head.spec for head in heads])
-    graph = _trace(transformer, heads, has_token_types=bool(subwords.pair.second_type))
+    model, outputs = _with_heads(transformer, source, metadata)
+    graph = _trace(model, transformer, outputs, has_token_types=bool(subwords.pair.second_type))
     if int8:  # fp32 stays plain, for any runtime
         _fuse_attention(graph)
         quantize(graph)
@@ -84,7 +84,29 @@ class _WithExtraHeads(nn.Module):
         return [outputs.logits, *(head.classifier(hidden_states if head.per_token else means) for head in heads)]
 
 
-def _trace(transformer: Transformer, heads: Sequence[Head], has_token_types: bool) -> ir.Model:
+class _WithSentenceHead(nn.Module):
+    def __init__(self, transformer: Transformer, head: SentenceHead) -> None:
+        super().__init__()
+        self.encoder, self.head = transformer.base_model, head
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        hidden_states = self.encoder(input_ids, attention_mask=attention_mask, **types).last_hidden_state
+        sums = (hidden_states * attention_mask[:, :, None]).sum(dim=1)  # the head scales it to length 1
+        return self.head.of_vectors(sums if self.head.mode == "mean" else hidden_states[:, 0])
+
+
+def _with_heads(transformer: Transformer, source: Path, metadata: ModelMetadata) -> tuple[nn.Module, int]:
+    """The module to trace, and the number of its outputs."""
+    fast_paths = FastPaths(torch.device("cpu"), ())
+    if metadata.kind == SENTENCE:
+        return _WithSentenceHead(transformer, load_head(source, transformer, len(metadata.task.outputs), fast_paths)), 1
+    heads = build_heads(metadata.task, False, transformer.config.hidden_size, fast_paths)[1:]
+    load_extra_heads(heads, source, [head.spec for head in heads])
+    return _WithExtraHeads(transformer, heads) if heads else transformer, 1 + len(heads)
+
+
+def _trace(model: nn.Module, transformer: Transformer, outputs: int, has_token_types: bool) -> ir.Model:
     """From input_ids, attention_mask and perhaps token_type_ids, each (batch, length), to each head's logits."""
     ids = torch.ones(3, 11, dtype=torch.int64)
     inputs = {"input_ids": ids, "attention_mask": ids.tril(8)}
@@ -93,9 +115,9 @@ def _trace(transformer: Transformer, heads: Sequence[Head], has_token_types: boo
     try:
         with _silence():
             program = torch.onnx.export(
-                (_WithExtraHeads(transformer, heads) if heads else transformer).eval(),
+                model.eval(),
                 kwargs=inputs,
-                output_names=["logits", *(f"logits_{number}" for number in range(1, len(heads) + 1))],
+                output_names=["logits", *(f"logits_{number}" for number in range(1, outputs))],
                 opset_version=OPSET,
                 dynamic_shapes={name: {0: "batch", 1: "length"} for name in inputs},
                 verbose=False,

@@ -15,7 +15,17 @@ from finetune.errors import UserError
 from finetune.models.loading import load_model, model_folder, nearest_model
 from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
 from finetune.publishing.model_card import with_repository
-from finetune.registry import CRF_FILE, ENCODER, EXPORTED, EXTRA_HEADS_FILE, MODELS, TOKENIZER_FILE, VOCABULARY_FILE
+from finetune.registry import (
+    CRF_FILE,
+    ENCODER,
+    EXPORTED,
+    EXTRA_HEADS_FILE,
+    MODELS,
+    SENTENCE,
+    SENTENCE_FILES,
+    TOKENIZER_FILE,
+    VOCABULARY_FILE,
+)
 
 _CONFIGS = ("config.json", "tokenizer_config.json")
 _VOCABULARIES = (
@@ -63,7 +73,12 @@ class Upload:
         """The repository's files that belong to an earlier model, and that this one does not replace."""
         names = {*_BESIDE_WEIGHTS, "adapter_config.json", "training_args.bin"}
         if METADATA_FILE in remote:
-            names |= {"README.md", VOCABULARY_FILE, HEAD_FILE}  # the card holds the earlier model's scores
+            names |= {
+                "README.md",
+                VOCABULARY_FILE,
+                HEAD_FILE,
+                *SENTENCE_FILES,
+            }  # the card holds the earlier model's scores
             if not any(re.fullmatch(_ANY_WEIGHTS, name) for name in remote):
                 names.add(_ONNX_FILE)  # the earlier model itself, and no export that lies beside it
         if _ONNX_FILE in names or _ONNX_FILE in self.files:
@@ -74,7 +89,15 @@ class Upload:
 
 def is_saved_by_training(name: str) -> bool:
     """Whether some kind of model is saved with a file of this name. Any other in a run's model/ is the user's."""
-    names = (*_BESIDE_WEIGHTS, VOCABULARY_FILE, HEAD_FILE, _SHARD_INDEX, "README.md", "chat_template.jinja")
+    names = (
+        *_BESIDE_WEIGHTS,
+        VOCABULARY_FILE,
+        HEAD_FILE,
+        *SENTENCE_FILES,
+        _SHARD_INDEX,
+        "README.md",
+        "chat_template.jinja",
+    )
     return name in names or bool(re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", name))
 
 
@@ -90,7 +113,9 @@ def gather_upload(model: Path, repo: str) -> Upload:
     files = {name: _shareable_config(folder / name) if name in _CONFIGS else folder / name for name in names}
     if (folder / "README.md").is_file():
         files["README.md"] = _shareable_card(folder / "README.md", repo)
-    left_out = sorted(path.name for path in folder.iterdir() if path.name not in files)
+    left_out = sorted(
+        path.name for path in folder.iterdir() if path.name not in {Path(name).parts[0] for name in files}
+    )
     return Upload(dict(sorted(files.items())), left_out, _vocabulary(folder))
 
 
@@ -117,7 +142,8 @@ def _own_files(folder: Path) -> list[str]:
     names = [name for name in _BESIDE_WEIGHTS if (folder / name).is_file()]
     names += _required(folder, _ONNX_FILE) if kind == EXPORTED else _weights(folder)
     names += [_ONNX_DATA] if _ONNX_FILE in names and (folder / _ONNX_DATA).is_file() else []
-    names += _required(folder, HEAD_FILE) if kind == "embeddings" else []
+    names += _required(folder, HEAD_FILE) if kind in ("embeddings", SENTENCE) else []
+    names += [name for file in SENTENCE_FILES for name in _required(folder, file)] if kind == SENTENCE else []
     if not set(names) & set(_VOCABULARIES):
         raise UserError(f"{folder} has no tokenizer. Add it with `tokenizer.save_pretrained`, then push again.")
     if (folder / METADATA_FILE).is_file():

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from finetune.console import printable
 from finetune.metrics.report import Report
 from finetune.metrics.score import macro_rule
-from finetune.registry import ENCODER, EXTRA_HEADS_FILE, MODELS, SEQUENCE_TASKS, SPAN_TASKS, TaskName
+from finetune.registry import ENCODER, EXTRA_HEADS_FILE, MODELS, SENTENCE, SEQUENCE_TASKS, SPAN_TASKS, TaskName
 
 # The comment marks the line, so that a push finds it again in an edited or downloaded card.
 _MARK = "  # this model's folder or hub id"
@@ -89,7 +89,9 @@ def _metadata(card: CardData) -> list[str]:
     if card.kind != ENCODER:
         tags.append(card.kind)
     header = {
-        "library_name": "transformers" if card.kind == ENCODER else "finetune-encoders",
+        "library_name": {ENCODER: "transformers", SENTENCE: "sentence-transformers"}.get(
+            card.kind, "finetune-encoders"
+        ),
         "pipeline_tag": pipeline_tag,
         "base_model": card.base_model,
         "tags": tags,
@@ -137,6 +139,9 @@ def _usage(card: CardData) -> list[str]:
 
 
 def _plain_usage(card: CardData) -> list[str]:
+    if card.kind == SENTENCE:
+        lead = "No head of transformers pools as this one does. With sentence-transformers, which cuts long text off:"
+        return [lead, _sentence_example()]
     if card.kind != ENCODER:
         return ["This is not a transformers checkpoint: load it with finetune."]
     lead = "With transformers alone" + ", for the slots" * (card.task == "joint")
@@ -180,6 +185,17 @@ from transformers import pipeline
 classify = pipeline("text-classification", model=model{options.get(task, "")})
 texts = [{text}]
 print(classify(texts, truncation=True, max_length={window}))
+```"""
+
+
+def _sentence_example() -> str:
+    return f"""```python
+from sentence_transformers import SentenceTransformer
+from transformers import AutoConfig
+
+{_MODEL}
+logits = SentenceTransformer(model).encode({_TEXT})
+print(AutoConfig.from_pretrained(model).id2label[int(logits.argmax())])
 ```"""
 
 
@@ -252,6 +268,8 @@ def _scores(card: CardData) -> list[str]:
     for split, report in card.scores.items():
         if report.absent_labels:
             note += f" Some predicted labels have no example in the {split} split. {macro_rule(report)}"
+    if "cross_validation" in card.scores:
+        note += " " + card.scores["cross_validation"].notes[0]
     if "dev" in card.scores:
         note += " Training could consult the dev split, so its scores may be optimistic."
     return ["## Scores", _table(["Split", "Examples", *(card.metrics[field][1] for field in fields)], rows), note]
@@ -261,7 +279,7 @@ def _labels(card: CardData) -> list[str]:
     """The model's own labels. Those that only the held-out data has are that data's text, and stay out."""
     if card.task == "regression":
         return []
-    split = "test" if "test" in card.scores else "dev"
+    split = next(reversed([*card.scores]), "test")
     report = card.scores.get(split)
     blocks = ["## Slots" if card.intents else "## Labels", _label_table(card.labels, report, split)]
     if card.intents:

@@ -62,6 +62,7 @@ class Task(ABC, Generic[W]):
     narrow_epochs: ClassVar[int] = 0  # up to which a narrow encoder still gains, where that is more
     default_dropout: ClassVar[float | None] = None  # for an encoder; None keeps its own
     default_crf: ClassVar[bool] = False
+    calibrated_fields: ClassVar[tuple[str, ...]] = ("temperature",)  # those that `calibrate` fits
 
     outputs: tuple[str, ...]  # a name for each column of the logits
     temperature: float = field(default=1.0, kw_only=True)
@@ -107,6 +108,9 @@ class Task(ABC, Generic[W]):
         """The task with its answers fitted to dev data: by default, with scores that mean what they say."""
         return self.with_best_temperature("temperature", dev, windows, scores)
 
+    def calibrated_as(self, other: Self | None) -> Self:
+        return replace(self, **{name: getattr(other, name) for name in self.calibrated_fields}) if other else self
+
     def with_best_temperature(self, name: str, dev: Sequence[Example], windows: W, scores: Scores) -> Self:
         """With the field of that name fitted."""
 
@@ -136,6 +140,10 @@ class Task(ABC, Generic[W]):
     @abstractmethod
     def whole_texts(self, examples: Sequence[Example]) -> W:
         """Each text as one window with no subwords, for a back end that reads the text itself."""
+
+    @abstractmethod
+    def whole_scores(self, windows: W, scores: Scores) -> Scores:
+        """Of a task that is not calibrated, the scores that give the same answers from `whole_texts`."""
 
     @abstractmethod
     def encode(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> EncodedDataset: ...

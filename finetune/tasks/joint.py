@@ -21,6 +21,7 @@ class Joint(Ner):
 
     name = "joint"
     takes_context = False  # a window has one intent
+    calibrated_fields = (*Ner.calibrated_fields, "intent_temperature")
 
     intents: Sequence[str] = field(default=(), kw_only=True)
     intent_temperature: float = field(default=1.0, kw_only=True)
@@ -50,6 +51,10 @@ class Joint(Ner):
         classifier = self._classifier.calibrate(dev, self._classifier.whole_texts(dev), _by_text(windows, scores))
         slots = super().calibrate([replace(example, label=None) for example in dev], windows, scores)
         return replace(slots, intent_temperature=classifier.temperature)
+
+    def whole_scores(self, windows: WordWindows, scores: Scores) -> Scores:
+        slots = super().whole_scores(windows, scores._replace(extra_logits=scores.extra_logits[:-1]))
+        return slots._replace(extra_logits=[*slots.extra_logits, _by_text(windows, scores).logits])
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         dataset = super().encode(examples, windows, recipe)

@@ -53,6 +53,12 @@ class Ner(TokenClassification):
     name: ClassVar[TaskName] = "ner"
     narrow_epochs = 6
     default_crf = True
+    calibrated_fields: ClassVar[tuple[str, ...]] = (
+        "temperature",
+        "outside_bias",
+        "inner_temperature",
+        "inner_threshold",
+    )
 
     outside_bias: float = 0.0  # taken from the score of O: a tagger that is unsure of names misses too many of them
     # The labels whose spans go on past a blank line or an item of a list; None for all.

@@ -44,6 +44,9 @@ class SequenceClassification(Task[Windows]):
         ids, first_subwords = Ragged.repeated([], len(examples)), Ragged.repeated([0], len(examples))
         return Windows(ids, first_subwords, first_subwords.lengths, ids.lengths)
 
+    def whole_scores(self, windows: Windows, scores: Scores) -> Scores:
+        return Scores(self.pooled(windows, scores).astype(np.float32))
+
     def _is_paired(self, examples: Sequence[Example]) -> bool:
         """Refuses input of the other shape."""
         paired = any(example.pair is not None for example in examples) if self.pairs is None else self.pairs
@@ -154,6 +157,7 @@ class Classification(SequenceClassification):
 class Multilabel(SequenceClassification):
     name = "multilabel"
     problem_type = "multi_label_classification"
+    calibrated_fields = ("thresholds",)
 
     thresholds: Sequence[float] | None = None  # (outputs,); a half for each where unset
     any_window: bool = False  # whether one window of a long text is enough for a label; if not, they are averaged
@@ -212,6 +216,7 @@ class Regression(SequenceClassification):
 
     name = "regression"
     problem_type = "regression"
+    calibrated_fields = ()
     default_dropout = 0.0  # a scale that is learned under dropout is off once it is gone
 
     spread: float = 1.0

@@ -116,6 +116,10 @@ class TokenClassification(Task[WordWindows]):
         texts, subwords_per_word = self._texts(examples), np.zeros_like(word_ids)
         return WordWindows(empty, positions, counts, empty.lengths, texts, words, word_ids, subwords_per_word, word_ids)
 
+    def whole_scores(self, windows: WordWindows, scores: Scores) -> Scores:
+        extra_logits = [remap_to_words(windows, logits) for logits in scores.extra_logits]
+        return scores._replace(logits=self._word_logits(windows, scores.logits), extra_logits=extra_logits)
+
     def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:
         """A tagger does worse on input much longer than what it has seen."""
         window = min(window_config.window, max(int(lengths.max()), MIN_WINDOW))

@@ -38,6 +38,7 @@ from finetune.models.pretrained import (
     set_dropout,
     subword_tokenizer,
 )
+from finetune.registry import SENTENCE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task, label_names
 from finetune.tasks.ner import Ner
@@ -150,7 +151,7 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
     torch.default_generator.manual_seed(recipe.seed)
     transformer, missing = load_transformer(folder, task.per_token)
     resize_head(transformer, task, earlier.task if earlier and not missing else None)
-    if not earlier:
+    if not earlier or earlier.kind == SENTENCE:
         init_identity(transformer, missing)
     adds_types = bool(recipe.partial and is_earlier_run)
     if earlier and adds_types:

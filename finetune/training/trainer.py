@@ -206,7 +206,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         _track_of(inputs)(chosen, None)
         with setup.training():
             history = _train(inputs, accelerator, setup, model, schedule, unsaved)
-        task = fold_calibration(setup.last_layer, network.crf, model.task_spec)
+        task = fold_calibration(setup.last_layer, network.crf, model.task_spec.calibrated_as(inputs.calibrated))
         if inputs.folders:
             _save(inputs, setup, task, model.window_config, inputs.folders.model)
         unsaved.pop_all()

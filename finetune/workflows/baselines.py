@@ -15,7 +15,8 @@ from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
 from finetune.workflows.compare import measure, timed_predictions
 from finetune.workflows.runs import Run, next_numbered_folder
-from finetune.workflows.train import TrainedRun, is_trained, read_splits, train_on
+from finetune.workflows.splits import read_splits
+from finetune.workflows.train import TrainedRun, is_trained, train_on
 
 
 class BaselineResults(NamedTuple):

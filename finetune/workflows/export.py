@@ -20,9 +20,9 @@ from finetune.models.base import WindowedPipeline
 from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_metadata
 from finetune.onnx.verify import FP32, INT8, compare, probes
-from finetune.registry import ENCODER, EXPORTED
+from finetune.registry import ENCODER, EXPORTED, SENTENCE
 from finetune.workflows.runs import RECIPE, Run, fingerprint, named_sources
-from finetune.workflows.train import read_splits
+from finetune.workflows.splits import read_splits
 
 MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
@@ -57,7 +57,7 @@ def export(
     if lies_in(out, folder):
         raise UserError(f"{out} is in the model's folder. Give a folder outside it.")
     metadata = read_metadata(folder)
-    if metadata and metadata.kind != ENCODER:
+    if metadata and metadata.kind not in (ENCODER, SENTENCE):
         what = "an export already" if metadata.kind == EXPORTED else f"a {metadata.kind} model"
         raise UserError(f"{name} is {what}, and only encoders are exported. It runs as it is, with finetune predict.")
     with needing_extra("onnx", "finetune export"):

@@ -18,8 +18,9 @@ from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.models.base import RunFolders
 from finetune.models.loading import Fetched
+from finetune.models.metadata import kind_of
 from finetune.publishing.files import is_saved_by_training
-from finetune.registry import BASELINES, SENTENCE_ENCODER
+from finetune.registry import BASELINES, SENTENCE, SENTENCE_ENCODER, SENTENCE_FILES
 
 # These change nothing in the weights, so they may differ when a run is resumed.
 INCIDENTAL_SETTINGS = (
@@ -120,7 +121,7 @@ class Run:
             if path.is_symlink() or path.is_file():
                 found.append(path)
             elif path == self.folders.model:
-                found += [file for file in path.glob("*") if is_saved_by_training(file.name)]
+                found += [file for file in path.rglob("*") if is_saved_by_training(file.relative_to(path).as_posix())]
             elif path == self.seeds:
                 found += [run for run in path.glob("*") if run.name.isdecimal() and run.is_dir()]
             else:
@@ -149,9 +150,9 @@ def _move(paths: Iterable[Path], source: Path, target: Path) -> None:
 
 
 def _prune(*folders: Path) -> None:
-    """Remove those that are empty, or that hold only the trackers' empty folder."""
+    """Remove those that are empty, or that hold only the empty folders of trackers and of sentence-transformers."""
     for folder in folders:
-        for path in (folder / "finetune", folder):
+        for path in (folder / "finetune", *(folder / Path(name).parent for name in SENTENCE_FILES[::-1]), folder):
             with suppress(OSError):
                 path.rmdir()
 
@@ -235,8 +236,12 @@ def _conflict_message(run: Run, identity: Identity) -> str:
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SPLITS}
+    settings = {
+        key: value for key, value in recorded_settings(recipe, encoder).items() if key not in (*SPLITS, "unlabelled")
+    }
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items()}
+    if kind_of(recipe) == SENTENCE:
+        hashes["unlabelled data"] = fingerprint(Corpus(list(splits["train"].unlabelled), "classification"))
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     versions = {name: version(name) for name in LIBRARIES}
     return {"identity": _comparable(settings | revision | hashes), "versions": versions}
@@ -261,7 +266,7 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
-    for key in (*SPLITS, "sentence_encoder"):
+    for key in (*SPLITS, "unlabelled", "sentence_encoder"):
         sources = [_absolute(source) for source in named_sources(settings[key])]
         settings[key] = sources[0] if len(sources) == 1 else sources or None  # data from Python has only its hash
     if encoder and recipe.model not in BASELINES:

@@ -9,37 +9,55 @@ from typing import Any, NamedTuple
 
 from finetune.config import AUTO, ENGLISH_ENCODER, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
 from finetune.console import is_main_process, launched_processes, log
-from finetune.data.dedup import Duplicates
 from finetune.data.io import lies_in
-from finetune.data.load import has_split, read_corpus
-from finetune.data.partial import require_shared_type
-from finetune.data.split import ExactDuplicates, normalized, split_off_dev, texts_of
-from finetune.data.types import Corpus, Unlabelled, machine_source, origin_note
-from finetune.data.validate import findings
+from finetune.data.split import normalized, texts_of
+from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.metrics.report import Report
-from finetune.models.base import Model, RunFolders, TrainInputs, TrainResult, require_shared_labels
-from finetune.models.loading import Fetched, default_encoder, fetch_encoder, fit_model, load_model, require_supported
+from finetune.models.base import Model, RunFolders, TrainInputs, TrainResult
+from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.error_analysis import Evaluation, evaluate_model
 from finetune.publishing.report.page import render_page
-from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE_ENCODER, SEQUENCE_TASKS, SPAN_TASKS, TaskName
+from finetune.registry import (
+    BASELINES,
+    ENCODER,
+    MODELS,
+    MULTILINGUAL_SENTENCE_ENCODER,
+    SENTENCE,
+    SENTENCE_ENCODER,
+    SEQUENCE_TASKS,
+    TaskName,
+)
 from finetune.training import trackers
+from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
 from finetune.workflows.earlier_answers import with_earlier_answers
+from finetune.workflows.method import with_method
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
+from finetune.workflows.splits import read_splits
 
-_COMMON_SETTINGS = (*SPLITS, "sample", "model", "out", "overwrite", "seed", "seeds", "trackers", "push_to", "public")
+_COMMON_SETTINGS = (
+    *SPLITS,
+    "folds",
+    "sample",
+    "model",
+    "out",
+    "overwrite",
+    "seed",
+    "seeds",
+    "trackers",
+    "push_to",
+    "public",
+)
 _DEVICE_SETTINGS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
 _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
 _PRETRAINED_SETTINGS = (
     *("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels"),
-    *("context", "nested"),
+    *("context", "nested", "method"),
 )
-_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-MAX_NEAR_CHARACTERS = 10_000_000  # in more text, the search for near duplicates would hold up the run
 
 
 class Spread(NamedTuple):
@@ -61,8 +79,8 @@ class TrainedRun(NamedTuple):
 def train(recipe: Recipe, name: str | None = None) -> TrainedRun:
     """`name` is for the run's folder, where the recipe gives none."""
     splits = read_splits(recipe)
-    if recipe.model == AUTO:
-        recipe = _resolved(recipe, splits)
+    is_chosen, recipe = recipe.model == AUTO, _resolved(recipe, splits)
+    if is_chosen and kind_of(recipe) == ENCODER:
         _suggest_faster_models(splits["train"].task, recipe)
     return train_on(splits, recipe, name)
 
@@ -76,6 +94,7 @@ def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None)
     recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
     _check_settings(recipe, encoder)
+    default_folds(recipe, splits)  # which may refuse them
     if not is_main_process():
         model = fit_model(_train_inputs(recipe, encoder, splits, None)).model
         assert model
@@ -96,41 +115,9 @@ def publish(trained: TrainedRun, recipe: Recipe) -> None:
         log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
 
 
-def read_splits(recipe: Recipe) -> dict[str, Corpus]:
-    """The splits that there are, checked against each other, so that no mistake waits until after training."""
-    train = read_corpus(recipe.train, recipe, "train")
-    if recipe.partial is None and train.task in SPAN_TASKS:
-        require_shared_type(train.examples, len(named_sources(recipe.train)))
-    splits, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
-    labels = {name for example in train.examples for name in example.label_names}
-    for name in ("dev", "test"):
-        source = getattr(recipe, name)
-        if source is not None:
-            splits[name] = read_corpus(source, config, name, known_labels=labels, like=train.columns)
-        elif has_split(recipe.train, config, name):
-            try:
-                splits[name] = read_corpus(recipe.train, config, name, known_labels=labels, like=train.columns)
-            except Unlabelled:  # as the test split of a benchmark often is
-                log(f"The {name} split has no labels, so it is not used.")
-
-    sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in splits.items())
-    log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
-    for name, corpus in splits.items():
-        for note in corpus.notes:
-            log(f"{name}: {note}")
-        require_shared_labels(corpus.examples, labels, "the training data's")
-        _require_same_shape(corpus, train)
-    for finding in findings(splits):
-        log(finding)
-    if "dev" in splits:
-        return splits
-    del splits["train"]
-    return _with_dev(train, recipe.seed) | splits
-
-
 def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
-    model = default_encoder(splits["train"].examples) if recipe.model == AUTO else recipe.model
-    return dataclasses.replace(recipe, model=model, task=splits["train"].task, processes=_processes(recipe))
+    recipe = dataclasses.replace(recipe, task=splits["train"].task, processes=_processes(recipe))
+    return with_method(recipe, splits["train"])
 
 
 def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> TrainedRun:
@@ -140,12 +127,15 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
         inputs = _train_inputs(recipe, encoder, splits, run.folders)
+        count, turns = default_folds(recipe, splits)
+        out_of_fold = cross_validate(inputs, splits["train"].examples, count, turns) if count else None
+        inputs = dataclasses.replace(inputs, calibrated=out_of_fold.task if out_of_fold and not inputs.dev else None)
         if recipe.trackers:
-            named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe.model)}
+            named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe)}
             started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
             inputs = trackers.TrackedInputs(**vars(inputs), track=stack.enter_context(started).track)
         result = _fit(inputs)
-        for path in run.folders.model.glob("*.safetensors"):  # that library writes for the owner alone, past the umask
+        for path in run.folders.model.rglob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / METADATA_FILE, path)
         recipe = dataclasses.replace(recipe, **result.chosen)
         run.write_recipe(recorded_settings(recipe, encoder), origin)
@@ -153,8 +143,11 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
         evaluations = {split: evaluate_model(model, splits[split].examples) for split in splits if split != "train"}
-        scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         of_unseen = _of_unseen_texts(model, evaluations, splits["train"])
+        if out_of_fold := out_of_fold or result.out_of_fold:
+            evaluations = {CROSS_VALIDATION: evaluation_of(out_of_fold, model)} | evaluations
+            result.history["learning_curve"] = [{"examples": n, "score": x} for n, x in out_of_fold.learning_curve]
+        scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         unseen = {split: evaluation.report for split, evaluation in of_unseen.items()}
         shown = {f"{split}, unseen texts": evaluation for split, evaluation in of_unseen.items()} | evaluations
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history))
@@ -162,7 +155,9 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
         if unseen:
             metrics["unseen"] = {split: report.to_json() for split, report in unseen.items()}
-        spreads = {split: _spread(split, report, others) for split, report in scores.items() if others}
+        spreads = {
+            split: _spread(split, report, others) for split, report in scores.items() if others and split in splits
+        }
         if spreads:
             metrics["seeds"] = {split: spread._asdict() for split, spread in spreads.items()}
         run.finish(metrics | {"training": result.history})
@@ -218,32 +213,11 @@ def _train_inputs(
     recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus], folders: RunFolders | None
 ) -> TrainInputs:
     dev = splits["dev"].examples if "dev" in splits else []
-    settings = dataclasses.replace(recipe, train=None, dev=None, test=None)
+    settings = dataclasses.replace(recipe, train=None, dev=None, test=None, unlabelled=None)
     train = (
         with_earlier_answers(splits["train"], encoder.folder, recipe) if encoder and recipe.partial else splits["train"]
     )
     return TrainInputs(settings, encoder.folder if encoder else None, train, dev, folders)
-
-
-def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
-    first = train.examples[0]
-    for example in corpus.examples:
-        if (example.pair is None) != (first.pair is None):
-            raise UserError(f"One of {example.where} and {first.where} is a pair of texts, and the other is not.")
-
-
-def _with_dev(train: Corpus, seed: int) -> dict[str, Corpus]:
-    is_small = sum(example.characters for example in train.examples) <= MAX_NEAR_CHARACTERS
-    # To a tagger, sentences that differ in one name are different examples.
-    duplicates = Duplicates if is_small and train.task in SEQUENCE_TASKS else ExactDuplicates
-    rest, dev = split_off_dev(train.examples, seed, duplicates)
-    if not dev:
-        return {"train": train}
-    if origins := origin_note(dev):
-        log(f"dev: {origins}")
-    elif any(map(machine_source, rest)):
-        log("dev: Only labels from people were taken.")
-    return {"train": Corpus(rest, train.task, columns=train.columns), "dev": Corpus(dev, train.task)}
 
 
 def _suggest_faster_models(task: TaskName, recipe: Recipe) -> None:
@@ -253,7 +227,11 @@ def _suggest_faster_models(task: TaskName, recipe: Recipe) -> None:
     if choose_device(recipe.device).type == "cpu":
         linear = "logistic" if task in SEQUENCE_TASKS else "feature-crf"
         quicker = f", and --model {linear} is quicker still" * (task in MODELS[linear].tasks and not recipe.partial)
-        small, share = (SENTENCE_ENCODER, "an eighth") if recipe.model == ENGLISH_ENCODER else (_MINILM, "a quarter")
+        small, share = (
+            (SENTENCE_ENCODER, "an eighth")
+            if recipe.model == ENGLISH_ENCODER
+            else (MULTILINGUAL_SENTENCE_ENCODER, "a quarter")
+        )
         log(
             f"No GPU is in use, and {recipe.model} is slow on a CPU. --model {small} has {share} of "
             f"its arithmetic{quicker}."
@@ -272,18 +250,19 @@ def _processes(recipe: Recipe) -> int:
 def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
-    sources = [source for split in SPLITS for source in named_sources(getattr(recipe, split))]
+    sources = [source for split in (*SPLITS, "unlabelled") for source in named_sources(getattr(recipe, split))]
     for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
 
 
-def _unused_settings(model: str) -> list[str]:
-    own = MODELS[kind_of(model)].settings
+def _unused_settings(recipe: Recipe) -> list[str]:
+    own = MODELS[kind_of(recipe)].settings
     if own is None:
         theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
-        theirs += _PRETRAINED_SETTINGS if model in BASELINES else ()
+        theirs += _PRETRAINED_SETTINGS if recipe.model in BASELINES else ()
+        theirs.append("unlabelled")
         return [name for name in dict.fromkeys(theirs) if name not in _LOOP_SETTINGS]
     used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS}
     return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
@@ -291,12 +270,17 @@ def _unused_settings(model: str) -> list[str]:
 
 def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
     """Refuse what the model cannot do, and name what it would pass over."""
-    unused, defaults = _unused_settings(recipe.model), Recipe()
+    unused, defaults = _unused_settings(recipe), Recipe()
     if recipe.processes > 1 and "processes" in unused:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
-    if recipe.partial and MODELS[kind_of(recipe.model)].settings is not None:
+    if recipe.partial and MODELS[kind_of(recipe)].settings is not None:
         raise UserError(f"{recipe.model} cannot learn from partial labels. Give --model an encoder, or bilstm.")
-    if encoder and (metadata := read_metadata(encoder.folder)) and metadata.kind != ENCODER:
+    metadata = read_metadata(encoder.folder) if encoder else None
+    if metadata and metadata.window_config and kind_of(recipe) == SENTENCE:
+        raise UserError(
+            f"--method {recipe.method} would drop the head of an earlier run. Give its encoder, or leave it out."
+        )
+    if encoder and metadata and metadata.kind not in (ENCODER, SENTENCE):
         is_other_baseline = metadata.kind in BASELINES and metadata.kind != recipe.model
         anew = f", or --model {metadata.kind} to train one anew" if is_other_baseline else ""
         raise UserError(
@@ -305,13 +289,14 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
         )
     ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
     if ignored:
-        log(f"{recipe.model} does not use these settings, so they are ignored: {', '.join(ignored)}.")
+        who = f"The method {recipe.method}" if recipe.method and recipe.model not in BASELINES else recipe.model
+        log(f"{who} does not use these settings, so they are ignored: {', '.join(ignored)}.")
 
 
 def _public_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that shaped the model, and say nothing of the user's files."""
-    private = {*INCIDENTAL_SETTINGS, *SPLITS, *_DATA_SETTINGS, "model", "sentence_encoder"}
-    private.update(_unused_settings(recipe.model))
+    private = {*INCIDENTAL_SETTINGS, *SPLITS, "unlabelled", *_DATA_SETTINGS, "model", "sentence_encoder"}
+    private.update(_unused_settings(recipe))
     return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
 
 
@@ -330,7 +315,7 @@ def _card_data(
         labels=getattr(metadata.task, "types", metadata.task.labels),
         intents=getattr(metadata.task, "intents", ()),
         base_model=encoder.hub_id if encoder else None,
-        pairs=corpus.examples[0].pair is not None,
+        pairs=bool(getattr(metadata.task, "pairs", False)),
         crf=metadata.crf,
         scheme=getattr(metadata.task, "scheme", None),
         window=metadata.window_config.window if metadata.window_config else None,

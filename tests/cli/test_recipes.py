@@ -12,7 +12,7 @@ from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import read_corpus, url_set
 from finetune.errors import UserError
 from finetune.workflows.runs import fingerprint
-from finetune.workflows.train import read_splits
+from finetune.workflows.splits import read_splits
 
 GITHUB = "https://raw.githubusercontent.com"
 # The published numbers of train, dev and test examples, and of labels.

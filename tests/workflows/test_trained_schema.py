@@ -9,7 +9,7 @@ import yaml
 
 import finetune
 from finetune.config import load_recipe
-from finetune.workflows.train import read_splits
+from finetune.workflows.splits import read_splits
 from tests import toys
 
 CASES = Path(__file__).parents[1] / "cases" / "reading"

@@ -24,6 +24,7 @@ class ReviewItem(NamedTuple):
     item: Item
     suggestion: Example  # the item, with the label to show
     certainty: float | None
+    answer: Example | None = None  # the model's own, where the item has a label
 
 
 def rank_by_uncertainty(items: Sequence[Item], model: Model | None) -> list[ReviewItem]:
@@ -187,7 +188,12 @@ def _scored_by_model(items: Sequence[Item], model: Model) -> Iterator[ReviewItem
     answers = model.with_certainty(item.example for item in items)
     for item, (prediction, certainty) in zip(items, answers, strict=True):
         if item.example.is_labelled:
-            yield ReviewItem(item, item.example, _label_certainty(item.example, prediction, certainty))
+            yield ReviewItem(
+                item,
+                item.example,
+                _label_certainty(item.example, prediction, certainty),
+                with_prediction(item.example, prediction),
+            )
         else:
             yield ReviewItem(item, with_prediction(item.example, prediction), certainty)
 

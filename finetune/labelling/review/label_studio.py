@@ -24,7 +24,7 @@ def write_tasks(ranked: Sequence[ReviewItem], task: TaskName, labels: Sequence[s
     """Suggestions go out as predictions: only what a person submits becomes an annotation."""
     examples = [
         replace(suggestion, tokens=None, extra={ID: item.key, CERTAINTY: certainty, _TASK: task})
-        for item, suggestion, certainty in ranked
+        for item, suggestion, certainty, _ in ranked
     ]
     tasks = json.loads("".join(WRITERS["label-studio"].write(Corpus(examples, task), "bio", Notes())))
     for one, entry in zip(tasks, ranked, strict=True):

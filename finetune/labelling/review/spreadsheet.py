@@ -17,11 +17,12 @@ from finetune.labelling.review.merge import Reply, ReviewResult, cell_text
 from finetune.registry import TaskName
 
 CHECKED = "checked"
-_COLUMNS = (ID, "text", "pair", CHECKED, SUGGESTION, CERTAINTY)
+MODEL_ANSWER = "model_answer"  # beside a label that was there already
+_COLUMNS = (ID, "text", "pair", MODEL_ANSWER, CHECKED, SUGGESTION, CERTAINTY)
 _YES = ("x", "×", "✓", "✔", "yes", "y", "ok", "done", "oui", "ja", "si", "sí", "vrai", "wahr")
 _NO = ("no", "n", "non", "nein", "faux", "falsch", "skip", "?")
 _LABELS = "finetune_labels"  # a hidden sheet
-_WIDTHS = {"text": 70, "pair": 70, "spans": 70, "label": 32, "labels": 40, "note": 20}
+_WIDTHS = {"text": 70, "pair": 70, "spans": 70, "label": 32, "labels": 40, "note": 20, MODEL_ANSWER: 32}
 
 
 def fits_in_cell(entry: ReviewItem, task: TaskName) -> bool:
@@ -38,10 +39,12 @@ def fits_in_cell(entry: ReviewItem, task: TaskName) -> bool:
 def _sheet_rows(ranked: Sequence[ReviewItem], task: TaskName) -> list[dict[str, Any]]:
     form, rows = CELL_FORMATS[task], []
     has_pairs = any(entry.suggestion.pair is not None for entry in ranked)
-    for item, suggestion, certainty in ranked:
+    has_answers = any(entry.answer for entry in ranked)
+    for item, suggestion, certainty, own in ranked:
         texts = {"text": cell_text(suggestion.text)} | ({"pair": cell_text(suggestion.pair or "")} if has_pairs else {})
         answer = cell_text(form.write(suggestion))
-        to_fill = {form.column: answer, CHECKED: None, "note": None}
+        beside = {MODEL_ANSWER: own and cell_text(form.write(own))} if has_answers else {}
+        to_fill = {form.column: answer, **beside, CHECKED: None, "note": None}
         rows.append(texts | to_fill | {CERTAINTY: certainty and round(certainty, 3), ID: cell_text(item.key)})
         rows[-1][SUGGESTION] = answer
     return rows

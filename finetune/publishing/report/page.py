@@ -135,6 +135,14 @@ def _learning_curves(history: Mapping[str, Any], figure: str) -> list[Chart]:
         dots = [Dot(step, y, 6 if step == best else 3, f"update {step:,}: {y:.4g}") for step, y in line]
         caption = f"The weights of update {best:,} were kept." if best else ""
         charts.append(Chart(f"Dev {figure}", caption, updates, _axis(figure, [y for _, y in line]), line, dots))
+    if len(sizes := history.get("learning_curve", ())) > 1:
+        line = [(point["examples"], (1 if figure == "Pearson" else 100) * point["score"]) for point in sizes]
+        axes = _axis("training examples", [0, line[-1][0]]), _axis(figure, [y for _, y in line])
+        dots = [Dot(x, y, 3, f"{x:,} examples: {y:.4g}") for x, y in line]
+        caption = (
+            f"Out of fold, from labels alone. Going from {line[-2][0]:,} examples to {line[-1][0]:,} changed it by "
+        )
+        charts.append(Chart("Would more labels pay?", f"{caption}{line[-1][1] - line[-2][1]:+.2g}.", *axes, line, dots))
     return charts
 
 

@@ -1,0 +1,192 @@
+"""A classifier from few labels, or from their names alone: a sentence encoder, tuned or not, and a linear head."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from finetune.baselines.few_shot import (
+    MAX_UNLABELLED,
+    NEIGHBOURS,
+    FewShotFit,
+    Labelled,
+    LinearHead,
+    fit_few_shot,
+    name_texts,
+)
+from finetune.baselines.sentence_embeddings import SentenceVectors, unit_length
+from finetune.config import InferenceConfig, Recipe
+from finetune.console import log
+from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds
+from finetune.data.labels import described_labels, normalize_label
+from finetune.data.types import Example, Prediction, listing
+from finetune.errors import UserError
+from finetune.metrics.learning_curve import learning_curve
+from finetune.models.base import OutOfFold, RunFolders, TrainInputs, TrainResult
+from finetune.models.device import Hardware
+from finetune.models.metadata import read_metadata
+from finetune.models.pretrained import load_tokenizer, load_transformer, max_input_length
+from finetune.models.sentence import Pooling, load, save_encoder, save_head
+from finetune.tasks.base import Scores, label_names
+from finetune.tasks.sequence_classification import Classification
+from finetune.tokenization.alignment import WindowConfig
+from finetune.tokenization.packing import Floats, Ints, offsets_of
+from finetune.tokenization.tokenizer import warn_of_unknown_text
+
+FOLDS = 10
+
+
+class WindowMeans(SentenceVectors):
+    """The saved model averages its windows' logits, which is its head on the mean of their vectors."""
+
+    def _pooled(self, vectors: Floats, counts: Ints) -> Floats:
+        means: Floats = np.add.reduceat(unit_length(vectors), offsets_of(counts)[:-1]) / counts[:, None]
+        return means.astype(np.float32)
+
+
+class Embedded(NamedTuple):
+    examples: Labelled
+    names: Labelled
+    unlabelled: Floats
+
+
+def fit(inputs: TrainInputs) -> TrainResult:
+    if inputs.folders:
+        return _fit(inputs, inputs.folders)
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = RunFolders(*(Path(scratch, name) for name in RunFolders._fields))
+        result = _fit(inputs, folders)
+        metadata = read_metadata(folders.model)
+        assert metadata
+        return result._replace(model=load(folders.model, metadata, InferenceConfig.after(inputs.recipe)))
+
+
+def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
+    assert inputs.encoder
+    started, recipe, examples = time.perf_counter(), inputs.recipe, inputs.train.examples
+    task, names = _task_and_names(examples, recipe)
+    unlabelled = _sampled(inputs.train.unlabelled, len(task.outputs), recipe.seed)
+    transformer, _ = load_transformer(inputs.encoder, per_token=True)
+    pooling, hardware = (
+        Pooling.of(inputs.encoder, max_input_length(transformer), recipe.max_length),
+        Hardware.choose(recipe),
+    )
+    if recipe.method == "frozen":
+        save_encoder(folders.model, transformer, load_tokenizer(inputs.encoder), pooling, task.outputs)
+    vectors = WindowMeans(inputs.encoder, transformer, pooling, hardware)
+    warn_of_unknown_text([*examples, *names, *unlabelled], vectors.subwords)
+
+    data = _embedded(vectors, task, examples, names, unlabelled)
+    folds = scored_folds(examples, FOLDS, recipe.seed) if can_hold_out(examples) and recipe.folds != 0 else None
+    folds = None if folds is None or (folds == NO_FOLD).all() else folds
+    fitted = fit_few_shot(len(task.outputs), *data, folds, recipe.seed)
+    _log_choices(fitted, names, unlabelled)
+    out_of_fold = None if folds is None else _out_of_fold(task, examples, data, folds, fitted, recipe)
+    chosen: dict[str, Any] = {"max_length": pooling.window, "precision": hardware.precision}
+    history, head = hardware.summary(), fitted.head
+    if recipe.method == "contrastive":
+        names = [
+            name for name in names if fitted.uses_names or not (task.labels_of([name]) == data.examples.classes).any()
+        ]
+        tuned = _tune(replace(inputs, folders=folders), task, names, data, pooling)
+        chosen |= {name: tuned.chosen[name] for name in ("epochs", "batch_size", "learning_rate")}
+        history |= tuned.history
+        vectors = WindowMeans(folders.model, load_transformer(folders.model, True)[0], pooling, Hardware.choose(recipe))
+        data = _embedded(vectors, task, examples, names, unlabelled if fitted.uses_unlabelled else [])
+        head = fit_few_shot(len(task.outputs), *data, seed=recipe.seed).head
+
+    task = task.calibrated_as(inputs.calibrated or (out_of_fold and out_of_fold.task))  # type: ignore[arg-type]
+    if dev := [example for example in inputs.dev if example.label in task.outputs]:
+        task = task.calibrate(dev, task.whole_texts(dev), _scores(head, vectors([example.text for example in dev])))
+    weight, bias = (torch.tensor(part.T / task.temperature, dtype=torch.float32).contiguous() for part in head)
+    metadata = inputs.metadata(task.without_temperature(), WindowConfig(pooling.window, pooling.window))
+    save_head(folders.model, weight, bias, pooling, metadata)
+    history |= {"uses_names": fitted.uses_names, "unlabelled_texts": len(unlabelled) * fitted.uses_unlabelled}
+    return TrainResult(chosen, history | {"seconds": round(time.perf_counter() - started, 1)}, None, out_of_fold)
+
+
+def _task_and_names(examples: Sequence[Example], recipe: Recipe) -> tuple[Classification, list[Example]]:
+    """The classes of the examples and of `labels`, and what their names and descriptions say of them."""
+    described = described_labels(recipe)
+    labels = label_names(examples, (name for name, _ in described if name))
+    if len(labels) < 2:
+        raise UserError(f"There is only the label {listing(list(labels))}. A classifier needs two or more.")
+    names = [Example(text, label=labels[number]) for number, text in name_texts(labels).items()]
+    descriptions = {normalize_label(name): text for name, text in described if text}
+    names += [Example(text, label=label) for label in labels if (text := descriptions.get(normalize_label(label)))]
+    if unknown := sorted(set(labels) - {example.label or "" for example in (*examples, *names)}):
+        raise UserError(
+            f"These labels have no example, and their names say nothing: {listing(unknown)}. Give each an example, or a"
+            " description after a tab in a --labels file."
+        )
+    return Classification(labels, pairs=False), names
+
+
+def _sampled(unlabelled: Sequence[Example], classes: int, seed: int) -> list[Example]:
+    """Copies would be each other's only neighbours."""
+    distinct = list({example.text.strip(): example for example in unlabelled if example.text.strip()}.values())
+    if 0 < len(distinct) < NEIGHBOURS * classes:
+        log(
+            f"The {len(distinct):,} unlabelled texts are too few to learn from: it takes {NEIGHBOURS} a class."
+        )
+        return []
+    return [distinct[number] for number in np.random.default_rng(seed).permutation(len(distinct))[:MAX_UNLABELLED]]
+
+
+def _embedded(vectors: WindowMeans, task: Classification, *groups: Sequence[Example]) -> Embedded:
+    """Of the examples, the names and the unlabelled texts."""
+    every = vectors([example.text for group in groups for example in group])
+    examples, names, unlabelled = np.split(every, offsets_of(list(map(len, groups)))[1:-1])
+    return Embedded(
+        Labelled(examples, task.labels_of(groups[0])), Labelled(names, task.labels_of(groups[1])), unlabelled
+    )
+
+
+def _log_choices(fitted: FewShotFit, names: Sequence[Example], unlabelled: Sequence[Example]) -> None:
+    if names:
+        unused = "are not used, since the examples do not bear them out"
+        log(f"The labels' names {'are learned from' if fitted.uses_names else unused}.")
+    if unlabelled:
+        unused = "are not used, since they did not help"
+        log(f"The {len(unlabelled):,} unlabelled texts {'are learned from' if fitted.uses_unlabelled else unused}.")
+
+
+def _scores(head: LinearHead, vectors: Floats) -> Scores:
+    return Scores(head.logits(vectors).astype(np.float32))
+
+
+def _out_of_fold(
+    task: Classification, examples: Sequence[Example], data: Embedded, folds: Ints, fitted: FewShotFit, recipe: Recipe
+) -> OutOfFold:
+    def predict(trained: Ints, held: Ints) -> list[Prediction]:
+        kept = data.examples.where(np.isin(np.arange(len(examples)), trained))
+        head = fit_few_shot(len(task.outputs), kept, data.names, data.unlabelled[:0]).head
+        own = [examples[number] for number in held]
+        return task.decode(own, task.whole_texts(own), _scores(head, data.examples.vectors[held]))
+
+    assert fitted.held_out is not None
+    held = [example for example, fold in zip(examples, folds, strict=True) if fold != NO_FOLD]
+    scored = held, task.whole_texts(held), Scores(fitted.held_out[folds != NO_FOLD].astype(np.float32))
+    calibrated, method = task.calibrate(*scored), f"Cross-validated in {folds.max() + 1} folds"
+    if recipe.method == "contrastive":
+        method += ", on the encoder before it was tuned. Tuning mostly adds to that; --folds 5 measures it"
+    curve = learning_curve(task.name, examples, folds, predict)
+    return OutOfFold(calibrated, held, calibrated.decode(*scored), f"{method}.", curve)
+
+
+def _tune(
+    inputs: TrainInputs, task: Classification, names: list[Example], data: Embedded, pooling: Pooling
+) -> TrainResult:
+    from finetune.baselines.contrastive import ContrastiveSetup
+    from finetune.training import trainer  # it imports Accelerate, which a frozen encoder does without
+
+    head = fit_few_shot(len(task.outputs), data.examples, data.names, data.unlabelled[:0]).head
+    train = replace(inputs.train, examples=[*inputs.train.examples, *names])
+    setup = partial(ContrastiveSetup, task, unit_length(head.weights.T).astype(np.float32), pooling)
+    return trainer.fit(replace(inputs, train=train, dev=[], calibrated=None), setup)

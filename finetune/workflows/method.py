@@ -1,0 +1,57 @@
+"""Which encoder a run takes, and by which method it learns."""
+
+from dataclasses import replace
+
+from finetune.config import AUTO, ENGLISH_ENCODER, Recipe
+from finetune.console import log
+from finetune.data.folds import can_hold_out
+from finetune.data.labels import label_names
+from finetune.data.types import Corpus, Example
+from finetune.errors import UserError
+from finetune.models.loading import default_encoder, fetch_encoder
+from finetune.models.metadata import METADATA_FILE
+from finetune.registry import (
+    BASELINES,
+    FEW_LABEL_METHODS,
+    MODULES_FILE,
+    MULTILINGUAL_SENTENCE_ENCODER,
+    SENTENCE_ENCODER,
+)
+
+MAX_PER_CLASS = 30  # examples on average; from there on, fine-tuning does as well
+
+
+def with_method(recipe: Recipe, train: Corpus) -> Recipe:
+    """With `model` and, for an encoder of classes, `method` set."""
+    examples = train.examples
+    can_be_few = train.task == "classification" and not (examples and examples[0].pair is not None)
+    if recipe.method in FEW_LABEL_METHODS and not can_be_few:
+        raise UserError(f"--method {recipe.method} is for classes of single texts. Leave it out.")
+    if recipe.model not in BASELINES and can_be_few and recipe.method in (None, AUTO):
+        recipe = replace(recipe, method=_chosen(recipe, train))  # type: ignore[arg-type]
+    is_few = recipe.method in FEW_LABEL_METHODS and recipe.model not in BASELINES
+    if not examples and (not is_few or recipe.method == "contrastive"):
+        raise UserError("From the labels' names alone, only a frozen encoder learns. Give --train, or --method frozen.")
+    if recipe.model != AUTO:
+        return recipe
+    texts = [*examples, *train.unlabelled] or [Example(name) for name in label_names(recipe).values()]
+    if not is_few:
+        return replace(recipe, model=default_encoder(examples))
+    is_english = default_encoder(texts, is_quiet=True) == ENGLISH_ENCODER
+    return replace(recipe, model=SENTENCE_ENCODER if is_english else MULTILINGUAL_SENTENCE_ENCODER)
+
+
+def _chosen(recipe: Recipe, train: Corpus) -> str:
+    examples = train.examples
+    if not examples:
+        return "frozen"
+    per_class = len(examples) / len({example.label for example in examples})
+    if per_class > MAX_PER_CLASS or recipe.epochs or recipe.learning_rate is not None or recipe.processes > 1:
+        return "finetune"
+    if recipe.model != AUTO:  # only a sentence encoder's vectors are good as they are
+        encoder = fetch_encoder(recipe)
+        if not encoder or not (encoder.folder / MODULES_FILE).is_file() or (encoder.folder / METADATA_FILE).is_file():
+            return "finetune"
+    method = "contrastive" if can_hold_out(examples) else "frozen"
+    log(f"Method: {method}, since a class has {per_class:.3g} examples on average. --method chooses another.")
+    return method

@@ -1,0 +1,65 @@
+"""A run's model, as it would answer had it not been trained on the text in question."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from finetune.config import InferenceConfig, load_recipe
+from finetune.console import log
+from finetune.data.types import Example, Prediction
+from finetune.errors import UserError
+from finetune.models.base import Model, TrainInputs, certainty
+from finetune.models.loading import fetch, fetch_encoder
+from finetune.models.metadata import kind_of
+from finetune.registry import MODELS, TaskName
+from finetune.workflows.cross_validation import FOLDS, SLOW_FOLDS, cross_validate
+from finetune.workflows.runs import RECIPE, Run
+from finetune.workflows.splits import read_splits
+
+
+class OutOfFoldModel(Model):
+    """A model repeats the wrong labels that it was trained on, and so cannot show them."""
+
+    def __init__(self, model: Model, name: str, config: InferenceConfig) -> None:
+        self._model, self._name, self._config = model, name, config
+        self.columns, self.source = model.columns, model.source
+
+    @property
+    def task(self) -> TaskName:
+        return self._model.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._model.labels
+
+    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
+        return (prediction for prediction, _ in self.with_certainty(examples))
+
+    def with_certainty(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, float]]:
+        examples = list(examples)
+        held_out = self._out_of_fold([example for example in examples if example.is_labelled])
+        for example, own in zip(examples, self._model.with_certainty(examples), strict=True):
+            answer = held_out.get((example.text, example.pair))
+            yield own if answer is None else (answer, certainty(answer, None, self._model.thresholds))
+
+    def _out_of_fold(self, labelled: Sequence[Example]) -> dict[tuple[str, str | None], Prediction]:
+        run = Run.of_model(fetch(self._name).folder) if labelled and Path(self._name).expanduser().is_dir() else None
+        if not run or not (run.path / RECIPE).is_file():
+            return {}
+        try:
+            recipe = load_recipe(run.path / RECIPE, {"device": self._config.device})
+            train = read_splits(dataclasses.replace(recipe, test=None))["train"]
+        except UserError:
+            log("The run's training data cannot be read here. If these labels are in it, the model will repeat them.")
+            return {}
+        if {example.text for example in train.examples}.isdisjoint(example.text for example in labelled):
+            return {}
+        log("The model was trained on some of these labels, so models that were not are asked in its place.")
+        encoder, count = fetch_encoder(recipe), FOLDS if MODELS[kind_of(recipe)].is_classical else SLOW_FOLDS
+        inputs = TrainInputs(recipe, encoder and encoder.folder, train, [], None)
+        found = cross_validate(inputs, train.examples, count, count)
+        return (
+            {(e.text, e.pair): answer for e, answer in zip(found.examples, found.predictions, strict=True)}
+            if found
+            else {}
+        )
