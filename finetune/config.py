@@ -279,6 +279,7 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
         dropped = {*SPLITS, "unlabelled", "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {
             "task"
         }
+        dropped |= {key for key in ("context", "nested") if stored.get(key)}  # the new data may have neither
         if stored.get("sample"):
             dropped |= {"model", "epochs", "batch_size", "learning_rate"}
         stored = {key: value for key, value in stored.items() if key not in dropped}

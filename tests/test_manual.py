@@ -57,6 +57,7 @@ def desk(tmp_path_factory, toy_run):
         (folder / f"{name}.txt").write_text("".join(text + "\n" for text, _ in rows[:12]), encoding="utf-8")
     made = {"nested": toys.rows("nested", 20), "requests": toys.rows("joint", 20)}
     made |= {"people": only("PER", toys.rows("ner", 20)), "places": only("LOC", toys.rows("ner", 20))}
+    made["reports"] = [row | {"report": number // 5} for number, row in enumerate(toys.rows("ner", 20))]
     made["dates"] = [{"tokens": ["in", "May"], "tags": ["O", "B-DATE"]}] * 3
     for name, records in made.items():
         toys.write(folder / f"{name}.jsonl", records)
@@ -85,6 +86,8 @@ def on_a_tiny_encoder(words, encoder):
         return [*words, *(word for name in ("embeddings", "cnn", "bilstm") for word in ("--skip", name))]
     if words[0] != "train":
         return words
+    if "--unlabelled" in words:
+        return [*words, "--model", encoder, "--method", "frozen"]
     if model == "embeddings":
         return with_flag(words, "--sentence-encoder", encoder)
     words = with_flag(words, "--epochs", "1")

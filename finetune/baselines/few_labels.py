@@ -132,9 +132,7 @@ def _sampled(unlabelled: Sequence[Example], classes: int, seed: int) -> list[Exa
     """Copies would be each other's only neighbours."""
     distinct = list({example.text.strip(): example for example in unlabelled if example.text.strip()}.values())
     if 0 < len(distinct) < NEIGHBOURS * classes:
-        log(
-            f"The {len(distinct):,} unlabelled texts are too few to learn from: it takes {NEIGHBOURS} a class."
-        )
+        log(f"The {len(distinct):,} unlabelled texts are too few to learn from: it takes {NEIGHBOURS} a class.")
         return []
     return [distinct[number] for number in np.random.default_rng(seed).permutation(len(distinct))[:MAX_UNLABELLED]]
 

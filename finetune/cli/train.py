@@ -123,7 +123,9 @@ def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
     data_flags = []
     for field in dataclasses.fields(DataConfig):
         value = getattr(recipe, field.name)
-        if field.name != "task" and value != field.default:
+        if isinstance(value, bool):
+            data_flags.append(f"--{'' if value else 'no-'}{field.name}")
+        elif field.name != "task" and value != field.default:
             for item in value if isinstance(value, tuple) else [value]:
                 data_flags += ["--" + field.name.replace("_", "-"), str(item)]
     commands = [

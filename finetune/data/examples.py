@@ -127,6 +127,8 @@ class RowParser:
         try:
             fields = self._input(row.cells)
             is_labelled = self._gold(fields, row)
+            if self._intents and self._column not in row.cells:  # as Rasa writes a text that has no slots
+                fields["spans"], is_labelled = (), True
             if is_labelled and self._intents and not self._intents._gold(fields, row):
                 fields, is_labelled = self._input(row.cells), False
         except UserError as error:
@@ -191,7 +193,8 @@ class RowParser:
     def _add_label(self, fields: Fields, cell: Any, row: Row) -> bool:
         if self.schema.shape is not Shape.VALUE and (items := as_list(cell)) is not None:
             if len(items) > 1:
-                raise UserError(f"there are several labels, {excerpt(cell)}. Give --task multilabel.")
+                remedy = "Give each text one intent." if self.schema.intent else "Give --task multilabel."
+                raise UserError(f"there are several labels, {excerpt(cell)}. {remedy}")
             if is_blank(cell := items[0] if items else None):
                 return False
         if cell == "-" and self._is_dash_no_label:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from finetune.config import DataConfig, Recipe, Sources, Split, as_sources, did_you_mean
 from finetune.console import log
 from finetune.data.columns import Shape, as_number
-from finetune.data.documents import as_one_document, document_rows, with_documents
+from finetune.data.documents import BY_FILE, as_one_document, document_rows, with_documents
 from finetune.data.examples import RowParser
 from finetune.data.formats import tables
 from finetune.data.formats.brat import brat_row
@@ -126,8 +126,9 @@ def corpus_of(
         require_named_labels(examples, context.config)
     is_typed = len({schema.label_type for schema in schemas}) == 1
     columns = replace(schemas[0], label_names=names, label_type=schemas[0].label_type if is_typed else None)
+    columns = replace(columns, document=context.config.document_column)
     examples = unify_labels(examples, task, known_labels, context.notes)
-    examples = with_marked_types(examples, task) if context.config.partial else examples
+    examples = with_marked_types(examples, task, context.notes) if context.config.partial else examples
     return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers), unlabelled)
 
 
@@ -146,7 +147,9 @@ def read_rows(source: object, split: Split | None, context: ReadContext) -> list
     """The source's rows, before any column is chosen."""
     if isinstance(source := as_sources(source), Sources):
         return [row for one in source for row in read_rows(one, split, context)]
-    rows = list(_documented(_rows(_open_source(source, context.config), split, context, source_name(source)), context))
+    opened = _open_source(source, context.config)
+    is_folder = isinstance(opened, Path) and opened.is_dir()
+    rows = list(_documented(_rows(opened, split, context, source_name(source)), context, is_folder))
     if not rows:
         raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
     return rows
@@ -181,7 +184,9 @@ def stream_examples(
         is_folder = isinstance(source, Path) and source.is_dir()
         rows = (is_folder and document_rows(source, context)) or _rows(source, split, context, name)
         rows = as_one_document(rows, context) if isinstance(source, Path) else rows
-        yield from examples_of(_documented(rows, context), context, sample_size, is_file=isinstance(source, str | Path))
+        yield from examples_of(
+            _documented(rows, context, is_folder), context, sample_size, is_file=isinstance(source, str | Path)
+        )
 
 
 def examples_of(
@@ -267,9 +272,11 @@ def _labelled(
             yield example
 
 
-def _documented(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
+def _documented(rows: Iterator[Row], context: ReadContext, is_folder: bool = False) -> Iterator[Row]:
     """Dev and test data need not have the training data's column of documents."""
-    setting = context.config.document_column
+    trained = context.trained_on and context.trained_on.document
+    # One file may well hold unrelated rows, though the training data had a file for each document.
+    setting = context.config.document_column or (trained if is_folder or trained != BY_FILE else None)
     return rows if setting is None else with_documents(rows, setting, is_required=context.trained_on is None)
 
 

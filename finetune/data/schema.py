@@ -24,6 +24,7 @@ from finetune.data.columns import (
     as_number,
     as_trained,
     document_column,
+    ends_in_class,
     first_named,
     is_identifier,
     is_unnamed,
@@ -139,10 +140,18 @@ def _joint_schema(rows: Sequence[Row], context: ReadContext, label_names: Mappin
     try:
         classes = infer_schema(rest, replace(context, config=as_classes, trained_on=followed), {})
     except Unlabelled:
+        other_task = "" if trained else ", or give --task ner"
         raise Unlabelled(
-            f"{rows[0].file} has slots, but no column of intents. Give each text one, or give --task ner."
+            f"{rows[0].file} has slots, but no column of intents. Give each text one{other_task}."
         ) from None
-    return replace(slots, intent=classes.labels[0]) if classes.labels else replace(slots, labels=())
+    if not classes.labels:
+        return replace(slots, labels=())
+    found = classes.labels[0]
+    if not (intent or is_unnamed(found) or ends_in_class(found) or (trained and found == trained.intent)):
+        raise UserError(
+            f"{rows[0].file} has no column named intent. If column {found} holds them, give --label-column."
+        )
+    return replace(slots, intent=found)
 
 
 def infer_task(rows: Sequence[Row], schema: Schema, context: ReadContext) -> TaskName:

@@ -85,6 +85,7 @@ class Columns:
     label_type: LabelType | None = None  # None for strings
     label_names: tuple[str, ...] = ()  # of labels numbered from 0
     intent: str | None = None  # for the task joint, whose `labels` are the slots
+    document: str | None = None  # the setting document_column
 
     @property
     def texts(self) -> tuple[str, ...]:

@@ -121,7 +121,7 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
     if columns:
         notes.warn(f"Only words and tags are written, not the columns {listing(columns)}; JSONL keeps them.")
     has_outside = has_unknown = False
-    document = None
+    document, has_documents = None, any(example.document is not None for example in corpus.examples)
     for example in corpus.examples:
         words = column_words(example)
         tokens = [example.text[start:end] for start, end in words]
@@ -136,7 +136,7 @@ def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:
         for cell in (*tokens, *tags):
             if re.search(r"[\t\r\n]|^ | $|^$|^-DOCSTART-|^#.* = ", cell):
                 raise UserError(f"{example.where}: a column file cannot hold {excerpt(cell)}. Write JSONL.")
-        if example.document != document:
+        if example.document != document or (has_documents and example.document is None):
             document = example.document
             yield f"-DOCSTART-\t{OUTSIDE}\n\n"
         if source := machine_source(example):

@@ -73,7 +73,7 @@ class Report:
     metrics: Mapping[str, Any] = field(default_factory=dict)  # the evaluate library's results, by the name asked for
     notes: tuple[str, ...] = ()
     exact_match: float | None = None  # joint: the share of texts that are wholly right. `accuracy` is the intents'
-    parts: Mapping[str, "Report"] = field(default_factory=dict)  # outer and inner spans; or intents and slots
+    parts: Mapping[str, "Report"] = field(default_factory=dict)  # outer and inner spans; or a joint model's intents
 
     @property
     def figures(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,8 @@ class TaggedText(NamedTuple):
 def score_spans(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
     """Where the gold nests, outer and inner spans are also scored apart. A right span is what it is in the gold."""
     report = _score_all(gold, predicted)
-    if not report.notes or not any(_inner(example.spans) for example in gold):  # tags that hold all leave no note
+    overlapping = (e for e in gold if any(a.end > b.start for a, b in pairwise(e.spans or ())))
+    if not any(_inner(example.spans) for example in overlapping):
         return report
     labels: dict[str, tuple[list[str], ...]] = {name: ([], [], []) for name in ("outer", "inner")}
     for example, answer in zip(gold, predicted, strict=True):

@@ -21,6 +21,7 @@ from finetune.registry import (
     EXPORTED,
     EXTRA_HEADS_FILE,
     MODELS,
+    MODULES_FILE,
     SENTENCE,
     SENTENCE_FILES,
     TOKENIZER_FILE,
@@ -158,7 +159,7 @@ def _own_files(folder: Path) -> list[str]:
 
 
 def _require_whole(path: Path) -> None:
-    if path.suffix == ".json":
+    if path.suffix == ".json" and path.name != MODULES_FILE:  # which holds a list
         _read_json(path)
     elif path.suffix == ".safetensors":
         try:

@@ -72,9 +72,12 @@ class Task(ABC, Generic[W]):
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         """The task that these examples teach, on top of the labels that an earlier run knows."""
 
-    def continued(self, examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
-        """The task of a run that starts from this one, and keeps those of its labels."""
-        return self.from_examples(examples, kept, recipe)
+    @classmethod
+    def from_earlier(
+        cls, earlier: "Task[Any]", examples: Sequence[Example], kept: Sequence[str], recipe: Recipe
+    ) -> Self:
+        """The task of a run that starts from another, and keeps those of its labels."""
+        return cls.from_examples(examples, kept, recipe)
 
     @property
     def labels(self) -> tuple[str, ...]:

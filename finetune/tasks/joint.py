@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from finetune.config import Recipe
 from finetune.data.types import Example, Prediction
-from finetune.tasks.base import HeadSpec, Scores
-from finetune.tasks.ner import Ner
+from finetune.tasks.base import HeadSpec, Scores, Task, label_names
+from finetune.tasks.ner import Ner, among
 from finetune.tasks.sequence_classification import Classification
 from finetune.tokenization.alignment import WordWindows
 from finetune.tokenization.packing import EncodedDataset, Labels
@@ -29,12 +29,12 @@ class Joint(Ner):
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
         slots = super().from_examples([replace(example, label=None) for example in examples], known, recipe)
-        return replace(slots, intents=_intents(examples, (), recipe))
+        return replace(slots, intents=_intents(examples, ()))
 
-    def continued(self, examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
-        spellings = {name.casefold() for name in kept}
-        slots, intents = ([n for n in names if n.casefold() in spellings] for names in (self.types, self.intents))
-        return replace(self.from_examples(examples, slots, recipe), intents=_intents(examples, intents, recipe))
+    @classmethod
+    def from_earlier(cls, earlier: Task[Any], examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
+        known = among(earlier.intents, kept) if isinstance(earlier, Joint) else ()
+        return replace(super().from_earlier(earlier, examples, kept, recipe), intents=_intents(examples, known))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -69,8 +69,8 @@ class Joint(Ner):
         ]
 
 
-def _intents(examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> tuple[str, ...]:
-    return Classification.from_examples([replace(example, spans=None) for example in examples], known, recipe).outputs
+def _intents(examples: Sequence[Example], known: Iterable[str]) -> tuple[str, ...]:
+    return label_names((replace(example, spans=None) for example in examples), known)
 
 
 def _by_text(windows: WordWindows, scores: Scores) -> Scores:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
-from typing import ClassVar, Self
+from itertools import chain, pairwise
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,7 @@ class Ner(TokenClassification):
     inner_layers: int = field(default=0, kw_only=True)  # further heads, for the spans of each height
     inner_threshold: float = field(default=0.5, kw_only=True)  # the probability from which their spans are taken
     inner_temperature: float = field(default=1.0, kw_only=True)
+    stacks_types: bool = field(default=False, kw_only=True)  # whether the same words may have two types
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
@@ -81,6 +82,7 @@ class Ner(TokenClassification):
 
         multiline = labels_where(lambda text, span: any(item_starts(text, span.start, span.end)), MIN_MULTILINE)
         multiline |= labels_where(lambda _, span: span.end - span.start > MAX_ITEM, MIN_LONG)
+        stacked = sum(a[:2] == b[:2] for example in examples for a, b in pairwise(example.spans or ()))
         return cls(
             tuple(tag_set(label_names(examples, known), recipe.scheme)),
             recipe.scheme,
@@ -88,7 +90,27 @@ class Ner(TokenClassification):
             ignores_layout=True,
             multiline=tuple(sorted(multiline)),
             long_spans=bool(labels_where(crosses_sentences, MIN_CROSSING, MIN_CASES)),
-            inner_layers=_inner_layers(examples, recipe),
+            inner_layers=(inner_layers := _inner_layers(examples, recipe)),
+            stacks_types=inner_layers > 0 and stacked >= max(MIN_CASES, MIN_NESTED * len(spans)),
+        )
+
+    @classmethod
+    def from_earlier(cls, earlier: Task[Any], examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
+        """Partial labels only add to a tagger, so it goes on reading and nesting as it did."""
+        assert isinstance(earlier, Ner)
+        task = cls.from_examples(examples, among(earlier.types, kept), recipe)
+        if not recipe.partial:
+            return task
+        multiline = earlier.types if earlier.multiline is None else earlier.multiline
+        return replace(
+            task,
+            cuts=tuple(dict.fromkeys((*earlier.cuts, *task.cuts))),
+            multiline=tuple(sorted({*multiline, *(task.multiline or ())})),
+            long_spans=earlier.long_spans or task.long_spans,
+            inner_layers=0 if recipe.nested is False else max(earlier.inner_layers, task.inner_layers),
+            inner_threshold=earlier.inner_threshold,
+            inner_temperature=earlier.inner_temperature,
+            stacks_types=earlier.stacks_types or task.stacks_types,
         )
 
     @property
@@ -166,7 +188,15 @@ class Ner(TokenClassification):
         if not self.inner_layers:
             return outer
         layers = (self._spans_inside(outer, windows, logits) for logits in scores.extra_logits[: self.inner_layers])
-        return [_nested(chain(*own)) for own in zip(outer, *layers, strict=True)]
+        return [self._nested(chain(*own)) for own in zip(outer, *layers, strict=True)]
+
+    def _nested(self, spans: Iterable[ScoredSpan]) -> list[ScoredSpan]:
+        """In order, and without any that crosses another. Where heads differ on a type, the first one's stands."""
+        firsts: dict[tuple[object, ...], ScoredSpan] = {}
+        for span in spans:
+            firsts.setdefault(span[:3] if self.stacks_types else span[:2], span)
+        located = {Span(*span[:3]): span for span in firsts.values()}
+        return sorted((located[span] for span in chain(*span_layers(located))), key=lambda span: (span[0], -span[1]))
 
     def _word_logits(self, windows: WordWindows, logits: NDArray[np.float32]) -> NDArray[np.float32]:
         """With context, a word's score for each type is drawn towards those of its repeats in the document."""
@@ -217,12 +247,10 @@ class Ner(TokenClassification):
         return span_prediction(example, spans)
 
 
-def _nested(spans: Iterable[ScoredSpan]) -> list[ScoredSpan]:
-    """In order, each once, and without any that crosses another."""
-    firsts: dict[Span, ScoredSpan] = {}
-    for span in spans:
-        firsts.setdefault(Span(*span[:3]), span)
-    return sorted((firsts[span] for span in chain(*span_layers(firsts))), key=lambda span: (span[0], -span[1]))
+def among(names: Iterable[str], kept: Iterable[str]) -> list[str]:
+    """The kept labels are spelled as the new data spells them."""
+    spellings = {name.casefold() for name in kept}
+    return [name for name in names if name.casefold() in spellings]
 
 
 def _inner_layers(examples: Sequence[Example], recipe: Recipe) -> int:
@@ -233,7 +261,7 @@ def _inner_layers(examples: Sequence[Example], recipe: Recipe) -> int:
         counts.update({depth: len(spans) for depth, spans in enumerate(span_layers(example.spans or ()))})
     enough = max(MIN_CASES, MIN_NESTED * counts.total())
     layers = sum(count >= enough for depth, count in counts.items() if depth)
-    if recipe.nested and not counts[1]:
+    if recipe.nested and not counts[1] and not recipe.partial:  # where an earlier run may have learned them
         raise UserError("No span of the training data lies inside another. Leave nested unset.")
     return max(layers, 1) if recipe.nested else layers
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from finetune.config import Recipe
-from finetune.console import log
-from finetune.data.tag_schemes import OUTSIDE
-from finetune.data.types import Corpus, listing
+from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.fast.packed import frozen_in_bf16
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference, load_extra_heads, save_encoder_model
 from finetune.models.heads import build_heads
-from finetune.models.metadata import ModelMetadata, read_metadata
+from finetune.models.metadata import ModelMetadata
 from finetune.models.network import Network
 from finetune.models.pretrained import (
     Transformer,
@@ -32,7 +31,6 @@ from finetune.models.pretrained import (
     load_crf,
     load_tokenizer,
     load_transformer,
-    matching_places,
     max_input_length,
     resize_head,
     set_dropout,
@@ -40,18 +38,16 @@ from finetune.models.pretrained import (
 )
 from finetune.registry import SENTENCE
 from finetune.tasks import TASKS
-from finetune.tasks.base import Task, label_names
-from finetune.tasks.ner import Ner
+from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Ints
 from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
+from finetune.training.earlier_run import earlier_head, kept_labels, lr_scale, start_from_outside
 from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.step import TrainDataset
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CONTEXT_LENGTH = 128  # subwords of consecutive sentences
-NEW_TYPE_HANDICAP = 3.0  # in logits
-FULL_RATE_EXAMPLES, MIN_LR_SCALE = 1200, 1 / 30
 CRF_LR = 5e-3  # transitions hardly move at an encoder's rate
 
 
@@ -133,17 +129,16 @@ class BuiltNetwork(NamedTuple):
     network: EncoderNetwork
     task: Task[Any]
     window_config: WindowConfig
-    lr_scale: float = 1.0  # of the default learning rate
+    extended: ModelMetadata | None  # the tagger that partial labels add to
 
 
 def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardware) -> BuiltNetwork:
     """Put a head for the corpus on the encoder. A head for the same task keeps the labels that it shares."""
-    earlier = read_metadata(folder)
-    earlier = earlier if earlier and earlier.task.name == corpus.task else None
-    is_earlier_run = earlier is not None and earlier.window_config is not None
-    if earlier and is_earlier_run:
-        kept = _kept_labels(folder, earlier.task, corpus, recipe)
-        task = earlier.task.continued(corpus.examples, kept, recipe)
+    earlier = earlier_head(folder, corpus.task)
+    extended = earlier if earlier and recipe.partial else None
+    if earlier and (earlier.window_config or extended):  # someone else's labels are otherwise not kept
+        kept = kept_labels(folder, earlier.task, corpus, recipe)
+        task = TASKS[corpus.task].from_earlier(earlier.task, corpus.examples, kept, recipe)
     else:
         task = TASKS[corpus.task].from_examples(corpus.examples, (), recipe)
     crf = has_crf(task, recipe)
@@ -153,14 +148,13 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
     resize_head(transformer, task, earlier.task if earlier and not missing else None)
     if not earlier or earlier.kind == SENTENCE:
         init_identity(transformer, missing)
-    adds_types = bool(recipe.partial and is_earlier_run)
-    if earlier and adds_types:
-        _start_from_outside(last_layer(transformer), task.outputs, earlier.task.outputs)
+    if extended:
+        start_from_outside(last_layer(transformer), task.outputs, extended.task.outputs)
     heads = build_heads(task, crf, transformer.config.hidden_size, hardware.fast_paths)
     network = EncoderNetwork(transformer, heads, hardware)
     if network.crf and earlier and earlier.crf:
         load_crf(network.crf, folder, task.outputs, earlier.task.outputs)
-    if earlier and is_earlier_run:
+    if earlier:
         load_extra_heads(heads[1:], folder, earlier.task.heads(crf)[1:])
     for head in heads:
         head.label_smoothing = recipe.label_smoothing
@@ -175,57 +169,29 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
             f"max_length is {recipe.max_length}, but this encoder takes {limit}. Longer text is windowed anyway."
         )
     window = recipe.max_length or min(task.default_max_length, limit)
-    # The earlier run's answers on a few rows cannot hold all that it knows in place, so the steps are small.
-    lr_scale = min(max(len(corpus.examples) / FULL_RATE_EXAMPLES, MIN_LR_SCALE), 1.0) if adds_types else 1.0
-    return BuiltNetwork(network, task, _window_config(window, task, corpus, recipe), lr_scale)
+    windows = extended.window_config if extended else None
+    window_config = _window_config(window, task, corpus, recipe, had_context=bool(windows and windows.context))
+    return BuiltNetwork(network, task, window_config, extended)
 
 
-@torch.no_grad()
-def _start_from_outside(layer: nn.Linear, tags: Sequence[str], known: Sequence[str]) -> None:
-    """A new type starts as a rare kind of O, which it was so far. It then takes few words from the old types."""
-    kept = matching_places(tags, known)[0].tolist()
-    new, outside = [number for number in range(len(tags)) if number not in kept], tags.index(OUTSIDE)
-    if layer.bias is not None:
-        layer.weight[new], layer.bias[new] = layer.weight[outside].clone(), layer.bias[outside] - NEW_TYPE_HANDICAP
-
-
-def _window_config(window: int, task: Task[Any], corpus: Corpus, recipe: Recipe) -> WindowConfig:
-    documents = [key for example in corpus.examples if (key := example.document_key)]
+def _window_config(window: int, task: Task[Any], corpus: Corpus, recipe: Recipe, had_context: bool) -> WindowConfig:
+    """`had_context` says so of a tagger that is only being added to."""
+    sizes = Counter(example.document_key for example in corpus.examples)
+    # A few documents of one example, among unrelated rows, give no sentence a neighbour.
+    has_documents = None not in sizes or any(size > 1 for key, size in sizes.items() if key)
     if recipe.context and not task.takes_context:
         raise UserError(f"Context is for ner and pos, not {task.name}. Leave it unset.")
-    if recipe.context and not documents:
+    if recipe.context and not (has_documents or had_context):
         raise UserError(
             "The training data has no documents, so no sentence has neighbours. Give --document-column with a "
             "column or with `file`, or leave context unset."
         )
-    if not documents or not task.takes_context:
+    if not (has_documents or had_context) or not task.takes_context:
         return WindowConfig(window, window)
     if recipe.context is False:
-        are_whole = len(set(documents)) == len(documents) and corpus.examples[0].tokens is None
-        return WindowConfig(window, 0 if are_whole else window)
+        are_documents = None not in sizes and max(sizes.values()) == 1 and corpus.examples[0].tokens is None
+        return WindowConfig(window, passage=0 if are_documents else window)  # no two sentences fit in 0 subwords
     return WindowConfig(window, min(window, CONTEXT_LENGTH), context=True)
-
-
-def _kept_labels(folder: Path, earlier: Task[Any], corpus: Corpus, recipe: Recipe) -> list[str]:
-    """Of an earlier run. Every update teaches that a label which the data lacks is wrong, however rare it was."""
-    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, earlier.labels)
-    span_types = earlier.types if isinstance(earlier, Ner) else ()
-    answered = span_types if recipe.partial and not recipe.drop_labels else ()  # by the earlier run itself
-    taught.update(answered)
-    lacking = [name for name in names if name not in taught]
-    if lacking and recipe.drop_labels is None:
-        raise UserError(
-            f"The model in {folder} has labels that no training example has, and training would make it forget them: "
-            f"{listing(lacking, max_items=20)}. Add rows of the old data that have them to --train (dev and test "
-            "rows are not learned from), or give --drop-labels to remove them. --no-drop-labels keeps them and lets "
-            "them fade."
-            + " If the data only leaves those types unmarked, give --partial, and the model keeps them."
-            * (not set(span_types).isdisjoint(lacking))
-        )
-    if lacking:
-        fate = "are removed" if recipe.drop_labels else "are kept, but will fade"
-        log(f"The earlier run's labels that the training data lacks {fate}: {listing(lacking, max_items=20)}.")
-    return [name for name in names if name in taught or not recipe.drop_labels]
 
 
 def has_crf(task: Task[Any], recipe: Recipe) -> bool:
@@ -253,6 +219,7 @@ class TrainSetup(ABC):
     dataset: TrainDataset
     class_weights: Tensor | None = None  # (outputs,) of the stock head
     lr_scale = 1.0  # of the default learning rate
+    min_windows = WindowConfig(0, 0)  # for inference
     recipe: Recipe  # with the defaults that are this network's own
 
     def _encode(self, inputs: TrainInputs) -> EncodedDataset:
@@ -285,7 +252,12 @@ class EncoderSetup(TrainSetup):
         dropout = TASKS[inputs.train.task].default_dropout if inputs.recipe.dropout is None else inputs.recipe.dropout
         self.recipe = dataclasses.replace(inputs.recipe, dropout=dropout)
         built = build_network(inputs.encoder, inputs.train, self.recipe, hardware)
-        self.network, self.task, self.window_config, self.lr_scale = built
+        self.network, self.task, self.window_config, extended = built
+        if extended:  # a few new rows do not decide how it reads all that it knew
+            self.lr_scale, self.min_windows = (
+                lr_scale(len(inputs.train.examples)),
+                extended.window_config or self.min_windows,
+            )
         transformer = self.network.transformer
         self.last_layer = last_layer(transformer)
         self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)

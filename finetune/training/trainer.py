@@ -193,9 +193,9 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
     with accelerated(inputs.recipe) as (accelerator, hardware), ExitStack() as unsaved:
         setup = prepare(inputs, make_setup(inputs, hardware))
         network, task, window_config, dataset = setup.network, setup.task, setup.window_config, setup.dataset
-        model = WindowedPipeline(
-            task, setup.subwords, task.inference_windows(dataset.lengths.values, window_config), TorchBackend(network)
-        )
+        cut, least = task.inference_windows(dataset.lengths.values, window_config), setup.min_windows
+        cut = cut._replace(window=max(cut.window, least.window), passage=max(cut.passage, least.passage))
+        model = WindowedPipeline(task, setup.subwords, cut, TorchBackend(network))
         schedule = schedule_of(inputs, setup, accelerator.num_processes)
         chosen = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "learning_rate", "patience")}
         chosen |= {"max_length": window_config.window, "crf": network.crf is not None, "precision": hardware.precision}

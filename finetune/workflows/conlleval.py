@@ -37,15 +37,15 @@ def write_conlleval(model: Model, examples: Iterable[Example], output: BinaryIO)
         log(note)
 
 
-Columns = tuple[Sequence[str], Sequence[str], Sequence[str]]  # words, gold and predictions
+TaggedWords = tuple[Sequence[str], Sequence[str], Sequence[str]]  # words, gold and predictions
 
 
-def _tags(example: Example, answer: Prediction, notes: Notes) -> Columns:
+def _tags(example: Example, answer: Prediction, notes: Notes) -> TaggedWords:
     words = answer.tokens or ()
     return words, word_tags(example) or [IGNORED_TAG] * len(words), answer.tags or ()
 
 
-def _spans(example: Example, answer: Prediction, notes: Notes) -> Columns:
+def _spans(example: Example, answer: Prediction, notes: Notes) -> TaggedWords:
     unmarked = replace(example, unknown=())  # only the types that the file does not mark are left out
     gold, found = example.spans or (), [Span(*span[:3]) for span in known_spans(unmarked, answer.spans)]
     words = column_words(replace(example, spans=(*gold, *found)))

@@ -56,7 +56,8 @@ class Cascade(Model):
         inputs, copies = itertools.tee(examples)
         answers = zip(copies, self.first.with_certainty(inputs), strict=True)
         for batch in batches(answers, lambda item: item[0].characters):
-            unsure = [example for example, (_, certainty) in batch if certainty < self.below]
+            # Those of one document are no longer neighbours.
+            unsure = [replace(example, document=None) for example, (_, certainty) in batch if certainty < self.below]
             fallback_answers = iter(list(self.second().stream(unsure)) if unsure else ())
             for example, (own, certainty) in batch:
                 handed = next(fallback_answers) if certainty < self.below else None

@@ -9,7 +9,7 @@ from finetune.console import log
 from finetune.data.dedup import whole_text
 from finetune.data.labels import count_labels, label_names
 from finetune.data.load import read_rows
-from finetune.data.types import ReadContext, listing
+from finetune.data.types import ReadContext, listing, machine_source
 from finetune.errors import UserError
 from finetune.labelling.items import Item, read_items
 from finetune.labelling.review import label_studio, spreadsheet
@@ -71,6 +71,11 @@ def _read(source: str, config: DataConfig, model: Model | None) -> tuple[list[It
     items, task = read_items(source, config, model.columns if model else None)
     if task is not None and task not in CELL_FORMATS:
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
+    if any(machine_source(item.example) and {"label", "score", "spans"} <= item.cells.keys() for item in items):
+        raise UserError(
+            f"{source} holds both intents and slots from a model, and a review of one would pass the other as checked."
+            " Label the texts with a classifier or with a tagger."
+        )
     return items, task
 
 

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -292,8 +293,10 @@ def _absolute(source: str) -> str:
 def fingerprint(corpus: Corpus) -> str:
     """A hash of what was read, and not of where it lay or how it was spelled."""
     # Unknown words add nothing where there are none, so runs from before they were read keep their identity.
-    rows = [
-        (e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags, *e.unknown) for e in corpus.examples
+    examples = corpus.examples
+    rows: list[object] = [
+        (e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags, *e.unknown) for e in examples
     ]
-    rows += [(number, sorted(e.types)) for number, e in enumerate(corpus.examples) if e.types is not None]  # type: ignore[misc]
+    rows += [(number, sorted(e.types)) for number, e in enumerate(examples) if e.types is not None]
+    rows += [number for number, (a, b) in enumerate(pairwise(examples)) if a.document != b.document]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -89,11 +89,12 @@ def score_files(
         wanted, found = _two_files(gold, predicted, config, predicted_column)
     task = _task(wanted, found)
     examples, is_gold_numbered = wanted.examples(task)
-    examples = with_marked_types(examples, task) if config.partial else examples
+    examples = with_marked_types(examples, task, wanted.context.notes) if config.partial else examples
     answers, are_answers_numbered = found.examples(task, _label_counts(task, examples))
     if config.labels and not is_gold_numbered and not are_answers_numbered:
         require_named_labels([replace(e, tags=None) if task == "ner" else e for e in examples], config)
-    log(f"Task: {task}.")
+    has_intents = not config.task and {"label", "score", "spans"} <= {*found.columns} and task == "ner"
+    log(f"Task: {task}." + " --task joint scores the intents too." * has_intents)
     for name, side in (("gold", wanted), ("predicted", found)):
         log(f"{name}: {side.rows[0].file}, column {listing([c.removeprefix('column_') for c in side.schema.labels])}.")
         for note in side.context.notes.lines():

@@ -23,7 +23,7 @@ def read_splits(recipe: Recipe) -> dict[str, Corpus]:
     """The splits that there are, checked against each other, so that no mistake waits until after training."""
     train = _no_examples(recipe) if recipe.train is None else read_corpus(recipe.train, recipe, "train")
     if recipe.partial is None and train.task in SPAN_TASKS:
-        require_shared_type(train.examples, len(named_sources(recipe.train)))
+        require_shared_type(train.examples, named_sources(recipe.train))
     splits, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
     labels = labels if train.examples else set(label_names(recipe).values())
@@ -42,7 +42,8 @@ def read_splits(recipe: Recipe) -> dict[str, Corpus]:
     for name, corpus in splits.items():
         for note in corpus.notes:
             log(f"{name}: {note}")
-        require_shared_labels(corpus.examples, labels, "the training data's")
+        if not recipe.partial:  # where the other types may be an earlier run's
+            require_shared_labels(corpus.examples, labels, "the training data's")
         _require_same_shape(corpus, train)
     for finding in findings(splits) if train.examples else ():
         log(finding)

@@ -33,7 +33,6 @@ from finetune.registry import (
 )
 from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
-from finetune.workflows.earlier_answers import with_earlier_answers
 from finetune.workflows.method import with_method
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
 from finetune.workflows.splits import read_splits
@@ -214,9 +213,11 @@ def _train_inputs(
 ) -> TrainInputs:
     dev = splits["dev"].examples if "dev" in splits else []
     settings = dataclasses.replace(recipe, train=None, dev=None, test=None, unlabelled=None)
-    train = (
-        with_earlier_answers(splits["train"], encoder.folder, recipe) if encoder and recipe.partial else splits["train"]
-    )
+    train = splits["train"]
+    if encoder and recipe.partial:
+        from finetune.training.earlier_run import with_earlier_answers  # it imports torch
+
+        train = with_earlier_answers(train, encoder.folder, recipe)
     return TrainInputs(settings, encoder.folder if encoder else None, train, dev, folders)
 
 

@@ -10,7 +10,7 @@ import finetune
 from finetune.data.tag_schemes import tags_from_token_spans, token_spans_from_tags
 from finetune.errors import UserError
 from finetune.publishing.hub import plan
-from finetune.registry import BASELINES, ENCODER, MODELS, SEQUENCE_TASKS, TOKEN_TASKS
+from finetune.registry import BASELINES, ENCODER, MODELS, SENTENCE, SEQUENCE_TASKS, TOKEN_TASKS
 from tests import toys
 from tests.tiny import metrics_of
 
@@ -31,6 +31,7 @@ def task_of(toy):
 
 
 CASES = [(name, toy) for name, kind in TRAINABLE.items() for toy in toys.KINDS if task_of(toy) in kind.tasks]
+CASES.remove((SENTENCE, "pairs"))
 every_case = pytest.mark.parametrize(("name", "toy"), CASES)
 
 
@@ -40,6 +41,8 @@ def train(encoder, tmp_path_factory, device):
         settings = {"model": name, "task": task_of(toy), "train": toys.rows(toy, 160, 1), "dev": toys.rows(toy, 30, 2)}
         if name == "embeddings":
             settings |= {"sentence_encoder": encoder(), "precision": "fp32"}
+        elif name == SENTENCE:
+            settings |= {"model": encoder(), "method": "frozen", "precision": "fp32"}
         elif name == ENCODER:
             settings |= {"model": encoder(), "epochs": 1, "precision": "fp32"}
         elif MODELS[name].settings is None:

@@ -29,6 +29,7 @@ TASKS = {
     "bilstm": "ner",
     "embeddings": "classification",
     "encoder": "ner",
+    "sentence": "classification",
 }
 
 
@@ -51,14 +52,18 @@ def main():
         encoder = tiny.save_encoder(scratch / "bert", "bert", hidden_size=16, num_hidden_layers=1)
         own = {
             "encoder": {"model": encoder, "learning_rate": 5e-3, "epochs": 12, "precision": "fp32"},
+            "sentence": {"model": encoder, "method": "frozen", "precision": "fp32"},
             "embeddings": {"sentence_encoder": encoder, "precision": "fp32"},
         }
         for kind, task in TASKS.items():
+            if (target / kind).exists():
+                continue
             parts = {"train": toys.rows(task, 160, 1), "dev": toys.rows(task, 60, 2)}
             finetune.train(**{"model": kind, "task": task, "out": scratch / kind} | parts | own.get(kind, {}))
             keep(scratch / kind / "model", target / kind, task)
-        assert command(["export", str(scratch / "encoder"), str(scratch / "onnx")]) == 0
-        keep(scratch / "onnx", target / "onnx", "ner")
+        if not (target / "onnx").exists():
+            assert command(["export", str(target / "encoder"), str(scratch / "onnx")]) == 0
+            keep(scratch / "onnx", target / "onnx", "ner")
 
 
 if __name__ == "__main__":

@@ -127,3 +127,12 @@ def test_a_document_stays_in_one_batch_unless_it_fills_one():
 def test_context_that_cannot_be_had_is_refused(encoder, tmp_path, kind, message):
     with pytest.raises(UserError, match=message):
         finetune.train(model=encoder, train=toys.rows(kind, 9), context=True, out=tmp_path)
+
+
+def test_a_model_remembers_its_column_of_documents_and_its_recipe_takes_other_data(encoder, tmp_path):
+    rows = [row | {"part": number // 5} for number, row in enumerate(toys.rows("ner", 15))]
+    model = finetune.train(model=encoder, train=rows, document_column="part", epochs=1, out=tmp_path / "run")
+    assert [example.document for example in model.inputs(rows[4:6])] == ["0", "1"]
+    assert model.evaluate(toys.rows("ner", 5)).examples == 5
+    other = finetune.train(tmp_path / "run/recipe.yaml", train=toys.rows("ner", 5), out=tmp_path / "other")
+    assert not other.window_config.context

@@ -150,3 +150,27 @@ def test_numbered_intents_come_back_as_numbers(encoder, tmp_path):
 def test_a_simpler_model_says_that_it_cannot(tmp_path):
     with pytest.raises(UserError, match=r"hmm cannot do joint\. Give --model an encoder\.$"):
         finetune.train(model="hmm", train=toys.rows("joint", 9), task="joint", out=tmp_path)
+
+
+def test_a_row_with_no_key_for_slots_has_none():
+    rows = [{"text": "to Oslo", "intent": "go", "entities": [[3, 7, "LOC"]]}, {"text": "hi you", "intent": "greet"}]
+    assert gold_of(rows) == GOLD
+
+
+def test_a_comment_gives_the_intent_of_a_column_files_sentence(tmp_path):
+    (tmp_path / "a.conll").write_text("# intent = go\nto\tO\nOslo\tB-LOC\n\n# intent: greet\nhi\tO\nyou\tO\n")
+    assert gold_of(tmp_path / "a.conll") == GOLD
+
+
+def test_another_column_is_taken_for_the_intents_only_when_it_is_named():
+    rows = [row | {"source": "ab"[number % 2]} for number, row in enumerate(toys.rows("ner", 20))]
+    with pytest.raises(UserError, match="If column source holds them"):
+        gold_of(rows)
+    assert gold_of(rows, label_column="source")[1][0] == "b"
+
+
+def test_a_review_does_not_pass_unseen_intents_as_checked(toy_run, command, tmp_path):
+    command("predict", toy_run("joint"), "--text", TEXT, "--out", tmp_path / "out.jsonl")
+    status, _, err = command("label", "review", tmp_path / "out.jsonl", "--out", tmp_path / "review.csv")
+    assert status == 2
+    assert "both intents and slots" in err

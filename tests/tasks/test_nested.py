@@ -1,7 +1,9 @@
 """Spans inside spans are learned, returned and scored."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import transformers
 from hypothesis import given
@@ -14,6 +16,7 @@ from finetune.config import Recipe
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import span_layers, spans_by_height
 from finetune.metrics.score import render, score
+from finetune.tasks.base import Scores
 from finetune.tasks.ner import Ner
 from tests import tiny, toys
 
@@ -105,3 +108,12 @@ def test_predictions_are_scored_from_their_file_as_evaluate_scores_them(toy_run,
 def test_redact_hides_an_inner_type_alone(toy_run, command, tmp_path):
     (tmp_path / "a.txt").write_text(TEXT + "\n")
     assert command("redact", toy_run("nested"), tmp_path / "a.txt", "--type", "PER")[1] == "the Bank [PER] Bay in\n"
+
+
+def test_the_same_words_get_two_types_only_where_the_data_does_that():
+    examples = [Example("Al", spans=(Span(0, 2, "A"), Span(0, 2, "B")))] * 3
+    stacking = Ner.from_examples(examples, (), Recipe())
+    scores = Scores(9 * np.eye(5, dtype=np.float32)[[1]], extra_logits=[9 * np.eye(5, dtype=np.float32)[[3]]])
+    for task, labels in ((stacking, ["A", "B"]), (replace(stacking, stacks_types=False), ["A"])):
+        [answer] = task.decode(examples[:1], task.whole_texts(examples[:1]), scores)
+        assert [span.label for span in answer.spans] == labels

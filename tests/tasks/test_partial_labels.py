@@ -7,6 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import finetune
 from finetune import UserError
@@ -107,6 +108,19 @@ def test_so_is_a_folder_of_them(files, tmp_path):
         finetune.train(model="majority", train=tmp_path, out=tmp_path.with_suffix(".run"))
 
 
+def test_and_so_are_two_folders_that_each_mark_one_type(files, tmp_path):
+    for name, copy in product(("people", "places"), "ab"):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / f"{copy}.jsonl").write_bytes(files[name].read_bytes())
+    with pytest.raises(UserError, match="--partial"):
+        finetune.train(model="majority", train=[tmp_path / "people", tmp_path / "places"], out=tmp_path / "run")
+
+
+def test_a_file_that_marks_nothing_says_nothing(toy_run):
+    with pytest.raises(UserError, match="marks no span"):
+        finetune.load(toy_run("ner")).evaluate(only("DATE", toys.rows("ner", 5)), partial=True)
+
+
 def test_files_that_share_a_type_count_as_wholly_labelled(files, tmp_path):
     model = finetune.train(model="majority", train=[files["people"], files["whole"]], out=tmp_path)
     assert sorted(model.labels) == ["LOC", "PER"]
@@ -136,3 +150,52 @@ def test_an_earlier_run_learns_a_new_type_and_keeps_the_old_ones(files, toy_run,
     [answer] = model.predict("the Clara of Lima . on May")
     assert [(span.text, span.label) for span in answer.spans] == [("Clara", "PER"), ("Lima", "LOC"), ("May", "DATE")]
     assert json.loads((tmp_path / "run/model/config.json").read_text())["id2label"]["5"] == "B-DATE"
+
+
+DATES = [{"text": "on May", "spans": [[3, 6, "DATE"]], "intent": "good"}] * 4
+STILL = {"partial": True, "learning_rate": 0, "epochs": 1}
+
+
+def test_a_few_flat_rows_leave_nesting_context_and_windows_as_they_were(encoder, command, tmp_path):
+    rows = toys.with_documents_and_gaps(toys.rows("nested", 30))
+    earlier = finetune.train(model=encoder(), train=rows, document_column="part", epochs=1, out=tmp_path / "old")
+    new, old = toys.write(tmp_path / "new.jsonl", DATES), toys.write(tmp_path / "old.jsonl", rows)
+    words = (
+        "--model",
+        tmp_path / "old",
+        "--train",
+        new,
+        "--test",
+        old,
+        "--partial",
+        "--epochs",
+        1,
+        "--out",
+        tmp_path / "new",
+    )
+    status, output, _ = command("train", *words)
+    assert status == 0
+    model = finetune.load(tmp_path / "new")
+    assert (model.task_spec.inner_layers, model.window_config) == (2, earlier.window_config)
+    [step] = [line.partition(" evaluate ")[2] for line in output.splitlines() if " evaluate " in line]
+    assert command("evaluate", *step.split())[0] == 0
+    assert command("train", tmp_path / "new/recipe.yaml", "--out", tmp_path / "again")[0] == 0
+
+
+def test_any_tagger_keeps_its_types(toy_run, tmp_path):
+    names = dict(enumerate(["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]))
+    theirs = tiny.save_encoder(
+        tmp_path / "theirs", "bert", transformers.AutoModelForTokenClassification, id2label=names
+    )
+    for number, (model, task) in enumerate([(theirs, "ner"), (toy_run("ner"), "joint")]):
+        trained = finetune.train(model=model, train=DATES, task=task, out=tmp_path / str(number), **STILL)
+        assert trained.types == ("LOC", "PER", "DATE")
+
+
+def test_a_joint_run_keeps_its_intents_or_is_told_to_drop_them(toy_run, tmp_path):
+    settings = {"model": toy_run("joint"), "train": DATES, **STILL}
+    with pytest.raises(UserError, match="--task joint"):
+        finetune.train(**settings, out=tmp_path / "refused")
+    assert finetune.train(**settings, drop_labels=True, out=tmp_path / "dropped").labels == ("DATE",)
+    kept = finetune.train(**settings, task="joint", drop_labels=False, out=tmp_path / "kept")
+    assert kept.labels == ("LOC", "PER", "DATE", "bad", "good", "other")

@@ -39,6 +39,7 @@ class Sentence(NamedTuple):
     words: list[list[str]]  # the cells of each
     source: str  # of its tags, where a comment names one
     document: str | None
+    intent: str  # where a comment gives one
 
 
 def is_conll(file: TextFile, context: ReadContext) -> bool:
@@ -101,7 +102,7 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
     # CoNLL-U Plus has a star for no value, as against an underscore for one that is not known.
     starred = [name for name, column in zip(declared, columns, strict=False) if "*" in column and has_typed_tag(column)]
     language = _language_prefix(columns[0]) if columns else ""
-    for number, words, source, document in _sentences(file, table, context):
+    for number, words, source, document, intent in _sentences(file, table, context):
         if header and words[0] == header:
             number, words, header = number + 1, words[1:], None
         if ids is not None:  # multiword ranges and empty nodes are not words
@@ -112,6 +113,8 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
                 cells[titles[0]] = tuple(word.removeprefix(language) for word in cells[titles[0]])
             for name in starred:
                 cells[name] = tuple(OUTSIDE if tag == "*" else tag for tag in cells[name])
+            if intent and context.config.task == "joint":
+                cells["intent"] = intent
             yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document)
 
 
@@ -252,7 +255,7 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
     separator, width = table.separator, len(table.columns)
     tags = Counter(tag[2:] for tag in table.columns[-1]) if width else Counter()
     words: list[list[str]] = []
-    start, widened, source = 0, 0, ""
+    start, widened, source, intent = 0, 0, "", ""
     # Some files have the mark only between documents.
     document = file.name if any(line.startswith("-DOCSTART-") for line in file.head[1:]) else None
     for number, line in enumerate(file.lines, 1):
@@ -262,13 +265,14 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
                 if words:
-                    yield Sentence(start, words, source, document)
-                words, source = [], ""
+                    yield Sentence(start, words, source, document, intent)
+                words, source, intent = [], "", ""
                 if line.strip() and not (number == 1 and width == 4 and line.split() == _LABEL_STUDIO_START):
                     document = place(file.name, number)
                 continue
             if _is_comment(line, separator, width, starts_sentence=not words):
                 source = line.partition("=")[2].strip() if line.startswith(f"# {SOURCE} = ") else source
+                intent = found[1] if (found := re.fullmatch(r"# ?intent ?[=:]\s*(.*?)\s*", line)) else intent
                 document = place(file.name, number) if re.match(_NEW_DOCUMENT, line) else document
                 continue
             if separator == " " and (cells := _with_spaced_type(_split_cells(line.strip(_PADDING), " "), width, tags)):
@@ -287,7 +291,7 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
             raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
         words.append(cells)
     if words:
-        yield Sentence(start, words, source, document)
+        yield Sentence(start, words, source, document, intent)
 
 
 def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) -> bool:
