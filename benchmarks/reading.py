@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 STREAM = (
-    "import sys; from finetune.data.sources import stream; from finetune.config import Reading;"
-    "sum(1 for _ in stream(sys.argv[1], Reading(task='classification')))"
+    "import sys; from finetune.data.load import stream_examples; from finetune.config import DataConfig;"
+    "sum(1 for _ in stream_examples(sys.argv[1], DataConfig(task='classification')))"
 )
 TAGS = ["O"] * 16 + ["B-PER", "B-LOC", "B-ORG", "I-ORG"]  # a span for about every six words
 

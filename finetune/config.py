@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 
 from finetune.console import log
 from finetune.errors import UserError
-from finetune.registry import BASELINES, SENTENCE_ENCODER, TaskName
+from finetune.registry import BASELINES, FEW_LABEL_METHODS, SENTENCE_ENCODER, TaskName
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -37,9 +37,11 @@ Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
+SCHEDULE = ("epochs", "batch_size", "learning_rate")
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _MODEL_SPECIFIC = (
-    *("epochs", "batch_size", "learning_rate", "patience", "max_length"),
+    *SCHEDULE,
+    *("patience", "max_length"),
     *("features", "min_count", "regularisation", "method"),
 )
 
@@ -188,6 +190,9 @@ class Recipe(DeviceConfig, DataConfig):
         None, "An encoder that tags reads a sentence with its neighbours. Unset, on where the data has documents."
     )
     nested: bool | None = setting(None, "An encoder learns spans inside spans. Unset, on where the data has them.")
+    augment: bool | None = setting(
+        None, "Swap mentions and mask words as an encoder trains. Unset, on for little ner data."
+    )
     label_all_subwords: bool = setting(False, "Copy a word's tag to its later subwords, which are otherwise ignored.")
 
     features: Literal["binary", "count", "tfidf"] | None = setting(
@@ -279,10 +284,12 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
         dropped = {*SPLITS, "unlabelled", "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {
             "task"
         }
-        dropped |= {key for key in ("context", "nested") if stored.get(key)}  # the new data may have neither
+        dropped |= {key for key in ("context", "nested", "augment") if stored.get(key)}  # the new data may have neither
         if stored.get("sample"):
-            dropped |= {"model", "epochs", "batch_size", "learning_rate"}
+            dropped |= {"model", *SCHEDULE}
         stored = {key: value for key, value in stored.items() if key not in dropped}
+    if stored.get("method") in FEW_LABEL_METHODS and given.keys() & {"train", "model", "method"}:
+        stored = {key: value for key, value in stored.items() if key not in ("method", *SCHEDULE)}
     recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
     if recipe.train is None and not recipe.labels:
         raise UserError(
@@ -344,6 +351,9 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         raise UserError(f"The recipe is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
+    identity = values[PROVENANCE].get("identity") if isinstance(values.get(PROVENANCE), dict) else None
+    if isinstance(identity, dict) and "train data" in identity and not values.get("train"):
+        values.pop("labels", None)  # its data came from Python, and the names alone would make another model
     values = pin_revision(values, values.pop(PROVENANCE, None))
     try:
         Recipe.parse(values)

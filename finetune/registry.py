@@ -101,7 +101,16 @@ MODELS = BASELINES | {
         "models.sentence:load",
         "baselines.few_labels:fit",
         ("classification",),
-        ("method", "unlabelled", "max_length", "epochs", "batch_size", "learning_rate", *_DEVICE_SETTINGS),
+        (
+            "method",
+            "unlabelled",
+            "drop_labels",
+            "max_length",
+            "epochs",
+            "batch_size",
+            "learning_rate",
+            *_DEVICE_SETTINGS,
+        ),
     ),
     EXPORTED: ModelSpec("An ONNX export", "onnx.runtime:load"),
 }

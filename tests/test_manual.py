@@ -87,7 +87,7 @@ def on_a_tiny_encoder(words, encoder):
     if words[0] != "train":
         return words
     if "--unlabelled" in words:
-        return [*words, "--model", encoder, "--method", "frozen"]
+        return words if model else [*words, "--model", encoder]
     if model == "embeddings":
         return with_flag(words, "--sentence-encoder", encoder)
     words = with_flag(words, "--epochs", "1")

@@ -33,13 +33,14 @@ from finetune.models.device import Hardware
 from finetune.models.metadata import read_metadata
 from finetune.models.pretrained import load_tokenizer, load_transformer, max_input_length
 from finetune.models.sentence import Pooling, load, save_encoder, save_head
+from finetune.registry import SENTENCE
 from finetune.tasks.base import Scores, label_names
 from finetune.tasks.sequence_classification import Classification
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Floats, Ints, offsets_of
 from finetune.tokenization.tokenizer import warn_of_unknown_text
 
-FOLDS = 10
+HEAD_FOLDS = 10  # a head is fitted in a moment
 
 
 class WindowMeans(SentenceVectors):
@@ -70,7 +71,7 @@ def fit(inputs: TrainInputs) -> TrainResult:
 def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
     assert inputs.encoder
     started, recipe, examples = time.perf_counter(), inputs.recipe, inputs.train.examples
-    task, names = _task_and_names(examples, recipe)
+    task, names = _task_and_names(examples, recipe, inputs.encoder)
     unlabelled = _sampled(inputs.train.unlabelled, len(task.outputs), recipe.seed)
     transformer, _ = load_transformer(inputs.encoder, per_token=True)
     pooling, hardware = (
@@ -83,11 +84,16 @@ def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
     warn_of_unknown_text([*examples, *names, *unlabelled], vectors.subwords)
 
     data = _embedded(vectors, task, examples, names, unlabelled)
-    folds = scored_folds(examples, FOLDS, recipe.seed) if can_hold_out(examples) and recipe.folds != 0 else None
+    is_scored = recipe.folds is None  # by these folds. They also check the unlabelled texts, whatever that setting is
+    folds = (
+        scored_folds(examples, HEAD_FOLDS, recipe.seed)
+        if can_hold_out(examples) and (unlabelled or is_scored)
+        else None
+    )
     folds = None if folds is None or (folds == NO_FOLD).all() else folds
     fitted = fit_few_shot(len(task.outputs), *data, folds, recipe.seed)
     _log_choices(fitted, names, unlabelled)
-    out_of_fold = None if folds is None else _out_of_fold(task, examples, data, folds, fitted, recipe)
+    out_of_fold = None if folds is None or not is_scored else _out_of_fold(task, examples, data, folds, fitted, recipe)
     chosen: dict[str, Any] = {"max_length": pooling.window, "precision": hardware.precision}
     history, head = hardware.summary(), fitted.head
     if recipe.method == "contrastive":
@@ -111,10 +117,12 @@ def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
     return TrainResult(chosen, history | {"seconds": round(time.perf_counter() - started, 1)}, None, out_of_fold)
 
 
-def _task_and_names(examples: Sequence[Example], recipe: Recipe) -> tuple[Classification, list[Example]]:
-    """The classes of the examples and of `labels`, and what their names and descriptions say of them."""
-    described = described_labels(recipe)
-    labels = label_names(examples, (name for name, _ in described if name))
+def _task_and_names(examples: Sequence[Example], recipe: Recipe, encoder: Path) -> tuple[Classification, list[Example]]:
+    """The classes of the examples, of `labels` and of an earlier run, and what their names and descriptions say."""
+    described, earlier = described_labels(recipe), read_metadata(encoder)
+    kept = earlier.task.outputs if earlier and earlier.kind == SENTENCE and not recipe.drop_labels else ()
+    listed = {normalize_label(name): name for name in (*(name for name, _ in described if name), *kept)}
+    labels = label_names(examples, listed.values())
     if len(labels) < 2:
         raise UserError(f"There is only the label {listing(list(labels))}. A classifier needs two or more.")
     names = [Example(text, label=labels[number]) for number, text in name_texts(labels).items()]

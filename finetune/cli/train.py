@@ -52,6 +52,8 @@ def run_train(arguments: argparse.Namespace) -> None:
 def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
     from finetune.metrics.score import figure_text, figure_title, render
 
+    if not trained.scores and recipe.train is None:
+        return ["There are no scores, since no text has a label. `finetune label select` chooses some to label."]
     if not trained.scores:
         return [
             "There are no scores, since there was no dev or test data. Give --test FILE, or set some aside:\n"

@@ -25,6 +25,8 @@ from finetune.data.words import token_bounds
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
+MAX_ONE_SHOT_CLASSES = 200
+
 
 def label_names(config: DataConfig) -> dict[str, str]:
     """The `labels` setting, as a map from each number to its name."""
@@ -77,6 +79,14 @@ def unify_labels(examples: list[Example], task: TaskName, known: Collection[str]
     merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], max_items=5)
     notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
     return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
+
+
+def one_of_each(examples: Sequence[Example]) -> set[str]:
+    """The classes of a small set with about one example of each, where they are names and not ids or texts."""
+    labels = [(example.label or "").strip() for example in examples] if len(examples) <= MAX_ONE_SHOT_CLASSES else []
+    are_names = all(re.fullmatch(r"[^\d\s]+( [^\d\s]+){0,4}", label) for label in labels)
+    spellings = {normalize_label(label): label for label in labels}
+    return set(spellings.values()) if are_names and len(spellings) > 0.9 * len(labels) else set()
 
 
 def normalize_label(label: str) -> str:

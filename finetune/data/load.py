@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from finetune.config import DataConfig, Recipe, Sources, Split, as_sources, did_you_mean
 from finetune.console import log
-from finetune.data.columns import Shape, as_number
+from finetune.data.columns import Shape, as_number, ends_in_class
 from finetune.data.documents import BY_FILE, as_one_document, document_rows, with_documents
 from finetune.data.examples import RowParser
 from finetune.data.formats import tables
@@ -29,7 +29,7 @@ from finetune.data.formats.frames import (
     task_of,
 )
 from finetune.data.io import STANDARD_INPUT, display_name, is_url, open_bytes
-from finetune.data.labels import count_labels, label_names, normalize_label, unify_labels
+from finetune.data.labels import count_labels, label_names, normalize_label, one_of_each, unify_labels
 from finetune.data.mixed import by_layout, mixed_parts, shared_task
 from finetune.data.partial import with_marked_types
 from finetune.data.schema import infer_schema, infer_task
@@ -127,6 +127,8 @@ def corpus_of(
     is_typed = len({schema.label_type for schema in schemas}) == 1
     columns = replace(schemas[0], label_names=names, label_type=schemas[0].label_type if is_typed else None)
     columns = replace(columns, document=context.config.document_column)
+    if task == "classification" and not known_labels and ends_in_class(columns.labels[0]):
+        known_labels = one_of_each(examples)
     examples = unify_labels(examples, task, known_labels, context.notes)
     examples = with_marked_types(examples, task, context.notes) if context.config.partial else examples
     return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers), unlabelled)
@@ -139,7 +141,7 @@ def require_named_labels(examples: list[Example], config: DataConfig) -> None:
     if listed and (others := [label for label in count_labels(examples) if normalize_label(label) not in listed]):
         raise UserError(
             f"--labels gives names to numbers, and picks no labels. Those of {examples[0].file} have names already, and"
-            f" it lacks {listing(others)}. Leave --labels out."
+            f" it lacks {listing(others)}. Leave --labels out, or add those."
         )
 
 
@@ -274,7 +276,7 @@ def _labelled(
 
 def _documented(rows: Iterator[Row], context: ReadContext, is_folder: bool = False) -> Iterator[Row]:
     """Dev and test data need not have the training data's column of documents."""
-    trained = context.trained_on and context.trained_on.document
+    trained = context.trained_on.document if context.trained_on else None
     # One file may well hold unrelated rows, though the training data had a file for each document.
     setting = context.config.document_column or (trained if is_folder or trained != BY_FILE else None)
     return rows if setting is None else with_documents(rows, setting, is_required=context.trained_on is None)

@@ -159,7 +159,10 @@ def _own_files(folder: Path) -> list[str]:
 
 
 def _require_whole(path: Path) -> None:
-    if path.suffix == ".json" and path.name != MODULES_FILE:  # which holds a list
+    if path.name == MODULES_FILE:  # which holds a list
+        if not path.read_bytes().rstrip().endswith(b"]"):
+            raise UserError(f"{path} is cut short. Copy it again, then push again.")
+    elif path.suffix == ".json":
         _read_json(path)
     elif path.suffix == ".safetensors":
         try:

@@ -121,7 +121,8 @@ def _summary(card: CardData) -> list[str]:
         model = f"{about} ({base}), trained" if base else f"{about}, trained"
     head = " with a CRF" if card.crf else ""
     examples = "pairs of texts" if card.pairs else "examples"
-    blocks = [f"# {_TITLES[card.task]}", f"{model}{head} on {card.examples:,} {examples}."]
+    data = f"{card.examples:,} {examples}" if card.examples else "the labels' names, with no labelled example"
+    blocks = [f"# {_TITLES[card.task]}", f"{model}{head} on {data}."]
     if card.has_vocabulary:
         blocks.append("Its vocabulary holds words of the training text.")
     if card.on_sample:

@@ -11,7 +11,7 @@ from finetune.data.types import Example, Prediction
 from finetune.tasks.base import HeadSpec, Scores, Task, label_names
 from finetune.tasks.ner import Ner, among
 from finetune.tasks.sequence_classification import Classification
-from finetune.tokenization.alignment import WordWindows
+from finetune.tokenization.alignment import WordWindows, mean_by_text
 from finetune.tokenization.packing import EncodedDataset, Labels
 
 
@@ -52,10 +52,6 @@ class Joint(Ner):
         slots = super().calibrate([replace(example, label=None) for example in dev], windows, scores)
         return replace(slots, intent_temperature=classifier.temperature)
 
-    def whole_scores(self, windows: WordWindows, scores: Scores) -> Scores:
-        slots = super().whole_scores(windows, scores._replace(extra_logits=scores.extra_logits[:-1]))
-        return slots._replace(extra_logits=[*slots.extra_logits, _by_text(windows, scores).logits])
-
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         dataset = super().encode(examples, windows, recipe)
         intents = Labels(np.repeat(self._classifier.labels_of(examples), windows.counts), per_token=False)
@@ -74,9 +70,4 @@ def _intents(examples: Sequence[Example], known: Iterable[str]) -> tuple[str, ..
 
 
 def _by_text(windows: WordWindows, scores: Scores) -> Scores:
-    """The intents' logits, averaged over each text's windows. A text with no words has none, and so no preference."""
-    logits, counts = scores.extra_logits[-1], windows.counts
-    sums = np.zeros((len(counts), logits.shape[1]), np.float32)
-    np.add.at(sums, np.arange(len(counts)).repeat(counts), logits)
-    sums /= counts.clip(1)[:, None]
-    return Scores(sums)
+    return Scores(mean_by_text(windows, scores.extra_logits[-1]))

@@ -29,7 +29,14 @@ from finetune.data.words import (
 from finetune.metrics.report import of_known_words
 from finetune.tasks.base import Scores, Task, label_names
 from finetune.tasks.partial_labels import candidate_tags, renumbered, unknown_words, with_candidates
-from finetune.tokenization.alignment import WindowConfig, WordWindows, align_labels, remap_to_words, word_windows
+from finetune.tokenization.alignment import (
+    WindowConfig,
+    WordWindows,
+    align_labels,
+    mean_by_text,
+    remap_to_words,
+    word_windows,
+)
 from finetune.tokenization.packing import (
     IGNORE_INDEX,
     Booleans,
@@ -117,7 +124,10 @@ class TokenClassification(Task[WordWindows]):
         return WordWindows(empty, positions, counts, empty.lengths, texts, words, word_ids, subwords_per_word, word_ids)
 
     def whole_scores(self, windows: WordWindows, scores: Scores) -> Scores:
-        extra_logits = [remap_to_words(windows, logits) for logits in scores.extra_logits]
+        heads = zip(self.heads(crf=False)[1:], scores.extra_logits, strict=True)
+        extra_logits = [
+            (remap_to_words if head.kind == "token" else mean_by_text)(windows, logits) for head, logits in heads
+        ]
         return scores._replace(logits=self._word_logits(windows, scores.logits), extra_logits=extra_logits)
 
     def inference_windows(self, lengths: Ints, window_config: WindowConfig) -> WindowConfig:

@@ -53,6 +53,14 @@ def remap_to_words(windows: WordWindows, logits: NDArray[np.float32]) -> NDArray
     return logits[windows.best_pick]
 
 
+def mean_by_text(windows: Windows, logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """(texts, outputs), from (windows, outputs). A text with no words has no window, and gets zeros."""
+    sums = np.zeros((len(windows.counts), logits.shape[1]), np.float32)
+    np.add.at(sums, np.arange(len(sums)).repeat(windows.counts), logits)
+    sums /= windows.counts.clip(1)[:, None]
+    return sums
+
+
 def text_windows(
     texts: Sequence[str], pairs: Sequence[str] | None, subwords: SubwordTokenizer, window_config: WindowConfig
 ) -> Windows:

@@ -39,9 +39,11 @@ from finetune.models.pretrained import (
 from finetune.registry import SENTENCE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
+from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Ints
 from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
+from finetune.training.augmentation import MAX_EXAMPLES, AugmentedDataset, can_augment
 from finetune.training.earlier_run import earlier_head, kept_labels, lr_scale, start_from_outside
 from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.step import TrainDataset
@@ -263,8 +265,20 @@ class EncoderSetup(TrainSetup):
         self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
         self._tokenizer = load_tokenizer(inputs.encoder, transformer)
         self.subwords = subword_tokenizer(self._tokenizer)
-        self.dataset = self._encode(inputs)
+        self.dataset = self._augmented(self._encode(inputs), len(inputs.train.examples))
         warn_of_unknown_text(inputs.train.examples, self.subwords)
+
+    def _augmented(self, dataset: EncodedDataset, examples: int) -> TrainDataset:
+        recipe, task = self.recipe, self.task
+        if not isinstance(task, Ner) or recipe.partial or not can_augment(dataset):
+            if recipe.augment:
+                raise UserError("Only whole, flat spans that fit their windows are augmented. Leave augment unset.")
+            return dataset
+        # A long document holds as many spans as many sentences do.
+        if not (max(examples, len(dataset.items) - 1) <= MAX_EXAMPLES if recipe.augment is None else recipe.augment):
+            return dataset
+        mask_id = self.subwords.unknown if self._tokenizer.mask_token_id is None else self._tokenizer.mask_token_id
+        return AugmentedDataset(dataset, task, mask_id, self.window_config.window, recipe.seed)
 
     @contextmanager
     def training(self) -> Iterator[None]:

@@ -30,6 +30,7 @@ from finetune.models.pretrained import fold_calibration
 from finetune.tasks.base import Task
 from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig
+from finetune.training.augmentation import AugmentedDataset
 from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
 from finetune.training.distributed import accelerated, agree, share_failures
 from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
@@ -202,6 +203,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         chosen |= {} if setup.recipe.dropout is None else {"dropout": setup.recipe.dropout}
         chosen |= {"context": True} if window_config.context else {}
         chosen |= {"nested": True} if isinstance(task, Ner) and task.inner_layers else {}
+        chosen |= {"augment": True} if isinstance(dataset, AugmentedDataset) else {}
         log(f"Settings: {', '.join(f'{name} {value}' for name, value in chosen.items())}.")
         _track_of(inputs)(chosen, None)
         with setup.training():

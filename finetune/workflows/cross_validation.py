@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.console import launched_processes, log
+from finetune.console import log
 from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds
 from finetune.data.split import Indices
 from finetune.data.types import Corpus, Example, Prediction
@@ -31,8 +31,6 @@ MAX_CHARACTERS = 1_000_000  # of training data that is cross-validated unasked
 def default_folds(recipe: Recipe, splits: dict[str, Corpus]) -> tuple[int, int]:
     """Into how many folds the training data is cut, and how many of them are held out in turn."""
     examples, kind = splits["train"].examples, kind_of(recipe)
-    if recipe.folds == 1 or (recipe.folds and launched_processes()):
-        raise UserError("--folds takes 2 or more, or 0 for none, and --processes in place of a launcher.")
     if recipe.folds is not None:
         return recipe.folds, recipe.folds
     is_wanted = "dev" not in splits and kind != SENTENCE and recipe.processes == 1 and can_hold_out(examples)
@@ -50,7 +48,8 @@ def cross_validate(inputs: TrainInputs, gold: Sequence[Example], count: int, tur
     count = int(folds.max()) + 1
     folds[folds >= turns] = NO_FOLD
     turns, is_quick = min(turns, count), MODELS[kind_of(recipe)].is_classical
-    if not turns:
+    if not any(e.label_names or e.value is not None for e, fold in zip(gold, folds, strict=False) if fold != NO_FOLD):
+        log("No example with a label or a span can be held out, so nothing is cross-validated.")
         return None
 
     def scored(trained: Indices, held: Indices) -> tuple[Task[Any], ScoredBatch]:
@@ -65,7 +64,7 @@ def cross_validate(inputs: TrainInputs, gold: Sequence[Example], count: int, tur
         task, batch = scored(trained, held)
         return task.decode(*batch)
 
-    log(f"Training on all but one of {count} folds, {'once' if turns == 1 else f'{turns} times'}; --folds 0 skips it.")
+    log(f"Training on all but one of {count} folds, {'once' if turns == 1 else f'{turns} times'}.")
     try:
         found = [scored(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(turns)]
         has_curve = is_quick and inputs.folders and not inputs.dev

@@ -106,6 +106,8 @@ def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], s
         recorded = yaml.safe_load((run.path / RECIPE).read_bytes())
         keys = "train", "dev", "seed", *(field.name for field in dataclasses.fields(DataConfig))
         recipe = Recipe.parse({key: recorded[key] for key in keys if key in recorded})
+        if recipe.labels and "train data" not in (run.identity or {}):  # it learned from the names alone
+            return [], ""
         if not all(map(os.path.exists, named_sources(recipe.dev or recipe.train) or [""])):
             raise UserError("It is not on this machine.")
         if recipe.dev:

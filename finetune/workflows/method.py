@@ -9,7 +9,6 @@ from finetune.data.labels import label_names
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.models.loading import default_encoder, fetch_encoder
-from finetune.models.metadata import METADATA_FILE
 from finetune.registry import (
     BASELINES,
     FEW_LABEL_METHODS,
@@ -43,15 +42,20 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
 
 def _chosen(recipe: Recipe, train: Corpus) -> str:
     examples = train.examples
+    per_class = len(examples) / max(1, len({example.label for example in examples}))
     if not examples:
-        return "frozen"
-    per_class = len(examples) / len({example.label for example in examples})
-    if per_class > MAX_PER_CLASS or recipe.epochs or recipe.learning_rate is not None or recipe.processes > 1:
+        method, reason = "frozen", "there are only the labels' names"
+    elif per_class > MAX_PER_CLASS or recipe.epochs or recipe.learning_rate is not None or recipe.processes > 1:
         return "finetune"
-    if recipe.model != AUTO:  # only a sentence encoder's vectors are good as they are
-        encoder = fetch_encoder(recipe)
-        if not encoder or not (encoder.folder / MODULES_FILE).is_file() or (encoder.folder / METADATA_FILE).is_file():
-            return "finetune"
-    method = "contrastive" if can_hold_out(examples) else "frozen"
-    log(f"Method: {method}, since a class has {per_class:.3g} examples on average. --method chooses another.")
+    elif recipe.model != AUTO and not _is_sentence_encoder(recipe):
+        method, reason = "finetune", "the model is no sentence encoder, which would do better on so few examples"
+    else:
+        method = "contrastive" if can_hold_out(examples) else "frozen"
+        reason = f"a class has {per_class:.3g} examples on average"
+    log(f"Method: {method}, since {reason}. --method chooses another.")
     return method
+
+
+def _is_sentence_encoder(recipe: Recipe) -> bool:
+    encoder = fetch_encoder(recipe)
+    return encoder is not None and (encoder.folder / MODULES_FILE).is_file()

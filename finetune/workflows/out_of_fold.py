@@ -8,13 +8,14 @@ from finetune.config import InferenceConfig, load_recipe
 from finetune.console import log
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.models.base import Model, TrainInputs, certainty
+from finetune.models.base import Model, certainty
 from finetune.models.loading import fetch, fetch_encoder
 from finetune.models.metadata import kind_of
 from finetune.registry import MODELS, TaskName
 from finetune.workflows.cross_validation import FOLDS, SLOW_FOLDS, cross_validate
 from finetune.workflows.runs import RECIPE, Run
 from finetune.workflows.splits import read_splits
+from finetune.workflows.train import train_inputs
 
 
 class OutOfFoldModel(Model):
@@ -48,18 +49,25 @@ class OutOfFoldModel(Model):
             return {}
         try:
             recipe = load_recipe(run.path / RECIPE, {"device": self._config.device})
-            train = read_splits(dataclasses.replace(recipe, test=None))["train"]
+            if recipe.train is None:  # it learned from the labels' names alone
+                return {}
+            train, encoder = read_splits(dataclasses.replace(recipe, test=None))["train"], fetch_encoder(recipe)
         except UserError:
-            log("The run's training data cannot be read here. If these labels are in it, the model will repeat them.")
+            log(
+                "The run's data or encoder cannot be read here. If it was trained on these labels, it will repeat them."
+            )
             return {}
         if {example.text for example in train.examples}.isdisjoint(example.text for example in labelled):
             return {}
-        log("The model was trained on some of these labels, so models that were not are asked in its place.")
-        encoder, count = fetch_encoder(recipe), FOLDS if MODELS[kind_of(recipe)].is_classical else SLOW_FOLDS
-        inputs = TrainInputs(recipe, encoder and encoder.folder, train, [], None)
-        found = cross_validate(inputs, train.examples, count, count)
-        return (
-            {(e.text, e.pair): answer for e, answer in zip(found.examples, found.predictions, strict=True)}
-            if found
-            else {}
+        log(
+            "The model was trained on some of these labels, so models that were not are asked in its place. "
+            "To ask the model itself, give a copy of its model/ folder."
         )
+        gold = [dataclasses.replace(example, extra=None) for example in train.examples]  # machines' labels too
+        count = FOLDS if MODELS[kind_of(recipe)].is_classical else SLOW_FOLDS
+        found = cross_validate(train_inputs(recipe, encoder, {"train": train}, None), gold, count, count)
+        pairs = zip(found.examples, found.predictions, strict=True) if found else ()
+        answers = {(example.text, example.pair): answer for example, answer in pairs}
+        if left := sum((example.text, example.pair) not in answers for example in gold):
+            log(f"Training examples that no fold can spare, which the model itself judges: {left:,}.")
+        return answers

@@ -240,7 +240,7 @@ def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus
     settings = {
         key: value for key, value in recorded_settings(recipe, encoder).items() if key not in (*SPLITS, "unlabelled")
     }
-    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items()}
+    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items() if corpus.examples}
     if kind_of(recipe) == SENTENCE:
         hashes["unlabelled data"] = fingerprint(Corpus(list(splits["train"].unlabelled), "classification"))
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}

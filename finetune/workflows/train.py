@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.config import AUTO, ENGLISH_ENCODER, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
+from finetune.config import AUTO, ENGLISH_ENCODER, SCHEDULE, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
 from finetune.console import is_main_process, launched_processes, log
 from finetune.data.io import lies_in
 from finetune.data.split import normalized, texts_of
@@ -55,7 +55,7 @@ _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
 _PRETRAINED_SETTINGS = (
     *("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels"),
-    *("context", "nested", "method"),
+    *("context", "nested", "augment", "method"),
 )
 
 
@@ -93,9 +93,8 @@ def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None)
     recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
     _check_settings(recipe, encoder)
-    default_folds(recipe, splits)  # which may refuse them
     if not is_main_process():
-        model = fit_model(_train_inputs(recipe, encoder, splits, None)).model
+        model = fit_model(train_inputs(recipe, encoder, splits, None)).model
         assert model
         return TrainedRun(model, splits, {}, {}, {}, None)
     _require_outside(recipe, encoder)
@@ -125,7 +124,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.write_recipe(recorded_settings(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
-        inputs = _train_inputs(recipe, encoder, splits, run.folders)
+        inputs = train_inputs(recipe, encoder, splits, run.folders)
         count, turns = default_folds(recipe, splits)
         out_of_fold = cross_validate(inputs, splits["train"].examples, count, turns) if count else None
         inputs = dataclasses.replace(inputs, calibrated=out_of_fold.task if out_of_fold and not inputs.dev else None)
@@ -208,7 +207,7 @@ def _spread(split: str, report: Report, others: list[dict[str, Any]]) -> Spread:
     return Spread(figure, statistics.fmean(values), statistics.stdev(values), values)
 
 
-def _train_inputs(
+def train_inputs(
     recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus], folders: RunFolders | None
 ) -> TrainInputs:
     dev = splits["dev"].examples if "dev" in splits else []
@@ -265,7 +264,7 @@ def _unused_settings(recipe: Recipe) -> list[str]:
         theirs += _PRETRAINED_SETTINGS if recipe.model in BASELINES else ()
         theirs.append("unlabelled")
         return [name for name in dict.fromkeys(theirs) if name not in _LOOP_SETTINGS]
-    used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS}
+    used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS} - {*(SCHEDULE if recipe.method == "frozen" else ())}
     return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
 
 
@@ -276,8 +275,12 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
     if recipe.partial and MODELS[kind_of(recipe)].settings is not None:
         raise UserError(f"{recipe.model} cannot learn from partial labels. Give --model an encoder, or bilstm.")
+    if recipe.folds == 1 or (recipe.folds and launched_processes()):
+        raise UserError("--folds takes 2 or more, or 0 for none, and --processes in place of a launcher.")
     metadata = read_metadata(encoder.folder) if encoder else None
-    if metadata and metadata.window_config and kind_of(recipe) == SENTENCE:
+    if metadata and metadata.kind == SENTENCE:
+        log("Of that run only the encoder is kept. The head is fitted anew, so give all the labelled data.")
+    elif metadata and metadata.window_config and metadata.kind == ENCODER and kind_of(recipe) == SENTENCE:
         raise UserError(
             f"--method {recipe.method} would drop the head of an earlier run. Give its encoder, or leave it out."
         )

@@ -32,8 +32,8 @@ PEERS = {
 
 @pytest.fixture
 def train(tmp_path):
-    """Too few rows for a dev split, so nothing is tuned."""
-    return lambda model, rows, **settings: finetune.train(model=model, train=rows, out=tmp_path / "run", **settings)
+    """Too few rows for a dev split, and no folds, so nothing is tuned."""
+    return lambda model, rows, **given: finetune.train(model=model, train=rows, folds=0, out=tmp_path / "run", **given)
 
 
 def texts(rows):

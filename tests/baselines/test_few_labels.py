@@ -116,6 +116,26 @@ def test_overwriting_it_leaves_none_of_its_folders(run, tmp_path):
     assert not [path for path in (tmp_path / "run").rglob("*") if path.is_dir() and path.name != "model"]
 
 
+def test_a_later_run_keeps_its_labels_and_its_method(run, train):
+    later = train(model=run, train=[row for row in few(4) if row["label"] != "other"])
+    assert (finetune.load(later).labels, method_of(later)) == (("bad", "good", "other"), "contrastive")
+
+
+def test_its_recipe_chooses_anew_for_other_data_and_never_falls_back_on_the_names(train, tmp_path):
+    run = train(train=few(2), labels="good,bad,other")
+    finetune.train(run / "recipe.yaml", train=few(4), out=tmp_path / "more")
+    assert (method_of(run), method_of(tmp_path / "more")) == ("frozen", "contrastive")
+    with pytest.raises(UserError, match="nothing to train on"):
+        finetune.train(run / "recipe.yaml", out=tmp_path / "none")
+    assert finetune.train(train("names", labels="won,lost") / "recipe.yaml", out=tmp_path / "again").labels
+
+
+def test_the_folds_setting_leaves_the_check_on_unlabelled_texts_alone(train):
+    pool = [row["text"] for row in toys.rows("classification", 400, 5) if row["label"] == "good"]
+    runs = [train(str(n), train=few(8, 20), unlabelled=pool, method="frozen", folds=n) for n in (None, 0)]
+    assert [tiny.metrics_of(run)["training"]["unlabelled_texts"] for run in runs] == [0, 0]
+
+
 def test_a_later_run_can_fine_tune_it(run, tmp_path):
     assert finetune.train(model=run, train=few(4), epochs=1, out=tmp_path).labels == ("bad", "good", "other")
 
@@ -143,6 +163,11 @@ def test_names_alone_give_a_classifier_with_no_score_that_can_select(sentence_en
         )
         == 4
     )
+
+
+def test_one_example_of_each_of_many_classes_is_no_column_of_ids(train):
+    names = [f"{a} {b}" for a in NAMED.values() for b in toys.FILLER]
+    assert len(finetune.load(train(train=[{"text": f"in {name}", "label": name} for name in names])).labels) == 30
 
 
 def test_a_label_that_says_nothing_needs_a_description(train, tmp_path):

@@ -98,11 +98,11 @@ def test_the_next_steps_name_the_report_and_the_test_data(desk, command):
     output = command("train", "--train", "parts", "--model", "majority", "--out", "run")[1]
     assert "run/report.html" in output.partition("Next\n")[2]
     assert "evaluate run parts\n" in output
-    assert "finetune data split" in command("train", "--train", "my data.jsonl", "--model", "majority")[1]
+    assert "finetune data split" in command("train", "--train", "my data.jsonl", "--model", "majority", "--folds", 0)[1]
 
 
 def test_a_cpu_hears_of_quicker_models_before_the_default_is_downloaded(desk, command, hub):
-    status, _, errors = command("train", "--train", "parts")  # this hub has no encoder
+    status, _, errors = command("train", "--train", "parts", "--method", "finetune")  # this hub has no encoder
     assert status == 2
     assert "--model logistic" in errors.partition("error: ")[0]
 

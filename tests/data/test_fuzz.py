@@ -123,7 +123,7 @@ def test_damaged_records(save, index):
 
 
 @pytest.mark.parametrize(
-    "content", [gzip.compress(b"text,label\na,b\n" * 99)[:-9], b"PAR1 and no more", b"PK\x03\x04 and no more"]
+    "content", [gzip.compress(b"text,label\na,b\n" * 99, mtime=0)[:-9], b"PAR1 and no more", b"PK\x03\x04 and no more"]
 )
 def test_damaged_binary_files(load, content):
     with pytest.raises(UserError, match=r"damaged|cannot be read"):

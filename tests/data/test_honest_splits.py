@@ -125,7 +125,7 @@ def test_too_few_documents_give_no_dev_split_and_the_remedy_gives_one(command, s
     records = [{"text": text, "label": "ab"[n % 2], "book": n // 500} for n, text in enumerate(TEXTS[:1500])]
     words = "train", "--train", save("a.jsonl", records), "--document-column", "book", "--model", "majority"
     _, printed, errors = command(*words, "--out", tmp_path / "one")
-    assert "None of the 3 documents can be spared" in errors and "There are no scores" in printed
+    assert "None of the 3 documents can be spared" in errors and "Cross-validated in 3 folds" in printed
     assert "Dev scores" in command(*words, "--dev", save("b.jsonl", records[:9]), "--out", tmp_path / "two")[1]
 
 

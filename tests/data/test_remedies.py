@@ -46,7 +46,7 @@ BY_SETTING = [
 BY_EDIT = [
     ("a.csv", TABLE + "red, or blue,1\n", "Put double quotes around", TABLE + '"red, or blue",1\n'),
     ("a.csv", TABLE + '"red, or blue,1\n', "Close it", TABLE + '"red, or ""blue""",1\n'),
-    ("a.csv.gz", gzip.compress(TABLE.encode())[:-9], "Fetch it again", gzip.compress(TABLE.encode())),
+    ("a.csv.gz", gzip.compress(TABLE.encode(), mtime=0)[:-9], "Fetch it again", gzip.compress(TABLE.encode(), mtime=0)),
     ("a.xls", b"\xd0\xcf\x11\xe0", "Save it as .xlsx or CSV", TABLE),
     ("a.jsonl", '{"text": "a", "label": ' + "9" * 5000 + "}", "Put it in quotes", [{"text": "a", "label": "9" * 50}]),
     ("a.jsonl", "[1, 2, 3, 4]\n" * 2, 'Give one such as {"text"', [{"text": "we won", "label": "joy"}]),

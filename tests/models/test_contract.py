@@ -103,13 +103,16 @@ def test_its_folder_is_all_that_it_needs_and_holds_no_pickle(trained, tmp_path, 
     run, model = trained(name, toy)
     upload = plan(run, "tester/model")
     assert not upload.left_out
-    assert {path.suffix for path in (run / "model").iterdir()} <= {".json", ".safetensors", ".md"}
-    assert len({path.stat().st_mode for path in (run / "model").iterdir()}) == 1  # all follow the umask
+    files = [path for path in (run / "model").rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} <= {".json", ".safetensors", ".md"}
+    assert len({path.stat().st_mode for path in files}) == 1  # all follow the umask
     copy = finetune.load(shutil.copytree(run / "model", tmp_path / "copy"), precision="fp32", device=device)
     assert (copy.task, copy.labels) == (task_of(toy), model.labels)
     assert_alike(copy.predict(inputs(toy)), model.predict(inputs(toy)), device)
     assert metrics_of(run)["training"]["seconds"] >= 0
-    assert ("from transformers" in (run / "model" / "README.md").read_text(encoding="utf-8")) == (name == ENCODER)
+    assert ("from transformers" in (run / "model" / "README.md").read_text(encoding="utf-8")) == (
+        name in (ENCODER, SENTENCE)
+    )
 
 
 @every_case

@@ -77,7 +77,7 @@ def test_a_large_exports_weights_come_and_go_with_its_graph(hub, tmp_path):
 def test_a_model_of_any_kind_is_refused_with_any_file_cut_short_or_missing(model, tmp_path):
     folder = shutil.copytree(model, tmp_path / "model")
     assert plan(folder, REPO).left_out == []
-    for path in list(folder.iterdir()):
+    for path in [path for path in folder.rglob("*") if path.is_file()]:
         whole = path.read_bytes()
         for size in (0, len(whole) // 2, len(whole) - 2):
             path.write_bytes(whole[:size])

@@ -74,7 +74,7 @@ def test_several_labels_are_as_sure_as_the_nearest_is_far_from_its_threshold():
 
 @pytest.mark.parametrize("kind", ["ner", "pos"])
 def test_a_taggers_certainty_comes_with_its_plain_answers(toy_run, kind):
-    model = finetune.load(toy_run(kind), precision="fp32")
+    model = finetune.load(toy_run(kind, augment=False), precision="fp32")
     examples = [Example(text) for text in ["", "of the", "Clara", "the Anna was in Lima ."]]
     answers, certainties = zip(*model.with_certainty(examples), strict=True)
     assert list(answers) == list(model.stream(examples))

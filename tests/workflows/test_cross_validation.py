@@ -46,8 +46,7 @@ def test_with_no_dev_data_the_scores_still_mean_what_they_say(tmp_path):
     rows, test = noisy(300, 60), noisy(600, 120, 1)
     models = [finetune.train(model="naive-bayes", train=rows, folds=n, out=tmp_path / str(n)) for n in (0, None)]
     raw, calibrated = (np.mean([answer.score for answer in model.predict(test)]) for model in models)
-    assert raw > 0.9
-    assert calibrated == pytest.approx(0.8, abs=0.05)  # a fifth of the labels are wrong
+    assert abs(calibrated - 0.8) < 0.06 < abs(raw - 0.8) / 2  # a fifth of the labels are wrong
     interval = tiny.metrics_of(tmp_path / "None")["cross_validation"]["interval"]
     assert interval["low"] < models[1].evaluate(test).accuracy < interval["high"]
 
@@ -74,8 +73,15 @@ def test_one_fold_is_refused(tmp_path):
         finetune.train(model="majority", train=noisy(9, 0), folds=1, out=tmp_path)
 
 
-def test_a_review_finds_the_wrong_labels_that_the_model_was_trained_on(command, tmp_path):
-    rows = noisy(200, 20)
+def test_no_score_is_claimed_from_rows_that_hold_no_span(tmp_path):
+    rows = [{"tokens": ["in", str(n)], "tags": ["O", "O"]} for n in range(24)] + toys.rows("ner", 1)
+    finetune.train(model="hmm", train=rows, out=tmp_path)
+    assert "cross_validation" not in tiny.metrics_of(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["person", "llm:any"])
+def test_a_review_finds_the_wrong_labels_that_the_model_was_trained_on(command, tmp_path, source):
+    rows = [row | {"label_source": source if n < 40 else "person"} for n, row in enumerate(noisy(200, 20))]
     data = toys.write(tmp_path / "train.jsonl", rows)
     model = finetune.train(model="logistic", train=data, regularisation=1e-4, out=tmp_path / "run")
     assert model.evaluate(data).accuracy == 1

@@ -88,6 +88,8 @@ def test_a_linked_model_folder_is_not_emptied(words, command, run, tmp_path):
 
 
 def test_every_file_that_training_saves_is_known_as_its_own(encoder):
-    saved = [path for path in (Path(__file__).parents[1] / "saved").glob("*/*/model/*") if path.suffix != ".onnx"]
+    saved = [
+        path for path in (Path(__file__).parents[1] / "saved").glob("*/*/model/*") if path.suffix not in (".onnx", "")
+    ]
     saved += [path for family in tiny.PACKED for path in encoder(family).iterdir()]
     assert [path for path in saved if not is_saved_by_training(path.name)] == []

@@ -121,7 +121,7 @@ def test_frozen_layers_do_not_move(train, encoder):
 
 
 def test_transitions_are_learned_at_a_rate_of_their_own(train):
-    crf = load_file(train(learning_rate=1e-6, epochs=5) / "model" / "crf.safetensors")
+    crf = load_file(train(learning_rate=1e-6, epochs=5, folds=0) / "model" / "crf.safetensors")
     assert crf["transitions"].abs().max() > 0.01
 
 
