@@ -35,6 +35,7 @@ AUTO = "auto"  # the model that is chosen by the text, from these two
 ENGLISH_ENCODER, MULTILINGUAL_ENCODER = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+SOURCE_SETTINGS = (*SPLITS, "unlabelled")  # those that name data
 PROVENANCE = "provenance"  # the key under which a run's recipe.yaml records what is not a setting
 REVISION = "model revision"  # its key in a run's identity: a commit on the hub, or the SHA-256 of local weights
 SCHEDULE = ("epochs", "batch_size", "learning_rate")
@@ -281,9 +282,7 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
     given = {key: value for key, value in given.items() if value is not None}
     stored = _read_recipe(_find_recipe(str(name))) if name else {}
     if "train" in given:
-        dropped = {*SPLITS, "unlabelled", "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {
-            "task"
-        }
+        dropped = {*SOURCE_SETTINGS, "sample", *(field.name for field in dataclasses.fields(DataConfig))} - {"task"}
         dropped |= {key for key in ("context", "nested", "augment") if stored.get(key)}  # the new data may have neither
         if stored.get("sample"):
             dropped |= {"model", *SCHEDULE}
@@ -309,10 +308,16 @@ def is_commit(revision: object) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", str(revision)))
 
 
+def _identity_in(provenance: object) -> dict[str, Any]:
+    """Empty for a recipe that no run wrote."""
+    identity = provenance.get("identity") if isinstance(provenance, dict) else None
+    return identity if isinstance(identity, dict) else {}
+
+
 def pin_revision(settings: dict[str, Any], provenance: Any) -> dict[str, Any]:
     """The settings of a run's recipe.yaml, with the encoder at its recorded revision unless another is edited in."""
-    identity = provenance.get("identity") if isinstance(provenance, dict) else None
-    if not isinstance(identity, dict) or not is_commit(identity.get(REVISION)):
+    identity = _identity_in(provenance)
+    if not is_commit(identity.get(REVISION)):
         return settings
     key, default = ("sentence_encoder", SENTENCE_ENCODER) if settings.get("model") == "embeddings" else ("model", None)
     name = settings.get(key) or default
@@ -351,8 +356,7 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         raise UserError(f"The recipe is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise UserError(f"{path} is not a recipe. Write one setting a line, as in `epochs: 3`.")
-    identity = values[PROVENANCE].get("identity") if isinstance(values.get(PROVENANCE), dict) else None
-    if isinstance(identity, dict) and "train data" in identity and not values.get("train"):
+    if "train data" in _identity_in(values.get(PROVENANCE)) and not values.get("train"):
         values.pop("labels", None)  # its data came from Python, and the names alone would make another model
     values = pin_revision(values, values.pop(PROVENANCE, None))
     try:
@@ -360,11 +364,11 @@ def _read_recipe(path: Path) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     # A path is taken from the recipe's folder where it exists there, and otherwise from the current one.
-    for key in (*SPLITS, "unlabelled", "model", "sentence_encoder", "labels"):
+    for key in (*SOURCE_SETTINGS, "model", "sentence_encoder", "labels"):
         is_name = key == "model" and values.get(key) in (*BASELINES, AUTO)
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
-        elif key in (*SPLITS, "unlabelled") and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
+        elif key in SOURCE_SETTINGS and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
             found = (str(path.parent / name) if os.path.exists(path.parent / name) else name for name in names)  # noqa: PTH110
             values[key] = Sources(found)
     return values

@@ -95,8 +95,8 @@ def tag_texts(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple
     wanted, found = [], []
     for example, prediction in zip(gold, predicted, strict=True):
         words = own_words(example)
-        wanted.append(_tagged_text(known_spans(example, example.spans), words))
-        found.append(_tagged_text(known_spans(example, prediction.spans), words))
+        wanted.append(tagged_text(known_spans(example, example.spans), words))
+        found.append(tagged_text(known_spans(example, prediction.spans), words))
     return wanted, found
 
 
@@ -126,7 +126,7 @@ def _distinct(spans: Iterable[Span | PredictedSpan]) -> frozenset[Span]:
     return frozenset(Span(span.start, span.end, span.label) for span in spans)
 
 
-def _tagged_text(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> TaggedText:
+def tagged_text(given: Iterable[Span | PredictedSpan], words: Sequence[Bounds]) -> TaggedText:
     spans = _distinct(given)
     token_spans = to_token_spans(sorted(spans), words)
     return TaggedText(spans, token_spans, len(words), len(spans.difference(to_char_spans(token_spans, words))))

@@ -9,10 +9,11 @@ from typing import BinaryIO
 from finetune.console import log
 from finetune.data.tag_schemes import IGNORED_TAG
 from finetune.data.types import Example, Notes, Prediction, Span
-from finetune.data.words import Bounds, tags_from_spans, to_char_spans, to_token_spans
+from finetune.data.words import tags_from_spans
 from finetune.data.write import column_words, marked_tags, word_tags
 from finetune.errors import UserError
 from finetune.metrics.report import known_spans
+from finetune.metrics.spans import tagged_text
 from finetune.models.base import MAX_ITEMS, Model, is_answered
 
 
@@ -49,7 +50,7 @@ def _spans(example: Example, answer: Prediction, notes: Notes) -> TaggedWords:
     unmarked = replace(example, unknown=())  # only the types that the file does not mark are left out
     gold, found = example.spans or (), [Span(*span[:3]) for span in known_spans(unmarked, answer.spans)]
     words = column_words(replace(example, spans=(*gold, *found)))
-    lost = sum(_untaggable(spans, words) for spans in (gold, found))
+    lost = sum(tagged_text(spans, words).untaggable for spans in (gold, found))
     notes.count(
         "Nested spans and others that tags cannot hold, left out; a .jsonl file keeps them", example.where, lost
     )
@@ -57,7 +58,3 @@ def _spans(example: Example, answer: Prediction, notes: Notes) -> TaggedWords:
         ["?"] * len(words) if example.spans is None else marked_tags(example, tags_from_spans(gold, words), words, "?")
     )
     return [example.text[start:end] for start, end in words], tags, tags_from_spans(found, words)
-
-
-def _untaggable(spans: Sequence[Span], words: list[Bounds]) -> int:
-    return len(set(spans).difference(to_char_spans(to_token_spans(spans, words), words)))

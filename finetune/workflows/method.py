@@ -9,11 +9,13 @@ from finetune.data.labels import label_names
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.models.loading import default_encoder, fetch_encoder
+from finetune.models.metadata import kind_of
 from finetune.registry import (
     BASELINES,
     FEW_LABEL_METHODS,
     MODULES_FILE,
     MULTILINGUAL_SENTENCE_ENCODER,
+    SENTENCE,
     SENTENCE_ENCODER,
 )
 
@@ -28,14 +30,14 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
         raise UserError(f"--method {recipe.method} is for classes of single texts. Leave it out.")
     if recipe.model not in BASELINES and can_be_few and recipe.method in (None, AUTO):
         recipe = replace(recipe, method=_chosen(recipe, train))  # type: ignore[arg-type]
-    is_few = recipe.method in FEW_LABEL_METHODS and recipe.model not in BASELINES
+    is_few = kind_of(recipe) == SENTENCE
     if not examples and (not is_few or recipe.method == "contrastive"):
         raise UserError("From the labels' names alone, only a frozen encoder learns. Give --train, or --method frozen.")
     if recipe.model != AUTO:
         return recipe
-    texts = [*examples, *train.unlabelled] or [Example(name) for name in label_names(recipe).values()]
     if not is_few:
         return replace(recipe, model=default_encoder(examples))
+    texts = [*examples, *train.unlabelled] or [Example(name) for name in label_names(recipe).values()]
     is_english = default_encoder(texts, is_quiet=True) == ENGLISH_ENCODER
     return replace(recipe, model=SENTENCE_ENCODER if is_english else MULTILINGUAL_SENTENCE_ENCODER)
 

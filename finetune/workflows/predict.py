@@ -56,7 +56,7 @@ class Cascade(Model):
         inputs, copies = itertools.tee(examples)
         answers = zip(copies, self.first.with_certainty(inputs), strict=True)
         for batch in batches(answers, lambda item: item[0].characters):
-            # Those of one document are no longer neighbours.
+            # The unsure rows of a document are not neighbours, so each is read alone.
             unsure = [replace(example, document=None) for example, (_, certainty) in batch if certainty < self.below]
             fallback_answers = iter(list(self.second().stream(unsure)) if unsure else ())
             for example, (own, certainty) in batch:

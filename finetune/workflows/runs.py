@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from finetune.config import PROVENANCE, REVISION, SPLITS, Recipe
+from finetune.config import PROVENANCE, REVISION, SOURCE_SETTINGS, Recipe
 from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.models.base import RunFolders
@@ -237,9 +237,7 @@ def _conflict_message(run: Run, identity: Identity) -> str:
 
 
 def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
-    settings = {
-        key: value for key, value in recorded_settings(recipe, encoder).items() if key not in (*SPLITS, "unlabelled")
-    }
+    settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SOURCE_SETTINGS}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items() if corpus.examples}
     if kind_of(recipe) == SENTENCE:
         hashes["unlabelled data"] = fingerprint(Corpus(list(splits["train"].unlabelled), "classification"))
@@ -267,7 +265,7 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
-    for key in (*SPLITS, "unlabelled", "sentence_encoder"):
+    for key in (*SOURCE_SETTINGS, "sentence_encoder"):
         sources = [_absolute(source) for source in named_sources(settings[key])]
         settings[key] = sources[0] if len(sources) == 1 else sources or None  # data from Python has only its hash
     if encoder and recipe.model not in BASELINES:

@@ -7,7 +7,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from finetune.config import AUTO, ENGLISH_ENCODER, SCHEDULE, SPLITS, DataConfig, DeviceConfig, InferenceConfig, Recipe
+from finetune.config import (
+    AUTO,
+    ENGLISH_ENCODER,
+    SCHEDULE,
+    SOURCE_SETTINGS,
+    SPLITS,
+    DataConfig,
+    DeviceConfig,
+    InferenceConfig,
+    Recipe,
+)
 from finetune.console import is_main_process, launched_processes, log
 from finetune.data.io import lies_in
 from finetune.data.split import normalized, texts_of
@@ -250,7 +260,7 @@ def _processes(recipe: Recipe) -> int:
 def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
-    sources = [source for split in (*SPLITS, "unlabelled") for source in named_sources(getattr(recipe, split))]
+    sources = [source for split in SOURCE_SETTINGS for source in named_sources(getattr(recipe, split))]
     for source in [str(encoder.folder), *sources] if encoder else sources:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
@@ -299,7 +309,7 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
 
 def _public_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that shaped the model, and say nothing of the user's files."""
-    private = {*INCIDENTAL_SETTINGS, *SPLITS, "unlabelled", *_DATA_SETTINGS, "model", "sentence_encoder"}
+    private = {*INCIDENTAL_SETTINGS, *SOURCE_SETTINGS, *_DATA_SETTINGS, "model", "sentence_encoder"}
     private.update(_unused_settings(recipe))
     return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
 
