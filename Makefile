@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -22,9 +22,10 @@ help:
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("finetune needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' \
+		|| { echo 'finetune needs Python 3.14. Install it, or name it: make PYTHON=path/to/python ...' >&2; exit 2; }
 	@echo 'Installing into .venv; this takes a few minutes, once.' >&2
-	@$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv --clear .venv
 	@$(BIN)/python -m pip install --quiet --requirement requirements.txt >&2
 	@$(BIN)/python -m pip install --quiet --no-deps --editable . >&2
 	@touch $@

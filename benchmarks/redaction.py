@@ -68,7 +68,7 @@ def counts(examples, hidden):
 def show(title, documents, hide):
     started = time.process_time()
     hidden = list(map(hide, documents))
-    seconds, n = time.process_time() - started, sum(map(counts, documents, hidden), Counter())
+    seconds, n = time.process_time() - started, sum(map(counts, documents, hidden, strict=True), Counter())
     shares = n["covered"] / n["gold"], n["whole"] / n["spans"], n["lost"] / n["other"]
     print(f"| {title} | {' | '.join(f'{share:.2%}' for share in shares)} | {seconds:.1f} |", flush=True)
 

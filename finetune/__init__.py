@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load", "train"]
 
 
-def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
+def train(recipe: str | Path | None = None, **settings: Any) -> Model:
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
     from finetune.config import load_recipe
     from finetune.console import log
@@ -29,7 +29,7 @@ def train(recipe: str | Path | None = None, **settings: Any) -> "Model":
     return trained.model
 
 
-def load(model: str | Path, **settings: Any) -> "Model":
+def load(model: str | Path, **settings: Any) -> Model:
     """Load a run, a hub id, or anyone's transformers checkpoint for one of the tasks."""
     from finetune.config import InferenceConfig
     from finetune.models.loading import load_model

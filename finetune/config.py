@@ -5,7 +5,6 @@ import difflib
 import math
 import os
 import re
-import types
 import typing
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -61,7 +60,7 @@ def as_sources(data: object) -> object:
 def _is_path(name: object) -> bool:
     if not isinstance(name, str):
         return isinstance(name, os.PathLike)
-    return bool(re.fullmatch(r"\S*[./]\w\S*", name[:999])) or os.path.exists(name)  # noqa: PTH110  (never raises)
+    return bool(re.fullmatch(r"\S*[./]\w\S*", name[:999])) or Path(name).exists()
 
 
 def setting(default: Any, about: str, *, min: float | None = None, max: float | None = None) -> Any:
@@ -78,8 +77,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def allowed_types(field: dataclasses.Field[Any]) -> tuple[Any, ...]:
     """The types that a setting's annotation allows, None aside."""
-    is_union = typing.get_origin(field.type) in (types.UnionType, typing.Union)
-    allowed = typing.get_args(field.type) if is_union else [field.type]
+    allowed = typing.get_args(field.type) if typing.get_origin(field.type) is typing.Union else [field.type]
     return tuple(annotation for annotation in allowed if annotation is not type(None))
 
 
@@ -369,7 +367,7 @@ def _read_recipe(path: Path) -> dict[str, Any]:
         if isinstance(values.get(key), str) and not is_name and (path.parent / values[key]).exists():
             values[key] = str(path.parent / values[key])
         elif key in SOURCE_SETTINGS and type(names := values.get(key)) is list and {*map(type, names)} == {str}:
-            found = (str(path.parent / name) if os.path.exists(path.parent / name) else name for name in names)  # noqa: PTH110
+            found = (str(path.parent / name) if (path.parent / name).exists() else name for name in names)
             values[key] = Sources(found)
     return values
 

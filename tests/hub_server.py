@@ -63,7 +63,7 @@ class Repository:
     private: bool = True
     files: dict[str, bytes] = field(default_factory=dict)
     commits: int = 0
-    tags: dict[str, "Repository"] = field(default_factory=dict)  # earlier states, which are also found by their sha
+    tags: dict[str, Repository] = field(default_factory=dict)  # earlier states, which are also found by their sha
     origin: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
     gated: bool = False  # its files are listed for all, and given to none
 

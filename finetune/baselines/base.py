@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,6 @@ from finetune.tasks import TASKS
 from finetune.tasks.base import Scores
 
 Arrays = Mapping[str, NDArray[Any]]
-T = TypeVar("T")
 
 
 @dataclass(repr=False, eq=False)
@@ -111,7 +110,7 @@ def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInput
     return fit
 
 
-def best_l2(attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
+def best_l2[T](attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
     """Walk along the grid from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
     first = best = grid.index(start)
     best_loss, fitted = attempt(start)

@@ -35,7 +35,7 @@ class Counts(NamedTuple):
     names: list[str]
 
     @classmethod
-    def of(cls, rows: Iterable[Iterable[str]]) -> "Counts":
+    def of(cls, rows: Iterable[Iterable[str]]) -> Counts:
         ids: defaultdict[str, int] = defaultdict(count().__next__)
         columns, offsets = array("i"), array("i", [0])
         for row in rows:

@@ -59,7 +59,7 @@ class Texts(NamedTuple):
     text_ids: Tensor  # (tokens,) the text of each token
 
     @classmethod
-    def of(cls, is_start: NDArray[np.bool_], device: torch.device) -> "Texts":
+    def of(cls, is_start: NDArray[np.bool_], device: torch.device) -> Texts:
         starts = np.flatnonzero(is_start)
         text_ids = torch.from_numpy(is_start.cumsum() - 1).to(device)
         return cls(np.diff(starts, append=len(is_start)), torch.from_numpy(starts).to(device), text_ids)

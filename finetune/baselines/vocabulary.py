@@ -58,7 +58,7 @@ class Vocabulary(SubwordTokenizer):
         self.single, self.pair = Template(((START,), ())), Template(((START,), (START,), ()))
 
     @classmethod
-    def learned(cls, features: Sequence[str], texts: Sequence[Sequence[str]]) -> "Vocabulary":
+    def learned(cls, features: Sequence[str], texts: Sequence[Sequence[str]]) -> Vocabulary:
         """The most frequent entries in the words of these texts."""
         counts: Counter[str] = Counter()
         for entries, chosen in _columns(features, texts):
@@ -68,7 +68,7 @@ class Vocabulary(SubwordTokenizer):
         return cls(features, {entry: number for number, entry in enumerate(kept)})
 
     @classmethod
-    def read(cls, features: Sequence[str], path: Path) -> "Vocabulary":
+    def read(cls, features: Sequence[str], path: Path) -> Vocabulary:
         return cls(features, Tokenizer.from_file(str(path)).get_vocab())
 
     def write(self, path: Path) -> None:
@@ -100,7 +100,7 @@ def _columns(features: Iterable[str], texts: Sequence[Sequence[str]]) -> Iterato
         if feature == BIGRAM:
             yield _bigrams(plain, Ragged(chosen, offsets_of(list(map(len, texts)))))
         else:
-            yield list(map(_ENTRIES[feature], numbers, plain)), chosen
+            yield list(map(_ENTRIES[feature], numbers, plain, strict=True)), chosen
 
 
 def _bigrams(words: list[str], texts: Ragged) -> tuple[list[str], Ints]:

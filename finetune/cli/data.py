@@ -101,7 +101,7 @@ def _shown(lines: list[str]) -> str:
     return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
 
 
-def _check_lines(summary: "Summary") -> list[str]:
+def _check_lines(summary: Summary) -> list[str]:
     labels = [f"{label} {count:,}" for label, count in summary.labels.items()]
     if len(labels) > _MAX_LABELS:
         labels[_MAX_LABELS // 2 : -_MAX_LABELS // 2] = ["..."]
@@ -118,7 +118,7 @@ def _check_lines(summary: "Summary") -> list[str]:
     ]
 
 
-def _split_lines(summary: "SplitSummary") -> list[str]:
+def _split_lines(summary: SplitSummary) -> list[str]:
     splits = list(summary.parts.values())
     totals = sum((Counter(split.labels) for split in splits), Counter[str]())
     labels = [label for label, _ in totals.most_common()]
@@ -146,7 +146,7 @@ def _format_share(count: int, total: int) -> str:
     return f"{count:,} {count / max(total, 1):6.1%}"
 
 
-def _agreement_lines(result: "Agreement") -> list[str]:
+def _agreement_lines(result: Agreement) -> list[str]:
     from finetune.metrics.score import figure_text, figure_title
 
     metric = result.skyline.metric

@@ -252,7 +252,7 @@ def _add_pool(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
 
 
-def _model_and_config(arguments: argparse.Namespace) -> tuple["Model | None", DataConfig]:
+def _model_and_config(arguments: argparse.Namespace) -> tuple[Model | None, DataConfig]:
     """For a step that can do without --model."""
     from finetune.workflows.predict import load_named
 

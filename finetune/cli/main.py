@@ -49,7 +49,6 @@ _SWAPPABLE = {
     "label llm": ("prompt", "file"),
 }
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for them
-_S = typing.TypeVar("_S", bound=Settings)
 
 
 class _Once(argparse.Action):
@@ -122,7 +121,7 @@ def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> d
     return {name: value for name, value in vars(arguments).items() if name in names}
 
 
-def parse_settings(arguments: argparse.Namespace, settings: type[_S]) -> _S:
+def parse_settings[S: Settings](arguments: argparse.Namespace, settings: type[S]) -> S:
     return settings.parse(given_settings(arguments, settings))
 
 
@@ -195,7 +194,7 @@ def _with_usage_hint(error: UserError, words: list[str], arguments: argparse.Nam
 
 def _is_model(name: str) -> bool:
     """As far as a glance shows. An export is not counted, since an earlier one may be what `export` was refused for."""
-    folders = (Path(name[:200]), Path(name[:200], "model")) if name else ()
+    folders = (Path(name), Path(name, "model")) if name else ()
     is_saved = any((folder / "config.json").is_file() and not (folder / "model.onnx").exists() for folder in folders)
     return is_saved or name.lower().endswith((".yaml", ".yml"))
 

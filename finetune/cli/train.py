@@ -49,7 +49,7 @@ def run_train(arguments: argparse.Namespace) -> None:
     publish(trained, recipe)
 
 
-def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
+def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
     from finetune.metrics.score import figure_text, figure_title, render
 
     if not trained.scores and recipe.train is None:
@@ -79,7 +79,7 @@ def _train_scores(trained: "TrainedRun", recipe: Recipe) -> list[str]:
     return [*lines, f"{split.capitalize().replace('_', '-')} scores\n{render(report)}", *unseen, *spreads, *caveat]
 
 
-def _sample_predictions(trained: "TrainedRun") -> str:
+def _sample_predictions(trained: TrainedRun) -> str:
     examples = _sample_examples(trained)
     lines = ["Predictions"]
     for example, prediction in zip(examples, trained.model.stream(examples), strict=True):
@@ -88,7 +88,7 @@ def _sample_predictions(trained: "TrainedRun") -> str:
     return printable("\n".join(lines)) if examples else ""
 
 
-def _sample_examples(trained: "TrainedRun") -> list[Example]:
+def _sample_examples(trained: TrainedRun) -> list[Example]:
     corpus = next(trained.splits[name] for name in ("test", "dev", "train") if name in trained.splits)
     examples = corpus.examples or list(corpus.unlabelled)
     spread = examples[:: max(1, len(examples) // 12)]  # a file may be sorted by label
@@ -109,7 +109,7 @@ def _truncate(text: str) -> str:
     return line if len(line) <= 110 else line[:107] + "..."
 
 
-def _next_steps(trained: "TrainedRun", recipe: Recipe) -> str:
+def _next_steps(trained: TrainedRun, recipe: Recipe) -> str:
     from finetune.data.load import has_split
     from finetune.workflows.runs import Run, named_sources
 
@@ -172,7 +172,7 @@ def run_baselines(arguments: argparse.Namespace) -> None:
         print(_baselines_advice(results, recipe))
 
 
-def _baselines_advice(results: "BaselineResults", recipe: Recipe) -> str:
+def _baselines_advice(results: BaselineResults, recipe: Recipe) -> str:
     from finetune.metrics.score import figure_text
 
     lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]

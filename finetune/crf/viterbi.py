@@ -21,10 +21,10 @@ class Transitions:
     transitions: Floats  # (from, to)
     end: Floats  # (tags,)
 
-    def __add__(self, other: "Transitions") -> "Transitions":
+    def __add__(self, other: Transitions) -> Transitions:
         return Transitions(self.start + other.start, self.transitions + other.transitions, self.end + other.end)
 
-    def __mul__(self, factor: float) -> "Transitions":
+    def __mul__(self, factor: float) -> Transitions:
         return Transitions(self.start * factor, self.transitions * factor, self.end * factor)
 
     @property

@@ -133,7 +133,7 @@ def as_list(cell: object) -> list[Any] | None:
         return None
     try:
         parsed = json.loads(cell)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         parsed = _python_list(cell)
     return parsed if isinstance(parsed, list) else None
 
@@ -146,7 +146,7 @@ def _python_list(cell: str) -> object:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(cell) if len(cell) < MAX_EXAMPLE_CHARACTERS else None
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return None
 
 
@@ -298,7 +298,7 @@ class Column:
         repeats = len(set(self.strings)) > 1 and self.variety < 0.9 and not self.is_prose
         return not is_identifier(self.key) and (is_scale or repeats)
 
-    def shape(self, words: "Column", label_names: Mapping[str, str]) -> Shape:
+    def shape(self, words: Column, label_names: Mapping[str, str]) -> Shape:
         if self.is_nested:
             return Shape.NESTED if self.is_unread_layout else Shape.SPANS
         if self.is_listed and not any(self.lists):

@@ -87,7 +87,7 @@ class _DateParser:
                 self._days[text] = day = _read_day(re.sub(_WEEKDAY, "", text.strip(" ,:[]")))
                 if isinstance(day, _AmbiguousDate):
                     self._ambiguous.setdefault(day, cell)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise UserError(
                 f"{self._quote(cell)} is not a date with its year. Write it as 2024-12-31, or leave the cell empty."
             ) from None

@@ -180,7 +180,7 @@ class TextFile(NamedTuple):
     head: list[str]  # the first lines, to look at
     lines: Iterator[str]  # every line, from the first
 
-    def unfenced(self) -> "TextFile":
+    def unfenced(self) -> TextFile:
         if not is_fenced(self.head):
             return self
         return self._replace(head=list(without_fence(self.head)), lines=without_fence(self.lines))
@@ -211,5 +211,5 @@ def without_fence(lines: Iterable[str]) -> Iterator[str]:
 def lies_in(path: str | Path, other: str | Path) -> bool:
     """Whether `path` is the file or folder `other`, or is inside it, however either is spelled."""
     inner, outer = (Path(os.path.realpath(os.path.expanduser(name))) for name in (path, other))  # noqa: PTH111
-    present = (folder for folder in (inner, *inner.parents) if os.path.exists(folder))  # noqa: PTH110  (never raises)
-    return os.path.exists(outer) and any(map(outer.samefile, present))  # noqa: PTH110
+    present = (folder for folder in (inner, *inner.parents) if folder.exists())
+    return outer.exists() and any(map(outer.samefile, present))

@@ -289,11 +289,11 @@ def _open_source(source: object, config: DataConfig) -> Any:
     name = os.fspath(source)
     if name == STANDARD_INPUT or is_url(name):
         return name
-    if name and os.path.exists(expanded := os.path.expanduser(name)):  # noqa: PTH110, PTH111  (these never raise)
+    if name and Path(expanded := os.path.expanduser(name)).exists():  # noqa: PTH111  (it never raises)
         return _saved_dataset(Path(expanded)) or Path(expanded)
     if isinstance(source, str) and is_hub_id(name):
         return load_from_hub(name, config)
-    beside = os.listdir(Path(name).parent) if os.path.isdir(Path(name).parent) else []  # noqa: PTH112, PTH208
+    beside = [path.name for path in Path(name).parent.iterdir()] if Path(name).parent.is_dir() else []
     raise UserError(
         f"There is no file or folder {display_name(name)[:300]}.{did_you_mean(Path(name).name[:300], beside)}"
     )

@@ -29,7 +29,7 @@ class _Block(NamedTuple):
 
     paths: list[Path]
     rows: slice
-    files: list["_RowFile"]  # none where the files are one row
+    files: list[_RowFile]  # none where the files are one row
 
 
 class SourceFiles:

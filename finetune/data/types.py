@@ -5,7 +5,7 @@ import reprlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from finetune.config import DataConfig
 from finetune.errors import UserError
@@ -95,7 +95,7 @@ class Columns:
     def names(self) -> list[str]:
         return [name for name in dict.fromkeys((*self.texts, self.words, self.pair, *self.labels, self.intent)) if name]
 
-    def unless_named(self, config: DataConfig) -> "Columns":
+    def unless_named(self, config: DataConfig) -> Columns:
         """Without the columns that the settings name anew."""
         kept = self if config.text_column is None else replace(self, text="", words=None, pair=None, joined=())
         kept = kept if config.pair_column is None else replace(kept, pair=None)
@@ -132,9 +132,6 @@ class PredictedSpan(NamedTuple):
     label: str
     text: str
     score: float | None = None
-
-
-Range = TypeVar("Range", Span, PredictedSpan)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from functools import cache
 import regex
 
 from finetune.data.tag_schemes import Scheme, TokenSpan, tags_from_token_spans
-from finetune.data.types import Example, Range, Span
+from finetune.data.types import Example, PredictedSpan, Span
 
 Bounds = tuple[int, int]  # a word's start and end in its text
 
@@ -198,7 +198,7 @@ def word_range(span: Span, words: Sequence[Bounds]) -> tuple[int, int]:
     return first, bisect_left(words, span.end, key=lambda word: word[0])
 
 
-def span_layers(spans: Iterable[Range]) -> list[list[Range]]:
+def span_layers[Range: (Span, PredictedSpan)](spans: Iterable[Range]) -> list[list[Range]]:
     """The outermost spans, then those just inside them, and so on. A span that crosses another is in no layer."""
     layers: list[list[Range]] = [[]]
     around: list[Range] = []

@@ -48,7 +48,7 @@ def tiny_batch(subwords: SubwordTokenizer, config: WindowConfig, task: Task[Any]
     return PackedBatch.of(windows, windows.counts.cumsum() - windows.counts)
 
 
-def check_for_inference(network: "Network", packed: PackedBatch) -> None:
+def check_for_inference(network: Network, packed: PackedBatch) -> None:
     """Move the network to its device, check it, and lay its weights out for the paths that pass. It cannot train."""
     hardware = network.hardware
     with hardware.in_use(), torch.no_grad():
@@ -60,7 +60,7 @@ def check_for_inference(network: "Network", packed: PackedBatch) -> None:
             check_prepacking(network.layers(), hardware.fast_paths)
 
 
-def check_network(network: "Network", packed: PackedBatch) -> None:
+def check_network(network: Network, packed: PackedBatch) -> None:
     """For a network on its device, in fp32. With gradients enabled, those are compared too."""
     if network.hardware.is_checked:
         return
@@ -76,7 +76,7 @@ def check_network(network: "Network", packed: PackedBatch) -> None:
         ) from error
 
 
-def _check(network: "Network", packed: PackedBatch) -> None:
+def _check(network: Network, packed: PackedBatch) -> None:
     hardware, fast_paths = network.hardware, network.hardware.fast_paths
     in_fp32 = cache(partial(_in_fp32, network, packed))
     in_half = cache(partial(network_probe, network, packed))  # first called while every path is off
@@ -104,7 +104,7 @@ def _check(network: "Network", packed: PackedBatch) -> None:
             check_crf_loss(network.crf, fast_paths)
 
 
-def _check_precision(hardware: "Hardware", in_half: Probe, in_fp32: Sequence[Tensor]) -> None:
+def _check_precision(hardware: Hardware, in_half: Probe, in_fp32: Sequence[Tensor]) -> None:
     if not all(part.isfinite().all() for part in in_fp32):
         return
     fault = fault_of(in_half, in_fp32, [HALF_LOGITS, HALF_GRADIENT] * 2)
@@ -116,7 +116,7 @@ def _check_precision(hardware: "Hardware", in_half: Probe, in_fp32: Sequence[Ten
         hardware.precision = "fp32"
 
 
-def _in_fp32(network: "Network", packed: PackedBatch) -> list[Tensor]:
+def _in_fp32(network: Network, packed: PackedBatch) -> list[Tensor]:
     hardware = network.hardware
     network.hardware = replace(hardware, precision="fp32")
     try:
@@ -125,7 +125,7 @@ def _in_fp32(network: "Network", packed: PackedBatch) -> list[Tensor]:
         network.hardware = hardware
 
 
-def network_probe(network: "Network", packed: PackedBatch) -> list[Tensor]:
+def network_probe(network: Network, packed: PackedBatch) -> list[Tensor]:
     """The lowest layer's output and gradient, which show a small fault best; then the logits and their gradient."""
     lowest = [torch.zeros(1), torch.zeros(1)]
 

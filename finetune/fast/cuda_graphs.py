@@ -30,7 +30,7 @@ Update = Callable[[], Tensor]
 class CudaRunner:
     """Runs functions of a batch as graphs and on compiled layers, as far as those paths are on."""
 
-    def __init__(self, network: "Network") -> None:
+    def __init__(self, network: Network) -> None:
         self._network, self._device, self._fast_paths = network, network.hardware.device, network.hardware.fast_paths
         self._graphs, self._replaying = Graphs(self._device), threading.Lock()
 

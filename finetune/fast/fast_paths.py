@@ -3,7 +3,6 @@
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from finetune.config import FastPath
 from finetune.console import log
 from finetune.errors import UserError, first_line, is_out_of_memory
 
-T = TypeVar("T")
 Probe = Callable[[], Sequence[Tensor]]
 
 FAST_PATHS: tuple[FastPath, ...] = typing.get_args(FastPath)
@@ -81,7 +79,7 @@ class FastPaths:
         self.failures[name] = reason
         log(f"The fast path {name} is off, since {reason}.")
 
-    def retrying(self, work: Callable[[], T], suspects: Iterable[FastPath] = FAST_PATHS) -> T:
+    def retrying[T](self, work: Callable[[], T], suspects: Iterable[FastPath] = FAST_PATHS) -> T:
         """Do work that is safe to repeat. If it raises, find the path without which it does not, and drop that."""
         try:
             return work()

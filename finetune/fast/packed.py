@@ -25,7 +25,7 @@ _MAX_PLAIN_LENGTH = 512  # past this, the table of scores takes too much memory
 _MAX_FP32_LENGTH = 128  # softmax over short rows is faster in fp32
 
 
-def packed_forward(network: "EncoderNetwork", batch: Batch) -> tuple[Tensor, Tensor | None]:
+def packed_forward(network: EncoderNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
     """The hidden states (tokens, hidden), and the stock head's logits."""
     from transformers import AttentionInterface
 
@@ -47,7 +47,7 @@ def packed_forward(network: "EncoderNetwork", batch: Batch) -> tuple[Tensor, Ten
         return hidden_states, FAMILIES[config.model_type].sequence(model, pool(hidden_states)[:, None]).float()
 
 
-def round_shapes(packed: PackedBatch, hardware: "Hardware", max_length: int) -> PackedBatch:
+def round_shapes(packed: PackedBatch, hardware: Hardware, max_length: int) -> PackedBatch:
     """With filler, so that a device that compiles for each shape meets few."""
     token_step, width_step = SHAPE_STEPS.get(hardware.device.type, (1, 1))
     if token_step == 1 and hardware.device.type == "cpu" and "packing" in hardware.fast_paths:
@@ -85,7 +85,7 @@ class BlockDiagonalAttention(NamedTuple):
     mask: Tensor | None = None  # (rows, 1, width, width) which slots see which
 
     @classmethod
-    def of(cls, cu_seqlens: Ints, width: int, device: torch.device, fast_paths: FastPaths) -> "BlockDiagonalAttention":
+    def of(cls, cu_seqlens: Ints, width: int, device: torch.device, fast_paths: FastPaths) -> BlockDiagonalAttention:
         lengths = np.diff(cu_seqlens)
         if lengths.min() == width:
             return cls(width, fast_paths)
@@ -205,7 +205,7 @@ FAMILIES = {
 }
 
 
-def mix_precision(transformer: Any, hardware: "Hardware") -> set[nn.Module]:
+def mix_precision(transformer: Any, hardware: Hardware) -> set[nn.Module]:
     """Add the casts between the parts, and give the modules whose weights belong in bf16.
 
     The head stays in fp32. So do the embeddings, and the norms on a CPU: their gradients are sums over many tokens,
@@ -225,7 +225,7 @@ def mix_precision(transformer: Any, hardware: "Hardware") -> set[nn.Module]:
 
 
 @contextmanager
-def frozen_in_bf16(network: "EncoderNetwork") -> Iterator[None]:
+def frozen_in_bf16(network: EncoderNetwork) -> Iterator[None]:
     """Frozen weights have no master copy, so their fp32 values are kept aside while training computes in bf16."""
     kept = {parameter: parameter.data for parameter in network.bf16_parameters() if not parameter.requires_grad}
     for parameter, values in kept.items():

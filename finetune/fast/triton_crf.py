@@ -46,7 +46,7 @@ def check_crf_loss(crf: CRF, fast_paths: FastPaths) -> None:
 
 
 def decode_on(
-    hardware: "Hardware", emissions: Floats, lengths: Integers, chain: Transitions
+    hardware: Hardware, emissions: Floats, lengths: Integers, chain: Transitions
 ) -> tuple[Integers, ForwardBackward]:
     """`decode`, which hands large inputs to the GPU. The kernels are compiled, and so checked, only then."""
     device, fast_paths = hardware.device, hardware.fast_paths

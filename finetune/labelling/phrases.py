@@ -3,15 +3,12 @@
 import unicodedata
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import regex
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import Bounds, split_words
 from finetune.tasks.ner import span_prediction
-
-Key = TypeVar("Key", bound=Hashable)
 
 # These stand alone: the sign of a hashtag or a mention, the Japanese long vowel, and each Korean syllable.
 _ALONE = regex.compile(r"(?<!\w)[#@]|[ー가-힣]")
@@ -37,7 +34,7 @@ def _normalize(text: str, start: int, end: int) -> str:
     return f"+{word}" if goes_on else word
 
 
-class PhraseMatcher(Generic[Key]):
+class PhraseMatcher[Key: Hashable]:
     def __init__(self, case_sensitive: bool) -> None:
         self._case_sensitive = case_sensitive
         self._keys: dict[str, tuple[Key, ...]] = {}  # by phrase; the beginning of one is an entry with no keys

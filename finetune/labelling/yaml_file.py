@@ -74,12 +74,12 @@ class YamlNode:
             raise self.error(f"the label {label} is spelled {first} further up. Spell it one way.")
         return label
 
-    def items(self) -> list["YamlNode"]:
+    def items(self) -> list[YamlNode]:
         """The entries of a list. A lone value is a list of one."""
         nodes = self.node.value if self.is_list else [self.node]
         return [YamlNode(node, self.path, f"an entry of {self.name}" if self.is_list else self.name) for node in nodes]
 
-    def pairs(self) -> list[tuple["YamlNode", "YamlNode"]]:
+    def pairs(self) -> list[tuple[YamlNode, YamlNode]]:
         if not self.is_mapping:
             raise self.error(f"{self.name} takes lines of the form `key: value`.")
         pairs: dict[str, tuple[YamlNode, YamlNode]] = {}
@@ -90,7 +90,7 @@ class YamlNode:
             pairs[name] = key, YamlNode(node, self.path, name)
         return list(pairs.values())
 
-    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, "YamlNode"]:
+    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, YamlNode]:
         known = [*required, *optional]
         pairs = self.pairs()
         for key, value in pairs:

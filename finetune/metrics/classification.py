@@ -116,7 +116,7 @@ def _label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tup
     """Each example's labels: in the gold, found, and correct."""
     wanted = [frozenset(example.labels or ()) for example in gold]
     found = [frozenset(prediction.labels or ()) for prediction in predicted]
-    return wanted, found, list(map(frozenset.intersection, wanted, found))
+    return wanted, found, list(map(frozenset.intersection, wanted, found, strict=True))
 
 
 def _score_answers(task: TaskName, examples: int, answers: Sequence[Answer]) -> Report:

@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from finetune.data.types import Example, Prediction, Range, Span
+from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import own_words
 from finetune.registry import TaskName
 
-Count = TypeVar("Count", float, NDArray[np.float64])
-T = TypeVar("T")
 Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 
 LEARNED_NOTHING = "The model learned nothing"
@@ -73,7 +71,7 @@ class Report:
     metrics: Mapping[str, Any] = field(default_factory=dict)  # the evaluate library's results, by the name asked for
     notes: tuple[str, ...] = ()
     exact_match: float | None = None  # joint: the share of texts that are wholly right. `accuracy` is the intents'
-    parts: Mapping[str, "Report"] = field(default_factory=dict)  # outer and inner spans; or a joint model's intents
+    parts: Mapping[str, Report] = field(default_factory=dict)  # outer and inner spans; or a joint model's intents
 
     @property
     def figures(self) -> dict[str, float]:
@@ -139,7 +137,7 @@ def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-def f1_of(gold: Count, found: Count, correct: Count) -> Count:
+def f1_of[Count: (float, NDArray[np.float64])](gold: Count, found: Count, correct: Count) -> Count:
     """For a label that occurs."""
     return 2 * correct / (gold + found)
 
@@ -196,7 +194,7 @@ def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
     return float(np.abs(np.bincount(bins, scores - are_right)).sum() / len(scores))
 
 
-def known_spans(example: Example, spans: Iterable[Range] | None) -> list[Range]:
+def known_spans[Range: (Span, PredictedSpan)](example: Example, spans: Iterable[Range] | None) -> list[Range]:
     """Those that can be judged: a span that touches a word whose tag nobody gave is neither right nor wrong.
 
     Nor is one of a type that the example's file does not mark.
@@ -209,7 +207,7 @@ def known_spans(example: Example, spans: Iterable[Range] | None) -> list[Range]:
     return [span for span in spans or () if unknown.find(1, span.start, span.end) < 0]
 
 
-def of_known_words(example: Example, items: Iterable[T]) -> list[T]:
+def of_known_words[T](example: Example, items: Iterable[T]) -> list[T]:
     """Of an item for each word, those of the words whose tags were given."""
     if not example.unknown:
         return list(items)

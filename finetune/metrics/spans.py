@@ -81,7 +81,7 @@ def span_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Suff
     """Micro F1 counts all spans as of one label."""
     wanted = [_distinct(known_spans(example, example.spans)) for example in gold]
     found = [_distinct(known_spans(example, answer.spans)) for example, answer in zip(gold, predicted, strict=True)]
-    correct = list(map(frozenset.intersection, wanted, found))
+    correct = list(map(frozenset.intersection, wanted, found, strict=True))
     return SufficientStats(np.array([list(map(len, side)) for side in (wanted, found, correct)]), mean_f1)
 
 

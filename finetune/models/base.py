@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,6 @@ from finetune.tokenization.packing import Floats, Integers, Windows, offsets_of
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
-T = TypeVar("T")
 MAX_ITEMS = 4096
 MAX_CHARACTERS = 1_000_000
 
@@ -215,7 +214,7 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(ordered[:8]) + (", ..." if len(ordered) > 8 else "")
 
 
-def batches(
+def batches[T](
     items: Iterable[T], characters: Callable[[T], int], texts: Callable[[T], int] = lambda _: 1
 ) -> Iterator[list[T]]:
     batch, size, count = [], 0, 0

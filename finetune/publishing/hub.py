@@ -79,7 +79,7 @@ def _check_id(repo: str) -> None:
         raise UserError(f"{repo!r} is not a repository's id. {error}") from None
 
 
-def _ask_for_access(api: "HfApi", repo: str, public: bool) -> None:
+def _ask_for_access(api: HfApi, repo: str, public: bool) -> None:
     from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
     account = api.whoami()
@@ -113,12 +113,12 @@ def _surely_may_create(account: dict[str, Any], token: dict[str, Any], owner: st
     return token_may_write and owner in map(str.lower, [account["name"], *organisations])
 
 
-def _open_repository(api: "HfApi", repo: str, public: bool) -> str | None:
+def _open_repository(api: HfApi, repo: str, public: bool) -> str | None:
     api.create_repo(repo, private=not public, exist_ok=True)  # `private` is ignored where the repository exists
     return _checked_revision(api, repo, public)
 
 
-def _checked_revision(api: "HfApi", repo: str, public: bool) -> str | None:
+def _checked_revision(api: HfApi, repo: str, public: bool) -> str | None:
     """The repository's latest commit, provided that its audience is the one that the user expects."""
     info = api.model_info(repo, revision="main")
     if not info.private and not public:
@@ -135,7 +135,7 @@ def _checked_revision(api: "HfApi", repo: str, public: bool) -> str | None:
 
 
 @contextmanager
-def _commit_causes(api: "HfApi", repo: str, card: Path) -> Iterator[None]:
+def _commit_causes(api: HfApi, repo: str, card: Path) -> Iterator[None]:
     """Recovers the causes that the client hides when a commit fails."""
     from huggingface_hub import constants, get_session
     from huggingface_hub.errors import BadRequestError
@@ -161,7 +161,7 @@ class _WrongAudience(UserError):
 
 
 @contextmanager
-def _client(repo: str, failure: str, retry: str) -> Iterator["HfApi"]:
+def _client(repo: str, failure: str, retry: str) -> Iterator[HfApi]:
     """The hub's client. Whatever goes wrong while it is in use becomes one message, without the token."""
     from huggingface_hub import HfApi, get_token
 
@@ -205,7 +205,7 @@ def _advice(status: int) -> str:
     }.get(status, "The fault is on its side, so wait a few minutes." if status >= 500 else "It refuses the request.")
 
 
-def _detail(error: "HfHubHTTPError") -> str:
+def _detail(error: HfHubHTTPError) -> str:
     words = " ".join((error.server_message or "").split()).rstrip(".")[:300]
     return f" ({words})" if words else ""
 

@@ -53,7 +53,7 @@ def _inner_cells(cell: Cell, source: str) -> list[Cell]:
     [outer] = cell.values
     try:
         [record] = _json_rows(outer.text, 0, "")
-    except (SyntaxError, ValueError):  # a string in triple quotes
+    except SyntaxError, ValueError:  # a string in triple quotes
         return []
     values = [value for own in record.cells for value in own.values]
     escapes = escapes_in(source[outer.start : outer.end], outer.escape)
@@ -110,7 +110,7 @@ def _parse_json(source: str, file: str, line: int) -> Any:
     except json.JSONDecodeError as error:
         line += source.rstrip().count("\n", 0, error.pos)
         raise UserError(f"{place(file, line)} is not valid JSON: {error.msg}. Correct it.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise UserError(f"{place(file, line)} nests too deeply, or holds too long a number. Correct it.") from None
 
 

@@ -136,7 +136,7 @@ def _saved(book: Any, name: str) -> bytes:
     file = io.BytesIO()
     try:
         book.save(file)
-    except (TypeError, ValueError, LookupError, AttributeError):  # some quote a cell
+    except TypeError, ValueError, LookupError, AttributeError:  # some quote a cell
         raise _damaged(name) from None
     return file.getvalue()
 

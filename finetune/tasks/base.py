@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,6 @@ from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Windows
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
-W = TypeVar("W", bound=Windows)
 MIN_ANSWERS = 30
 TEMPERATURES = (0.3, 10.0)
 POOLING_SHARPNESS = 2.0  # of a soft maximum over windows: near 0 it is their mean, and far above 1 their maximum
@@ -52,7 +51,7 @@ class HeadSpec(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task(ABC, Generic[W]):
+class Task[W: Windows](ABC):
     name: ClassVar[TaskName]
     per_token: ClassVar[bool]  # whether the head scores words or whole texts
     takes_context: ClassVar[bool] = False  # whether the texts of one document may share a window
@@ -73,9 +72,7 @@ class Task(ABC, Generic[W]):
         """The task that these examples teach, on top of the labels that an earlier run knows."""
 
     @classmethod
-    def from_earlier(
-        cls, earlier: "Task[Any]", examples: Sequence[Example], kept: Sequence[str], recipe: Recipe
-    ) -> Self:
+    def from_earlier(cls, earlier: Task[Any], examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
         """The task of a run that starts from another, and keeps those of its labels."""
         return cls.from_examples(examples, kept, recipe)
 

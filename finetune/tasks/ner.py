@@ -179,7 +179,7 @@ class Ner(TokenClassification):
         heights = [spans_by_height(example.spans or ()) for example in examples] if self.inner_layers else []
         labels = [*dataset.labels]
         for height in range(self.inner_layers):
-            tags = self._tag_ids(map(self._tags_of, (spans[height] for spans in heights), windows.words))
+            tags = self._tag_ids(map(self._tags_of, (spans[height] for spans in heights), windows.words, strict=True))
             labels.append(self._aligned(self._targets(tags, examples, windows), windows, recipe))
         return replace(dataset, labels=tuple(labels))
 

@@ -139,7 +139,7 @@ class TokenClassification(Task[WordWindows]):
 
     def labels_of(self, examples: Sequence[Example], windows: WordWindows) -> Ints:
         """(words in windows,) the number of each word's tag in its whole text, or IGNORE_INDEX if that is unknown."""
-        tags = self._tag_ids(map(self._gold_tags, examples, windows.words))
+        tags = self._tag_ids(map(self._gold_tags, examples, windows.words, strict=True))
         return np.where(unknown_words(examples, windows.words), IGNORE_INDEX, tags)[windows.word_ids]
 
     def _tag_ids(self, rows: Iterable[Sequence[str]]) -> Ints:
@@ -148,7 +148,7 @@ class TokenClassification(Task[WordWindows]):
         return np.fromiter(map(numbers.__getitem__, chain.from_iterable(rows)), np.int64)
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
-        tags = self._tag_ids(map(self._gold_tags, examples, windows.words))
+        tags = self._tag_ids(map(self._gold_tags, examples, windows.words, strict=True))
         labels = self._aligned(self._targets(tags, examples, windows), windows, recipe)
         in_crf = self._in_crf(Ragged(tags[windows.word_ids], windows.first_subwords.offsets))
         items = np.arange(len(windows.input_ids.offsets))

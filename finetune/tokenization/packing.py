@@ -35,15 +35,15 @@ class Ragged(NamedTuple):
     offsets: Ints  # (rows + 1,)
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+    def of(cls, rows: Sequence[Sequence[int]]) -> Ragged:
         return cls(np.fromiter(chain.from_iterable(rows), np.int64), offsets_of(list(map(len, rows))))
 
     @classmethod
-    def repeated(cls, row: Sequence[int], times: int) -> "Ragged":
+    def repeated(cls, row: Sequence[int], times: int) -> Ragged:
         return cls(np.tile(np.array(row, np.int64), times), np.arange(times + 1) * len(row))
 
     @classmethod
-    def side_by_side(cls, parts: Sequence["Ragged"]) -> "Ragged":
+    def side_by_side(cls, parts: Sequence[Ragged]) -> Ragged:
         """Row i of the result is row i of every part, in turn."""
         offsets = np.sum([part.offsets for part in parts], axis=0)
         columns = max(part.values.shape[1:] for part in parts)  # a part that has none fills them all
@@ -61,11 +61,11 @@ class Ragged(NamedTuple):
     def sums(self) -> Ints:
         return np.diff(offsets_of(self.values)[self.offsets])
 
-    def slices(self, starts: Ints, lengths: Ints) -> "Ragged":
+    def slices(self, starts: Ints, lengths: Ints) -> Ragged:
         """New rows, cut from anywhere in the values."""
         return Ragged(self.values[ranges(starts, lengths)], offsets_of(lengths))
 
-    def take(self, rows: Ints) -> "Ragged":
+    def take(self, rows: Ints) -> Ragged:
         return self.slices(self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows])
 
 
@@ -100,7 +100,7 @@ class PackedBatch:
     loss_weights: ArrayLike = 1.0  # (heads,) what each summed loss is multiplied by
 
     @classmethod
-    def of(cls, windows: Windows, rows: Ints) -> "PackedBatch":
+    def of(cls, windows: Windows, rows: Ints) -> PackedBatch:
         """A batch with no labels."""
         input_ids, words = windows.input_ids.take(rows), windows.first_subwords.take(rows)
         position_ids = ranges(np.zeros_like(rows), input_ids.lengths)
@@ -116,7 +116,7 @@ class PackedBatch:
             max_length=int(input_ids.lengths.max()),
         )
 
-    def filled(self, tokens: int, windows: int) -> "PackedBatch":
+    def filled(self, tokens: int, windows: int) -> PackedBatch:
         """The same batch at a fixed size. Spare tokens form one more window, and any further windows are empty."""
         labels = [Labels(_pad(values, tokens if each else windows, IGNORE_INDEX), each) for values, each in self.labels]
         return replace(
@@ -132,7 +132,7 @@ class PackedBatch:
             labels=tuple(labels),
         )
 
-    def to_tensors(self) -> "Batch":
+    def to_tensors(self) -> Batch:
         """On the host. Kernels want their offsets in 32 bits."""
         import torch
 
@@ -158,31 +158,31 @@ class Batch(NamedTuple):
     """A PackedBatch as tensors, with the same shapes."""
 
     packed: PackedBatch  # on the host. A head never reads it, since a replayed graph would keep its first values
-    input_ids: "Tensor"
-    token_type_ids: "Tensor"
-    position_ids: "Tensor"
-    cu_seqlens: "Tensor"
-    first_subwords: "Tensor"
-    word_offsets: "Tensor"
-    example_ids: "Tensor"
-    loss_weights: "Tensor"
-    labels: "tuple[Tensor, ...]"
+    input_ids: Tensor
+    token_type_ids: Tensor
+    position_ids: Tensor
+    cu_seqlens: Tensor
+    first_subwords: Tensor
+    word_offsets: Tensor
+    example_ids: Tensor
+    loss_weights: Tensor
+    labels: tuple[Tensor, ...]
 
-    def tensors(self) -> "list[Tensor]":
+    def tensors(self) -> list[Tensor]:
         return [*self[1:-1], *self.labels]
 
-    def to(self, device: "torch.device") -> "Batch":
-        def move(tensor: "Tensor") -> "Tensor":
+    def to(self, device: torch.device) -> Batch:
+        def move(tensor: Tensor) -> Tensor:
             # From pinned memory, the host need not wait for the copy.
             return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
         return Batch._make([self.packed, *map(move, self[1:-1]), tuple(map(move, self.labels))])
 
-    def first_tokens(self, hidden_states: "Tensor") -> "Tensor":
+    def first_tokens(self, hidden_states: Tensor) -> Tensor:
         """(tokens, hidden) to (windows, hidden). An empty window, which is filler, gets the last token."""
         return hidden_states.index_select(0, self.cu_seqlens[:-1].clamp(max=len(hidden_states) - 1))
 
-    def mean_tokens(self, hidden_states: "Tensor") -> "Tensor":
+    def mean_tokens(self, hidden_states: Tensor) -> Tensor:
         """(tokens, hidden) to (windows, hidden)"""
         import torch
 
@@ -190,7 +190,7 @@ class Batch(NamedTuple):
         return mean_by(torch.bucketize(tokens, self.cu_seqlens[1:], right=True), hidden_states, len(self.example_ids))
 
 
-def mean_by(groups: "Tensor", rows: "Tensor", count: int) -> "Tensor":
+def mean_by(groups: Tensor, rows: Tensor, count: int) -> Tensor:
     """(count, columns): the mean of the rows in each group, and zeros for an empty one."""
     sums = rows.new_zeros(count, rows.shape[1]).index_add(0, groups, rows)
     sizes = rows.new_zeros(count).index_add(0, groups, rows.new_ones(len(rows)))

@@ -29,7 +29,7 @@ _ENGLISH = (
 )
 
 
-def plain_encoder(tokenizer: "Tokenizer") -> Encode:
+def plain_encoder(tokenizer: Tokenizer) -> Encode:
     """Takes the tokenizer over: it cuts and pads nothing, and reads a special token's spelling as text."""
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -37,7 +37,7 @@ def plain_encoder(tokenizer: "Tokenizer") -> Encode:
     return partial(_encode, tokenizer)
 
 
-def _encode(tokenizer: "Tokenizer", texts: list[str]) -> list[list[int]]:
+def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
     return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
 

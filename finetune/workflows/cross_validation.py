@@ -108,4 +108,6 @@ def evaluation_of(out_of_fold: OutOfFold, model: Model) -> Evaluation:
         low, high = binomtest(right, report.examples).proportion_ci(method="wilson")
         report = replace(report, interval=Interval(report.headline[0], float(low), float(high)))
     notes = out_of_fold.method, "The score holds for texts that are mixed as the training data is.", *report.notes
-    return Evaluation(replace(report, notes=notes), list(map(Answer, out_of_fold.examples, out_of_fold.predictions)))
+    return Evaluation(
+        replace(report, notes=notes), list(map(Answer, out_of_fold.examples, out_of_fold.predictions, strict=True))
+    )

@@ -1,7 +1,6 @@
 """Labelled data, written again: in another format, or as its training, dev and test splits."""
 
 import gzip
-import os
 import statistics
 import tempfile
 from collections.abc import Sequence
@@ -136,7 +135,7 @@ def split(given: str, out: Path, config: DataConfig, split_config: SplitConfig) 
 
 
 def _require_unsplit(path: Path, given: str, config: DataConfig) -> None:
-    if not os.path.isfile(path) and not os.path.isdir(path):  # noqa: PTH112, PTH113  (these never raise)
+    if not path.is_file() and not path.is_dir():
         raise UserError(
             f"There is no file or folder {source_name(given)[:300]}. To split what comes from an address, a hub"
             " or a pipe, save it first, as `finetune data convert` does."

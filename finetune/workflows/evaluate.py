@@ -52,7 +52,9 @@ def evaluate_cascade(
     ]
     if unanswered := asked.count(None):
         notes.append(f"Examples that the fallback left unanswered, which keep the first answer: {unanswered:,}.")
-    return Evaluation(replace(report, notes=(*report.notes, *notes)), list(map(Answer, examples, predictions))), steps
+    return Evaluation(
+        replace(report, notes=(*report.notes, *notes)), list(map(Answer, examples, predictions, strict=True))
+    ), steps
 
 
 def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:

@@ -115,7 +115,7 @@ def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], s
         else:
             splits = read_splits(recipe)
             corpus = splits.get("dev", splits["train"])
-    except (UserError, OSError, yaml.YAMLError, TypeError):
+    except UserError, OSError, yaml.YAMLError, TypeError:
         log("The run's dev data cannot be read here. To check the export on texts of your own, give --data.")
         return [], ""
     characters = sum(example.characters for example in corpus.examples)

@@ -50,7 +50,7 @@ class Run:
         self._replaced = path / ".replaced"
 
     @staticmethod
-    def of_model(folder: Path) -> "Run | None":
+    def of_model(folder: Path) -> Run | None:
         """The run that a model's folder belongs to. None where it is not named as a run's model is."""
         run = Run(folder.parent)
         return run if run.folders.model == folder else None
@@ -285,7 +285,7 @@ def named_sources(data: object) -> list[str]:
 
 def _absolute(source: str) -> str:
     path = os.path.expanduser(source)  # noqa: PTH111
-    return os.path.realpath(path) if os.path.exists(path) else source  # noqa: PTH110  (a URL may be too long for Path)
+    return os.path.realpath(path) if Path(path).exists() else source
 
 
 def fingerprint(corpus: Corpus) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from finetune.config import DataConfig
 from finetune.console import log
@@ -27,7 +27,6 @@ from finetune.registry import SPAN_TASKS, TaskName
 
 _REMEDY = "Give one prediction for each example, in the gold's order."
 ColumnName = int | str | None
-T = TypeVar("T")
 
 # What `predict` calls the gold, and its own answer beside it. Spans come first, as it writes their tags too.
 _ANSWER_TO_GOLD = {"spans": "gold_spans", "labels": "gold_labels", "label": "gold_label", "tags": "gold_tags"}
@@ -58,7 +57,7 @@ class _Side:
     def task(self) -> TaskName:
         return self.reader.task(ReadContext(self.context.config)) or "classification"
 
-    def read_as(self, config: DataConfig) -> "_Side":
+    def read_as(self, config: DataConfig) -> _Side:
         return _Side(self.rows, replace(self.context, config=config))
 
     def examples(self, task: TaskName, known: Collection[str] = ()) -> tuple[list[Example], bool]:
@@ -134,7 +133,7 @@ def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: 
         config = replace(config, encoding="utf-8")
     found = _open(predicted, replace(config, task=wanted.task))
 
-    def shared(column: T) -> T | None:
+    def shared[T](column: T) -> T | None:
         names = column if isinstance(column, tuple) else (column,)
         return column if all(name in found.columns for name in names) or found.columns == wanted.columns else None
 
@@ -268,7 +267,7 @@ def _difference(example: Example, answer: Example) -> tuple[int, int]:
         return int(_key(example, has_pairs) != _key(answer, has_pairs)), 1
     if len(words) != len(others):
         return (0 if _key(example) == _key(answer) else len(words)), len(words)
-    return sum(map(str.__ne__, words, others)), len(words)
+    return sum(map(str.__ne__, words, others, strict=True)), len(words)
 
 
 def _key(example: Example, with_pair: bool = False) -> tuple[str, str]:

@@ -16,7 +16,7 @@ def read_docbin(stream: Any, name: str, context: ReadContext) -> Iterator[Row]:
     try:
         _require_plausible(content := stream.read(), name)
         yield from _rows(list(DocBin().from_bytes(content).get_docs(Vocab())), name, context)
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:  # a damaged file gives errors of every type
         raise UserError(f"{name} cannot be read as a spaCy DocBin: {error}. Save it again.") from None

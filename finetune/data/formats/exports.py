@@ -74,7 +74,7 @@ def _from_cluener(row: Row, context: ReadContext) -> Row:
             for name, places in names.items()
             for first, last in places
         ]
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise UserError(
             f"{row.where}: the label {excerpt(row.cells['label'])} is not in CLUENER's layout, as others are. Give"
             " {TYPE: {NAME: [[FIRST, LAST]]}}."

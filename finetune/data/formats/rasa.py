@@ -92,5 +92,5 @@ def _types(attributes: str, where: str) -> list[Any]:
     try:
         parsed = json.loads(attributes)
         return [entity["entity"] for entity in (parsed if isinstance(parsed, list) else [parsed])]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise UserError(f'{where}: {excerpt(attributes)} names no entity. Write it as {{"entity": "NAME"}}.') from None

@@ -179,7 +179,7 @@ def dataset_rows(dataset: Any, name: str, context: ReadContext) -> Iterator[Row]
 def records_of_columns(columns: Mapping[Any, Any]) -> list[dict[str, Any]]:
     try:
         return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UserError("The columns of the data differ in length. Give each one a value for every text.") from None
 
 
@@ -330,7 +330,7 @@ def _as_user_error(name: str, format_name: str) -> Iterator[None]:
     """These libraries meet a damaged file with errors of every type."""
     try:
         yield
-    except (UserError, ImportError, MemoryError):
+    except UserError, ImportError, MemoryError:
         raise
     except Exception as error:
         raise UserError(

@@ -42,7 +42,7 @@ class Server:
     api_version: str | None = None  # Azure's
     is_quoted: bool = True  # whether messages may show what it said
 
-    def client(self, timeout: float) -> "OpenAI":
+    def client(self, timeout: float) -> OpenAI:
         with needing_extra("llm", "A prompt file"):
             import openai
 
@@ -52,7 +52,7 @@ class Server:
                 trust_env=not _is_loopback(self.url),  # a proxy would carry the text off the machine
                 event_hooks={"request": [self._set_headers]},
             )
-        except (ImportError, ValueError):  # their messages may quote a proxy's password
+        except ImportError, ValueError:  # their messages may quote a proxy's password
             raise UserError(
                 "The proxy that the environment names cannot be used. Give an http:// one in HTTPS_PROXY, or unset it "
                 "and ALL_PROXY."
@@ -213,7 +213,7 @@ class Endpoint:
             if error := provider_error(completion):
                 raise self._status_error(error[0], {}, error[1])
             reply = parse_reply(completion)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             problem = f"sent something other than a chat completion ({self._server.excerpt(body[:2000])})"
             raise self._failure("failed", problem, "Check the address, which usually ends in /v1.") from None
         if not (reply.content or reply.fault or (reply.tokens and reply.tokens[1])):  # as while a provider warms up

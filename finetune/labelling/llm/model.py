@@ -124,12 +124,12 @@ class PromptedModel(Model):
                 if self.usage.outcomes.total() > before:
                     log(self.usage.summary(self.endpoint.requests))
 
-    def stream_until_cap(self, examples: Iterable[Example]) -> Generator[Prediction, None, None]:
+    def stream_until_cap(self, examples: Iterable[Example]) -> Generator[Prediction]:
         """`stream` for labelling: it logs nothing, and the texts beyond the cap get no answer."""
         with closing(self._answers(examples)) as answers:
             yield from (self._prediction(example, answer) for example, answer in answers)
 
-    def _answers(self, examples: Iterable[Example]) -> Generator[tuple[Example, Answer], None, None]:
+    def _answers(self, examples: Iterable[Example]) -> Generator[tuple[Example, Answer]]:
         queue: deque[_Queued] = deque()
         asked: dict[str, Future[Answer]] = {}  # and not in the cache yet
         errors: list[BaseException] = []
