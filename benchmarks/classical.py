@@ -71,7 +71,7 @@ def main() -> None:
         **{
             f"logistic, against {solver}": (
                 logistic,
-                scikit_learn(texts, TfidfVectorizer, LogisticRegression(C=1 / L2, solver=solver), **tfidf),
+                scikit_learn(texts, TfidfVectorizer, LogisticRegression(alpha=L2, solver=solver), **tfidf),
             )
             for solver in ("lbfgs", "newton-cg")
         },

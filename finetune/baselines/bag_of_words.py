@@ -61,7 +61,7 @@ def _count(texts: Sequence[str], config: VectorizerConfig) -> list[Counts]:
 class Vectorizer(Features):
     config: VectorizerConfig
     vocabularies: list[Vocabulary]  # of word n-grams and of character n-grams
-    idfs: list[Floats]  # the inverse document frequencies of each
+    idfs: Sequence[Floats]  # the inverse document frequencies of each
 
     @cached_property
     def names(self) -> list[str]:

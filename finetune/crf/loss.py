@@ -72,7 +72,7 @@ class CRF(nn.Module):
             whole, given = (self.forward(part, tags, offsets, sharpness, compute) for part in (emissions, narrowed))
             return whole - given
         scores = (sharpness * part for part in (emissions, *self._scores()))
-        loss: Tensor = _Loss.apply(compute, tags, offsets, *scores)  # type: ignore[no-untyped-call]
+        loss: Tensor = _Loss.apply(compute, tags, offsets, *scores)
         return loss
 
     def chain(self) -> Transitions:

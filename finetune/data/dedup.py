@@ -113,8 +113,8 @@ def _signatures(keys: Sequence[str]) -> tuple[NDArray[np.uint32], NDArray[np.uin
     order = np.argsort(lengths, kind="stable")
     # Texts of one length make a rectangle, whose minimum takes a fraction of the time of a ragged one's.
     for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if keys else ():
-        for block in np.array_split(same, min(len(same), len(same) * lengths[same[0]] // _BLOCK + 1)):
-            shingles = _shingle_hashes([keys[index] for index in block])
+        for block in np.array_split(same, min(len(same), len(same) * int(lengths[same[0]]) // _BLOCK + 1)):
+            shingles = _shingle_hashes([keys[index] for index in block.tolist()])
             minhashes = np.stack([(shingles * multiplier).min(axis=0) for multiplier in multipliers])  # [hashes, texts]
             bands[:, block] = (_mix_bits(minhashes) * multipliers[:, None]).reshape(len(bands), _BAND, -1).sum(axis=1)
             sketches[block] = (minhashes >> 8).T

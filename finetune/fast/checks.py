@@ -165,7 +165,7 @@ def attention_probe(config: Any, device: torch.device, dtype: torch.dtype, fast_
     """Attention's output on random input, its gradient, and its dropout, by the fastest way that is on."""
     cu_seqlens = np.array([0, 40, 64, 75, 75])  # with an empty window, as a filled batch has
     size = config.hidden_size // config.num_attention_heads
-    inputs = torch.randn(3, cu_seqlens[-1], config.num_attention_heads, size).to(device, dtype).requires_grad_()
+    inputs = torch.randn(3, int(cu_seqlens[-1]), config.num_attention_heads, size).to(device, dtype).requires_grad_()
     (q, k, v), scale, outputs = inputs, size**-0.5, []  # (tokens, heads, d)
     for reach in (None, 5) if getattr(config, "sliding_window", None) else (None,):
         if "packing" in fast_paths:

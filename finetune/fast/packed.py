@@ -136,7 +136,7 @@ def _attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) 
 
 
 def _reordered(rows: Tensor, order: Tensor | None, back: Tensor | None) -> Tensor:
-    return rows if order is None else _Reorder.apply(rows, order, back)  # type: ignore[no-untyped-call]
+    return rows if order is None else _Reorder.apply(rows, order, back)
 
 
 class _Reorder(torch.autograd.Function):

@@ -23,6 +23,7 @@ _LOWEST = tl.constexpr(-3e38)  # unlike minus infinity, it can be subtracted fro
 LINK_WORDS = 64
 LINK_TAGS = 32
 _LARGEST_EMISSION = 1e30  # leaves float32 the room to add a few
+_OPTIONS = {"enable_fp_fusion": True}  # Triton warns where this is left to its default, which is changing
 
 
 def kernel_sizes(tags: int) -> dict[str, int]:
@@ -117,8 +118,9 @@ def sum_links(
     total = tl.zeros([TILE, TILE], tl.float32)
     for offset in range(WORDS):
         word = block * WORDS + offset
-        left = tl.load(behind + word * TAGS + source, (source < TAGS) & (word + 1 < words), _FORBIDDEN)
-        right = tl.load(ahead + (word + 1) * TAGS + to, (to < TAGS) & (word + 1 < words), _FORBIDDEN)
+        linked = tl.where(word + 1 < words, TAGS, 0)  # no tag of the last word has a link
+        left = tl.load(behind + word * TAGS + source, source < linked, _FORBIDDEN)
+        right = tl.load(ahead + (word + 1) * TAGS + to, to < linked, _FORBIDDEN)
         total += tl.exp(left + (links + right))
     tl.store(sums + (block * TAGS + source) * TAGS + to, total, (source < TAGS) & (to < TAGS))
 
@@ -174,7 +176,8 @@ def _best_paths(emissions: Tensor, offsets: Tensor, start: Tensor, transitions: 
     into = torch.vstack([transitions.T, end])
     path = emissions.new_empty(words, dtype=torch.int64)
     with torch.cuda.device_of(emissions):
-        trace_back[(len(offsets) - 1,)](scores, offsets, into, path, tags, triton.next_power_of_2(tags), num_warps=1)
+        width = triton.next_power_of_2(tags)
+        trace_back[(len(offsets) - 1,)](scores, offsets, into, path, tags, width, num_warps=1, **_OPTIONS)
     return path
 
 
@@ -190,7 +193,14 @@ def _run_forward_backward(emissions: Tensor, offsets: Tensor, openings: Tensor, 
     messages = emissions.new_zeros((words, len(links), tags))
     with torch.cuda.device_of(emissions):
         forward_backward_kernel[len(offsets) - 1, len(links)](
-            emissions, offsets.contiguous(), openings, links.contiguous(), messages, best, **kernel_sizes(tags)
+            emissions,
+            offsets.contiguous(),
+            openings,
+            links.contiguous(),
+            messages,
+            best,
+            **kernel_sizes(tags),
+            **_OPTIONS,
         )
     return messages.transpose(0, 1)
 
@@ -201,5 +211,5 @@ def _sum_links(behind: Tensor, transitions: Tensor, ahead: Tensor) -> Tensor:
     sums = behind.new_empty((blocks, tags, tags))
     inputs = behind.contiguous(), transitions.contiguous(), ahead.contiguous()
     with torch.cuda.device_of(behind):
-        sum_links[blocks, tiles, tiles](*inputs, sums, words, tags, LINK_WORDS, LINK_TAGS)
+        sum_links[blocks, tiles, tiles](*inputs, sums, words, tags, LINK_WORDS, LINK_TAGS, **_OPTIONS)
     return sums.sum(dim=0)

@@ -55,7 +55,7 @@ def select_indices(
     size = max(_SHORTLIST_FACTOR * count, MAX_COMPARED if uncertainty is None else 0)
     ranked = order[np.argsort(-weights[order], kind="stable")].tolist()
     shortlist = [ranked[place] for place in islice(distinct_indices((texts[at] for at in ranked), labelled), size)]
-    known = [labelled[at] for at in rng.permutation(len(labelled))[:MAX_COMPARED]]
+    known = [labelled[at] for at in rng.permutation(len(labelled))[:MAX_COMPARED].tolist()]
     chunks, selected = math.ceil(len(shortlist) / MAX_COMPARED), list[int]()
     for number in range(chunks):
         chunk = shortlist[number::chunks]

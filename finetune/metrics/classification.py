@@ -177,4 +177,4 @@ def _correlation(sums: NDArray[np.float64]) -> float:
 def _ranks(values: Values) -> Values:
     """Ties share the mean of their ranks."""
     _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray(sizes.cumsum() - (sizes - 1) / 2, dtype=float)[group]
+    return np.asarray((sizes.cumsum() - (sizes - 1) / 2)[group], dtype=float)

@@ -1,5 +1,6 @@
 """Scores for labelled spans: seqeval's where tags can hold the spans, and the same sums over characters elsewhere."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -109,8 +110,9 @@ def seqeval_scores(wanted: Sequence[TaggedText], found: Sequence[TaggedText]) ->
     # seqeval parses a label's spelling and answers in sorted order, so it gets numbers of one width.
     codes = {label: f"{index:09}" for index, label in enumerate(labels)}
     sides = [[_coded_tags(text, codes) for text in side] for side in (wanted, found)]
-    overall = precision_recall_fscore_support(*sides, average="micro", zero_division=0)
-    columns = precision_recall_fscore_support(*sides, average=None, zero_division=0)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # NumPy's, on how seqeval appends counts
+        overall = precision_recall_fscore_support(*sides, average="micro", zero_division=0)
+        columns = precision_recall_fscore_support(*sides, average=None, zero_division=0)
     return _plain(*overall), {label: _plain(*row) for label, *row in zip(labels, *columns, strict=True)}
 
 

@@ -88,7 +88,7 @@ def test_logistic_finds_scikit_learns_optimum(train, task, features, balanced):
     rows, new = toys.rows(task, 40), toys.rows(task, 20, 1)
     settings = {"features": features, "character_ngrams": 0, "regularisation": 0.2, "class_weights": balanced}
     model = train("logistic", rows, task=task, **settings)
-    logistic = LogisticRegression(C=5, tol=1e-8, max_iter=1000, class_weight="balanced" if balanced else None)
+    logistic = LogisticRegression(alpha=0.2, tol=1e-8, max_iter=1000, class_weight="balanced" if balanced else None)
     peer = make_pipeline(PEERS[features], OneVsRestClassifier(logistic) if task == "multilabel" else logistic)
     expected = peer.fit(texts(rows), gold(rows)).predict_proba(texts(new))
     assert probabilities(model, new) == pytest.approx(expected, abs=5e-3)

@@ -30,7 +30,7 @@ def accuracy(fit):
 def test_examples_alone_give_logistic_regression():
     examples = draw([3, 5, 8, 12], 0)
     head = fit_few_shot(CLASSES, examples, NOTHING, NOTHING.vectors).head
-    peer = LogisticRegression(C=1 / few_shot.L2 / examples.vectors.var(axis=0).sum(), tol=1e-8).fit(*examples)
+    peer = LogisticRegression(alpha=few_shot.L2 * examples.vectors.var(axis=0).sum(), tol=1e-8).fit(*examples)
     found = few_shot.softmax(head.logits(TEST.vectors), axis=1)
     np.testing.assert_allclose(found, peer.predict_proba(TEST.vectors), atol=0.02)
 

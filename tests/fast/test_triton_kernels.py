@@ -133,7 +133,8 @@ def test_kernels_compile(capability, tags, tmp_path, monkeypatch):
     ]:
         signature = {name: "constexpr" if name in constants else types.get(name, "*fp32") for name in kernel.arg_names}
         source = triton.compiler.ASTSource(kernel, signature, constants)
-        compiled = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": num_warps})
+        options = {"num_warps": num_warps, **triton_kernels._OPTIONS}
+        compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
         assert compiled.asm["cubin"]
         assert compiled.metadata.shared <= 48 * 1024
 

@@ -143,7 +143,7 @@ def test_a_run_needs_no_storage_to_be_resized(encoder, tmp_path, monkeypatch):
 def test_the_doctor_tries_every_path_and_names_no_path_or_user(command):
     status, report, errors = command("doctor", "--precision", "bf16")
     assert (status, errors) == (0, "")
-    assert f"torch {torch.__version__}" in report
+    assert f"torch {torch.__version__.partition('+')[0]}" in report
     assert re.search(r"packing +\d+\.\d\dx +passed", report)
     assert re.search(r"cuda_graphs +only for cuda", report)
     assert "/" not in report

@@ -191,7 +191,7 @@ def _predicted_against_gold(evaluation: Evaluation) -> list[Chart]:
 
 def _axis(title: str, values: ArrayLike) -> Axis:
     """Round ticks that take in the values."""
-    low, high = float(np.min(values)), float(np.max(values))
+    low, high = float(np.asarray(values).min()), float(np.asarray(values).max())
     if high - low <= 1e-9 * abs(high):
         low, high = low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1)
     unit = 10 ** math.floor(math.log10((high - low) / 5))
