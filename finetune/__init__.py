@@ -14,8 +14,8 @@ __all__ = ["UserError", "load", "train"]
 
 def train(recipe: str | Path | None = None, **settings: Any) -> Model:
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
-    from finetune.config import load_recipe
     from finetune.console import log
+    from finetune.recipe_files import load_recipe
     from finetune.workflows.runs import Run
     from finetune.workflows.train import publish, train
 

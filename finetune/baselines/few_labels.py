@@ -21,13 +21,13 @@ from finetune.baselines.few_shot import (
     name_texts,
 )
 from finetune.baselines.sentence_embeddings import SentenceVectors, unit_length
-from finetune.config import InferenceConfig, Recipe
+from finetune.config import SCHEDULE, InferenceConfig, Recipe
 from finetune.console import log
-from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds
+from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds, trained_share
 from finetune.data.labels import described_labels, normalize_label
 from finetune.data.types import Example, Prediction, listing
 from finetune.errors import UserError
-from finetune.metrics.learning_curve import learning_curve
+from finetune.metrics.learning_curve import error_ratio, learning_curve
 from finetune.models.base import OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.models.device import Hardware
 from finetune.models.metadata import read_metadata
@@ -41,6 +41,7 @@ from finetune.tokenization.packing import Floats, Ints, offsets_of
 from finetune.tokenization.tokenizer import warn_of_unknown_text
 
 HEAD_FOLDS = 10  # a head is fitted in a moment
+TUNED_ERROR_RATIO = 0.9  # contrastive tuning removes up to about a tenth of the errors
 
 
 class WindowMeans(SentenceVectors):
@@ -85,23 +86,17 @@ def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
 
     data = _embedded(vectors, task, examples, names, unlabelled)
     is_scored = recipe.folds is None  # by these folds. They also check the unlabelled texts, whatever that setting is
-    folds = (
-        scored_folds(examples, HEAD_FOLDS, recipe.seed)
-        if can_hold_out(examples) and (unlabelled or is_scored)
-        else None
-    )
-    folds = None if folds is None or (folds == NO_FOLD).all() else folds
+    folds = _folds(examples, recipe.seed) if unlabelled or is_scored else None
     fitted = fit_few_shot(len(task.outputs), *data, folds, recipe.seed)
     _log_choices(fitted, names, unlabelled)
     out_of_fold = None if folds is None or not is_scored else _out_of_fold(task, examples, data, folds, fitted, recipe)
     chosen: dict[str, Any] = {"max_length": pooling.window, "precision": hardware.precision}
     history, head = hardware.summary(), fitted.head
     if recipe.method == "contrastive":
-        names = [
-            name for name in names if fitted.uses_names or not (task.labels_of([name]) == data.examples.classes).any()
-        ]
-        tuned = _tune(replace(inputs, folders=folders), task, names, data, pooling)
-        chosen |= {name: tuned.chosen[name] for name in ("epochs", "batch_size", "learning_rate")}
+        taught = {example.label for example in examples}
+        names = [name for name in names if fitted.uses_names or name.label not in taught]
+        tuned = _tune(replace(inputs, folders=folders), task, names, fitted.from_labels, pooling)
+        chosen |= {name: tuned.chosen[name] for name in SCHEDULE}
         history |= tuned.history
         vectors = WindowMeans(folders.model, load_transformer(folders.model, True)[0], pooling, Hardware.choose(recipe))
         data = _embedded(vectors, task, examples, names, unlabelled if fitted.uses_unlabelled else [])
@@ -115,6 +110,11 @@ def _fit(inputs: TrainInputs, folders: RunFolders) -> TrainResult:
     save_head(folders.model, weight, bias, pooling, metadata)
     history |= {"uses_names": fitted.uses_names, "unlabelled_texts": len(unlabelled) * fitted.uses_unlabelled}
     return TrainResult(chosen, history | {"seconds": round(time.perf_counter() - started, 1)}, None, out_of_fold)
+
+
+def _folds(examples: Sequence[Example], seed: int) -> Ints | None:
+    folds = scored_folds(examples, HEAD_FOLDS, seed) if can_hold_out(examples) else None
+    return None if folds is None or (folds == NO_FOLD).all() else folds
 
 
 def _task_and_names(examples: Sequence[Example], recipe: Recipe, encoder: Path) -> tuple[Classification, list[Example]]:
@@ -180,19 +180,21 @@ def _out_of_fold(
     held = [example for example, fold in zip(examples, folds, strict=True) if fold != NO_FOLD]
     scored = held, task.whole_texts(held), Scores(fitted.held_out[folds != NO_FOLD].astype(np.float32))
     calibrated, method = task.calibrate(*scored), f"Cross-validated in {folds.max() + 1} folds"
+    ratio = error_ratio(trained_share(examples, int(folds.max()) + 1))
     if recipe.method == "contrastive":
-        method += ", on the encoder before it was tuned. Tuning mostly adds to that; --folds 5 measures it"
+        method += ", on the encoder before it was tuned; --folds 5 measures that too"
+        ratio *= TUNED_ERROR_RATIO
+    answers = calibrated.decode(*scored)
     curve = learning_curve(task.name, examples, folds, predict)
-    return OutOfFold(calibrated, held, calibrated.decode(*scored), f"{method}.", curve)
+    return OutOfFold(calibrated, held, answers, f"{method}.", curve, ratio)
 
 
 def _tune(
-    inputs: TrainInputs, task: Classification, names: list[Example], data: Embedded, pooling: Pooling
+    inputs: TrainInputs, task: Classification, names: list[Example], head: LinearHead, pooling: Pooling
 ) -> TrainResult:
     from finetune.baselines.contrastive import ContrastiveSetup
     from finetune.training import trainer  # it imports Accelerate, which a frozen encoder does without
 
-    head = fit_few_shot(len(task.outputs), data.examples, data.names, data.unlabelled[:0]).head
     train = replace(inputs.train, examples=[*inputs.train.examples, *names])
     setup = partial(ContrastiveSetup, task, unit_length(head.weights.T).astype(np.float32), pooling)
     return trainer.fit(replace(inputs, train=train, dev=[], calibrated=None), setup)

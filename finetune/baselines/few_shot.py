@@ -25,6 +25,7 @@ BALANCE = 0.7  # 1 would force the expected class sizes on the unlabelled texts,
 OUTLIER_QUANTILE = 0.05
 LABEL_WEIGHT = 10  # of a given label, beside a propagated one
 PROPAGATED_L2 = 0.3
+TWO_ROUNDS_BELOW = 4  # examples and names a class; with more, spreading the labels again gains nothing
 
 
 class Labelled(NamedTuple):
@@ -40,7 +41,8 @@ class LinearHead(NamedTuple):
     bias: Floats  # (classes,)
 
     def logits(self, vectors: Floats) -> Floats:
-        return vectors @ self.weights + self.bias
+        logits: Floats = vectors @ self.weights + self.bias
+        return logits
 
 
 class FewShotFit(NamedTuple):
@@ -48,6 +50,7 @@ class FewShotFit(NamedTuple):
     held_out: Floats | None  # (examples, classes), out-of-fold logits, for the score and the temperature
     uses_names: bool
     uses_unlabelled: bool
+    from_labels: LinearHead  # without the unlabelled texts
 
 
 def name_texts(labels: Sequence[str]) -> dict[int, str]:
@@ -78,7 +81,7 @@ def fit_few_shot(
 
     heads = _heads(examples, names, sizes, graph)
     if folds is None:
-        return FewShotFit(heads[-1], None, uses_names, len(heads) > 1)
+        return FewShotFit(heads[-1], None, uses_names, len(heads) > 1, heads[0])
     held_out = np.zeros((len(heads), len(folds), class_count), np.float32)
     for fold in np.unique(folds[folds != NO_FOLD]):
         is_held = folds == fold
@@ -87,7 +90,7 @@ def fit_few_shot(
         held_out[:, is_held] = [head.logits(examples.vectors[is_held]) for head in fitted]
     right = (held_out.argmax(axis=2) == examples.classes).sum(axis=1)
     best = len(heads) - 1 if right[-1] >= right[0] else 0
-    return FewShotFit(heads[best], held_out[best], uses_names, best > 0)
+    return FewShotFit(heads[best], held_out[best], uses_names, best > 0, heads[0])
 
 
 def _name_auc(examples: Labelled, names: Labelled) -> float:
@@ -134,7 +137,7 @@ def _heads(examples: Labelled, names: Labelled, sizes: Floats, graph: _Graph | N
     targets = one_hot[np.concatenate([examples.classes, names.classes])]
     targets *= sizes / np.maximum(targets.sum(axis=0), 1)  # or a held-out text's class would always be the lightest
     named = one_hot[names.classes]
-    prior = np.zeros((vectors.shape[1], len(sizes)), np.float32)
+    prior = np.zeros((examples.vectors.shape[1], len(sizes)), np.float32)
     if len(named):  # centred, so that a class with no name is at no loss
         prior = NAME_PRIOR * (names.vectors - names.vectors.mean(axis=0)).T @ named / np.maximum(named.sum(axis=0), 1)
     head = _logistic(vectors, targets, L2, prior)
@@ -144,10 +147,13 @@ def _heads(examples: Labelled, names: Labelled, sizes: Floats, graph: _Graph | N
     is_kept = _is_near(graph.vectors, vectors, len(examples.classes))
     if not is_kept.any():
         return [head]
-    guesses = _balanced(softmax(head.logits(graph.vectors), axis=1), is_kept, sizes)
-    propagated = _balanced(graph.spread(guesses) ** SHARPNESS, is_kept, sizes)[is_kept]
-    vectors = np.concatenate([graph.vectors[is_kept], vectors])
-    return [head, _logistic(vectors, np.concatenate([propagated, LABEL_WEIGHT * targets]), PROPAGATED_L2, prior)]
+    vectors, own_logits = np.concatenate([graph.vectors[is_kept], vectors]), head.logits(graph.vectors)
+    student = head
+    for _ in range(2 if sizes.mean() < TWO_ROUNDS_BELOW else 1):
+        guesses = _balanced(softmax((own_logits + student.logits(graph.vectors)) / 2, axis=1), is_kept, sizes)
+        propagated = _balanced(graph.spread(guesses) ** SHARPNESS, is_kept, sizes)[is_kept]
+        student = _logistic(vectors, np.concatenate([propagated, LABEL_WEIGHT * targets]), PROPAGATED_L2, prior)
+    return [head, student]
 
 
 def _logistic(vectors: Floats, targets: Floats, l2: float, prior: Floats) -> LinearHead:

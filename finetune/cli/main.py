@@ -22,6 +22,7 @@ from finetune.errors import DISTRIBUTION, UserError
 COMMANDS = {
     "train": "Fine-tune an encoder, or train a simpler model, on labelled data.",
     "baselines": "Train every simpler model that fits the task, and compare them.",
+    "distil": "Train a small student on a teacher's answers, and compare the two.",
     "evaluate": "Score a model on labelled data.",
     "score": "Score predictions against gold.",
     "compare": "Score several models on the same data, with paired differences.",
@@ -165,7 +166,7 @@ def _dispatch(argv: list[str]) -> None:
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
         keep_freed_memory()
-        if name not in ("train", "baselines", "doctor"):
+        if name not in ("train", "baselines", "distil", "doctor"):
             limit_kernel_cache()
     try:
         getattr(module, f"run_{name}")(arguments)

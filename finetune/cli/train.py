@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetune.cli.main import add_settings, given_settings
-from finetune.config import SPLITS, DataConfig, Recipe, built_in_recipes, load_recipe
+from finetune.config import SPLITS, DataConfig, Recipe
 from finetune.console import printable
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
+from finetune.recipe_files import built_in_recipes, load_recipe
 
 if TYPE_CHECKING:
     from finetune.workflows.baselines import BaselineResults

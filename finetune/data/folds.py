@@ -52,6 +52,12 @@ def can_hold_out(examples: Sequence[Example]) -> bool:
     return len(examples) >= MIN_EXAMPLES
 
 
+def trained_share(examples: Sequence[Example], count: int) -> float:
+    """Of a held-out example's class, the share that its model is trained on. It lacks at least that example."""
+    sizes = Counter(example.label for example in examples).values()
+    return 1 - 1 / max(2, min(count, median(sizes)))
+
+
 def scored_folds(examples: Sequence[Example], count: int, seed: int) -> Indices:
     """`assign_folds`, less the only example of a label. So the model of every fold has all the labels."""
     folds = assign_folds(examples, count, seed, duplicates_for(examples))

@@ -28,6 +28,14 @@ class Span(NamedTuple):
     label: str
 
 
+class SoftLabels(NamedTuple):
+    """What a teacher believes of one text."""
+
+    names: tuple[str, ...]  # its classes or tags
+    probabilities: Any  # an array (words, names), or (1, names) for the whole text
+    starts: Sequence[int] = ()  # (words,) where each starts in the text
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """One input, with the gold of its task; the gold of an unlabelled example is None."""
@@ -46,6 +54,7 @@ class Example:
     document: str | None = None  # the same for the examples of one document, which come in order; None if unrelated
     unknown: tuple[tuple[int, int], ...] = ()  # the start and end of the characters whose tags nobody gave
     types: frozenset[str] | None = None  # the only span types that its file marks; None where it marks all
+    soft_labels: SoftLabels | None = field(default=None, compare=False)  # learned beside the gold
 
     @property
     def where(self) -> str:
@@ -123,7 +132,7 @@ class Corpus:
     notes: tuple[str, ...] = ()
     columns: Columns | None = field(default=None, compare=False)
     schemas: tuple[str, ...] = field(default=(), compare=False)  # how it was read: a line for each layout of its files
-    unlabelled: Sequence[Example] = field(default=(), compare=False)  # further texts, for a classifier
+    unlabelled: Sequence[Example] = field(default=(), compare=False)  # further texts to learn from
 
 
 class PredictedSpan(NamedTuple):

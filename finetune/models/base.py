@@ -357,6 +357,7 @@ class OutOfFold(NamedTuple):
     predictions: Sequence[Prediction]
     method: str  # how they were made, in a sentence
     learning_curve: Sequence[tuple[int, float]] = ()  # the number of training examples, and the headline score
+    error_ratio: float = 1.0  # the saved model may make as few as this share of their errors
 
 
 class TrainResult(NamedTuple):

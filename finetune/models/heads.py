@@ -68,7 +68,10 @@ class TokenHead(Head):
 
 
 class CRFHead(TokenHead):
-    """The CRF reads each word's first subword, and needs a class id for every word within `word_offsets`."""
+    """The CRF reads each word's first subword, and needs a tag for every word within `word_offsets`.
+
+    Of soft labels, it takes the largest.
+    """
 
     def __init__(self, spec: HeadSpec, hidden_size: int, fast_paths: FastPaths) -> None:
         super().__init__(spec, hidden_size, fast_paths)
@@ -81,6 +84,8 @@ class CRFHead(TokenHead):
         emissions, tags = logits.index_select(0, batch.first_subwords), labels[batch.first_subwords]
         compute = triton_loss if "triton_crf" in self.fast_paths else numpy_loss
         tags, candidates = (tags[:, 0].long(), tags[:, 1:] != 0) if _are_partial(tags) else (tags, None)
+        if tags.is_floating_point():
+            tags = tags.argmax(dim=1).where(tags[:, 0] != IGNORE_INDEX, IGNORE_INDEX)
         crf_loss: Tensor = self.crf(emissions, tags, batch.word_offsets, CRF_SHARPNESS, compute, candidates)
         return (token_loss + CRF_WEIGHT * crf_loss) / 2
 

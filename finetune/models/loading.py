@@ -9,12 +9,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, did_you_mean, is_commit
+from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, did_you_mean
 from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.models.base import Model, TrainInputs, TrainResult
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
+from finetune.recipe_files import is_commit
 from finetune.registry import (
     BASELINES,
     MODELS,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from finetune.crf.viterbi import continuations
 from finetune.data.tag_schemes import OUTSIDE, Scheme, parse_tag
@@ -62,8 +64,10 @@ def with_candidates(tags: Ints, candidates: Booleans) -> Integers:
     return np.hstack([tags[:, None], candidates], dtype=np.int16, casting="unsafe")
 
 
-def renumbered(targets: Integers, numbers: Ints) -> Integers:
-    """Tags, with or without candidates, with each replaced by the one that `numbers` (tags,) gives it."""
+def renumbered(targets: NDArray[Any], numbers: Ints) -> NDArray[Any]:
+    """Targets of any form, with each tag replaced by the one that `numbers` (tags,) gives it."""
+    if targets.dtype.kind == "f":
+        return np.asarray(targets @ np.eye(len(numbers), dtype=np.float32)[numbers])
     if targets.ndim == 1:
         return np.where(targets < 0, targets, numbers[targets.clip(0)])
     candidates = (targets[:, 1:] != 0) @ np.eye(len(numbers), dtype=bool)[numbers]

@@ -13,6 +13,7 @@ from finetune.config import Recipe
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, best_thresholds, label_names
+from finetune.tasks.soft_labels import soft_classes
 from finetune.tokenization.alignment import WindowConfig, text_windows
 from finetune.tokenization.packing import EncodedDataset, Ints, Labels, Ragged, Windows, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
@@ -62,8 +63,14 @@ class SequenceClassification(Task[Windows]):
         parts = -(-windows.counts // POOLED_WINDOWS)
         firsts = offsets_of(windows.counts)
         starts = np.repeat(firsts[:-1], parts) + POOLED_WINDOWS * ranges(np.zeros_like(parts), parts)
-        labels = Labels(np.repeat(self.labels_of(examples), parts, axis=0), per_token=False)
+        labels = Labels(np.repeat(self._targets(examples), parts, axis=0), per_token=False)
         return EncodedDataset(windows, np.append(starts, firsts[-1]), (labels,))
+
+    def _targets(self, examples: Sequence[Example]) -> NDArray[Any]:
+        labels = self.labels_of(examples)
+        if not any(example.soft_labels for example in examples):
+            return labels
+        return soft_classes(np.eye(len(self.outputs))[labels] if labels.ndim == 1 else labels, self.outputs, examples)
 
     def decode(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
         return self._predictions(examples, self.pooled(windows, scores))
@@ -132,7 +139,7 @@ class Classification(SequenceClassification):
         return _soft_maximum(margins, windows.counts, POOLING_SHARPNESS * self.folded_temperature) / self.temperature
 
     def class_weights(self, labels: NDArray[Any]) -> NDArray[np.float64]:
-        counts = np.bincount(labels, minlength=len(self.outputs))
+        counts = np.bincount(labels if labels.ndim == 1 else labels.argmax(axis=1), minlength=len(self.outputs))
         return len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
     def labels_of(self, examples: Sequence[Example]) -> NDArray[Any]:

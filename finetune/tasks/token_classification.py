@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ from finetune.data.words import (
 from finetune.metrics.report import of_known_words
 from finetune.tasks.base import Scores, Task, label_names
 from finetune.tasks.partial_labels import candidate_tags, renumbered, unknown_words, with_candidates
+from finetune.tasks.soft_labels import soft_tags
 from finetune.tokenization.alignment import (
     WindowConfig,
     WordWindows,
@@ -149,7 +150,10 @@ class TokenClassification(Task[WordWindows]):
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         tags = self._tag_ids(map(self._gold_tags, examples, windows.words, strict=True))
-        labels = self._aligned(self._targets(tags, examples, windows), windows, recipe)
+        targets: NDArray[Any] = self._targets(tags, examples, windows)
+        if targets.ndim == 1 and any(example.soft_labels for example in examples):
+            targets = soft_tags(tags, self.outputs, self._span_labels, examples, windows.words)
+        labels = self._aligned(targets, windows, recipe)
         in_crf = self._in_crf(Ragged(tags[windows.word_ids], windows.first_subwords.offsets))
         items = np.arange(len(windows.input_ids.offsets))
         return EncodedDataset(windows, items, (labels,), None if in_crf.all() else in_crf)
@@ -160,7 +164,7 @@ class TokenClassification(Task[WordWindows]):
             return tags
         return with_candidates(tags, candidate_tags(tags, self.outputs, self.scheme, examples, windows.words))
 
-    def _aligned(self, targets: Integers, windows: WordWindows, recipe: Recipe) -> Labels:
+    def _aligned(self, targets: NDArray[Any], windows: WordWindows, recipe: Recipe) -> Labels:
         targets, later = targets[windows.word_ids], None
         if recipe.label_all_subwords:
             later = renumbered(targets, np.array([self.outputs.index(self._inside(tag)) for tag in self.outputs]))

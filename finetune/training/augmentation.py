@@ -16,7 +16,8 @@ MAX_EXAMPLES = 300  # with more, it is left off
 
 def can_augment(dataset: EncodedDataset) -> bool:
     """It takes one head, whole gold, and no window that starts inside a span."""
-    return len(dataset.labels) == 1 and dataset.labels[0].values.ndim == 1 and dataset.in_crf is None
+    labels = dataset.labels[0].values
+    return len(dataset.labels) == 1 and (labels.ndim == 1 or labels.dtype.kind == "f") and dataset.in_crf is None
 
 
 class AugmentedDataset:
@@ -33,7 +34,7 @@ class AugmentedDataset:
         self._is_first = np.bincount(firsts, minlength=len(self._labels)) > 0
         self._in_word = np.bincount(ranges(firsts, windows.subwords_per_word), minlength=len(self._labels)) > 0
 
-        tags = self._labels[firsts]
+        tags = self._labels[firsts] if self._labels.ndim == 1 else self._labels[firsts].argmax(axis=1)
         is_joined = np.concatenate(([False], continuations(task.outputs)[tags[:-1], tags[1:]], [False]))
         is_joined[words.offsets] = False
         is_marked = tags != task.outputs.index(OUTSIDE)

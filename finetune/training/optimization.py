@@ -112,8 +112,8 @@ def make_schedule(
         dev_every=dev_every,
         patience=patience if recipe.patience is None else recipe.patience,
         examples_per_item=examples_per_item,
-        # An update from so few documents sways the dev score, and an early, lucky one would end the run.
-        first_dev=min(epochs * steps_per_epoch // 2, MIN_UPDATES) if examples_per_item > 1 else 0,
+        # While a head is new, a small dev set's score sways, and an early, lucky one would end the run.
+        first_dev=min(epochs * steps_per_epoch // 2, MIN_UPDATES),
     )
 
 

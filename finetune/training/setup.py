@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from finetune.config import Recipe
-from finetune.data.types import Corpus
+from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.fast.packed import frozen_in_bf16
 from finetune.models.base import TrainInputs, WindowedPipeline
@@ -265,17 +265,18 @@ class EncoderSetup(TrainSetup):
         self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
         self._tokenizer = load_tokenizer(inputs.encoder, transformer)
         self.subwords = subword_tokenizer(self._tokenizer)
-        self.dataset = self._augmented(self._encode(inputs), len(inputs.train.examples))
+        self.dataset = self._augmented(self._encode(inputs), inputs.train.examples)
         warn_of_unknown_text(inputs.train.examples, self.subwords)
 
-    def _augmented(self, dataset: EncodedDataset, examples: int) -> TrainDataset:
+    def _augmented(self, dataset: EncodedDataset, examples: list[Example]) -> TrainDataset:
         recipe, task = self.recipe, self.task
         if not isinstance(task, Ner) or recipe.partial or not can_augment(dataset):
             if recipe.augment:
                 raise UserError("Only whole, flat spans that fit their windows are augmented. Leave augment unset.")
             return dataset
-        # A long document holds as many spans as many sentences do.
-        if not (max(examples, len(dataset.items) - 1) <= MAX_EXAMPLES if recipe.augment is None else recipe.augment):
+        gold = len({example.text for example in examples if not example.soft_labels})  # self-training repeats it
+        windows = gold * max(1, (len(dataset.items) - 1) / len(examples))  # a long document counts for many sentences
+        if not (0 < windows <= MAX_EXAMPLES if recipe.augment is None else recipe.augment):
             return dataset
         mask_id = self.subwords.unknown if self._tokenizer.mask_token_id is None else self._tokenizer.mask_token_id
         return AugmentedDataset(dataset, task, mask_id, self.window_config.window, recipe.seed)

@@ -4,17 +4,17 @@ import io
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from finetune.config import Recipe
 from finetune.console import log
-from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds
+from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds, trained_share
 from finetune.data.split import Indices
 from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
-from finetune.metrics.learning_curve import learning_curve
+from finetune.metrics.learning_curve import error_ratio, learning_curve
 from finetune.metrics.report import Interval
 from finetune.models.base import Model, OutOfFold, Pipeline, ScoredBatch, TrainInputs
 from finetune.models.loading import fit_model
@@ -41,55 +41,79 @@ def default_folds(recipe: Recipe, splits: dict[str, Corpus]) -> tuple[int, int]:
     return (0, 0) if "test" in splits else (SLOW_FOLDS, 1)
 
 
+class HeldOut(NamedTuple):
+    """One model's scores for examples that it was not trained on."""
+
+    task: Task[Any]
+    batch: ScoredBatch
+
+    @classmethod
+    def of(cls, model: Pipeline, examples: Sequence[Example]) -> Self:
+        [batch] = model.scored_batches([examples])
+        return cls(model.task_spec, batch)
+
+    def decoded(self, calibrated: Task[Any] | None = None) -> list[Prediction]:
+        return self.task.calibrated_as(calibrated).decode(*self.batch)
+
+
+def fit_on(inputs: TrainInputs, examples: list[Example]) -> Pipeline:
+    """A model that is not saved, with no dev data."""
+    recipe, train = replace(inputs.recipe, processes=1, folds=0), replace(inputs.train, examples=examples)
+    # Each quick model would repeat its settings.
+    with redirect_stderr(io.StringIO()) if MODELS[kind_of(recipe)].is_classical else nullcontext():
+        model = fit_model(TrainInputs(recipe, inputs.encoder, train, [], None)).model
+    assert isinstance(model, Pipeline)
+    return model
+
+
 def cross_validate(inputs: TrainInputs, gold: Sequence[Example], count: int, turns: int) -> OutOfFold | None:
     """`gold` is the training data as it was given. None where none of it can be held out."""
-    recipe, examples = replace(inputs.recipe, processes=1, folds=0), inputs.train.examples
-    folds = scored_folds(gold, count, recipe.seed) if gold else np.array([NO_FOLD])
+    spec, examples = MODELS[kind_of(inputs.recipe)], inputs.train.examples
+    folds = scored_folds(gold, count, inputs.recipe.seed) if gold else np.array([NO_FOLD])
     count = int(folds.max()) + 1
     folds[folds >= turns] = NO_FOLD
-    turns, is_quick = min(turns, count), MODELS[kind_of(recipe)].is_classical
+    turns = min(turns, count)
     if not any(e.label_names or e.value is not None for e, fold in zip(gold, folds, strict=False) if fold != NO_FOLD):
         log("No example with a label or a span can be held out, so nothing is cross-validated.")
         return None
 
-    def scored(trained: Indices, held: Indices) -> tuple[Task[Any], ScoredBatch]:
-        train = replace(inputs.train, examples=[examples[number] for number in trained])
-        with redirect_stderr(io.StringIO()) if is_quick else nullcontext():  # each would repeat its settings
-            model = fit_model(TrainInputs(recipe, inputs.encoder, train, [], None)).model
-        assert isinstance(model, Pipeline)
-        [batch] = model.scored_batches([[gold[number] for number in held]])
-        return model.task_spec, batch
-
-    def predict(trained: Indices, held: Indices) -> list[Prediction]:
-        task, batch = scored(trained, held)
-        return task.decode(*batch)
+    def held_out(trained: Indices, held: Indices) -> HeldOut:
+        return HeldOut.of(fit_on(inputs, [examples[number] for number in trained]), [gold[number] for number in held])
 
     log(f"Training on all but one of {count} folds, {'once' if turns == 1 else f'{turns} times'}.")
     try:
-        found = [scored(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(turns)]
-        has_curve = is_quick and inputs.folders and not inputs.dev
-        curve = learning_curve(inputs.train.task, gold, folds, predict) if has_curve else []
+        found = [held_out(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(turns)]
+        curve = []
+        if spec.is_classical and inputs.folders and not inputs.dev:
+            answers = [answer for part in found for answer in part.decoded()]
+            curve = learning_curve(inputs.train.task, gold, folds, lambda *rows: held_out(*rows).decoded(), answers)
     except UserError as error:  # as where all values but one are the same
         if inputs.recipe.folds:
             raise
         log(f"A part of the data cannot be trained on, so there is no such score: {error}")
         return None
-    calibrated = _calibrated(found) if MODELS[kind_of(recipe)].settings != () else found[0][0]
-    held = [example for _, batch in found for example in batch.examples]
-    answers = [answer for task, batch in found for answer in task.calibrated_as(calibrated).decode(*batch)]
     method = f"Cross-validated in {count} folds."
     if turns < count:
         method = f"One of {count} folds was held out from a second model; --folds {count} holds out each in turn."
-    return OutOfFold(calibrated, held, answers, method, curve)
+    out_of_fold = out_of_fold_of(found, method, trained_share(gold, count), can_calibrate=spec.settings != ())
+    return out_of_fold._replace(learning_curve=curve)
 
 
-def _calibrated(found: list[tuple[Task[Any], ScoredBatch]]) -> Task[Any]:
+def out_of_fold_of(found: list[HeldOut], method: str, share: float, *, can_calibrate: bool = True) -> OutOfFold:
+    """`share` is that of the labels which each model was trained on."""
+    calibrated = _calibrated(found) if can_calibrate else found[0].task
+    held = [example for part in found for example in part.batch.examples]
+    answers = [answer for part in found for answer in part.decoded(calibrated)]
+    return OutOfFold(calibrated, held, answers, method, error_ratio=error_ratio(share))
+
+
+def _calibrated(found: list[HeldOut]) -> Task[Any]:
     """On the answers of all the folds whose models split words, and nest spans, as the first one's does."""
 
     def form(task: Task[Any]) -> tuple[object, ...]:
         return task.outputs, getattr(task, "cuts", ()), task.heads(crf=False)[1:]
 
-    first = found[0][0]
+    first = found[0].task
     if not first.calibrated_fields:
         return first
     alike = [(task, batch) for task, batch in found if form(task) == form(first)]
@@ -101,13 +125,19 @@ def _calibrated(found: list[tuple[Task[Any], ScoredBatch]]) -> Task[Any]:
 
 def evaluation_of(out_of_fold: OutOfFold, model: Model) -> Evaluation:
     report = model.scored(out_of_fold.examples, out_of_fold.predictions, ())
+    name, figure = report.headline
     if report.task == "classification":  # a bootstrap of few answers, nearly all right, would claim too much
         from scipy.stats import binomtest
 
-        right = round(report.headline[1] * report.examples)
-        low, high = binomtest(right, report.examples).proportion_ci(method="wilson")
-        report = replace(report, interval=Interval(report.headline[0], float(low), float(high)))
-    notes = out_of_fold.method, "The score holds for texts that are mixed as the training data is.", *report.notes
-    return Evaluation(
-        replace(report, notes=notes), list(map(Answer, out_of_fold.examples, out_of_fold.predictions, strict=True))
+        low, high = binomtest(round(figure * report.examples), report.examples).proportion_ci(method="wilson")
+        report = replace(report, interval=Interval(name, float(low), float(high)))
+    if report.interval:
+        high = 1 - (1 - report.interval.high) * out_of_fold.error_ratio
+        report = replace(report, interval=report.interval._replace(high=high))
+    notes = (
+        f"{out_of_fold.method} The saved model has learned more, so the interval reaches higher.",
+        "The score holds for texts that are mixed as the training data is.",
+        *report.notes,
     )
+    answers = map(Answer, out_of_fold.examples, out_of_fold.predictions, strict=True)
+    return Evaluation(replace(report, notes=notes), list(answers))

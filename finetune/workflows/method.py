@@ -28,6 +28,8 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
     can_be_few = train.task == "classification" and not (examples and examples[0].pair is not None)
     if recipe.method in FEW_LABEL_METHODS and not can_be_few:
         raise UserError(f"--method {recipe.method} is for classes of single texts. Leave it out.")
+    if recipe.teacher and recipe.method in FEW_LABEL_METHODS:
+        raise UserError(f"--method {recipe.method} is for few labels, and a teacher gives many. Leave it out.")
     if recipe.model not in BASELINES and can_be_few and recipe.method in (None, AUTO):
         recipe = replace(recipe, method=_chosen(recipe, train))  # type: ignore[arg-type]
     is_few = kind_of(recipe) == SENTENCE
@@ -35,7 +37,7 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
         raise UserError("From the labels' names alone, only a frozen encoder learns. Give --train, or --method frozen.")
     if recipe.model != AUTO:
         return recipe
-    if not is_few:
+    if not is_few and not recipe.teacher:
         return replace(recipe, model=default_encoder(examples))
     texts = [*examples, *train.unlabelled] or [Example(name) for name in label_names(recipe).values()]
     is_english = default_encoder(texts, is_quiet=True) == ENGLISH_ENCODER
@@ -45,6 +47,8 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
 def _chosen(recipe: Recipe, train: Corpus) -> str:
     examples = train.examples
     per_class = len(examples) / max(1, len({example.label for example in examples}))
+    if recipe.teacher:  # whose probabilities only that method learns
+        return "finetune"
     if not examples:
         method, reason = "frozen", "there are only the labels' names"
     elif per_class > MAX_PER_CLASS or recipe.epochs or recipe.learning_rate is not None or recipe.processes > 1:

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from finetune.config import InferenceConfig, load_recipe
+from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.models.base import Model, certainty
 from finetune.models.loading import fetch, fetch_encoder
 from finetune.models.metadata import kind_of
+from finetune.recipe_files import load_recipe
 from finetune.registry import MODELS, TaskName
 from finetune.workflows.cross_validation import FOLDS, SLOW_FOLDS, cross_validate
 from finetune.workflows.runs import RECIPE, Run

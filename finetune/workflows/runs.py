@@ -22,6 +22,7 @@ from finetune.models.loading import Fetched
 from finetune.models.metadata import kind_of
 from finetune.publishing.files import is_saved_by_training
 from finetune.registry import BASELINES, SENTENCE, SENTENCE_ENCODER, SENTENCE_FILES
+from finetune.workflows.self_training import texts_to_learn
 
 # These change nothing in the weights, so they may differ when a run is resumed.
 INCIDENTAL_SETTINGS = (
@@ -166,6 +167,12 @@ def training_history(model_folder: Path) -> dict[str, Any]:
     return {}
 
 
+def require_free(out: str | None, overwrite: bool) -> None:
+    """For a job that has much to do before it can claim its folder."""
+    if out and not overwrite and (run := Run(Path(out).expanduser())).is_finished:
+        raise UserError(f"{_conflict_message(run, {})} Give another --out, or --overwrite to replace it.")
+
+
 @contextmanager
 def claim_run(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
@@ -239,8 +246,9 @@ def _conflict_message(run: Run, identity: Identity) -> str:
 def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
     settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SOURCE_SETTINGS}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items() if corpus.examples}
-    if kind_of(recipe) == SENTENCE:
-        hashes["unlabelled data"] = fingerprint(Corpus(list(splits["train"].unlabelled), "classification"))
+    unlabelled = splits["train"].unlabelled if kind_of(recipe) == SENTENCE else texts_to_learn(recipe, splits["train"])
+    if unlabelled:
+        hashes["unlabelled data"] = fingerprint(Corpus(list(unlabelled), "classification"))
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     versions = {name: version(name) for name in LIBRARIES}
     return {"identity": _comparable(settings | revision | hashes), "versions": versions}
@@ -265,7 +273,7 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
     settings = {
         key: value for key, value in vars(recipe).items() if key not in ("out", "overwrite", "push_to", "public")
     }
-    for key in (*SOURCE_SETTINGS, "sentence_encoder"):
+    for key in (*SOURCE_SETTINGS, "sentence_encoder", "teacher"):
         sources = [_absolute(source) for source in named_sources(settings[key])]
         settings[key] = sources[0] if len(sources) == 1 else sources or None  # data from Python has only its hash
     if encoder and recipe.model not in BASELINES:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+from collections.abc import Collection
 
-from finetune.config import Recipe, Sources, Split, as_sources
+from finetune.config import InferenceConfig, Recipe, Sources, Split, as_sources
 from finetune.console import log
 from finetune.data.columns import NO_LABELS
 from finetune.data.dedup import duplicates_for
@@ -11,22 +12,52 @@ from finetune.data.labels import label_names
 from finetune.data.load import has_split, read_corpus, stream_examples
 from finetune.data.partial import require_shared_type
 from finetune.data.split import normalized, split_off_dev, texts_of
-from finetune.data.types import Corpus, Example, Unlabelled, machine_source, origin_note
+from finetune.data.types import Corpus, Example, Unlabelled, listing, machine_source, origin_note
 from finetune.data.validate import findings
 from finetune.errors import UserError
-from finetune.models.base import require_shared_labels
+from finetune.models.base import Model, require_shared_labels
+from finetune.models.loading import load_model
+from finetune.models.teacher import taught_by
 from finetune.registry import SPAN_TASKS
 from finetune.workflows.runs import named_sources
 
 
-def read_splits(recipe: Recipe) -> dict[str, Corpus]:
-    """The splits that there are, checked against each other, so that no mistake waits until after training."""
-    train = _no_examples(recipe) if recipe.train is None else read_corpus(recipe.train, recipe, "train")
+def read_splits(recipe: Recipe, teacher: Model | None = None) -> dict[str, Corpus]:
+    """The splits that there are, checked against each other, so that no mistake waits until after training.
+
+    With a teacher, its answers are among the training data. It need not be given loaded.
+    """
+    if not recipe.teacher:
+        train = _no_examples(recipe) if recipe.train is None else read_corpus(recipe.train, recipe, "train")
+        return _read(recipe, train)
+    teacher = teacher or load_model(recipe.teacher, InferenceConfig.after(recipe))
+    recipe = dataclasses.replace(recipe, task=teacher.data_config(task=recipe.task or teacher.task).task)
+    train = Corpus([], teacher.task, columns=teacher.columns)
+    if recipe.train is not None:
+        train = read_corpus(recipe.train, recipe, "train", known_labels=teacher.labels, like=teacher.columns)
+    return _taught(_read(recipe, train, teacher.labels), teacher, recipe.seed)
+
+
+def _taught(splits: dict[str, Corpus], teacher: Model, seed: int) -> dict[str, Corpus]:
+    train = splits.pop("train")
+    texts = [*train.examples, *(example for example in train.unlabelled if example.text.strip())]
+    log(f"The teacher answers for {len(texts):,} texts, of which {len(train.examples):,} have labels.")
+    examples = taught_by(teacher, texts, teacher.source or "model:teacher")
+    if not examples:
+        raise UserError("The teacher has answered for no text. Give texts that are not also in dev or test.")
+    if lost := sorted(set(teacher.labels) - {name for example in examples for name in example.label_names}):
+        log(f"No text has these labels of the teacher's, so the student lacks them: {listing(lost, max_items=20)}.")
+    train = dataclasses.replace(train, examples=examples, unlabelled=())
+    return ({"train": train} if "dev" in splits else _with_dev(train, seed)) | splits
+
+
+def _read(recipe: Recipe, train: Corpus, known: Collection[str] = ()) -> dict[str, Corpus]:
+    """`known` are labels that training will have, besides those of `train`."""
     if recipe.partial is None and train.task in SPAN_TASKS:
         require_shared_type(train.examples, named_sources(recipe.train))
     splits, config = {"train": train}, dataclasses.replace(recipe, task=train.task)
     labels = {name for example in train.examples for name in example.label_names}
-    labels = labels if train.examples else set(label_names(recipe).values())
+    labels = {*known, *(labels if train.examples or known else label_names(recipe).values())}
     for name in ("dev", "test"):
         source = getattr(recipe, name)
         if source is not None:
@@ -44,7 +75,8 @@ def read_splits(recipe: Recipe) -> dict[str, Corpus]:
             log(f"{name}: {note}")
         if not recipe.partial:  # where the other types may be an earlier run's
             require_shared_labels(corpus.examples, labels, "the training data's")
-        _require_same_shape(corpus, train)
+        if train.examples or not recipe.teacher:
+            _require_same_shape(corpus, train)
     for finding in findings(splits) if train.examples else ():
         log(finding)
     if "dev" not in splits and train.examples:
@@ -60,7 +92,7 @@ def _no_examples(recipe: Recipe) -> Corpus:
 
 def _unlabelled(recipe: Recipe, train: Corpus, splits: dict[str, Corpus]) -> list[Example]:
     """The training file's own and those of `unlabelled`, less any text that has a label or is scored."""
-    found = list(train.unlabelled) if train.task == "classification" else []
+    found = list(train.unlabelled)
     if recipe.unlabelled is not None:
         if {*map(os.path.realpath, named_sources(recipe.unlabelled))} & {
             *map(os.path.realpath, named_sources(recipe.test))

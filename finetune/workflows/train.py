@@ -24,7 +24,7 @@ from finetune.data.split import normalized, texts_of
 from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.metrics.report import Report
-from finetune.models.base import Model, RunFolders, TrainInputs, TrainResult
+from finetune.models.base import Model, OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
@@ -45,6 +45,7 @@ from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
 from finetune.workflows.method import with_method
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
+from finetune.workflows.self_training import can_self_train, self_trained, texts_to_learn
 from finetune.workflows.splits import read_splits
 
 _COMMON_SETTINGS = (
@@ -89,7 +90,7 @@ def train(recipe: Recipe, name: str | None = None) -> TrainedRun:
     """`name` is for the run's folder, where the recipe gives none."""
     splits = read_splits(recipe)
     is_chosen, recipe = recipe.model == AUTO, _resolved(recipe, splits)
-    if is_chosen and kind_of(recipe) == ENCODER:
+    if is_chosen and kind_of(recipe) == ENCODER and not recipe.teacher:
         _suggest_faster_models(splits["train"].task, recipe)
     return train_on(splits, recipe, name)
 
@@ -134,10 +135,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.write_recipe(recorded_settings(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
-        inputs = train_inputs(recipe, encoder, splits, run.folders)
-        count, turns = default_folds(recipe, splits)
-        out_of_fold = cross_validate(inputs, splits["train"].examples, count, turns) if count else None
-        inputs = dataclasses.replace(inputs, calibrated=out_of_fold.task if out_of_fold and not inputs.dev else None)
+        inputs, out_of_fold = _held_out_first(train_inputs(recipe, encoder, splits, run.folders), splits)
         if recipe.trackers:
             named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe)}
             started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
@@ -172,6 +170,22 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         if isinstance(inputs, trackers.TrackedInputs):
             _track_result(inputs.track, result, scores | {f"{split}_unseen": unseen[split] for split in unseen})
     return TrainedRun(model, splits, scores, unseen, spreads, run.path)
+
+
+def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> tuple[TrainInputs, OutOfFold | None]:
+    """What other models must show before the run's own is trained: whether to self-train, and how to calibrate."""
+    recipe, train, out_of_fold = inputs.recipe, splits["train"], None
+    examples, texts = inputs.train.examples, texts_to_learn(recipe, train)
+    if texts:
+        examples, out_of_fold = self_trained(inputs, texts)
+    elif train.unlabelled and can_self_train(recipe):
+        log(f"The {len(train.unlabelled):,} unlabelled texts are not used, since there is more labelled text.")
+    count, turns = default_folds(recipe, splits)
+    if recipe.folds is not None or not out_of_fold:
+        out_of_fold = cross_validate(inputs, train.examples, count, turns) if count else None
+    calibrated = out_of_fold.task if out_of_fold and not inputs.dev else None
+    taught = dataclasses.replace(inputs.train, examples=examples)
+    return dataclasses.replace(inputs, train=taught, calibrated=calibrated), out_of_fold
 
 
 def _fit(inputs: TrainInputs) -> TrainResult:
@@ -261,7 +275,9 @@ def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
     """A run never writes over its own input."""
     run = Run(Path(recipe.out or "runs"))
     sources = [source for split in SOURCE_SETTINGS for source in named_sources(getattr(recipe, split))]
-    for source in [str(encoder.folder), *sources] if encoder else sources:
+    models = [str(encoder.folder)] if encoder else []
+    models += [recipe.teacher, str(Run(Path(recipe.teacher)).folders.model)] if recipe.teacher else []
+    for source in [*models, *sources]:
         is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
         if is_replaced or (source in sources and lies_in(run.path, source)):
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
@@ -272,9 +288,10 @@ def _unused_settings(recipe: Recipe) -> list[str]:
     if own is None:
         theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
         theirs += _PRETRAINED_SETTINGS if recipe.model in BASELINES else ()
-        theirs.append("unlabelled")
+        theirs += () if can_self_train(recipe) or recipe.teacher else ("unlabelled",)
         return [name for name in dict.fromkeys(theirs) if name not in _LOOP_SETTINGS]
     used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS} - {*(SCHEDULE if recipe.method == "frozen" else ())}
+    used |= {"teacher", "unlabelled"} if recipe.teacher else set()
     return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
 
 
@@ -309,7 +326,7 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
 
 def _public_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that shaped the model, and say nothing of the user's files."""
-    private = {*INCIDENTAL_SETTINGS, *SOURCE_SETTINGS, *_DATA_SETTINGS, "model", "sentence_encoder"}
+    private = {*INCIDENTAL_SETTINGS, *SOURCE_SETTINGS, *_DATA_SETTINGS, "model", "sentence_encoder", "teacher"}
     private.update(_unused_settings(recipe))
     return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
 

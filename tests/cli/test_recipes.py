@@ -7,10 +7,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
-from finetune.config import SPLITS, DataConfig, built_in_recipes, load_recipe
+from finetune.config import SPLITS, DataConfig
 from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import read_corpus, url_set
 from finetune.errors import UserError
+from finetune.recipe_files import built_in_recipes, load_recipe
 from finetune.workflows.runs import fingerprint
 from finetune.workflows.splits import read_splits
 

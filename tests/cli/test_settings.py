@@ -7,7 +7,8 @@ import pytest
 
 from finetune import UserError
 from finetune.cli.main import COMMANDS
-from finetune.config import Recipe, built_in_recipes, load_recipe
+from finetune.config import Recipe
+from finetune.recipe_files import built_in_recipes, load_recipe
 from finetune.registry import BASELINES
 
 ROOT = Path(__file__).parents[2]

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score
 
 import finetune
@@ -102,3 +103,12 @@ def test_a_review_finds_the_wrong_labels_that_the_model_was_trained_on(command, 
         found = [row for row in csv.DictReader(file) if row["text"] in {row["text"] for row in rows[:20]}]
     assert len(found) >= 17
     assert all(toys.CUES[row["model_answer"]] in row["text"].split() for row in found)
+
+
+@pytest.mark.parametrize(("count", "folds", "share"), [(9, 5, 2 / 3), (60, 4, 3 / 4)])
+def test_the_interval_allows_for_the_labels_that_a_fold_lacks(tmp_path, count, folds, share):
+    rows = [row | {"label": "abc"[number % 3]} for number, row in enumerate(noisy(count, 0))]
+    finetune.train(model="naive-bayes", train=rows, folds=folds, out=tmp_path)
+    own = tiny.metrics_of(tmp_path)["cross_validation"]
+    low, high = binomtest(round(own["accuracy"] * count), count).proportion_ci(method="wilson")
+    assert (own["interval"]["low"], 1 - own["interval"]["high"]) == pytest.approx((low, (1 - high) * share**0.5))

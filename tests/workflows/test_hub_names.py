@@ -8,8 +8,8 @@ import yaml
 
 import finetune
 from finetune import UserError
-from finetune.config import pin_revision
 from finetune.models.loading import POOLING_FILE, fetch
+from finetune.recipe_files import pin_revision
 from finetune.registry import SENTENCE_ENCODER
 from tests import toys
 from tests.hub_server import TOKEN, Repository

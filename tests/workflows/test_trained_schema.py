@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import finetune
-from finetune.config import load_recipe
+from finetune.recipe_files import load_recipe
 from finetune.workflows.splits import read_splits
 from tests import toys
 

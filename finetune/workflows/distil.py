@@ -1,0 +1,92 @@
+"""A small student from a teacher's answers, and the two side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from finetune.config import DataConfig, InferenceConfig, LLMConfig, Recipe, Sources
+from finetune.console import log
+from finetune.data.load import read_corpus, source_name
+from finetune.data.types import listing, machine_source
+from finetune.errors import UserError
+from finetune.labelling.llm.model import PromptedModel
+from finetune.metrics.comparison import Cost, RankedModel, rank
+from finetune.metrics.report import Report
+from finetune.metrics.score import score
+from finetune.models.base import Model
+from finetune.models.loading import load_model
+from finetune.models.teacher import answered
+from finetune.workflows.compare import timed_predictions
+from finetune.workflows.runs import require_free
+from finetune.workflows.splits import read_splits
+from finetune.workflows.train import TrainedRun, train_on
+
+
+class Distilled(NamedTuple):
+    run: TrainedRun
+    split: str | None  # that the two are compared on; None where there is too little data to hold any out
+    ranking: list[RankedModel]
+    agreement: Report | None  # the student's answers, scored against the teacher's
+    notes: tuple[str, ...] = ()
+
+
+def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distilled:
+    """Each source of `data` is learned with its labels where those are the teacher's, and else as texts alone."""
+    assert recipe.teacher
+    require_free(recipe.out, recipe.overwrite)
+    name = recipe.teacher
+    teacher = load_model(name, replace(InferenceConfig.after(recipe), **vars(llm_config)))
+    config = replace(recipe, task=teacher.data_config(task=recipe.task or teacher.task).task)
+    has_labels = [_has_labels_of(teacher, source, config) for source in data]
+    labelled = [source for source, flag in zip(data, has_labels, strict=True) if flag]
+    unlabelled = [source for source, flag in zip(data, has_labels, strict=True) if not flag]
+    if recipe.unlabelled is not None:
+        unlabelled += recipe.unlabelled if isinstance(recipe.unlabelled, Sources) else [recipe.unlabelled]
+    if not labelled and not unlabelled:
+        raise UserError("The student needs texts to learn from. Give --data FILE.")
+    recipe = replace(config, train=_as_one(labelled), unlabelled=_as_one(unlabelled))
+    run = train_on(read_splits(recipe, teacher), recipe, "student")
+    return _compared(run, teacher, name, is_dev_given=recipe.dev is not None)
+
+
+def _has_labels_of(teacher: Model, source: Any, config: DataConfig) -> bool:
+    try:
+        examples = read_corpus(source, config, "train", known_labels=teacher.labels, like=teacher.columns).examples
+    except UserError as error:
+        if config.label_column is not None:
+            raise
+        log(f"Of {source_name(source)} only the texts are used, since no labels of {teacher.task} were read. {error}")
+        return False
+    found = {label for example in examples for label in example.label_names}
+    foreign = sorted(found - set(teacher.labels))
+    if foreign and len(foreign) < len(found):
+        raise UserError(
+            f"{source_name(source)} has some of the teacher's labels, and also {listing(foreign)}, which it cannot "
+            "teach. Rename or remove those, or give the file as --unlabelled to use its texts alone."
+        )
+    if foreign:
+        log(f"Of {source_name(source)} only the texts are used, since its labels are not the teacher's.")
+    return not foreign
+
+
+def _as_one(sources: list[Any]) -> object:
+    return Sources(sources) if len(sources) > 1 else next(iter(sources), None)
+
+
+def _compared(run: TrainedRun, teacher: Model, name: str, is_dev_given: bool) -> Distilled:
+    split = next((split for split in ("test", "dev") if split in run.splits), None)
+    if not split or not run.folder:
+        return Distilled(run, None, [], None)
+    examples, answers, costs = run.splits[split].examples, {}, dict[str, Cost]()
+    answers["teacher"], costs["teacher"] = timed_predictions(teacher, name, examples)
+    answers["student"], costs["student"] = timed_predictions(run.model, run.folder, examples)
+    if isinstance(teacher, PromptedModel):  # its answers may have come from the cache
+        costs["teacher"] = Cost()
+    reports = {role: teacher.scored(examples, own, ()) for role, own in answers.items()}
+    taught = [answered(*pair, teacher.task) for pair in zip(examples, answers["teacher"], strict=True)]
+    own = [answer for example, answer in zip(taught, answers["student"], strict=True) if example.is_labelled]
+    agreement = score(teacher.task, [example for example in taught if example.is_labelled], own) if own else None
+    notes = []
+    if split == "dev" and not is_dev_given and not all(map(machine_source, examples)):
+        notes.append("If the teacher was trained on these examples, its score flatters it. Give --test FILE.")
+    return Distilled(run, split, rank(reports, costs), agreement, tuple(notes))
