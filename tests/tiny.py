@@ -12,7 +12,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 SAMPLES = Path(__file__).parents[1] / "recipes" / "samples"
 PACKED = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "modernbert"]
-PADDED = ["deberta-v2", "mpnet"]
+IN_ROWS = ["deberta-v2", "mpnet"]
+PADDED = ["ernie"]
 POSITIONS = 128
 BERT_SPECIALS = {
     "pad_token": "[PAD]",
@@ -82,7 +83,11 @@ def tokenizer_of(family):
     pair = f"{first} $A {last} {last} $B {last}" if is_roberta else f"{first} $A {last} $B:1 {last}:1"
     ids = [(token, backend.token_to_id(token)) for token in (first, last)]
     backend.post_processor = processors.TemplateProcessing(f"{first} $A {last}", pair, ids)
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * (family in ("bert", "electra", "deberta-v2"))]
+    names = [
+        "input_ids",
+        "attention_mask",
+        *["token_type_ids"] * (family in ("bert", "ernie", "electra", "deberta-v2")),
+    ]
     return transformers.TokenizersBackend(tokenizer_object=backend, model_input_names=names, **specials)
 
 

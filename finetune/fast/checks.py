@@ -94,9 +94,9 @@ def _check(network: Network, packed: PackedBatch) -> None:
             [*close, *[EXACT] * 4],
             plain=lambda: [*attention(), *in_fp32()],
         )
-        if hardware.precision == "bf16":
+        if hardware.precision == "bf16" and not network.has_own_attention:
             fast_paths.check("bf16_weights", partial(network_probe, network, packed), HALF, plain=in_half)
-        if hardware.precision != "fp32":
+        if hardware.precision != "fp32" and not network.has_own_attention:
             fast_paths.check("flash_attention", attention, close)
     if torch.is_grad_enabled():
         check_dropout(network, hardware.dtype, fast_paths)
@@ -131,7 +131,8 @@ def network_probe(network: Network, packed: PackedBatch) -> list[Tensor]:
 
     def probe_layer(layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         # The first window starts the first row, whether the batch is packed or padded.
-        output = layer.forward(*arguments, **keywords)[0, : packed.cu_seqlens[1]]
+        output = layer.forward(*arguments, **keywords)
+        output = (output[0] if isinstance(output, tuple) else output)[0, : packed.cu_seqlens[1]]
         lowest[:] = _with_gradient(output, [weight for weight in layer.parameters() if weight.requires_grad])
 
     in_bf16 = network.bf16_parameters()

@@ -1,6 +1,6 @@
 """An encoder on a packed batch, in which each sequence attends only to itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.fast.cpu import drop
+from finetune.fast.families import FAMILIES
 from finetune.fast.fast_paths import FastPaths
 from finetune.tokenization.packing import Batch, Ints, PackedBatch, first_fit, ranges
 
@@ -19,39 +20,72 @@ if TYPE_CHECKING:
     from finetune.models.encoder import EncoderNetwork
 
 NAME = "finetune_packed"
-CPU_TOKEN_STEP = 16  # oneDNN compiles a kernel for each new shape, and keeps it in memory
+CPU_TOKEN_STEP = 16  # in bf16, oneDNN compiles a kernel for each new shape, and keeps it in memory
 SHAPE_STEPS = {"mps": (64, 32)}  # of tokens and of a row's width: MPS keeps a graph for each shape of each operation
 _MAX_PLAIN_LENGTH = 512  # past this, the table of scores takes too much memory
 _MAX_FP32_LENGTH = 128  # softmax over short rows is faster in fp32
 
 
-def packed_forward(network: EncoderNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
+def packed_forward(network: EncoderNetwork, batch: Batch) -> tuple[Tensor | None, Tensor | None]:
     """The hidden states (tokens, hidden), and the stock head's logits."""
-    from transformers import AttentionInterface
-
     model, config, hardware, head = network.transformer, network.transformer.config, network.hardware, network.heads[0]
-    if config._attn_implementation != NAME:
-        AttentionInterface.register(NAME, _attention)
-        model.set_attn_implementation(NAME)
+    family = FAMILIES[config.model_type]
     inputs = {"input_ids": batch.input_ids[None], "position_ids": batch.position_ids[None] + network.first_position}
-    if hasattr(config, "type_vocab_size"):
+    if getattr(config, "type_vocab_size", 0):
         inputs["token_type_ids"] = batch.token_type_ids[None].clamp(max=config.type_vocab_size - 1)
-    layout = attention_layout(batch.packed.cu_seqlens, batch.cu_seqlens, batch.packed.max_length, hardware.fast_paths)
     with hardware.autocast(enabled="bf16_weights" not in hardware.fast_paths):
-        hidden_states = model.base_model(**inputs, layout=layout).last_hidden_state.squeeze(0).float()
+        if network.reads_first_tokens_only:
+            first_tokens = batch.cu_seqlens[:-1].clamp(max=len(batch.input_ids) - 1)
+            pooled = _end_to_end(model, inputs | {"kept_tokens": first_tokens}, batch, hardware.fast_paths)
+            return None, family.sequence(model, pooled[:, None]).float()
+        hidden_states = (_in_rows if family.on_rows else _end_to_end)(model, inputs, batch, hardware.fast_paths)
         if not head.spec.is_stock:
             return hidden_states, None
         if head.per_token:
-            return hidden_states, FAMILIES[config.model_type].token(model, hidden_states).float()
+            return hidden_states, family.token(model, hidden_states).float()
         pool = batch.mean_tokens if getattr(config, "classifier_pooling", None) == "mean" else batch.first_tokens
-        return hidden_states, FAMILIES[config.model_type].sequence(model, pool(hidden_states)[:, None]).float()
+        return hidden_states, family.sequence(model, pool(hidden_states)[:, None]).float()
+
+
+def _end_to_end(model: Any, inputs: dict[str, Tensor], batch: Batch, fast_paths: FastPaths) -> Tensor:
+    """(tokens, hidden), with our attention in place of the model's."""
+    from transformers import AttentionInterface
+
+    if model.config._attn_implementation != NAME:
+        AttentionInterface.register(NAME, _attention)
+        model.set_attn_implementation(NAME)
+    layout = attention_layout(batch.packed.cu_seqlens, batch.cu_seqlens, batch.packed.max_length, fast_paths)
+    hidden_states: Tensor = model.base_model(**inputs, layout=layout).last_hidden_state
+    return hidden_states.squeeze(0).float()
+
+
+def _in_rows(model: Any, inputs: dict[str, Tensor], batch: Batch, fast_paths: FastPaths) -> Tensor:
+    """(tokens, hidden), with the model's own attention under a block-diagonal mask."""
+    on_rows, width, device = FAMILIES[model.config.model_type].on_rows, batch.packed.max_length, batch.input_ids.device
+    assert on_rows
+    _, _, tokens, slots, mask = BlockDiagonalAttention.of(batch.packed.cu_seqlens, width, device, fast_paths)
+    embedded = model.base_model.embeddings(**inputs).squeeze(0)
+    rows = (embedded if tokens is None else embedded.index_select(0, tokens)).unflatten(0, (-1, width))
+    mask = torch.ones(len(rows), 1, width, width, dtype=torch.bool, device=device) if mask is None else mask
+    hidden_states: Tensor = on_rows(model.base_model.encoder, rows, mask).flatten(0, 1).float()
+    return hidden_states if slots is None else hidden_states.index_select(0, slots)
+
+
+def trim_last_layer(layer: nn.Module) -> None:
+    """After its attention, the layer goes on with the `kept_tokens` alone. That is two thirds of its work."""
+
+    def trim(_: nn.Module, __: Any, keywords: dict[str, Any], outputs: Any) -> Any:
+        kept = keywords.get("kept_tokens")
+        return outputs if kept is None else (outputs[0].index_select(1, kept), *outputs[1:])
+
+    layer.get_submodule("attention").register_forward_hook(trim, with_kwargs=True)
 
 
 def round_shapes(packed: PackedBatch, hardware: Hardware, max_length: int) -> PackedBatch:
     """With filler, so that a device that compiles for each shape meets few."""
     token_step, width_step = SHAPE_STEPS.get(hardware.device.type, (1, 1))
     if token_step == 1 and hardware.device.type == "cpu" and "packing" in hardware.fast_paths:
-        token_step = CPU_TOKEN_STEP if torch.is_grad_enabled() else 1
+        token_step = CPU_TOKEN_STEP if torch.is_grad_enabled() and hardware.precision == "bf16" else 1
     if spare := -len(packed.input_ids) % min(token_step, max_length):
         packed = packed.filled(len(packed.input_ids) + spare, len(packed.cu_seqlens))
     return replace(packed, max_length=min(packed.max_length + -packed.max_length % width_step, max_length))
@@ -159,50 +193,6 @@ def _attention(
     reach = module.config.sliding_window if options.get("sliding_window") else None
     q, k, v = (part.squeeze(0).transpose(0, 1) for part in (q, k, v))  # (tokens, heads, d)
     return layout.attend(q, k, v, options["scaling"], options.get("dropout", 0.0), reach).unsqueeze(0), None
-
-
-class StockHeads(NamedTuple):
-    """A stock head reads one sequence a row, so on a packed batch we call its parts."""
-
-    sequence: Callable[[Any, Tensor], Any]  # (windows, 1, hidden) to (windows, outputs)
-    token: Callable[[Any, Tensor], Any]  # (tokens, hidden) to (tokens, outputs)
-
-
-def _bert(model: Any, pooled: Tensor) -> Any:
-    pooler = model.bert.pooler  # part of the encoder, so it may be in bf16
-    return model.classifier(model.dropout(pooler(pooled.to(pooler.dense.weight.dtype)).float()))
-
-
-def _distilbert(model: Any, pooled: Tensor) -> Any:
-    return model.classifier(model.dropout(model.pre_classifier(pooled[:, 0]).relu()))
-
-
-def _roberta(model: Any, pooled: Tensor) -> Any:
-    return model.classifier(pooled)
-
-
-def _modernbert(model: Any, pooled: Tensor) -> Any:
-    return model.classifier(model.drop(model.head(pooled[:, 0])))
-
-
-def _tags(model: Any, hidden: Tensor) -> Any:
-    return model.classifier(model.dropout(hidden))
-
-
-def _modernbert_tags(model: Any, hidden: Tensor) -> Any:
-    return model.classifier(model.drop(model.head(hidden)))
-
-
-# The encoders whose packed output is tested to equal their padded output. Every other one runs padded.
-FAMILIES = {
-    "bert": StockHeads(_bert, _tags),
-    "distilbert": StockHeads(_distilbert, _tags),
-    "roberta": StockHeads(_roberta, _tags),
-    "xlm-roberta": StockHeads(_roberta, _tags),
-    "camembert": StockHeads(_roberta, _tags),
-    "electra": StockHeads(_roberta, _tags),
-    "modernbert": StockHeads(_modernbert, _modernbert_tags),
-}
 
 
 def mix_precision(transformer: Any, hardware: Hardware) -> set[nn.Module]:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from finetune.config import InferenceConfig
 from finetune.errors import UserError
 from finetune.fast.checks import check_for_inference, tiny_batch
-from finetune.fast.packed import FAMILIES, mix_precision, packed_forward, round_shapes
+from finetune.fast.families import family_of
+from finetune.fast.packed import mix_precision, packed_forward, round_shapes, trim_last_layer
 from finetune.models.base import WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.heads import Head, build_heads
@@ -48,8 +49,15 @@ class EncoderNetwork(Network):
         self.first_position, self._max_length = first_position(transformer), max_input_length(transformer)
         # On MPS, torch's fused attention has no dropout.
         self._attention = "sdpa" if transformer._supports_sdpa and hardware.device.type != "mps" else "eager"
-        self.can_pack = config.model_type in FAMILIES and not getattr(config, "is_decoder", False)
-        self._bf16_modules = mix_precision(transformer, hardware) if self.can_pack else set()
+        family = family_of(config)
+        self.can_pack, self.has_own_attention = family is not None, not family or family.on_rows is not None
+        self._bf16_modules = set() if self.has_own_attention else mix_precision(transformer, hardware)
+        # A GPU would only have more kernels to launch, and the check of packing reads all of the lowest layer.
+        can_trim = bool(family and family.adds_residual_in_attention) and hardware.device.type == "cpu"
+        is_classifier = len(heads) == 1 and heads[0].spec.is_stock and not heads[0].per_token
+        self.reads_first_tokens_only = can_trim and is_classifier and len(self.layers()) > 1
+        if self.reads_first_tokens_only:
+            trim_last_layer(self.layers()[-1])
 
     def encode(self, batch: Batch) -> BodyOutput:
         if self.is_packed:

@@ -32,6 +32,7 @@ class BodyOutput(NamedTuple):
 
 class Network(nn.Module, ABC):
     can_pack = False  # whether it is an encoder of a family whose packed output is tested
+    has_own_attention = True  # which rules out flash attention, and what builds on that
     batch_factor = 1  # how many times an encoder's tokens a pass takes
 
     def __init__(self, heads: Iterable[Head], hardware: Hardware) -> None:

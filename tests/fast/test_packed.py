@@ -5,8 +5,8 @@ import torch
 from finetune.data.types import Example
 from finetune.fast.cpu import check_dropout, drop
 from finetune.fast.cuda_graphs import fixed_shape
+from finetune.fast.families import FAMILIES
 from finetune.fast.fast_paths import FastPaths
-from finetune.fast.packed import FAMILIES
 from finetune.models.encoder import for_inference
 from finetune.models.loading import fetch
 from finetune.models.pretrained import load_transformer, max_input_length
@@ -16,12 +16,14 @@ from finetune.training.setup import param_groups
 from tests import tiny
 from tests.parity import CPU, distance, gradient, set_up, stock_loss
 
+EVERY_FAMILY = tiny.PACKED + tiny.IN_ROWS + tiny.PADDED
 REAL = [
     "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert/distilbert-base-cased",
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     "answerdotai/ModernBERT-base",
+    "sentence-transformers/all-mpnet-base-v2",
 ]
 
 
@@ -29,10 +31,7 @@ REAL = [
 def lively(tmp_path_factory):
     """At the usual small weights attention is uniform, which would hide a wrong mask or position."""
     folder = tmp_path_factory.mktemp("lively")
-    return {
-        family: tiny.save_encoder(folder / family, family, initializer_range=0.2)
-        for family in tiny.PACKED + tiny.PADDED
-    }
+    return {family: tiny.save_encoder(folder / family, family, initializer_range=0.2) for family in EVERY_FAMILY}
 
 
 def assert_agrees(setup, tolerance):
@@ -42,14 +41,14 @@ def assert_agrees(setup, tolerance):
 
 
 def test_every_packed_family_is_tested_here():
-    assert sorted(FAMILIES) == sorted(tiny.PACKED)
+    assert sorted(FAMILIES) == sorted(tiny.PACKED + tiny.IN_ROWS)
 
 
 @pytest.mark.parametrize("kind", ["ner", "classification", "pairs"])
-@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_loss_and_gradient_are_those_of_padded_transformers(lively, family, kind, device):
     setup = set_up(lively[family], kind, device=device)
-    assert setup.network.is_packed == (family in tiny.PACKED)
+    assert setup.network.is_packed == (family not in tiny.PADDED)
     assert_agrees(setup, 1e-4)
 
 
@@ -59,7 +58,7 @@ def test_the_other_losses_are_those_of_transformers(lively, kind):
 
 
 @pytest.mark.parametrize("kind", ["ner", "pairs"])
-@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_bf16_is_close_to_padded_fp32(lively, family, kind, device):
     setup = set_up(lively[family], kind, count=120, precision="bf16", device=device)
     Optimizer(param_groups(setup.network, 0.0, 0.0), 1.0, torch.amp.GradScaler(enabled=False))
@@ -116,6 +115,19 @@ def test_filling_a_pack_to_a_fixed_shape_changes_nothing(lively, family, kind, c
     assert distance(gradient(loss, setup.network), gradient(expected, setup.network)) < 1e-5
 
 
+def test_a_convolution_over_neighbours_keeps_deberta_padded(tmp_path):
+    setup = set_up(tiny.save_encoder(tmp_path, "deberta-v2", conv_kernel_size=3), "ner")
+    assert not setup.network.is_packed
+
+
+def test_a_classifiers_last_layer_goes_on_with_the_first_tokens_alone(lively):
+    setup, rows = set_up(lively["bert"], "classification"), []
+    for layer in setup.network.layers():
+        layer.intermediate.register_forward_hook(lambda _, inputs, __: rows.append(inputs[0].shape[1]))
+    setup.network.loss(batch := setup.batch())
+    assert rows == [len(batch.input_ids), 7]
+
+
 def test_a_padded_batch_cannot_pass_through_packed_attention(encoder):
     setup = set_up(encoder(), "ner")
     with pytest.raises(TypeError, match="layout"):
@@ -142,12 +154,12 @@ def test_dropout_drops_each_unit_at_its_rate_and_on_its_own(dtype):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
-@pytest.mark.parametrize("family", tiny.PACKED + tiny.PADDED)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_prediction_gives_the_logits_of_transformers(lively, family, device, precision, tolerance):
     setup = set_up(lively[family], "ner", count=90, device=device, precision=precision, checked=False)
     windows = setup.dataset.windows
     model = for_inference(setup.network, setup.task, setup.tokenizer, WindowConfig(64, 64))
-    assert setup.network.is_packed == (family in tiny.PACKED)
+    assert setup.network.is_packed == (family not in tiny.PADDED)
     assert not setup.network.hardware.fast_paths.failures
     rows = [np.array([row]) for row in range(len(windows.input_ids.lengths))]
     alone = [

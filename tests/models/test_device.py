@@ -97,7 +97,7 @@ def embedded_sizes(monkeypatch, most=np.inf, error=torch.OutOfMemoryError):
 
 
 def test_one_long_text_does_not_widen_a_thousand_short_ones(toy_run, monkeypatch):
-    model = finetune.load(toy_run("classification", "deberta-v2"))
+    model = finetune.load(toy_run("classification", "ernie"))
     sizes = embedded_sizes(monkeypatch)
     model.predict(["the won of in at on"] * 1000 + ["the won " * 60])
     assert max(sizes) <= model.backend.budget
@@ -108,7 +108,7 @@ def test_one_long_text_does_not_widen_a_thousand_short_ones(toy_run, monkeypatch
 )
 def test_dev_scoring_and_prediction_halve_their_batches_when_memory_runs_out(encoder, tmp_path, monkeypatch, error):
     settings = {"train": toys.rows("ner", 8), "dev": toys.rows("ner", 60), "epochs": 2, "precision": "fp32"}
-    settings |= {"model": encoder("mpnet"), "batch_size": 2}
+    settings |= {"model": encoder("ernie"), "batch_size": 2}
     finetune.train(out=tmp_path / "roomy", **settings)
     embedded_sizes(monkeypatch, 150, error)
     model = finetune.train(out=tmp_path / "cramped", **settings)
@@ -121,7 +121,7 @@ def test_dev_scoring_and_prediction_halve_their_batches_when_memory_runs_out(enc
 
 
 @pytest.mark.parametrize(
-    ("family", "kind"), [("bert", "ner"), ("modernbert", "pairs"), ("mpnet", "ner"), ("mpnet", "pairs")]
+    ("family", "kind"), [("bert", "ner"), ("modernbert", "pairs"), ("mpnet", "ner"), ("ernie", "pairs")]
 )
 def test_the_rounded_shapes_of_mps_are_few_and_change_nothing(encoder, monkeypatch, family, kind):
     setup = set_up(encoder(family), kind, count=400, crf=kind == "ner")

@@ -29,7 +29,7 @@ def documented_head(monkeypatch):
     exec(code, names | {"HEADS": HEADS, "TASKS": TASKS, "np": np, "replace": replace})
 
 
-@pytest.mark.parametrize(("family", "replays"), [("bert", False), ("bert", True), ("mpnet", False)])
+@pytest.mark.parametrize(("family", "replays"), [("bert", False), ("bert", True), ("mpnet", False), ("ernie", False)])
 def test_the_manuals_head_is_trained_saved_and_read(documented_head, encoder, tmp_path, monkeypatch, family, replays):
     if replays:
         simulated.imitate_cuda(monkeypatch)

@@ -44,7 +44,7 @@ def test_a_spans_layer_counts_the_spans_around_it_and_its_height_those_within(pl
         assert any(other.start < span.start < other.end < span.end for other in kept)
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet"])
+@pytest.mark.parametrize("family", ["bert", "ernie"])
 def test_every_level_is_returned_for_text_and_for_words(toy_run, family, device):
     model = finetune.load(toy_run("nested", family, device), device=device)
     raw, words = model.predict([TEXT, TEXT.split()])

@@ -70,7 +70,7 @@ def test_gold_wins_over_the_teacher_and_other_labels_are_only_texts(toy_run, com
     gold = [row | {"label": swapped[row["label"]]} for row in toys.rows("classification", 200, 1)]
     other = [row | {"label": "spam" * (n % 2) or "ham"} for n, row in enumerate(toys.rows("classification", 10, 2))]
     data = [word for rows in (gold, other) for word in ("--data", toys.write(tmp_path / f"{len(rows)}.jsonl", rows))]
-    _, out, err = command("distil", toy_run("classification"), *data, "--model", "logistic", "--out", tmp_path / "run")
+    _, _, err = command("distil", toy_run("classification"), *data, "--model", "logistic", "--out", tmp_path / "run")
     student = finetune.load(tmp_path / "run")
     assert "10.jsonl only the texts are used" in err
     assert set(student.labels) == set(swapped)

@@ -20,7 +20,16 @@ from tests import tiny, toys
         *((kind, "bert", {}) for kind in toys.KINDS),
         *(
             ("ner", family, {})
-            for family in ["distilbert", "roberta", "xlm-roberta", "modernbert", "electra", *tiny.PADDED]
+            for family in [
+                "distilbert",
+                "roberta",
+                "xlm-roberta",
+                "modernbert",
+                "electra",
+                "mpnet",
+                "deberta-v2",
+                "ernie",
+            ]
         ),
         *(("classification", family, {}) for family in ["roberta", "modernbert", "deberta-v2"]),
         ("ner", "bert", {"crf": False}),
