@@ -84,6 +84,8 @@ def on_a_tiny_encoder(words, encoder):
     model = words[words.index("--model") + 1] if "--model" in words else None
     if words[0] == "baselines":
         return [*words, *(word for name in ("embeddings", "cnn", "bilstm") for word in ("--skip", name))]
+    if words[0] == "distil":
+        return [*words, "--model", encoder, "--epochs", "1"]
     if words[0] != "train":
         return words
     if "--unlabelled" in words:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from finetune.config import AUTO, ENGLISH_ENCODER, Recipe
 from finetune.console import log
-from finetune.data.folds import can_hold_out
 from finetune.data.labels import label_names
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
@@ -56,8 +55,7 @@ def _chosen(recipe: Recipe, train: Corpus) -> str:
     elif recipe.model != AUTO and not _is_sentence_encoder(recipe):
         method, reason = "finetune", "the model is no sentence encoder, which would do better on so few examples"
     else:
-        method = "contrastive" if can_hold_out(examples) else "frozen"
-        reason = f"a class has {per_class:.3g} examples on average"
+        method, reason = "contrastive", f"a class has {per_class:.3g} examples on average"
     log(f"Method: {method}, since {reason}. --method chooses another.")
     return method
 

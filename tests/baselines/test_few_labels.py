@@ -60,7 +60,7 @@ def method_of(run):
 @pytest.mark.parametrize(
     ("count", "settings", "method"),
     [
-        (2, {}, "frozen"),
+        (2, {}, "contrastive"),
         (4, {}, "contrastive"),
         (4, {"method": "frozen"}, "frozen"),
         (4, {"epochs": 1, "folds": 0}, "finetune"),
