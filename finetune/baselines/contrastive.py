@@ -12,7 +12,7 @@ from torch import nn
 from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference
-from finetune.models.metadata import ModelMetadata
+from finetune.models.metadata import TUNED, ModelMetadata
 from finetune.models.pretrained import load_tokenizer, load_transformer, subword_tokenizer
 from finetune.models.sentence import Pooling, SentenceHead, save_encoder
 from finetune.tasks.base import Task
@@ -83,4 +83,5 @@ class ContrastiveSetup(TrainSetup):
         blend = copy.deepcopy(self._original)
         for original, tuned in zip(blend.parameters(), self.network.transformer.parameters(), strict=True):
             original.lerp_(tuned.cpu(), KEPT_CHANGE)
+        setattr(blend.config, TUNED, True)
         save_encoder(folder, blend, self._tokenizer, self._pooling, self.task.outputs)

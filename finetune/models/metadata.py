@@ -22,6 +22,7 @@ FORMAT_VERSION = 3
 _SAVED_AS = {"outside_bias": "leaning"}  # a task's fields that have another key in the file
 METADATA_FILE = "finetune.json"
 HEAD_FILE = "head.safetensors"  # of a model on a frozen encoder
+TUNED = "tuned_on_labels"  # a key in the config.json of a sentence encoder
 MARK = "saved_by"  # the key in an encoder's config.json which shows that there should be metadata beside it
 
 # Where sentence-transformers has kept a cross-encoder's activation, from the newest place to the oldest.
@@ -167,6 +168,14 @@ def _tagging(outputs: tuple[str, ...]) -> Task[Any]:
         return Pos(outputs, ignores_layout=True)
     spare = "o" if OUTSIDE in outside else OUTSIDE  # which keeps the names apart
     return Ner(tuple(spare if tag in outside - {OUTSIDE} else tag for tag in tags), ignores_layout=True, multiline=())
+
+
+def has_learned_labels(folder: Path | None) -> bool:
+    """Whether a run of ours has tuned this encoder, so that it may know any example that is to be held out."""
+    metadata = read_metadata(folder) if folder and (folder / METADATA_FILE).is_file() else None
+    if not folder or not metadata:
+        return False
+    return metadata.kind == ENCODER or TUNED in json.loads((folder / "config.json").read_bytes())
 
 
 def kind_of(recipe: Recipe) -> str:

@@ -57,6 +57,8 @@ class CardData:
     has_vocabulary: bool = False  # one that was gathered from the training text
     unseen: Mapping[str, Report] = dataclasses.field(default_factory=dict)  # by split, of the texts not trained on
     intents: Sequence[str] = ()  # of a joint model, whose `labels` are its slots
+    machine_labels: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by split, from rules or models
+    unlabelled: int = 0  # texts that it also learned from
 
     @property
     def tags_words(self) -> bool:
@@ -103,6 +105,7 @@ def _metadata(card: CardData) -> list[str]:
 
 def _result(card: CardData, split: str, pipeline_tag: str) -> dict[str, Any]:
     data = "Model-labelled sample (no benchmark)" if card.on_sample else "Held-out data"
+    data += ", with labels from rules or models" if card.machine_labels.get(split) else ""
     return {
         "task": {"type": pipeline_tag},
         "dataset": {"type": "custom", "name": data, "split": split},
@@ -264,6 +267,10 @@ def _scores(card: CardData) -> list[str]:
         if "inner" in report.parts:
             outer, inner = (_number(report.parts[name].f1) for name in ("outer", "inner"))
             note += f" On the {split} split, F1 is {outer} for outer spans and {inner} for inner ones."
+    for split, report in card.scores.items():
+        if count := card.machine_labels.get(split):
+            note += f" Of the {report.examples:,} {split} examples, {count:,} are rule-labelled or model-labelled."
+            note += " On those, the score measures agreement with their source."
     if card.unseen:
         note += " Unseen texts are those that the training data does not hold."
     for split, report in card.scores.items():
@@ -301,7 +308,11 @@ def _label_table(labels: Sequence[str], report: Report | None, split: str) -> st
 
 def _settings(card: CardData) -> list[str]:
     rows = [[_literal(name), _literal(str(value))] for name, value in card.settings.items()]
-    return ["## Training settings", _table(["Setting", "Value"], rows)] if rows else []
+    made = card.machine_labels.get("train")
+    notes = [f"{made:,} of the training examples are rule-labelled or model-labelled."] if made else []
+    notes += [f"The model also learned from {card.unlabelled:,} unlabelled texts."] if card.unlabelled else []
+    blocks = [*notes, _table(["Setting", "Value"], rows)] if rows else notes
+    return ["## Training settings", *blocks] if blocks else []
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from finetune.metrics.learning_curve import error_ratio, learning_curve
 from finetune.metrics.report import Interval
 from finetune.models.base import Model, OutOfFold, Pipeline, ScoredBatch, TrainInputs
 from finetune.models.loading import fit_model
-from finetune.models.metadata import kind_of
+from finetune.models.metadata import has_learned_labels, kind_of
 from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.registry import MODELS, SENTENCE
 from finetune.tasks.base import Scores, Task
@@ -28,7 +29,7 @@ FOLDS, SLOW_FOLDS = 5, 3
 MAX_CHARACTERS = 1_000_000  # of training data that is cross-validated unasked
 
 
-def default_folds(recipe: Recipe, splits: dict[str, Corpus]) -> tuple[int, int]:
+def default_folds(recipe: Recipe, splits: dict[str, Corpus], encoder: Path | None) -> tuple[int, int]:
     """Into how many folds the training data is cut, and how many of them are held out in turn."""
     examples, kind = splits["train"].examples, kind_of(recipe)
     if recipe.folds is not None:
@@ -38,7 +39,7 @@ def default_folds(recipe: Recipe, splits: dict[str, Corpus]) -> tuple[int, int]:
         return 0, 0
     if MODELS[kind].is_classical:
         return FOLDS, FOLDS
-    return (0, 0) if "test" in splits else (SLOW_FOLDS, 1)
+    return (0, 0) if "test" in splits or has_learned_labels(encoder) else (SLOW_FOLDS, 1)
 
 
 class HeldOut(NamedTuple):

@@ -1,13 +1,15 @@
 """A small student from a teacher's answers, and the two side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from finetune.config import DataConfig, InferenceConfig, LLMConfig, Recipe, Sources
 from finetune.console import log
-from finetune.data.load import read_corpus, source_name
-from finetune.data.types import listing, machine_source
+from finetune.data.columns import CLASSES, SCALES, as_number, is_unnamed
+from finetune.data.load import Reader, read_corpus, read_rows, source_name
+from finetune.data.types import ReadContext, Unlabelled, listing, machine_source
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
 from finetune.metrics.comparison import Cost, RankedModel, rank
@@ -16,6 +18,7 @@ from finetune.metrics.score import score
 from finetune.models.base import Model
 from finetune.models.loading import load_model
 from finetune.models.teacher import answered
+from finetune.registry import SEQUENCE_TASKS
 from finetune.workflows.compare import timed_predictions
 from finetune.workflows.runs import require_free
 from finetune.workflows.splits import read_splits
@@ -36,7 +39,7 @@ def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distil
     require_free(recipe.out, recipe.overwrite)
     name = recipe.teacher
     teacher = load_model(name, replace(InferenceConfig.after(recipe), **vars(llm_config)))
-    config = replace(recipe, task=teacher.data_config(task=recipe.task or teacher.task).task)
+    config = replace(recipe, task=recipe.task or teacher.task)
     has_labels = [_has_labels_of(teacher, source, config) for source in data]
     labelled = [source for source, flag in zip(data, has_labels, strict=True) if flag]
     unlabelled = [source for source, flag in zip(data, has_labels, strict=True) if not flag]
@@ -50,23 +53,42 @@ def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distil
 
 
 def _has_labels_of(teacher: Model, source: Any, config: DataConfig) -> bool:
+    name, instead = source_name(source), "To use its texts alone, give it as --unlabelled."
+    corpus, columns = None, teacher.columns.labels if teacher.columns else (*CLASSES, *SCALES)
     try:
-        examples = read_corpus(source, config, "train", known_labels=teacher.labels, like=teacher.columns).examples
+        if _may_hold_labels(source, config, columns):
+            corpus = read_corpus(source, config, "train", known_labels=teacher.labels, like=teacher.columns)
+    except Unlabelled:
+        corpus = None
     except UserError as error:
-        if config.label_column is not None:
-            raise
-        log(f"Of {source_name(source)} only the texts are used, since no labels of {teacher.task} were read. {error}")
-        return False
-    found = {label for example in examples for label in example.label_names}
+        raise UserError(f"{error} {instead}" if Path(source).exists() else str(error)) from error
+    found = {label for example in corpus.examples for label in example.label_names} if corpus else set()
     foreign = sorted(found - set(teacher.labels))
-    if foreign and len(foreign) < len(found):
-        raise UserError(
-            f"{source_name(source)} has some of the teacher's labels, and also {listing(foreign)}, which it cannot "
-            "teach. Rename or remove those, or give the file as --unlabelled to use its texts alone."
-        )
+    if not corpus or (foreign and len(foreign) == len(found)):
+        log(f"Of {name} only the texts are used, since it has none of the teacher's labels.")
+        return False
     if foreign:
-        log(f"Of {source_name(source)} only the texts are used, since its labels are not the teacher's.")
-    return not foreign
+        raise UserError(f"{name} has some of the teacher's labels, and also {listing(foreign)}. {instead}")
+    # Any column may hold numbers, so only its name shows that they are the teacher's.
+    column = corpus.columns.labels[0] if corpus.columns else ""
+    is_named = config.label_column is not None or column in columns
+    if not is_named and config.task in SEQUENCE_TASKS and all(as_number(x) is not None for x in teacher.labels):
+        raise UserError(f"If column {column} of {name} holds the teacher's labels, give --label-column. {instead}")
+    return True
+
+
+def _may_hold_labels(source: Any, config: DataConfig, columns: Collection[str]) -> bool:
+    """False where it has none, or those of whole texts for a tagger, or those of words for a classifier."""
+    context = ReadContext(replace(config, task=None), needs_labels=False)
+    rows = read_rows(source, "train", context)
+    is_of_texts = config.task in SEQUENCE_TASKS
+    if is_of_texts and any(name in (*columns, *CLASSES, *SCALES) and not is_unnamed(name) for name in rows[0].cells):
+        return True
+    try:
+        task = Reader(rows, context).task(context)
+    except UserError:  # the teacher's task may settle it
+        return True
+    return task is not None and (task in SEQUENCE_TASKS) == is_of_texts
 
 
 def _as_one(sources: list[Any]) -> object:

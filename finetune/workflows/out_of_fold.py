@@ -52,7 +52,10 @@ class OutOfFoldModel(Model):
             recipe = load_recipe(run.path / RECIPE, {"device": self._config.device})
             if recipe.train is None:  # it learned from the labels' names alone
                 return {}
-            train, encoder = read_splits(dataclasses.replace(recipe, test=None))["train"], fetch_encoder(recipe)
+            if recipe.teacher:  # which is not asked again
+                recipe = dataclasses.replace(recipe, teacher=None, unlabelled=None)
+            recipe = dataclasses.replace(recipe, test=None)
+            train, encoder = read_splits(recipe)["train"], fetch_encoder(recipe)
         except UserError:
             log(
                 "The run's data or encoder cannot be read here. If it was trained on these labels, it will repeat them."

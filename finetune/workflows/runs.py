@@ -247,7 +247,7 @@ def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus
     settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SOURCE_SETTINGS}
     hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items() if corpus.examples}
     unlabelled = splits["train"].unlabelled if kind_of(recipe) == SENTENCE else texts_to_learn(recipe, splits["train"])
-    if unlabelled:
+    if unlabelled or kind_of(recipe) == SENTENCE:
         hashes["unlabelled data"] = fingerprint(Corpus(list(unlabelled), "classification"))
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     versions = {name: version(name) for name in LIBRARIES}

@@ -1,7 +1,8 @@
 """A tagger learns from its own answers on unlabelled texts, where held-out labels show that this helps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from finetune.data.folds import can_hold_out, scored_folds
 from finetune.data.types import Corpus, Example
 from finetune.metrics.score import figure_text, figure_title, score
 from finetune.models.base import Model, OutOfFold, TrainInputs
-from finetune.models.metadata import kind_of
+from finetune.models.metadata import has_learned_labels, kind_of
 from finetune.models.teacher import taught_by
 from finetune.registry import ENCODER, SEQUENCE_TASKS
 from finetune.workflows.cross_validation import SLOW_FOLDS, HeldOut, fit_on, out_of_fold_of
@@ -36,17 +37,22 @@ def texts_to_learn(recipe: Recipe, train: Corpus) -> list[Example]:
     return [replace(example, document=None) for example in sample] if _characters(sample) >= labelled else []
 
 
-def self_trained(inputs: TrainInputs, texts: Sequence[Example]) -> tuple[list[Example], OutOfFold | None]:
-    """The examples to train on; and for want of dev data, the held-out answers by which they were chosen."""
+class SelfTraining(NamedTuple):
+    examples: list[Example]  # to train on
+    out_of_fold: OutOfFold | None = None  # for want of dev data, the held-out answers by which they were chosen
+    history: Mapping[str, Any] = {}  # for metrics.json
+
+
+def self_train(inputs: TrainInputs, texts: Sequence[Example]) -> SelfTraining:
     gold = inputs.train.examples
     is_held = np.zeros(len(gold), bool)
-    if not inputs.dev and can_hold_out(gold):
+    if not inputs.dev and can_hold_out(gold) and not has_learned_labels(inputs.encoder):
         is_held = scored_folds(gold, SLOW_FOLDS, inputs.recipe.seed) == 0
     rest = [example for example, flag in zip(gold, is_held, strict=True) if not flag]
     held = inputs.dev or [example for example, flag in zip(gold, is_held, strict=True) if flag]
     if not any(example.label_names for example in held):
-        log("The unlabelled texts are not used, since too few labels can be held out to show whether they help.")
-        return gold, None
+        log("The unlabelled texts are not used, since no labels can be held out to check them. Give --dev FILE.")
+        return SelfTraining(gold)
 
     log(f"Training without {len(texts):,} unlabelled texts and then with them, to see whether they help.")
     teacher = fit_on(inputs, rest)
@@ -58,9 +64,12 @@ def self_trained(inputs: TrainInputs, texts: Sequence[Example]) -> tuple[list[Ex
         f"The unlabelled texts {'are learned from' if helps else 'are not used'}: held-out {figure_title(name)} is "
         f"{figure_text(name, with_them)} with them, and {figure_text(name, without)} without."
     )
-    method = f"One of {SLOW_FOLDS} folds was held out from a second model."
-    out_of_fold = None if inputs.dev else out_of_fold_of([answers[helps]], method, len(rest) / len(gold))
-    return _mixed(gold, student, texts) if helps else gold, out_of_fold
+    method = f"One of {SLOW_FOLDS} folds was held out from two more models, and this is the better one's score."
+    return SelfTraining(
+        _mixed(gold, student, texts) if helps else gold,
+        None if inputs.dev else out_of_fold_of([answers[helps]], method, len(rest) / len(gold)),
+        {"unlabelled_texts": len(texts) * helps, "self_training": {"with": with_them, "without": without}},
+    )
 
 
 def _mixed(gold: Sequence[Example], teacher: Model, texts: Sequence[Example]) -> list[Example]:

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 import statistics
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,12 @@ from finetune.config import (
 from finetune.console import is_main_process, launched_processes, log
 from finetune.data.io import lies_in
 from finetune.data.split import normalized, texts_of
-from finetune.data.types import Corpus
+from finetune.data.types import Corpus, machine_source
 from finetune.errors import UserError
 from finetune.metrics.report import Report
 from finetune.models.base import Model, OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
-from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata, training_vocabulary
+from finetune.models.metadata import METADATA_FILE, has_learned_labels, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.error_analysis import Evaluation, evaluate_model
@@ -45,7 +46,7 @@ from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
 from finetune.workflows.method import with_method
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
-from finetune.workflows.self_training import can_self_train, self_trained, texts_to_learn
+from finetune.workflows.self_training import SelfTraining, can_self_train, self_train, texts_to_learn
 from finetune.workflows.splits import read_splits
 
 _COMMON_SETTINGS = (
@@ -125,7 +126,7 @@ def publish(trained: TrainedRun, recipe: Recipe) -> None:
 
 
 def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
-    recipe = dataclasses.replace(recipe, task=splits["train"].task, processes=_processes(recipe))
+    recipe = replace(recipe, task=splits["train"].task, processes=_processes(recipe))
     return with_method(recipe, splits["train"])
 
 
@@ -135,7 +136,10 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.write_recipe(recorded_settings(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
-        inputs, out_of_fold = _held_out_first(train_inputs(recipe, encoder, splits, run.folders), splits)
+        inputs = train_inputs(recipe, encoder, splits, run.folders)
+        examples, out_of_fold, self_training = _held_out_first(inputs, splits)
+        calibrated = out_of_fold.task if out_of_fold and not inputs.dev else None
+        inputs = replace(inputs, train=replace(inputs.train, examples=examples), calibrated=calibrated)
         if recipe.trackers:
             named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe)}
             started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
@@ -143,21 +147,25 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         result = _fit(inputs)
         for path in run.folders.model.rglob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / METADATA_FILE, path)
-        recipe = dataclasses.replace(recipe, **result.chosen)
-        run.write_recipe(recorded_settings(recipe, encoder), origin)
+        result.history.update(self_training)
+        # Self-training's three models each choose their own schedule, and must do so again when the run is repeated.
+        unset = {name: getattr(recipe, name) for name in (*SCHEDULE, "patience", "augment") if self_training}
+        recipe = replace(recipe, **result.chosen)
+        run.write_recipe(recorded_settings(replace(recipe, **unset), encoder), origin)
         # The scores are those of the saved files, so `evaluate` repeats them.
         failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
         evaluations = {split: evaluate_model(model, splits[split].examples) for split in splits if split != "train"}
         of_unseen = _of_unseen_texts(model, evaluations, splits["train"])
-        if out_of_fold := out_of_fold or result.out_of_fold:
+        if out_of_fold := _claimed(out_of_fold or result.out_of_fold, inputs):
             evaluations = {CROSS_VALIDATION: evaluation_of(out_of_fold, model)} | evaluations
             result.history["learning_curve"] = [{"examples": n, "score": x} for n, x in out_of_fold.learning_curve]
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         unseen = {split: evaluation.report for split, evaluation in of_unseen.items()}
         shown = {f"{split}, unseen texts": evaluation for split, evaluation in of_unseen.items()} | evaluations
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history))
-        write_card(_card_data(run.folders.model, recipe, encoder, splits["train"], scores, unseen), run.folders.model)
+        card = _card_data(run.folders.model, recipe, encoder, splits["train"], evaluations, unseen)
+        write_card(replace(card, unlabelled=result.history.get("unlabelled_texts", 0)), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
         if unseen:
             metrics["unseen"] = {split: report.to_json() for split, report in unseen.items()}
@@ -172,20 +180,28 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
     return TrainedRun(model, splits, scores, unseen, spreads, run.path)
 
 
-def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> tuple[TrainInputs, OutOfFold | None]:
+def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> SelfTraining:
     """What other models must show before the run's own is trained: whether to self-train, and how to calibrate."""
-    recipe, train, out_of_fold = inputs.recipe, splits["train"], None
-    examples, texts = inputs.train.examples, texts_to_learn(recipe, train)
-    if texts:
-        examples, out_of_fold = self_trained(inputs, texts)
-    elif train.unlabelled and can_self_train(recipe):
+    recipe, train = inputs.recipe, splits["train"]
+    texts = texts_to_learn(recipe, train)
+    found = self_train(inputs, texts) if texts else SelfTraining(inputs.train.examples)
+    if train.unlabelled and can_self_train(recipe) and not texts:
         log(f"The {len(train.unlabelled):,} unlabelled texts are not used, since there is more labelled text.")
-    count, turns = default_folds(recipe, splits)
-    if recipe.folds is not None or not out_of_fold:
-        out_of_fold = cross_validate(inputs, train.examples, count, turns) if count else None
-    calibrated = out_of_fold.task if out_of_fold and not inputs.dev else None
-    taught = dataclasses.replace(inputs.train, examples=examples)
-    return dataclasses.replace(inputs, train=taught, calibrated=calibrated), out_of_fold
+    if found.out_of_fold and recipe.folds is None:
+        return found
+    count, turns = default_folds(recipe, splits, inputs.encoder)
+    return found._replace(out_of_fold=cross_validate(inputs, train.examples, count, turns) if count else None)
+
+
+def _claimed(out_of_fold: OutOfFold | None, inputs: TrainInputs) -> OutOfFold | None:
+    """No fold is held out from what the encoder has learned already."""
+    if inputs.dev or not has_learned_labels(inputs.encoder):
+        return out_of_fold
+    if inputs.recipe.folds is None:
+        log("The earlier run may have learned these examples, so none is scored. If they are new, give --folds 5.")
+        return None
+    caveat = "That flatters where the earlier run was trained on the same examples."
+    return out_of_fold and out_of_fold._replace(method=f"{out_of_fold.method} {caveat}")
 
 
 def _fit(inputs: TrainInputs) -> TrainResult:
@@ -220,7 +236,7 @@ def _other_seed(
     """The metrics of a run of its own, inside this one, so that it is resumed like any other."""
     other = Run(run.seeds / str(seed))
     if not other.is_finished:
-        _run(dataclasses.replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, splits)
+        _run(replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, splits)
     shutil.rmtree(other.folders.model, ignore_errors=True)
     return other.metrics
 
@@ -235,7 +251,7 @@ def train_inputs(
     recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus], folders: RunFolders | None
 ) -> TrainInputs:
     dev = splits["dev"].examples if "dev" in splits else []
-    settings = dataclasses.replace(recipe, train=None, dev=None, test=None, unlabelled=None)
+    settings = replace(recipe, train=None, dev=None, test=None, unlabelled=None)
     train = splits["train"]
     if encoder and recipe.partial:
         from finetune.training.earlier_run import with_earlier_answers  # it imports torch
@@ -336,11 +352,13 @@ def _card_data(
     recipe: Recipe,
     encoder: Fetched | None,
     corpus: Corpus,
-    scores: dict[str, Report],
+    evaluations: dict[str, Evaluation],
     unseen: dict[str, Report],
 ) -> CardData:
     metadata = read_metadata(folder)
     assert metadata
+    scored = {split: [answer.example for answer in own.answers] for split, own in evaluations.items()}
+    sources = {split: map(machine_source, own) for split, own in ({"train": corpus.examples} | scored).items()}
     return CardData(
         task=corpus.task,
         labels=getattr(metadata.task, "types", metadata.task.labels),
@@ -352,7 +370,8 @@ def _card_data(
         window=metadata.window_config.window if metadata.window_config else None,
         examples=len(corpus.examples),
         settings=_public_settings(recipe),
-        scores=scores,
+        scores={split: evaluation.report for split, evaluation in evaluations.items()},
+        machine_labels={split: sum(map(bool, own)) for split, own in sources.items()},
         unseen=unseen,
         on_sample=recipe.sample,
         kind=metadata.kind,

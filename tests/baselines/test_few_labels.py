@@ -122,7 +122,7 @@ def test_a_later_run_keeps_its_labels_and_its_method(run, train):
 
 
 def test_its_recipe_chooses_anew_for_other_data_and_never_falls_back_on_the_names(train, tmp_path):
-    run = train(train=few(2), labels="good,bad,other")
+    run = train(train=few(2), labels="good,bad,other", method="frozen")
     finetune.train(run / "recipe.yaml", train=few(4), out=tmp_path / "more")
     assert (method_of(run), method_of(tmp_path / "more")) == ("frozen", "contrastive")
     with pytest.raises(UserError, match="nothing to train on"):
@@ -214,3 +214,10 @@ def test_rows_without_a_label_are_learned_from_but_never_the_test_texts(train, t
 def test_what_the_method_cannot_do_is_refused(train, settings, message):
     with pytest.raises(UserError, match=message):
         train(**settings)
+
+
+@pytest.mark.parametrize(("method", "is_scored"), [("frozen", True), ("contrastive", False)])
+def test_no_score_is_claimed_on_an_encoder_that_was_tuned_on_labels(train, method, is_scored):
+    second = train("second", model=train(train=few(4), method=method), train=few(5), method="frozen")
+    third = train("third", model=second, train=few(6), method="frozen")
+    assert ["cross_validation" in tiny.metrics_of(run) for run in (second, third)] == [is_scored] * 2

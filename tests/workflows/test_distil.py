@@ -84,6 +84,41 @@ def test_labels_that_the_teacher_partly_lacks_are_refused(toy_run, command, tmp_
     assert "also spam" in err
 
 
+@pytest.mark.parametrize(
+    ("kind", "rows", "cause"),
+    [
+        (
+            "classification",
+            [*toys.rows("classification", 9), {"text": "a", "label": ["good", "bad"]}],
+            "line 10",
+        ),
+        ("ner", [{"text": "in Oslo", "spans": [[3, end, "LOC"]]} for end in (7, 7, 999)], "line 3"),
+        ("regression", [{"text": f"it was won {n}", "score": n % 3} for n in range(9)], "column score"),
+    ],
+)
+def test_doubtful_gold_is_refused_and_not_dropped_or_learned(toy_run, command, tmp_path, kind, rows, cause):
+    words = "distil", toy_run(kind), "--model", "majority", "--out", tmp_path / "run"
+    status, _, err = command(*words, "--data", data := toys.write(tmp_path / "data.jsonl", rows))
+    assert (status, cause in err, "--unlabelled" in err) == (2, True, True), err
+    assert command(*words, "--unlabelled", data)[0] == 0
+
+
+def test_the_card_calls_the_teachers_labels_what_they_are(toy_run, command, tmp_path):
+    pool = toys.write(tmp_path / "pool.jsonl", texts("classification", 60))
+    command("distil", toy_run("classification"), "--data", pool, "--model", "logistic", "--out", tmp_path / "run")
+    card = (tmp_path / "run/model/README.md").read_text()
+    assert "name: Held-out data, with labels from rules or models" in card
+    assert "Of the 60 cross_validation examples, 60 are rule-labelled or model-labelled." in card
+
+
+def test_a_tagger_takes_the_texts_of_a_file_of_classes(toy_run, command, tmp_path):
+    pool = toys.write(
+        tmp_path / "pool.jsonl", [{"text": "Anna was in Oslo", "label": "a"}, {"text": "b", "label": "c"}]
+    )
+    status, _, err = command("distil", toy_run("ner"), "--data", pool, "--model", "hmm", "--out", tmp_path / "run")
+    assert (status, "only the texts are used" in err) == (0, True)
+
+
 def test_the_recipe_repeats_the_student_and_the_model_names_no_path(toy_run, command, tmp_path):
     pool, teacher = toys.write(tmp_path / "pool.jsonl", texts("ner", 60)), toy_run("ner")
     command("distil", teacher, "--data", pool, "--model", "hmm", "--out", tmp_path / "a")

@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+import finetune
 from finetune.config import Recipe
 from finetune.data.types import Corpus, Example
 from finetune.workflows.self_training import MAX_RATIO, texts_to_learn
@@ -41,7 +42,10 @@ def test_texts_that_help_are_learned_and_the_held_out_fold_is_the_score(train, t
     assert metrics["training"]["updates"] > 10 * 8 * 2
     assert metrics["cross_validation"]["examples"] == 10
     assert log.count("Training for") == 3
-    assert recipe["augment"]
+    assert "augment True" in log.rpartition("Settings:")[2]
+    assert (
+        f"from {metrics['training']['unlabelled_texts']} unlabelled" in (tmp_path / "run/model/README.md").read_text()
+    )
     assert "unlabelled data" in recipe["provenance"]["identity"]
     assert "ignored" not in log
 
@@ -60,7 +64,9 @@ def test_the_training_files_own_rows_count(train, kind):
     assert "to see whether they help" in train(rows, [], "--epochs", 1, "--task", kind)
 
 
-@pytest.mark.parametrize(("labelled", "texts", "reason"), [(30, 10, "more labelled text"), (8, 50, "too few labels")])
+@pytest.mark.parametrize(
+    ("labelled", "texts", "reason"), [(30, 10, "more labelled text"), (8, 50, "no labels can be held out")]
+)
 def test_one_model_is_trained_where_the_texts_cannot_pay_or_be_checked(train, labelled, texts, reason):
     log = train(toys.rows("ner", labelled), pool(texts), "--epochs", 1, "--folds", 0)
     assert reason in log
@@ -73,3 +79,19 @@ def test_the_sample_is_bounded_and_has_no_copies_or_documents():
     sample = texts_to_learn(Recipe(task="ner"), corpus)
     assert len({example.text for example in sample}) == len(sample) == 5 * MAX_RATIO
     assert {example.document for example in sample} == {None}
+
+
+def test_the_recipe_leaves_each_model_to_choose_its_schedule_again(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("finetune.training.optimization.MIN_UPDATES", 12)
+    train(toys.rows("ner", 21), pool(40))
+    finetune.train(tmp_path / "run/recipe.yaml", out=tmp_path / "again")
+    first, second = (tiny.metrics_of(tmp_path / name)["training"] for name in ("run", "again"))
+    assert (first["self_training"], first["losses"]) == (second["self_training"], second["losses"])
+
+
+def test_an_earlier_run_is_not_checked_on_examples_that_it_may_know(toy_run, command, tmp_path):
+    data, texts = toys.write(tmp_path / "a.jsonl", toys.rows("ner", 30)), toys.write(tmp_path / "b.jsonl", pool(60))
+    words = "train", "--model", toy_run("ner"), "--train", data, "--unlabelled", texts, "--epochs", 1, "--out"
+    assert command(*words, tmp_path / "run")[2].count("Training for") == 1
+    assert "cross_validation" not in tiny.metrics_of(tmp_path / "run")
+    assert "That flatters where" in " ".join(command(*words, tmp_path / "asked", "--folds", 2)[1].split())
