@@ -27,9 +27,9 @@ from setfit import SetFitModel, Trainer, TrainingArguments
 train, test = (Dataset.from_list(rows) for rows in json.load(sys.stdin))
 started, model = time.process_time(), SetFitModel.from_pretrained(sys.argv[1])
 arguments = TrainingArguments(num_iterations=20, output_dir=sys.argv[2], save_strategy="no", report_to="none")
-trainer = Trainer(model=model, args=arguments, train_dataset=train, eval_dataset=test)
-trainer.train()
-print(json.dumps([trainer.evaluate()["accuracy"], time.process_time() - started]))
+Trainer(model=model, args=arguments, train_dataset=train).train()
+right = [answer == gold for answer, gold in zip(model.predict(list(test["text"])), test["label"])]
+print(json.dumps([float(sum(right) / len(right)), time.process_time() - started]))
 """
 
 
@@ -61,10 +61,13 @@ def ours(rows, test, size, seed, has_unlabelled):
         seconds, metrics = time.process_time() - started, json.loads(Path(out, "metrics.json").read_text())
     accuracy = metrics["test"]["accuracy"]
     found = {"accuracy": 100 * accuracy, "calibration error": metrics["test"]["calibration_error"], "seconds": seconds}
+    recalls = [scores["recall"] for scores in metrics["test"]["per_label"].values() if scores["support"]]
+    found["mean recall"] = 100 * statistics.fmean(recalls)
     if own := metrics.get("cross_validation"):
         found |= {
             "own score": 100 * own["accuracy"],
             "within": own["interval"]["low"] <= accuracy <= own["interval"]["high"],
+            "mean recall within": own["interval"]["low"] <= statistics.fmean(recalls) <= own["interval"]["high"],
         }
     return found
 
@@ -90,13 +93,14 @@ def main():
     parser.add_argument("--sets", nargs="+", default=["banking77", "snips", "goemotions"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[0, 1, 5, 10])
     parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--alone", action="store_true", help="leave out the runs with unlabelled texts")
     parser.add_argument("--setfit", metavar="PYTHON")
     arguments = parser.parse_args()
     for name in arguments.sets:
         rows, test = (read(arguments.data, name, split) for split in ("train", "test"))
         for size in arguments.sizes:
             seeds = range(arguments.draws if size else 1)
-            for title, has_unlabelled in {"alone": False, "with unlabelled texts": True}.items():
+            for title, has_unlabelled in [("alone", False), ("with unlabelled texts", True)][: 2 - arguments.alone]:
                 show(
                     f"{name}, {size} a class, {title}", [ours(rows, test, size, seed, has_unlabelled) for seed in seeds]
                 )
