@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Race(NamedTuple):
     peers: tuple[str, ...]
     batch_size: int = 0
     epochs: int = 0
+    family: str = "bert"
 
 
 def races(on_gpu):
@@ -42,6 +44,8 @@ def races(on_gpu):
         "documents": Race(
             "Training, documents", "train", "documents", 1600 if on_gpu else 64, trainers[not on_gpu :], 16, epochs
         ),
+        "mpnet": Race("Training MPNet", "train", "sentences", 1000, ("tuned",), SENTENCE_BATCH, 1, "mpnet"),
+        "deberta": Race("Training DeBERTa", "train", "sentences", 1000, ("tuned",), SENTENCE_BATCH, 1, "deberta-v2"),
         "many": Race("Raw text to spans", "many", "sentences", 20_000 if on_gpu else 2000, pipelines),
         "one": Race("One sentence, warm", "one", "sentences", 200, pipelines),
     }
@@ -114,10 +118,10 @@ def main():
     only = parser.parse_args().only
     rows, notes = [], []
     with tempfile.TemporaryDirectory() as scratch:
-        model = workload.save_tagger(Path(scratch) / "base")
+        model_of = cache(lambda family: workload.save_tagger(Path(scratch) / family, family))
         for name, race in every.items():
             if not only or name in only:
-                found, seconds = race_rows(race, model, Path(scratch))
+                found, seconds = race_rows(race, model_of(race.family), Path(scratch))
                 rows += found
                 notes += [crf_line(seconds * SENTENCE_BATCH)] if name == "sentences" else []
         notes += [stream_line(Path(scratch))] if not only or "stream" in only else []

@@ -12,6 +12,16 @@ TAGS = ["O", *(f"{prefix}-{name}" for name in TYPES for prefix in "BI")]
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 ENDINGS = [f"{digit}{letter}" for digit in string.digits for letter in string.ascii_lowercase]
 ENTITY_SHARE = 0.17  # of words, as in CoNLL-2003
+# Where the published base model differs from its family's default configuration.
+BASE_SIZES = {
+    "bert": {},
+    "mpnet": {"max_position_embeddings": 514},
+    "deberta-v2": {  # DeBERTa-v3-base
+        **{"vocab_size": 128100, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12},
+        **{"intermediate_size": 3072, "relative_attention": True, "position_buckets": 256, "share_att_key": True},
+        **{"norm_rel_ebd": "layer_norm", "pos_att_type": ["p2c", "c2p"], "position_biased_input": False},
+    },
+}
 
 
 def stems():
@@ -45,7 +55,7 @@ def read(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def save_tagger(folder, **sizes):
+def save_tagger(folder, family="bert", **sizes):
     """The head's bias is set so that spans are as frequent as in real text, since building them takes time too."""
     import torch
     import transformers
@@ -53,8 +63,9 @@ def save_tagger(folder, **sizes):
     pieces = [*SPECIALS, *stems(), *(f"##{ending}" for ending in ENDINGS)]
     tokenizer = transformers.BertTokenizer({piece: n for n, piece in enumerate(pieces)}, model_max_length=512)
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=len(pieces), id2label=dict(enumerate(TAGS)), **sizes)
-    model = transformers.BertForTokenClassification(config).eval()
+    settings = {"vocab_size": len(pieces), "id2label": dict(enumerate(TAGS))} | BASE_SIZES[family] | sizes
+    config = transformers.AutoConfig.for_model(family, **settings)
+    model = transformers.AutoModelForTokenClassification.from_config(config).eval()
     batch = tokenizer([" ".join(row["tokens"]) for row in texts("sentences", 24)], padding=True, return_tensors="pt")
     with torch.no_grad():
         logits = model(**batch).logits[batch.attention_mask.bool()]
