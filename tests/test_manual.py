@@ -55,7 +55,7 @@ def desk(tmp_path_factory, toy_run):
             csv.writer(file).writerows(table)
     for name in ("texts", "messages", "notes", "ruling"):
         (folder / f"{name}.txt").write_text("".join(text + "\n" for text, _ in rows[:12]), encoding="utf-8")
-    made = {"nested": toys.rows("nested", 20), "requests": toys.rows("joint", 20)}
+    made = {"tagged": toys.rows("ner", 20), "nested": toys.rows("nested", 20), "requests": toys.rows("joint", 20)}
     made |= {"people": only("PER", toys.rows("ner", 20)), "places": only("LOC", toys.rows("ner", 20))}
     made["reports"] = [row | {"report": number // 5} for number, row in enumerate(toys.rows("ner", 20))]
     made["dates"] = [{"tokens": ["in", "May"], "tags": ["O", "B-DATE"]}] * 3

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -52,6 +52,10 @@ class Schedule:
     @property
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps)
+
+    def with_late_dev(self) -> Self:
+        """Where updates from few texts sway the dev score, an early, lucky one would end the run."""
+        return replace(self, first_dev=min(self.steps // 2, MIN_UPDATES))
 
     def lr_factor(self, step: int) -> float:
         """Rises and then falls in straight lines, and is never 0 on a step that is taken."""
@@ -112,8 +116,6 @@ def make_schedule(
         dev_every=dev_every,
         patience=patience if recipe.patience is None else recipe.patience,
         examples_per_item=examples_per_item,
-        # While a head is new, a small dev set's score sways, and an early, lucky one would end the run.
-        first_dev=min(epochs * steps_per_epoch // 2, MIN_UPDATES),
     )
 
 

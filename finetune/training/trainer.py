@@ -263,6 +263,8 @@ def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Sched
     schedule = make_schedule(
         setup.recipe, tokens, type(setup.task), dev_share, setup.encoder_size, processes, per_item, setup.lr_scale
     )
+    if per_item > 1 or isinstance(dataset, AugmentedDataset):
+        schedule = schedule.with_late_dev()
     if len(set(gather_object([(schedule, int(dataset.token_ids.sum()), len(inputs.dev))]))) > 1:
         raise UserError("The processes have different data or settings. Give every machine the same files and command.")
     return schedule

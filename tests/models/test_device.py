@@ -141,7 +141,7 @@ def test_a_run_needs_no_storage_to_be_resized(encoder, tmp_path, monkeypatch):
 
 
 def test_the_doctor_tries_every_path_and_names_no_path_or_user(command):
-    status, report, errors = command("doctor", "--precision", "bf16")
+    status, report, errors = command("doctor")
     assert (status, errors) == (0, "")
     assert f"torch {torch.__version__.partition('+')[0]}" in report
     assert re.search(r"packing +\d+\.\d\dx +passed", report)

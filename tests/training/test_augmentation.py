@@ -44,3 +44,10 @@ def test_it_is_on_for_few_examples_and_refused_where_it_cannot_be_had(toy_run, e
     assert "augment: true" in (toy_run("ner") / "recipe.yaml").read_text()
     with pytest.raises(UserError, match="Leave augment unset"):
         finetune.train(model=encoder(), train=toys.rows("nested", 9), augment=True, out=tmp_path)
+
+
+@pytest.mark.parametrize(("augment", "first_scored"), [(True, 6), (False, 2)])
+def test_an_augmented_run_scores_dev_from_halfway(encoder, tmp_path, augment, first_scored):
+    data = {"train": toys.rows("ner", 32), "dev": toys.rows("ner", 4, 1)}
+    finetune.train(model=encoder(), **data, epochs=6, augment=augment, out=tmp_path)
+    assert tiny.metrics_of(tmp_path)["training"]["dev_scores"][0]["step"] == first_scored

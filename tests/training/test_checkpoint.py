@@ -65,7 +65,7 @@ def test_a_run_resumes_elsewhere_with_its_weights_and_moments_by_name(
     train, tmp_path, monkeypatch, device, first, then
 ):
     state = tmp_path / "run" / "checkpoint" / "state.safetensors"
-    stopped(train, monkeypatch, 25, **first)
+    stopped(train, monkeypatch, 35, **first)
     saved = {name: tensor.clone() for name, tensor in load_file(state).items()}
     assert {name.partition("/")[0] for name in saved} == {"weights", "exp_avg", "exp_avg_sq", "best", "step"}
     assert saved["exp_avg/transformer.classifier.weight"].shape == (5, 32)
@@ -74,7 +74,7 @@ def test_a_run_resumes_elsewhere_with_its_weights_and_moments_by_name(
     stopped(train, monkeypatch, 1, lambda loss: loss * torch.nan, device=device, **then)
     torch.testing.assert_close(load_file(state), saved, atol=0, rtol=0)
     found, expected = (tiny.metrics_of(run) for run in (train(device=device, **then), train("unbroken", **first)))
-    assert found["training"]["losses"][26:] == pytest.approx(expected["training"]["losses"][26:], abs=0.08)
+    assert found["training"]["losses"][36:] == pytest.approx(expected["training"]["losses"][36:], abs=0.08)
 
 
 @pytest.mark.parametrize("kind", ["joint", "nested"])

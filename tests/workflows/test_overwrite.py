@@ -60,7 +60,7 @@ def test_a_replacement_that_fails_leaves_all_as_it_was(words, encoder, command, 
 
 def test_a_replacement_that_is_killed_loses_nothing(words, encoder, command, run):
     before = files_in(run)
-    endless = ["--model", encoder(), "--epochs", "9999", "--patience", "0", "--checkpoint-seconds", "0"]
+    endless = ["--model", encoder(), "--epochs", "9999", "--folds", "0", "--checkpoint-seconds", "0"]
     with subprocess.Popen([sys.executable, "-m", "finetune", *words, *endless]) as process:
         while not (run / "checkpoint" / "state.safetensors").exists():
             assert process.poll() is None
