@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # Only those on make's own command line count: TEST or MODEL may well be set in a shell for other reasons.
 given = $(filter command line,$(origin $(1)))
 flag = $(if $(and $(call given,$(1)),$(value $(1))),$(2) "$$FINETUNE_$(1)")
-$(foreach name,TRAIN DEV TEST MODEL OUT GPUS REPO,$(eval export FINETUNE_$(name) := $$(value $(name))))
+$(foreach name,TRAIN DEV TEST MODEL OUT GPUS REPO DATA,$(eval export FINETUNE_$(name) := $$(value $(name))))
 extra = $(if $(call given,ARGS),$(ARGS))
 
 .PHONY: help install baselines evaluate push test test-slow lint benchmark lock
@@ -59,6 +59,7 @@ lint: $(INSTALLED)
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(extra)
 	$(if $(extra),,$(BIN)/python -m benchmarks.commands)
+	$(if $(call flag,DATA),$(BIN)/python -m benchmarks.time_to_score $(call flag,DATA))
 
 # Pins what is installed in .venv. torch brings the right CUDA libraries for each machine, so they are left out.
 lock:
