@@ -64,9 +64,11 @@ def self_train(inputs: TrainInputs, texts: Sequence[Example]) -> SelfTraining:
         f"The unlabelled texts {'are learned from' if helps else 'are not used'}: held-out {figure_title(name)} is "
         f"{figure_text(name, with_them)} with them, and {figure_text(name, without)} without."
     )
+    if helps and not inputs.dev:  # labels from a model that lacks a third of the gold would undo the gain
+        teacher = fit_on(inputs, gold)
     method = f"One of {SLOW_FOLDS} folds was held out from two more models, and this is the better one's score."
     return SelfTraining(
-        _mixed(gold, student, texts) if helps else gold,
+        _mixed(gold, teacher, texts) if helps else gold,
         None if inputs.dev else out_of_fold_of([answers[helps]], method, len(rest) / len(gold)),
         {"unlabelled_texts": len(texts) * helps, "self_training": {"with": with_them, "without": without}},
     )

@@ -148,7 +148,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         for path in run.folders.model.rglob("*.safetensors"):  # that library writes for the owner alone, past the umask
             shutil.copymode(run.folders.model / METADATA_FILE, path)
         result.history.update(self_training)
-        # Self-training's three models each choose their own schedule, and must do so again when the run is repeated.
+        # Self-training's models each choose their own schedule, and must do so again when the run is repeated.
         unset = {name: getattr(recipe, name) for name in (*SCHEDULE, "patience", "augment") if self_training}
         recipe = replace(recipe, **result.chosen)
         run.write_recipe(recorded_settings(replace(recipe, **unset), encoder), origin)

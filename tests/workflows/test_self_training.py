@@ -41,7 +41,7 @@ def test_texts_that_help_are_learned_and_the_held_out_fold_is_the_score(train, t
     assert with_them > without
     assert metrics["training"]["updates"] > 10 * 8 * 2
     assert metrics["cross_validation"]["examples"] == 10
-    assert log.count("Training for") == 3
+    assert log.count("Training for") == 4
     assert "augment True" in log.rpartition("Settings:")[2]
     assert (
         f"from {metrics['training']['unlabelled_texts']} unlabelled" in (tmp_path / "run/model/README.md").read_text()
