@@ -60,13 +60,7 @@ def train_peer(model, data, batch_size, epochs, *, tuned=False, compiled=False):
     from transformers.trainer_pt_utils import get_length_grouped_indices
 
     tokenizer, rows, marks = transformers.AutoTokenizer.from_pretrained(model), workload.read(data), []
-    encoded = tokenizer([row["tokens"] for row in rows], is_split_into_words=True, truncation=True)
-    features = []
-    for number, row in enumerate(rows):
-        words = encoded.word_ids(number)
-        pairs = zip([None, *words], words, strict=False)
-        labels = [-100 if word in (None, before) else workload.TAGS.index(row["tags"][word]) for before, word in pairs]
-        features.append({"input_ids": encoded["input_ids"][number], "labels": labels})
+    features = workload.tagged(rows, tokenizer, {tag: number for number, tag in enumerate(workload.TAGS)})
 
     class Clock(transformers.TrainerCallback):
         def on_epoch_begin(self, *_, **__):

@@ -14,22 +14,9 @@ import torch
 import transformers
 from seqeval.metrics import f1_score
 
+from benchmarks.workload import read, tagged
+
 BATCH_SIZE = 32
-
-
-def read(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
-
-
-def tagged(rows, tokenizer, numbers):
-    """A word's label goes to its first subword."""
-    encoded, features = tokenizer([row["tokens"] for row in rows], is_split_into_words=True, truncation=True), []
-    for number, row in enumerate(rows):
-        words = encoded.word_ids(number)
-        pairs = zip([None, *words], words, strict=False)
-        labels = [-100 if word in (None, before) else numbers[row["tags"][word]] for before, word in pairs]
-        features.append({"input_ids": encoded["input_ids"][number], "labels": labels})
-    return features
 
 
 def classified(rows, tokenizer, numbers):

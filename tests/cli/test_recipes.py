@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
+from benchmarks.time_to_score import SETS
 from finetune.config import SPLITS, DataConfig
 from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import read_corpus, url_set
@@ -28,16 +29,9 @@ PUBLISHED = {
     "stsb": (5749, 1500, 1379, 0),
 }
 LOCAL = {
-    "wnut17": {
-        "train": "wnut17/wnut17train.conll",
-        "dev": "wnut17/emerging.dev.conll",
-        "test": "wnut17/emerging.test.annotated",
-    },
-    "ncbi-disease": {"train": "ncbi_disease_iobes"},
-    "snips-slots": {"train": "snips"},
+    **SETS,
     "pii": {"train": "multileg_en"},
     "ud-pos": {"train": "ud_fr_sequoia"},
-    "banking77": {"train": "banking77"},
     "goemotions": {"train": "goemotions", "labels": "goemotions/labels.txt"},
     "stsb": {"train": "stsb"},
 }
