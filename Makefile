@@ -56,6 +56,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+generate: $(INSTALLED)
+	$(BIN)/python -m scripts.generate
+
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(extra)
 	$(if $(extra),,$(BIN)/python -m benchmarks.commands)

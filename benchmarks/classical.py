@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline, make_union
 
-from finetune.baselines.features import features_of
-from finetune.baselines.taggers import crfsuite_parameters
+from finetune.baseline_models.features import features_of
+from finetune.baseline_models.taggers import crfsuite_parameters
 from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.data.types import Corpus

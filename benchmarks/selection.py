@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finetune.baselines import taggers
-from finetune.baselines.bag_of_words import fit_head
-from finetune.baselines.linear import LinearModel
+from finetune.baseline_models import taggers
+from finetune.baseline_models.bag_of_words import fit_head
+from finetune.baseline_models.linear import LinearModel
 from finetune.config import DataConfig, Recipe
 from finetune.data.load import read_corpus
 from finetune.data.types import Corpus, Example
@@ -47,7 +47,7 @@ def read(path: Path) -> list[Example]:
 def sentence_vectors(texts: list[str], cache: Path | None) -> np.ndarray:
     if cache and cache.exists():
         return np.load(cache)
-    from finetune.baselines.sentence_embeddings import Pooling, SentenceVectors
+    from finetune.baseline_models.sentence_embeddings import Pooling, SentenceVectors
     from finetune.config import DeviceConfig
     from finetune.models.device import Hardware
     from finetune.models.loading import fetch_encoder

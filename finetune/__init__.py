@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from finetune.api.command import command
 from finetune.errors import UserError
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load", "train"]
 
 
+@command
 def train(recipe: str | Path | None = None, **settings: Any) -> Model:
     """Train by a recipe, given by name or path, and by settings, which win over it. Gives the saved model."""
     from finetune.console import log

@@ -16,6 +16,19 @@ from finetune.errors import UserError
 from finetune.registry import BASELINES, TaskName
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Metric = Literal[
+    "accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "macro_f1",
+    "exact_match",
+    "roc_auc",
+    "average_precision",
+    "pearson",
+    "spearman",
+    "rmse",
+]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 FastPath = Literal[
     "packing",
@@ -110,6 +123,11 @@ class DataConfig(Settings):
         return (self.text_column, self.pair_column, self.label_column) != (None, None, None)
 
 
+# What `baselines` takes from a recipe, whose other settings were chosen for its own model; and what it can be given.
+SHARED_SETTINGS = (*SPLITS, "sample", "seed", "select_by", *(field.name for field in dataclasses.fields(DataConfig)))
+BASELINE_SETTINGS = (*SHARED_SETTINGS, "out", "overwrite", "device", "fast_paths", "disable_fast_path")
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceConfig(Settings):
     """The settings of every command that runs a model."""
@@ -147,6 +165,7 @@ class Recipe(DeviceConfig, DataConfig):
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
 
     epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", min=1)
+    max_steps: int | None = setting(None, "The number of updates. With epochs too, the shorter of the two.", min=1)
     batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", min=1)
     learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", min=0)
     lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", min=0)
@@ -162,6 +181,7 @@ class Recipe(DeviceConfig, DataConfig):
     label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", min=0, max=0.9)
     class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
     frozen_layers: int = setting(0, "Leave an encoder's embeddings and this many lower layers as they are.", min=0)
+    lora: int | None = setting(None, "Train an encoder through LoRA adapters of this rank, such as 16.", min=1)
     patience: int | None = setting(
         None,
         "Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3; "
@@ -170,6 +190,16 @@ class Recipe(DeviceConfig, DataConfig):
     )
     seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", min=0, max=2**32 - 1)
     seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", min=1)
+
+    select_by: Metric | None = setting(
+        None, "The dev score that picks weights and settings. Unset, the task's main one."
+    )
+    positive: str | None = setting(
+        None, "The label that matters most. It gets a threshold, chosen on held-out answers."
+    )
+    min_precision: float | None = setting(
+        None, "The precision that `positive` must keep on new data. Unset, its F1 is maximised.", min=0, max=1
+    )
 
     max_length: int | None = setting(
         None,

@@ -4,9 +4,10 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from contextvars import ContextVar
+from typing import IO, Any, NamedTuple
 
 _CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -29,10 +30,47 @@ def is_main_process() -> bool:
     return (launched_processes() or 1) == 1 or os.environ.get("RANK", "0") == "0"
 
 
+def is_first_on_machine() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"
+
+
+class Progress(NamedTuple):
+    """A message; or, with none, how far some work has come."""
+
+    message: str | None = None
+    step: int | None = None
+    total: int | None = None
+
+
+_LISTENER: ContextVar[Callable[[Progress], object] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(progress: bool | Callable[[Progress], object]) -> Iterator[None]:
+    """Within it, progress goes to the function, or with False nowhere. True leaves it as it is."""
+    with nullcontext() if progress is True else _LISTENER.set(progress or (lambda _: None)):
+        yield
+
+
+def has_listener() -> bool:
+    """Whether progress is kept off standard error, so that no bar may be drawn there."""
+    return _LISTENER.get() is not None
+
+
 def log(message: str) -> None:
     """Report progress on standard error, once however many processes run."""
-    if is_main_process():
+    if not is_main_process():
+        return
+    if listener := _LISTENER.get():
+        listener(Progress(message))
+    else:
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def log_step(step: int, total: int) -> None:
+    """For a listener, in place of a bar."""
+    if is_main_process() and (listener := _LISTENER.get()):
+        listener(Progress(None, step, total))
 
 
 def grid(header: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> list[str]:

@@ -24,7 +24,7 @@ from finetune.registry import BASELINES, FEW_LABEL_METHODS, SENTENCE_ENCODER
 # What suits one kind of model spoils another: at an encoder's rate, a small network hardly moves.
 _MODEL_SPECIFIC = (
     *SCHEDULE,
-    *("patience", "max_length"),
+    *("max_steps", "lora", "patience", "max_length"),
     *("features", "min_count", "regularisation", "method"),
 )
 

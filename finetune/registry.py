@@ -20,9 +20,16 @@ SENTENCE_FILES = (
 WEIGHTS_FILE, VOCABULARY_FILE, TOKENIZER_FILE = "model.safetensors", "vocabulary.json", "tokenizer.json"
 CRF_FILE = "crf.safetensors"  # beside the weights, where extra keys would make plain transformers warn
 EXTRA_HEADS_FILE = "extra_heads.safetensors"  # likewise, for the heads after the stock one
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "README.md"]
+# A model needs the first kind of weights that is there.
+WEIGHT_FILES = (
+    ["model*.safetensors", CRF_FILE, "*head*.safetensors"],
+    ["pytorch_model*.bin"],
+    ["model.onnx*", CRF_FILE],
+)
 _BAG_OF_WORDS_SETTINGS = ("features", "word_ngrams", "character_ngrams", "min_count")
 _DEVICE_SETTINGS = ("precision", "device", "fast_paths", "disable_fast_path")
-_SMALL_NETWORK = "baselines.small_networks:load_small_model", "baselines.small_networks:fit"
+_SMALL_NETWORK = "baseline_models.small_networks:load_small_model", "baseline_models.small_networks:fit"
 YAML_LOADER = "labelling.loading:load_yaml_model"  # of a file of rules or of a prompt
 
 
@@ -43,40 +50,42 @@ class ModelSpec(NamedTuple):
 BASELINES = {
     "majority": ModelSpec(
         "The most frequent answer",
-        "baselines.dummy:load_majority",
-        "baselines.dummy:fit_majority",
+        "baseline_models.dummy:load_majority",
+        "baseline_models.dummy:fit_majority",
         settings=(),
         vocabulary=VOCABULARY_FILE,  # as a tagger
     ),
-    "random": ModelSpec("A random answer", "baselines.dummy:load_random", "baselines.dummy:fit_random", settings=()),
+    "random": ModelSpec(
+        "A random answer", "baseline_models.dummy:load_random", "baseline_models.dummy:fit_random", settings=()
+    ),
     "naive-bayes": ModelSpec(
         "Multinomial naive Bayes on words and n-grams",
-        "baselines.bag_of_words:load_bag_of_words",
-        "baselines.bag_of_words:fit_naive_bayes",
+        "baseline_models.bag_of_words:load_bag_of_words",
+        "baseline_models.bag_of_words:fit_naive_bayes",
         ("classification", "multilabel"),
         (*_BAG_OF_WORDS_SETTINGS, "smoothing"),
         VOCABULARY_FILE,
     ),
     "logistic": ModelSpec(
         "A linear model on words and n-grams",
-        "baselines.bag_of_words:load_bag_of_words",
-        "baselines.bag_of_words:fit_logistic",
+        "baseline_models.bag_of_words:load_bag_of_words",
+        "baseline_models.bag_of_words:fit_logistic",
         SEQUENCE_TASKS,
         (*_BAG_OF_WORDS_SETTINGS, "regularisation", "class_weights"),
         VOCABULARY_FILE,
     ),
     "hmm": ModelSpec(
         "A hidden Markov model",
-        "baselines.taggers:load_hmm",
-        "baselines.taggers:fit_hmm",
+        "baseline_models.taggers:load_hmm",
+        "baseline_models.taggers:fit_hmm",
         TOKEN_TASKS,
         ("scheme",),
         VOCABULARY_FILE,
     ),
     "feature-crf": ModelSpec(
         "A CRF on features of words",
-        "baselines.taggers:load_feature_crf",
-        "baselines.taggers:fit_feature_crf",
+        "baseline_models.taggers:load_feature_crf",
+        "baseline_models.taggers:fit_feature_crf",
         TOKEN_TASKS,
         ("regularisation", "scheme"),
         VOCABULARY_FILE,
@@ -88,8 +97,8 @@ BASELINES = {
     "bilstm": ModelSpec("A bidirectional LSTM", *_SMALL_NETWORK, vocabulary=TOKENIZER_FILE),
     "embeddings": ModelSpec(
         "A linear model on the vectors of a frozen sentence encoder",
-        "baselines.sentence_embeddings:load",
-        "baselines.sentence_embeddings:fit",
+        "baseline_models.sentence_embeddings:load",
+        "baseline_models.sentence_embeddings:fit",
         SEQUENCE_TASKS,
         ("sentence_encoder", "regularisation", "class_weights", "max_length", *_DEVICE_SETTINGS),
     ),
@@ -99,7 +108,7 @@ MODELS = BASELINES | {
     SENTENCE: ModelSpec(
         "A linear head on a sentence encoder",
         "models.sentence:load",
-        "baselines.few_labels:fit",
+        "baseline_models.few_labels:fit",
         ("classification",),
         (
             "method",
@@ -107,6 +116,7 @@ MODELS = BASELINES | {
             "drop_labels",
             "max_length",
             "epochs",
+            "max_steps",
             "batch_size",
             "learning_rate",
             *_DEVICE_SETTINGS,

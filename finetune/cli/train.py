@@ -120,9 +120,7 @@ def _next_steps(trained: TrainedRun, recipe: Recipe) -> str:
         tests = [source for source in tests if has_split(source, recipe, "test")]
     program = "finetune" if shutil.which("finetune") else shlex.quote(sys.argv[0])
     program = program if sys.argv[0].endswith("finetune") else f"{shlex.quote(sys.executable)} -m finetune"
-    pair = (
-        ["--pair", "The second text"] if any(e.pair is not None for e in trained.splits["train"].examples[:1]) else []
-    )
+    pair = ["--pair", "The second text"] if any(e.pair is not None for e in _sample_examples(trained)) else []
     data_flags = []
     for field in dataclasses.fields(DataConfig):
         value = getattr(recipe, field.name)

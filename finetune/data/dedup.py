@@ -11,7 +11,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.data.split import MAX_SMALL_GROUP, ExactDuplicates, Indices, Mask, merge_groups, normalized, too_common
+from finetune.data.attributes import NO_HASH, normalized, texts_of
+from finetune.data.split import MAX_SMALL_GROUP, ExactDuplicates, Mask, merge_groups, too_common
+from finetune.data.store import Indices, subset, total_characters
 from finetune.data.types import Example
 
 Links = NDArray[np.int32]  # pairs of near duplicates, and how many of their hashes agree: [3, pairs]
@@ -74,8 +76,8 @@ class Duplicates(ExactDuplicates):
 
     @cached_property
     def _links(self) -> Links:
-        positions = np.fromiter(self._firsts.values(), np.intp)
-        bands, sketches = _signatures(list(self._firsts))
+        positions = np.flatnonzero((self.exact == np.arange(len(self.exact))) & (self._hashes != NO_HASH))
+        bands, sketches = _signatures(list(normalized(texts_of(subset(self._examples, positions)))))
         found = [np.empty((3, 0), np.int32)]  # templates make a link for each text in each band
         for band in bands:
             for first, second, agreeing in _similar_pairs(*_neighbours(band), sketches):
@@ -157,7 +159,7 @@ def _similar_pairs(first: Indices, second: Indices, sketches: NDArray[np.uint8])
 
 def duplicates_for(examples: Sequence[Example]) -> type[ExactDuplicates]:
     """Those that a run keeps together when it holds data out."""
-    is_small = sum(example.characters for example in examples) <= MAX_NEAR_CHARACTERS
+    is_small = total_characters(examples) <= MAX_NEAR_CHARACTERS
     # To a tagger, sentences that differ in one name are different examples.
     is_tagged = any(example.spans is not None or example.tags is not None for example in examples[:1])
     return Duplicates if is_small and not is_tagged else ExactDuplicates

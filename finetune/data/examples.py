@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, compress, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from finetune.data import classes
 from finetune.data.columns import (
@@ -49,6 +49,14 @@ from finetune.registry import TaskName
 Fields = dict[str, Any]  # of an Example
 _NUMBERED = "the tags are numbers. Give their names, in order from 0, with --labels."
 _INFERENCE_CLASSES = {"entailment", "neutral", "contradiction"}
+
+
+class ParserState(NamedTuple):
+    """What some rows have shown a parser, for its copy in another process."""
+
+    schemes: SchemeValidator
+    has_named_numbers: bool
+    intents: ParserState | None
 
 
 class RowParser:
@@ -94,6 +102,16 @@ class RowParser:
             vectors := classes.label_vectors(sample, self._column, context)
         ):
             self._places, self._add_gold = len(vectors[0]), self._add_vector
+
+    def take_state(self) -> ParserState:
+        schemes, self.schemes = self.schemes, SchemeValidator()
+        return ParserState(schemes, self.has_named_numbers, self._intents and self._intents.take_state())
+
+    def add_state(self, state: ParserState) -> None:
+        self.schemes.add(state.schemes)
+        self.has_named_numbers |= state.has_named_numbers
+        if self._intents and state.intents:
+            self._intents.add_state(state.intents)
 
     def learned_schema(self) -> Schema:
         """The schema, with what the rows have shown of their labels."""

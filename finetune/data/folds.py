@@ -7,7 +7,8 @@ from statistics import median
 import numpy as np
 
 from finetune.data.dedup import duplicates_for
-from finetune.data.split import ExactDuplicates, Indices, Splitter, is_enough, label_origins
+from finetune.data.split import ExactDuplicates, Splitter, is_enough, label_origins
+from finetune.data.store import Indices
 from finetune.data.types import Example
 
 NO_FOLD = -1  # an example that every fold trains on, and none holds out

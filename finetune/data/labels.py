@@ -5,23 +5,25 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from finetune.config import DataConfig
+from finetune.data.attributes import class_of, label_occurrences, label_set
 from finetune.data.columns import (
     as_list,
     as_string,
 )
 from finetune.data.io import MAX_LABEL_CHARACTERS, MAX_LABELS, display_name, read_text
+from finetune.data.store import map_examples, values_of
 from finetune.data.types import (
     Example,
     Notes,
     excerpt,
     listing,
-    origin_note,
+    machine_source,
 )
-from finetune.data.words import token_bounds
 from finetune.errors import UserError
 from finetune.registry import TaskName
 
@@ -53,18 +55,61 @@ def described_labels(config: DataConfig) -> list[tuple[str, str]]:
 
 def count_labels(examples: Iterable[Example]) -> Counter[str]:
     """Classes, tags, or spans by type."""
-    return Counter(chain.from_iterable(_known_tags(e) if e.unknown and e.tags else _occurrences(e) for e in examples))
+    return Counter(chain.from_iterable(values_of(examples, label_occurrences)))
 
 
-def unify_labels(examples: list[Example], task: TaskName, known: Collection[str], notes: Notes) -> list[Example]:
+def count_classes(examples: Iterable[Example]) -> Counter[str]:
+    return Counter(label for label in values_of(examples, class_of) if label is not None)
+
+
+def count_types(examples: Sequence[Example]) -> Counter[str]:
+    """Spans by type, without the classes beside them."""
+    return count_labels(examples) - count_classes(examples)
+
+
+def origin_note(examples: Sequence[Example]) -> str | None:
+    """How many labels were not made by people, by source."""
+    return describe_origins(count_origins(examples))
+
+
+def count_origins(examples: Sequence[Example]) -> Counter[str | None]:
+    """The labelled examples, by the rules or the model that labelled them. None counts people's."""
+    pairs = zip(values_of(examples, machine_source), values_of(examples, label_set), strict=True)
+    return Counter(source for source, labels in pairs if labels is not None)
+
+
+def describe_origins(origins: Counter[str | None]) -> str | None:
+    counts = Counter({source: count for source, count in origins.items() if source})
+    if not counts:
+        return None
+    kinds = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
+    sources = ", ".join(f"{source[:100]} {count:,}" for source, count in counts.most_common(8))
+    more = ", ..." if len(counts) > 8 else ""
+    return (
+        f"{counts.total():,} of {origins.total():,} examples are {' or '.join(kinds)}"
+        f" ({sources}{more}). A score on those measures agreement with their source."
+    )
+
+
+def unify_labels(
+    examples: Sequence[Example], task: TaskName, known: Collection[str], notes: Notes
+) -> Sequence[Example]:
     """Give each label one spelling: the known one, or else the commonest. Note which were not made by people."""
-    if task == "joint":  # an intent and a slot may have one name, each in a spelling of its own
-        slots = unify_labels([replace(example, label=None) for example in examples], "ner", known, notes)
-        classes = unify_labels([replace(example, spans=None) for example in examples], "classification", known, notes)
-        return [replace(a, label=b.label) for a, b in zip(slots, classes, strict=True)]
     if origins := origin_note(examples):
         notes.add(origins)
     counts = count_labels(examples)
+    if task == "joint":  # an intent and a slot may have one name, each in a spelling of its own
+        intents = count_classes(examples)
+        changes = _respellings(counts - intents, examples, "ner", known, notes)
+        class_changes = _respellings(intents, examples, "classification", known, notes)
+    else:
+        changes = class_changes = _respellings(counts, examples, task, known, notes)
+    return map_examples(partial(_respelled, class_changes, changes), examples) if changes or class_changes else examples
+
+
+def _respellings(
+    counts: Counter[str], examples: Sequence[Example], task: TaskName, known: Collection[str], notes: Notes
+) -> dict[str, str]:
     _refuse_if_not_labels(counts, examples, task, known)
     spellings = {normalize_label(label): label for label in sorted(known, reverse=True)}
     # In some sets of word tags, case tells tags apart.
@@ -74,11 +119,10 @@ def unify_labels(examples: list[Example], task: TaskName, known: Collection[str]
         spelling = label.strip() if label.strip() in exact else spell(normalize_label(label), label.strip())
         if label not in exact and spelling != label:
             changes[label] = spelling
-    if not changes:
-        return examples
-    merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], max_items=5)
-    notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
-    return [e if e.label_names.isdisjoint(changes) else _respelled(e, changes) for e in examples]
+    if changes:
+        merged = listing([f"{old!r} as {new!r}" for old, new in changes.items()], max_items=5)
+        notes.warn(f"Labels that differ only in case, surrounding space or a final .0 are one label: read {merged}.")
+    return changes
 
 
 def one_of_each(examples: Sequence[Example]) -> set[str]:
@@ -94,30 +138,22 @@ def normalize_label(label: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label.strip().casefold()))
 
 
-def _known_tags(example: Example) -> list[str]:
-    unknown = set(example.unknown)
-    words = token_bounds(example.tokens or ())
-    return [tag for word, tag in zip(words, example.tags or (), strict=True) if word not in unknown]
-
-
-def _occurrences(example: Example) -> Sequence[str]:
-    if example.label is not None:
-        return (example.label, *(span.label for span in example.spans)) if example.spans else (example.label,)
-    return example.labels or example.tags or [span.label for span in example.spans or ()]
-
-
-def _respelled(example: Example, changes: dict[str, str]) -> Example:
-    labels = tuple(changes.get(label, label) for label in _occurrences(example))
-    if example.spans:
-        spans = {span._replace(label=label) for span, label in zip(example.spans, labels, strict=True)}
-        return replace(example, spans=tuple(sorted(spans)))
-    if example.labels:
-        return replace(example, labels=tuple(dict.fromkeys(labels)))
-    return replace(example, tags=labels) if example.tags else replace(example, label=labels[0])
+def _respelled(class_changes: dict[str, str], changes: dict[str, str], example: Example) -> Example:
+    if example.label in class_changes:
+        example = replace(example, label=class_changes[example.label])
+    if example.label_names.isdisjoint(changes):
+        return example
+    spans = example.spans and {span._replace(label=changes.get(span.label, span.label)) for span in example.spans}
+    return replace(
+        example,
+        spans=tuple(sorted(spans)) if spans else example.spans,
+        labels=example.labels and tuple(dict.fromkeys(changes.get(label, label) for label in example.labels)),
+        tags=example.tags and tuple(changes.get(tag, tag) for tag in example.tags),
+    )
 
 
 def _refuse_if_not_labels(
-    counts: Counter[str], examples: list[Example], task: TaskName, known: Collection[str]
+    counts: Counter[str], examples: Sequence[Example], task: TaskName, known: Collection[str]
 ) -> None:
     file, new = examples[0].file, counts.keys() - set(known)
     remedy = "Name the right column with --label-column"

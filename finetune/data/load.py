@@ -66,15 +66,23 @@ class Reader:
     def parsers(self, task: TaskName, known: Collection[str] = ()) -> list[RowParser]:
         return [RowParser(rows, schema, task, self._context, self.names, known) for rows, schema in self._parts]
 
-    def parse(self, rows: Iterable[Row], parsers: list[RowParser]) -> Iterator[tuple[Example, bool]]:
+    def examples(self, rows: Iterable[Row], parsers: list[RowParser]) -> Iterator[tuple[Example, bool]]:
         """Each row's example, and whether it has gold."""
         if len(parsers) == 1:
-            yield from map(parsers[0].make, rows)
-        else:
-            own = {id(row): parser for (part, _), parser in zip(self._parts, parsers, strict=True) for row in part}
-            yield from (own[id(row)].make(row) for row in rows)
+            return map(parsers[0].make, rows)
+        own = {layout_key(row): parser for (part, _), parser in zip(self._parts, parsers, strict=True) for row in part}
+        return (own[layout_key(row)].make(row) for row in rows)
+
+    def parse(self, rows: Iterable[Row], parsers: list[RowParser]) -> Iterator[tuple[Example, bool]]:
+        """The examples of all the rows, with their ill-formed tags noted."""
+        yield from self.examples(rows, parsers)
         for parser in parsers:
             parser.schemes.report(self._context.notes)
+
+
+def layout_key(row: Row) -> tuple[str, tuple[str, ...]]:
+    """Rows that share it have one parser."""
+    return row.file, tuple(row.cells)
 
 
 def read_corpus(
@@ -114,11 +122,24 @@ def corpus_of(
     parsers = reader.parsers(task, known_labels)
     parsed = reader.parse(rows, parsers)
     unlabelled: list[Example] = []
-    examples = [example for example, _ in parsed] if keep_unlabelled else list(_labelled(parsed, context, unlabelled))
+    examples = (
+        [example for example, _ in parsed] if keep_unlabelled else list(labelled_examples(parsed, context, unlabelled))
+    )
+    return replace(finished_corpus(examples, task, parsers, context, known_labels), unlabelled=unlabelled)
+
+
+def finished_corpus(
+    examples: Sequence[Example],
+    task: TaskName,
+    parsers: list[RowParser],
+    context: ReadContext,
+    known_labels: Collection[str],
+) -> Corpus:
+    """Parsed examples with their labels checked, and each label in one spelling."""
     if not examples or ("-1" not in known_labels and all(-1 in (e.value, as_number(e.label)) for e in examples)):
         raise Unlabelled(
-            f"No text in {rows[0].file} has a label in column {reader.schema.labels[0]}. Give labelled data, or name"
-            " another column with --label-column. Published test sets often hide their labels as -1."
+            f"No text in {parsers[0].first_row.file} has a label in column {parsers[0].schema.labels[0]}. Give labelled"
+            " data, or name another column with --label-column. Published test sets often hide their labels as -1."
         )
     schemas = [parser.learned_schema() for parser in parsers if parser.schema.labels]
     names = next((schema.label_names for schema in schemas if schema.label_names), ())
@@ -131,10 +152,10 @@ def corpus_of(
         known_labels = one_of_each(examples)
     examples = unify_labels(examples, task, known_labels, context.notes)
     examples = with_marked_types(examples, task, context.notes) if context.config.partial else examples
-    return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers), unlabelled)
+    return Corpus(examples, task, context.notes.lines(), columns, _summaries(parsers))
 
 
-def require_named_labels(examples: list[Example], config: DataConfig) -> None:
+def require_named_labels(examples: Sequence[Example], config: DataConfig) -> None:
     """Where `labels` has found no number to name, it must not seem to have chosen among the labels."""
     names = label_names(config).values()
     listed = {normalize_label(spelling) for name in names for spelling in (name, parse_tag(name)[1])}
@@ -146,32 +167,37 @@ def require_named_labels(examples: list[Example], config: DataConfig) -> None:
 
 
 def read_rows(source: object, split: Split | None, context: ReadContext) -> list[Row]:
+    return list(stream_rows(source, split, context))
+
+
+def stream_rows(source: object, split: Split | None, context: ReadContext) -> Iterator[Row]:
     """The source's rows, before any column is chosen."""
-    if isinstance(source := as_sources(source), Sources):
-        return [row for one in source for row in read_rows(one, split, context)]
-    opened = _open_source(source, context.config)
-    is_folder = isinstance(opened, Path) and opened.is_dir()
-    rows = list(_documented(_rows(opened, split, context, source_name(source)), context, is_folder))
-    if not rows:
-        raise UserError(f"There are no examples in {source_name(source)}. Give texts and their labels.")
-    return rows
+    source = as_sources(source)
+    for one in source if isinstance(source, Sources) else [source]:
+        opened = open_source(one, context.config)
+        is_folder = isinstance(opened, Path) and opened.is_dir()
+        rows = _documented(_rows(opened, split, context, source_name(one)), context, is_folder)
+        if (first := next(rows, None)) is None:
+            raise UserError(f"There are no examples in {source_name(one)}. Give texts and their labels.")
+        yield first
+        yield from rows
 
 
 def has_split(source: object, config: DataConfig, split: Split) -> bool:
     """Whether a folder, a hub data set or a DatasetDict holds that split as its own."""
     if isinstance(source, Sources):
         return any(has_split(one, config, split) for one in source)
-    source = _open_source(source, config)
+    source = open_source(source, config)
     if isinstance(source, Path):
         return source.is_dir() and split in splits_of_folder(data_paths(source))
-    return split in _dataset_splits(source)
+    return split in dataset_splits(source)
 
 
 def stream_examples(
     source: object, config: DataConfig, split: Split | None = None, *, like: Columns | None = None
 ) -> Iterator[Example]:
     """An example for each input, in order, labelled or not. Of a source's splits, the default is test."""
-    name, source = source_name(source), _open_source(source, config)
+    name, source = source_name(source), open_source(source, config)
     if isinstance(source, list) or is_collection(source):
         items = enumerate(cast(Iterable[object], source), 1)
         for are_records, group in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
@@ -261,7 +287,7 @@ def _summary(parser: RowParser) -> str:
     return f"{line}. Format: {listing(parser.formats)}" if parser.formats else line
 
 
-def _labelled(
+def labelled_examples(
     parsed: Iterable[tuple[Example, bool]], context: ReadContext, unlabelled: list[Example]
 ) -> Iterator[Example]:
     for example, is_labelled in parsed:
@@ -282,7 +308,7 @@ def _documented(rows: Iterator[Row], context: ReadContext, is_folder: bool = Fal
     return rows if setting is None else with_documents(rows, setting, is_required=context.trained_on is None)
 
 
-def _open_source(source: object, config: DataConfig) -> Any:
+def open_source(source: object, config: DataConfig) -> Any:
     """A Path for what is on disk, a data set for a hub id, and anything else as it is."""
     if not isinstance(source, str | os.PathLike):
         return source
@@ -299,7 +325,7 @@ def _open_source(source: object, config: DataConfig) -> Any:
     )
 
 
-def _dataset_splits(source: object) -> dict[Split, str]:
+def dataset_splits(source: object) -> dict[Split, str]:
     return splits_of_dataset(map(str, source)) if isinstance(source, Mapping) and "text" not in source else {}
 
 
@@ -312,9 +338,9 @@ def _rows(source: Any, split: Split | None, context: ReadContext, name: str) -> 
         return _url_set_rows(source, context) if url_set(source) else file_rows(source, context)
     if is_dataset(source):
         return tables.dataset_rows(source, name, context)
-    if splits := _dataset_splits(source):
+    if splits := dataset_splits(source):
         chosen = splits[_choose_split(splits, split, context, name, "as NAME:SPLIT, or by its key")]
-        return _rows(_open_source(source[chosen], context.config), split, context, f"{name} ({chosen})")
+        return _rows(open_source(source[chosen], context.config), split, context, f"{name} ({chosen})")
     return object_rows(source, context)
 
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from finetune.data.attributes import class_of, file_of, label_occurrences
 from finetune.data.io import lies_in
+from finetune.data.store import values_of
 from finetune.data.types import Example, Notes, listing
 from finetune.errors import UserError
 from finetune.registry import SPAN_TASKS, TaskName
@@ -48,7 +50,8 @@ def _refuse(types: dict[str, Counter[str]]) -> NoReturn:
 
 def _types_by_file(examples: Sequence[Example]) -> dict[str, Counter[str]]:
     found: dict[str, Counter[str]] = defaultdict(Counter)
-    for example in examples:
-        for span in example.spans or ():
-            found[example.file][span.label] += 1
+    columns = values_of(examples, file_of), values_of(examples, class_of), values_of(examples, label_occurrences)
+    for file, intent, labels in zip(*columns, strict=True):
+        for label in labels[intent is not None :]:
+            found[file][label] += 1
     return found

@@ -1,20 +1,31 @@
-"""The one splitter: which examples stay together, and which split each goes to. Also the dev split of a run."""
+"""The one splitter: which examples stay together, and which split each goes to.
+
+A group is named by the position of its first item.
+"""
 
 import shlex
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from finetune.console import log
+from finetune.data.attributes import (
+    NO_HASH,
+    class_of,
+    document_hash,
+    file_of,
+    label_set,
+    normalized_hash,
+    text_hash,
+    value_of,
+)
 from finetune.data.columns import plain_name
+from finetune.data.store import Indices, hashes_of, values_of
 from finetune.data.types import Example, machine_source
 
-Indices = NDArray[np.intp]  # a group is named by the position of its first item
 Mask = NDArray[np.bool_]
 TRAIN, _DEV = 0, 1
 _QUANTILES = 10
@@ -22,16 +33,16 @@ _PASSAGES = 20  # in a held-out split, where a document has to be cut
 _MIN_FILES = 10  # fewer are more often batches or sources than documents
 _MIN_TEXTS = 10  # that show how often the texts of a class usually recur
 MAX_SMALL_GROUP = 5  # so few items are neither a chain nor a stock phrase
+MAX_CANDIDATES = 250_000  # examples that a dev split is drawn from
 MIN_DEV_SIZE = 100  # answers; with fewer, chance decides which weights look best
 
 
 class ExactDuplicates:
     """Texts that differ only in case, spacing and punctuation."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._firsts: dict[str, int] = {}
-        firsts = (self._firsts.setdefault(key, at) if key else at for at, key in enumerate(normalized(texts)))
-        self.exact: Indices = np.fromiter(firsts, np.intp)
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples, self._hashes = examples, hashes_of(examples, normalized_hash)
+        self.exact = hash_groups(self._hashes)
 
     def groups(self, classes: Indices | None = None, share: float = 0.1) -> tuple[Indices, int]:
         """Each text's group, and how many texts are in chains that had to be cut."""
@@ -48,7 +59,7 @@ class Splitter:
         share = min(filter(None, shares))
         self._held_out = share * len(examples)
         self._classes = _strata(examples)
-        found = duplicates(texts_of(examples)) if duplicates else None
+        found = duplicates(examples) if duplicates else None
         self.exact = found.exact if found else self._everyone
         groups, self.cut_count = found.groups(self._classes[0], share) if found else (self._everyone, 0)
         self.is_common = too_common(self.exact, self._held_out, self._classes[0])[self.exact]
@@ -58,9 +69,10 @@ class Splitter:
 
     def by_default(self, examples: Sequence[Example]) -> Indices:
         """The groups of a run, which keeps documents whole unless there is only one."""
-        if all(example.document is None for example in examples):
+        hashes = hashes_of(examples, document_hash)
+        if not hashes.any():
             return self.duplicates
-        documents = ties(example.document for example in examples)
+        documents = hash_groups(hashes)
         return self.by_passage(documents) if is_one_document(examples) else self.by_document(documents)
 
     def by_document(self, documents: Indices) -> Indices:
@@ -89,6 +101,9 @@ class Splitter:
 
     def queue(self, groups: Indices, among: Indices, wanted: int) -> Iterator[list[int]]:
         """The groups of some examples: first a stratified sample of about `wanted` examples, and then the others."""
+        if len(among) > MAX_CANDIDATES:  # a few thousand are wanted, and each candidate costs a step of Python
+            chances = np.random.default_rng(self._seed).random(len(groups), np.float32)[groups[among]]
+            among = among[chances <= np.partition(chances, MAX_CANDIDATES)[MAX_CANDIDATES]]
         share = min(1, wanted / len(among))
         is_drawn = _stratified_split(groups[among], self._classes[:, among], [1 - share, share, 0], self._seed) == _DEV
         turns = np.random.default_rng(self._seed).permutation(len(groups))[groups[among]] + len(groups) * ~is_drawn
@@ -115,48 +130,20 @@ class Splitter:
         return groups
 
 
-def split_off_dev(
-    examples: Sequence[Example], seed: int, duplicates: type[ExactDuplicates] = ExactDuplicates
-) -> tuple[list[Example], list[Example]]:
-    """Training and dev examples, with every label left to train on. It says what it did.
-
-    Labels from rules or models are taken only where those from people are too few. The dev split is empty where it
-    would be too small to choose anything by.
-    """
-    wanted = min(len(examples) // 10, max(500, len(examples) // 50), 5000)
-    sizes = Counter(example.document for example in examples if example.document is not None)
-    is_one, dev, chosen = is_one_document(examples), [], set[int]()
-    is_plenty = wanted > 0 and is_enough(examples[:: len(examples) // wanted][:wanted])
-    if wanted:
-        splitter = Splitter(examples, [1 - wanted / len(examples), wanted / len(examples), 0], seed, duplicates)
-        chosen = _draw(examples, splitter, splitter.by_default(examples), wanted, may_exceed=is_plenty and bool(sizes))
-        dev = [examples[index] for index in sorted(chosen)]
-    if dev:
-        how = "in passages" if is_one else "documents whole" if sizes else "duplicates together"
-        log(f"No dev data was given, so {len(dev):,} examples are split off the training data, {how}.")
-        if is_one:
-            log("The data is one document, so the dev score holds for more of it, and flatters for other documents.")
-        for note in document_notes(examples):
-            log(note)
-    elif len(sizes) > 1 and is_plenty:
-        log(
-            f"None of the {len(sizes):,} documents can be spared for a dev split, and a part of one would flatter its "
-            "score: training on everything, with a fixed schedule. For dev data, give --dev FILE."
-        )
-    else:
-        log("A dev split would be too small to choose anything by: training on everything, with a fixed schedule.")
-    return [example for index, example in enumerate(examples) if index not in chosen], dev
+def document_sizes(examples: Sequence[Example]) -> Indices:
+    hashes = hashes_of(examples, document_hash)
+    return np.unique(hashes[hashes != NO_HASH], return_counts=True)[1]
 
 
 def is_one_document(examples: Sequence[Example]) -> bool:
     """Whether most examples are of one document, and the others of none."""
-    sizes = Counter(example.document for example in examples if example.document is not None)
-    return len(sizes) == 1 and 2 * sizes.total() > len(examples)
+    sizes = document_sizes(examples)
+    return len(sizes) == 1 and 2 * int(sizes[0]) > len(examples)
 
 
 def document_notes(examples: Sequence[Example]) -> list[str]:
     """Advice for rows that were split as unrelated, though they seem to be of documents."""
-    if any(example.document is not None for example in examples):
+    if len(document_sizes(examples)):
         return []
     advice = "give --document-column {}, or a score on parts of the same documents flatters."
     for column in examples[0].extra or ():
@@ -164,15 +151,15 @@ def document_notes(examples: Sequence[Example]) -> list[str]:
             names = {str(example.extra.get(column)) for example in examples if example.extra}
             if 1 < len(names) <= len(examples) / 2:
                 return [f"If rows with the same {column} are one document, {advice.format(shlex.quote(column))}"]
-    is_tagged = any(example.spans or example.tags for example in examples)
-    if is_tagged and _MIN_FILES <= (files := len({example.file for example in examples})) <= len(examples) / 2:
+    is_tagged = examples[0].spans is not None or examples[0].tags is not None
+    if is_tagged and _MIN_FILES <= (files := len(set(values_of(examples, file_of)))) <= len(examples) / 2:
         return [f"If each of the {files:,} files is a document, {advice.format('file')}"]
     return []
 
 
 def label_origins(examples: Sequence[Example], groups: Indices) -> Indices:
     """For each example, whether people labelled its group wholly (0), partly (1) or not at all (2)."""
-    by_machine = np.bincount(groups, [bool(machine_source(example)) for example in examples])[groups]
+    by_machine = np.bincount(groups, np.fromiter(map(bool, values_of(examples, machine_source)), bool))[groups]
     origins: Indices = (by_machine > 0).astype(np.intp) + (by_machine == np.bincount(groups)[groups])
     return origins
 
@@ -182,21 +169,21 @@ def is_enough(dev: Sequence[Example]) -> bool:
     return max(len(dev), spans, words // 10) >= MIN_DEV_SIZE
 
 
-def texts_of(examples: Iterable[Example]) -> Iterator[str]:
-    return (example.text + (example.pair or "") for example in examples)
-
-
-def normalized(texts: Iterable[str]) -> Iterator[str]:
-    unmarked = regex.compile(r"[\p{P}\p{Cf}]+").sub
-    for text in texts:
-        letters = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-        yield letters if letters.isalnum() else unmarked("", letters) or letters
-
-
 def ties(names: Iterable[str | None]) -> Indices:
     """The groups of items that have the same name. One with no name is by itself."""
-    firsts: dict[str, int] = {}
-    return np.fromiter((at if name is None else firsts.setdefault(name, at) for at, name in enumerate(names)), np.intp)
+    return hash_groups(np.fromiter((NO_HASH if name is None else text_hash(f"#{name}") for name in names), np.uint64))
+
+
+def hash_groups(hashes: NDArray[np.uint64]) -> Indices:
+    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.where(hashes == NO_HASH, np.arange(len(hashes)), firsts[inverse])
+
+
+def numbered[T](values: Iterable[T]) -> tuple[list[T], Indices]:
+    """The distinct values, and the place of each value among them."""
+    numbers: dict[T, int] = {}
+    places = np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.intp)
+    return list(numbers), places
 
 
 def merge_groups(groups: Indices, first: Indices, second: Indices) -> Indices:
@@ -230,20 +217,24 @@ def too_common(groups: Indices, held_out: float, classes: Indices, min_share: fl
 
 def _strata(examples: Sequence[Example]) -> Indices:
     """Each row's rarest and next rarest label, or its quantile, as numbers from the rarest up: [2, rows]."""
-    values = np.array([example.value for example in examples], float)
+    values = np.fromiter(values_of(examples, value_of), float)  # None becomes NaN
     known = ~np.isnan(values)
     if known.any():
         edges = np.quantile(values[known], np.linspace(0, 1, _QUANTILES + 1)[1:-1])
         return np.stack([np.where(known, np.searchsorted(edges, values), _QUANTILES), np.zeros(len(values), np.intp)])
-    labels = [(e.label,) if e.label else tuple(e.label_names) if e.is_labelled else None for e in examples]
-    counts = Counter(chain.from_iterable(filter(None, labels)))
+    pairs = zip(values_of(examples, class_of), values_of(examples, label_set), strict=True)
+    distinct, places = numbered(pairs)
+    labels = [(label,) if label else names for label, names in distinct]
+    counts: Counter[str] = Counter()
+    for names, times in zip(labels, np.bincount(places).tolist(), strict=True):
+        counts.update(dict.fromkeys(names or (), times))
     ranks = {label: rank for rank, label in enumerate(sorted(counts, key=lambda label: (counts[label], label)))}
     none, unlabelled = len(ranks), len(ranks) + 1
-    rarest = {
-        names: [unlabelled] * 2 if names is None else sorted([*map(ranks.__getitem__, names), none, none])[:2]
-        for names in set(labels)
-    }
-    return np.array([rarest[names] for names in labels]).T
+    rarest = [
+        [unlabelled] * 2 if names is None else sorted([*map(ranks.__getitem__, names), none, none])[:2]
+        for names in labels
+    ]
+    return np.array(rarest, np.intp).reshape(-1, 2).T[:, places]
 
 
 def _stratified_split(groups: Indices, classes: Indices, shares: Sequence[float], seed: int) -> Indices:
@@ -312,35 +303,3 @@ class _Allocator:
             owed[splits[-1]] -= size
         self._carried += owed - lent
         return splits
-
-
-def _draw(examples: Sequence[Example], splitter: Splitter, groups: Indices, wanted: int, may_exceed: bool) -> set[int]:
-    """From the groups that people labelled wholly, then partly, then not at all, until there are enough; or none."""
-    sources = label_origins(examples, groups)
-    remaining = Counter(chain.from_iterable(example.label_names for example in examples))
-    chosen: set[int] = set()
-
-    def take(group: list[int]) -> bool:
-        held = Counter(name for index in group for name in examples[index].label_names)
-        if can_be_spared := all(remaining[name] >= 3 * count for name, count in held.items()):
-            chosen.update(group)
-            remaining.subtract(held)
-        return can_be_spared
-
-    for source in np.unique(sources):
-        too_long = []
-        for group in splitter.queue(groups, np.flatnonzero(sources == source), wanted - len(chosen)):
-            if len(chosen) + len(group) > wanted:
-                too_long.append(group)
-            elif take(group) and len(chosen) == wanted:
-                break
-        is_short = 2 * len(chosen) < wanted or not is_enough([examples[index] for index in chosen])
-        if may_exceed and is_short and len(chosen) < wanted:  # by one document, up to a quarter of the data
-            for group in sorted(too_long, key=len):
-                if 4 * (len(chosen) + len(group)) > len(examples) or take(group):
-                    break
-        if is_enough([examples[index] for index in chosen]):
-            return chosen
-        if len(chosen) >= wanted:
-            break
-    return set()

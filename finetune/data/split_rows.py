@@ -13,18 +13,9 @@ from finetune.data.columns import is_blank, plain_name
 from finetune.data.dates import read_times
 from finetune.data.dedup import Duplicates
 from finetune.data.labels import normalize_label
-from finetune.data.split import (
-    TRAIN,
-    ExactDuplicates,
-    Indices,
-    Mask,
-    Splitter,
-    document_notes,
-    merge_groups,
-    texts_of,
-    ties,
-)
+from finetune.data.split import TRAIN, ExactDuplicates, Mask, Splitter, document_notes, merge_groups, ties
 from finetune.data.split_files import SourceFiles
+from finetune.data.store import Indices
 from finetune.data.types import Example, Row, listing
 from finetune.errors import UserError
 
@@ -120,7 +111,7 @@ class RowSplitter:
         splits = _time_split(np.where(is_undated, -np.inf, times), self._shares)
         notes = self._note(is_undated, "Rows with no date, placed in train")
         if self._config.duplicates != "ignore":
-            notes += self._seen_notes(splits, ExactDuplicates(texts_of(self._examples)).exact)
+            notes += self._seen_notes(splits, ExactDuplicates(self._examples).exact)
         periods = {}
         for split in range(len(SPLITS)):
             dated = np.flatnonzero((splits == split) & ~is_undated)

@@ -270,6 +270,11 @@ class SchemeValidator:
                 counts[case] += 1
             previous = span
 
+    def add(self, later: SchemeValidator) -> None:
+        for file, counts in later._counts.items():
+            self._counts[file].update(counts)
+        self._firsts = later._firsts | self._firsts
+
     @property
     def schemes(self) -> list[str]:
         return list(dict.fromkeys(_scheme_name(counts) for counts in self._counts.values() if counts))

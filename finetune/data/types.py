@@ -96,6 +96,13 @@ class Columns:
     intent: str | None = None  # for the task joint, whose `labels` are the slots
     document: str | None = None  # the setting document_column
 
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Columns:
+        values: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()
+        }
+        return cls(**values)
+
     @property
     def texts(self) -> tuple[str, ...]:
         return (self.text, *self.joined) if self.text else ()
@@ -127,7 +134,7 @@ class Columns:
 class Corpus:
     """Labelled examples of one task, with what the reader chose, repaired or set aside."""
 
-    examples: list[Example]
+    examples: Sequence[Example]
     task: TaskName
     notes: tuple[str, ...] = ()
     columns: Columns | None = field(default=None, compare=False)
@@ -232,6 +239,15 @@ class Notes:
             self._counts[what] += times
             self._firsts.setdefault(what, where)
 
+    def update(self, later: Notes) -> None:
+        self._messages |= later._messages
+        self._counts.update(later._counts)
+        self._firsts = later._firsts | self._firsts
+
+    def clear(self) -> None:
+        for kept in (self._messages, self._counts, self._firsts):
+            kept.clear()
+
     def lines(self) -> tuple[str, ...]:
         counted = (f"{what}: {count:,} (first: {self._firsts[what]})." for what, count in self._counts.items())
         return (*self._messages, *counted)
@@ -247,6 +263,7 @@ class ReadContext:
     trained_on: Columns | None = None  # the train split's columns, which the others follow
     split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
     repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
+    is_large: bool = False  # whether labelled rows, too, must pass through without being held
     by_rater: bool = False  # whether each of an item's annotations is a row
     formats: dict[str, str] = field(default_factory=dict)  # of each file that was read
     offsets: dict[tuple[str, str], str] = field(default_factory=dict)  # how they count, by file and column
@@ -283,19 +300,3 @@ def _is_prediction(cells: Mapping[str, Any]) -> bool:
         return 0 <= score <= 1 and [name for name in cells if name != "pair"][:3] == ["text", "label", "score"]
     spans = cells.get("spans")
     return type(spans) is list and bool(spans) and type(spans[0]) is dict and (*spans[0],) == PredictedSpan._fields
-
-
-def origin_note(examples: Sequence[Example]) -> str | None:
-    """How many labels were not made by people, by source."""
-    made = (example for example in examples if machine_source(example) and example.is_labelled)
-    counts = Counter(str(machine_source(example)) for example in made)
-    if not counts:
-        return None
-    origins = sorted({"rule-labelled" if source.startswith("rules:") else "model-labelled" for source in counts})
-    sources = ", ".join(f"{source[:100]} {count:,}" for source, count in counts.most_common(8))
-    labelled = sum(example.is_labelled for example in examples)
-    more = ", ..." if len(counts) > 8 else ""
-    return (
-        f"{counts.total():,} of {labelled:,} examples are {' or '.join(origins)}"
-        f" ({sources}{more}). A score on those measures agreement with their source."
-    )

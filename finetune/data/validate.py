@@ -1,17 +1,22 @@
 """What labelled data holds, and what is wrong with it, within a split and between splits."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from finetune.config import SPLITS, DataConfig, Split
+from finetune.data.attributes import gold_hash, has_unknown, input_hash, value_of
 from finetune.data.columns import is_unnamed, plain_name
 from finetune.data.formats.detect import data_sets, split_named
 from finetune.data.labels import count_labels
 from finetune.data.load import has_split, read_corpus, source_name
-from finetune.data.types import Choice, Corpus, Example, Unlabelled, listing
+from finetune.data.store import Hashes, are_in, hashes_of, subset, values_of
+from finetune.data.types import Choice, Corpus, Unlabelled, listing
 from finetune.registry import TaskName
 
 _MIN_EXAMPLES = 5  # a label with fewer examples than this is hard to learn
@@ -63,7 +68,7 @@ def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
 
 def _findings_by_split(splits: Mapping[str, Corpus]) -> dict[str, list[str]]:
     names = sorted(splits, key=lambda name: name != "train")
-    inputs = {name: [_input(example) for example in splits[name].examples] for name in names}
+    inputs = {name: hashes_of(splits[name].examples, input_hash) for name in names}
     counts = {name: count_labels(splits[name].examples) for name in names}
     found: dict[str, list[str]] = {}
     for position, name in enumerate(names):
@@ -77,35 +82,30 @@ def _findings_by_split(splits: Mapping[str, Corpus]) -> dict[str, list[str]]:
             lines.append(f"Labels in {name} but not in {first}, which a model can only miss: {listing(unseen)}.")
         lines += _other_columns(name, corpus, first, splits[first])
         for earlier in names[:position]:
-            lines += _leakage(name, corpus, inputs[name], earlier, set(inputs[earlier]))
+            lines += _leakage(name, corpus, inputs[name], earlier, inputs[earlier])
     return found
 
 
-def _input(example: Example) -> Hashable:
-    return example.text if example.pair is None else (example.text, example.pair)
-
-
-def _gold(example: Example) -> Hashable:
-    return example.label, frozenset(example.labels or ()), example.value, example.spans, example.tags
-
-
-def _conflicts(name: str, corpus: Corpus, inputs: list[Hashable]) -> Iterator[str]:
-    repeated = {key for key, count in Counter(inputs).items() if count > 1}
-    versions: dict[Hashable, dict[Hashable, Example]] = defaultdict(dict)
-    for key, example in zip(inputs, corpus.examples, strict=True):
-        if key in repeated and not example.unknown:  # two judgements of different spans do not conflict
-            versions[key].setdefault(_gold(example), example)
-    if conflicts := [list(golds.values()) for golds in versions.values() if len(golds) > 1]:
-        one, other = conflicts[0][:2]
+def _conflicts(name: str, corpus: Corpus, inputs: Hashes) -> Iterator[str]:
+    examples = corpus.examples
+    known = np.flatnonzero(~np.fromiter(values_of(examples, has_unknown), bool))  # judgements of other spans may differ
+    _, firsts, texts, counts = np.unique(inputs[known], return_index=True, return_inverse=True, return_counts=True)
+    is_repeated = counts[texts] > 1
+    repeated, firsts = known[is_repeated], known[firsts[texts[is_repeated]]]
+    golds = hashes_of(subset(examples, repeated), gold_hash)
+    differs = golds != golds[repeated.searchsorted(firsts)]
+    if differs.any():
+        at = firsts[differs].argmin()
+        one, other = examples[firsts[differs][at]], examples[repeated[differs][at]]
         yield (
-            f"Texts that {name} repeats with different labels: {len(conflicts):,}"
+            f"Texts that {name} repeats with different labels: {len(np.unique(firsts[differs])):,}"
             f" (first: {one.where} and {f'line {other.line}' if one.file == other.file else other.where})."
         )
 
 
 def _scarce_labels(name: str, corpus: Corpus, counts: Counter[str]) -> Iterator[str]:
     if corpus.task == "regression":
-        if len({example.value for example in corpus.examples}) == 1:
+        if len(list(islice(groupby(values_of(corpus.examples, value_of)), 2))) == 1:
             yield f"Every example of {name} has the same value, so there is nothing to learn."
     elif not counts:
         yield f"No example of {name} has any label, so there is nothing to learn."
@@ -128,11 +128,11 @@ def _other_columns(name: str, corpus: Corpus, first: str, trained: Corpus) -> It
         )
 
 
-def _leakage(name: str, corpus: Corpus, inputs: list[Hashable], earlier: str, seen: set[Hashable]) -> Iterator[str]:
-    if leaked := [example for key, example in zip(inputs, corpus.examples, strict=True) if key in seen]:
+def _leakage(name: str, corpus: Corpus, inputs: Hashes, earlier: str, seen: Hashes) -> Iterator[str]:
+    if len(leaked := np.flatnonzero(are_in(inputs, seen))):
         yield (
             f"{len(leaked):,} of the {len(inputs):,} examples in {name} are also in {earlier}, which flatters their"
-            f" score (first: {leaked[0].where})."
+            f" score (first: {corpus.examples[leaked[0]].where})."
         )
 
 

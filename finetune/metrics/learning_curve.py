@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from finetune.data.split import Indices
+from finetune.data.store import Indices
 from finetune.data.types import Example, Prediction
 from finetune.metrics.score import score
 from finetune.registry import TaskName

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from finetune.console import grid, one_line
-from finetune.data.types import Example, Prediction, listing, origin_note
+from finetune.data.labels import origin_note
+from finetune.data.types import Example, Prediction, listing
 from finetune.errors import UserError
 from finetune.metrics import classification, hf_evaluate, joint, spans
 from finetune.metrics.report import (

@@ -6,24 +6,27 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, SupportsIndex, Unpack
 
 import numpy as np
 
 from finetune.config import DataConfig, Precision, Recipe
-from finetune.console import log
+from finetune.console import log, reporting_to
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
-from finetune.data.labels import normalize_label
+from finetune.data.labels import count_labels, normalize_label
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.types import Columns, Corpus, Example, Prediction
 from finetune.data.words import Bounds
 from finetune.errors import UserError
+from finetune.keywords import DataKeywords
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
 from finetune.metrics.score import score
 from finetune.models.metadata import ModelMetadata, kind_of
+from finetune.models.predictions import Predictions
+from finetune.models.saved import SavedModel, unpickle
 from finetune.registry import TaskName
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.ner import Ner
@@ -97,6 +100,7 @@ def read_for_probability(data: object, config: DataConfig, output: str) -> list[
 class Model(ABC):
     columns: Columns | None = None  # that it was trained on; a file that has them is read from them
     source: str | None = None  # the label_source of its answers, where that is not model:NAME
+    saved: SavedModel | None = None  # the files that it was loaded from
     probability_of: str | None = None  # the name of its one output, where its value is a probability
 
     @property
@@ -121,6 +125,22 @@ class Model(ABC):
     def __repr__(self) -> str:
         return f"<finetune model for {self.task}, {len(self.labels)} labels>"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A pickle holds the model's files, and not its objects, which belong to one process and device."""
+        if self.saved is None:
+            return super().__reduce_ex__(protocol)
+        return unpickle, (self.saved if self.saved.by_reference else self.saved.with_files(), self.source)
+
+    def by_reference(self) -> Self:
+        """The same model, whose pickle only names its folder. That suits workers that share this disk."""
+        return self.with_attributes(saved=self.saved and replace(self.saved, by_reference=True))
+
+    def with_attributes(self, **changes: object) -> Self:
+        """A shallow copy."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self) | changes)
+        return copy
+
     @abstractmethod
     def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
         """One prediction for each example, in order, in bounded memory."""
@@ -140,11 +160,13 @@ class Model(ABC):
         """`stream`, with each word's marginals where the model is a tagger that has them."""
         return ((prediction, None) for prediction in self.stream(examples))
 
-    def predict(self, data: Any, **config: Any) -> list[Prediction]:
+    def predict(self, data: Any, **config: Unpack[DataKeywords]) -> Predictions:
         """Label a list of texts, pairs, word lists or dicts, a DataFrame, a Dataset or a `Path`. A str is one text."""
         if isinstance(data, str) and re.fullmatch(r"\S{1,200}\.(csv|tsv|xlsx|jsonl?|parquet|conllu?|txt)", data):
             log(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
-        return list(map(self.typed, self.stream(self.inputs([data] if isinstance(data, str) else data, **config))))
+        with reporting_to(config.pop("progress", True)):
+            examples = self.inputs([data] if isinstance(data, str) else data, **config)
+            return Predictions(map(self.typed, self.stream(examples)))
 
     def typed(self, prediction: Prediction) -> Prediction:
         """The answer for a caller: its labels are numbers or booleans where those of the training data were."""
@@ -199,7 +221,7 @@ class Model(ABC):
 
 def require_shared_labels(examples: Sequence[Example], known: Collection[str], whose: str) -> None:
     """A score of 0 that comes of other names for the labels would say nothing of the model."""
-    found = {name for example in examples for name in example.label_names}
+    found = count_labels(examples).keys()
     if found and known and found.isdisjoint(known):
         are_numbers = all(map(str.isdecimal, found))
         naming = " Numbers can be named, from 0 upward, with --labels NAME,NAME." if are_numbers else ""
@@ -330,6 +352,7 @@ class RunFolders(NamedTuple):
     model: Path
     checkpoint: Path
     logs: Path
+    adapter: Path
 
 
 @dataclass(frozen=True)
@@ -337,7 +360,7 @@ class TrainInputs:
     recipe: Recipe  # without its data, which has been read
     encoder: Path | None  # None for a model that starts from nothing
     train: Corpus
-    dev: list[Example]
+    dev: Sequence[Example]
     folders: RunFolders | None  # only the main process writes
     calibrated: Task[Any] | None = field(default=None, kw_only=True)  # on out-of-fold answers, for want of dev data
 

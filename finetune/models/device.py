@@ -15,6 +15,7 @@ from finetune.config import DeviceConfig, Precision
 from finetune.console import launched_processes, log
 from finetune.errors import UserError, first_line, is_out_of_memory
 from finetune.fast.fast_paths import FAST_PATHS, FastPaths
+from finetune.workers import WORKER_VARIABLE
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MIN_CAPABILITY = {"flash_attention": (8, 0), "triton_crf": (7, 5), "triton_viterbi": (7, 5)}
@@ -31,6 +32,7 @@ class Hardware:
     @classmethod
     def choose(cls, settings: DeviceConfig, unset: Precision = "auto") -> Self:
         """`unset` stands in for a precision that the settings leave at auto."""
+        _survive_forks()
         device = choose_device(settings.device)
         precision = unset if settings.precision == "auto" else settings.precision
         if precision == "fp16" and device.type != "cuda":
@@ -76,6 +78,13 @@ class Hardware:
                 ) from error
 
 
+@cache
+def _survive_forks() -> None:
+    """A forked process has none of OpenMP's threads, and would wait for them for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 def choose_device(name: str | None) -> torch.device:
     """The device of that name, or else the first GPU that works, or else the CPU."""
     if name is None:
@@ -103,7 +112,8 @@ def gpus() -> list[torch.device]:
 
 def _own_gpus() -> list[torch.device]:
     found = gpus()
-    return [found[int(os.environ["LOCAL_RANK"]) % len(found)]] if found and launched_processes() else found
+    number = os.environ.get("LOCAL_RANK", os.environ.get(WORKER_VARIABLE))
+    return [found[int(number) % len(found)]] if found and number is not None else found
 
 
 @cache  # a run asks several times, and is told once

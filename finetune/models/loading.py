@@ -15,6 +15,7 @@ from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.models.base import Model, TrainInputs, TrainResult
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
+from finetune.models.saved import SavedModel
 from finetune.recipe_files import is_commit
 from finetune.registry import (
     BASELINES,
@@ -23,7 +24,9 @@ from finetune.registry import (
     POOLING_FILE,
     SENTENCE,
     SENTENCE_ENCODER,
+    SMALL_FILES,
     TOKENIZER_FILE,
+    WEIGHT_FILES,
     YAML_LOADER,
     TaskName,
 )
@@ -38,9 +41,6 @@ from finetune.tokenization.tokenizer import (
     subwords_per_byte,
 )
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "README.md"]
-# The first kind that is there.
-_WEIGHTS = (["model*.safetensors", "crf.safetensors", "*head*.safetensors"], ["pytorch_model*.bin"], ["model.onnx*"])
 _PART = r"\w[\w.-]*"
 _HUB_NAME = rf"(?P<repo>{_PART}(/{_PART})?)(/(?P<subfolder>{_PART}(/{_PART})*))?(@(?P<revision>[^@\s]+))?"
 LEAST_SAVING = 1.1  # What both tokenizers shred alike, such as chemical names, is no other language.
@@ -149,8 +149,8 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
         snapshot_download, repo, revision=revision, local_files_only=outage is not None, tqdm_class=LateBar
     )
     try:
-        for weights in _WEIGHTS:
-            patterns = [prefix + pattern for pattern in _SMALL_FILES + weights]
+        for weights in WEIGHT_FILES:
+            patterns = [prefix + pattern for pattern in SMALL_FILES + weights]
             snapshot = Path(download(allow_patterns=patterns, ignore_patterns=f"{prefix}*/*"))
             if any(snapshot.glob(prefix + weights[0])):
                 if pooling and (snapshot / prefix / MODULES_FILE).is_file():
@@ -195,8 +195,10 @@ def load_model(name: str | Path, config: InferenceConfig | None = None) -> Model
             f"{name} has no head for classes, tags, or one number or probability; a head for several numbers cannot be "
             f"run. Train it first: finetune train --model {name} --train FILE"
         )
-    model: Model = resolve(MODELS[metadata.kind].load)(folder, metadata, config or InferenceConfig())
-    model.columns = metadata.columns
+    config = config or InferenceConfig()
+    saved = SavedModel.of(folder, config, load_model)
+    model: Model = resolve(MODELS[metadata.kind].load)(folder, metadata, config)
+    model.columns, model.saved = metadata.columns, saved
     if isinstance(metadata.task, Regression) and metadata.task.sigmoid:
         model.probability_of = metadata.task.outputs[0]
     return model

@@ -73,7 +73,7 @@ def read_metadata(folder: Path) -> ModelMetadata | None:
         fields = {key: name for name, key in _SAVED_AS.items()}
         details = {fields.get(key, key): value for key, value in metadata["details"].items()}
         task = TASKS[metadata["task"]](outputs, **details)
-        columns = metadata["columns"] and Columns(**{key: _frozen(value) for key, value in metadata["columns"].items()})
+        columns = metadata["columns"] and Columns.from_json(metadata["columns"])
         kind = metadata["kind"] if metadata["format_version"] > 1 else ENCODER
         if kind not in MODELS:
             raise UserError(f"{folder} holds a kind of model that this finetune does not know, {kind}. Upgrade.")
@@ -87,10 +87,6 @@ def read_metadata(folder: Path) -> ModelMetadata | None:
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"config.json or {METADATA_FILE} in {folder} is damaged ({error!r}). Copy it again.") from error
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
 
 
 def require_foreign(folder: Path, config: dict[str, Any]) -> None:

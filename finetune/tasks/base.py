@@ -137,6 +137,11 @@ class Task[W: Windows](ABC):
     ) -> W:
         return self.windows(examples, subwords, window_config)
 
+    def training_dataset(
+        self, subwords: SubwordTokenizer, window_config: WindowConfig, recipe: Recipe, examples: Sequence[Example]
+    ) -> EncodedDataset:
+        return self.encode(examples, self.training_windows(examples, subwords, window_config), recipe)
+
     @abstractmethod
     def whole_texts(self, examples: Sequence[Example]) -> W:
         """Each text as one window with no subwords, for a back end that reads the text itself."""
@@ -152,9 +157,9 @@ class Task[W: Windows](ABC):
     def decode(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]: ...
 
 
-def label_names(examples: Iterable[Example], known: Iterable[str]) -> tuple[str, ...]:
+def ordered_labels(found: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
     """The known labels in their order, spelled as the data spells them, and then the new ones."""
-    found = sorted({name for example in examples for name in example.label_names})
+    found = sorted(found)
     spelling = {name.casefold(): name for name in found}
     respelled = (name if name in found else spelling.get(name.casefold(), name) for name in known)
     return tuple(dict.fromkeys([*respelled, *found]))

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from finetune.config import Recipe
+from finetune.data.labels import count_classes
 from finetune.data.types import Example, Prediction
-from finetune.tasks.base import HeadSpec, Scores, Task, label_names
+from finetune.tasks.base import HeadSpec, Scores, Task, ordered_labels
 from finetune.tasks.ner import Ner, among
 from finetune.tasks.sequence_classification import Classification
 from finetune.tokenization.alignment import WordWindows, mean_by_text
@@ -28,8 +29,7 @@ class Joint(Ner):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        slots = super().from_examples([replace(example, label=None) for example in examples], known, recipe)
-        return replace(slots, intents=_intents(examples, ()))
+        return replace(super().from_examples(examples, known, recipe), intents=_intents(examples, ()))
 
     @classmethod
     def from_earlier(cls, earlier: Task[Any], examples: Sequence[Example], kept: Sequence[str], recipe: Recipe) -> Self:
@@ -66,7 +66,7 @@ class Joint(Ner):
 
 
 def _intents(examples: Sequence[Example], known: Iterable[str]) -> tuple[str, ...]:
-    return label_names((replace(example, spans=None) for example in examples), known)
+    return ordered_labels(count_classes(examples), known)
 
 
 def _by_text(windows: WordWindows, scores: Scores) -> Scores:

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from finetune.config import Recipe
 from finetune.crf.forward_backward import ForwardBackward, decode
 from finetune.crf.viterbi import continuations
+from finetune.data.labels import count_types
 from finetune.data.split import MIN_DEV_SIZE
+from finetune.data.store import even_sample
 from finetune.data.tag_schemes import OUTSIDE, parse_tag, tag_set, tags_from_token_spans
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import (
@@ -35,8 +37,8 @@ from finetune.errors import UserError
 from finetune.metrics.report import mean_f1
 from finetune.metrics.spans import span_stats
 from finetune.registry import BASELINES, TaskName
-from finetune.tasks.base import MIN_ANSWERS, HeadSpec, Scores, Task, best_outside_bias, label_names
-from finetune.tasks.token_classification import ScoredSpan, TokenClassification
+from finetune.tasks.base import MIN_ANSWERS, HeadSpec, Scores, Task, best_outside_bias, ordered_labels
+from finetune.tasks.token_classification import SAMPLE_CHARACTERS, ScoredSpan, TokenClassification
 from finetune.tokenization.alignment import WindowConfig, WordWindows, remap_to_words
 from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, offsets_of, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer
@@ -71,8 +73,9 @@ class Ner(TokenClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        if not any(example.spans for example in examples):
+        if not (types := count_types(examples)):
             raise UserError("The training data holds no span. Name the column of tags or spans with --label-column.")
+        examples = even_sample(examples, SAMPLE_CHARACTERS)
         spans = [(example.text, span) for example in examples for span in example.spans or ()]
         totals = Counter(span.label for _, span in spans)
 
@@ -84,7 +87,7 @@ class Ner(TokenClassification):
         multiline |= labels_where(lambda _, span: span.end - span.start > MAX_ITEM, MIN_LONG)
         stacked = sum(a[:2] == b[:2] for example in examples for a, b in pairwise(example.spans or ()))
         return cls(
-            tuple(tag_set(label_names(examples, known), recipe.scheme)),
+            tuple(tag_set(ordered_labels(types, known), recipe.scheme)),
             recipe.scheme,
             cuts=needed_cuts(examples),
             ignores_layout=True,
@@ -180,7 +183,7 @@ class Ner(TokenClassification):
         labels = [*dataset.labels]
         for height in range(self.inner_layers):
             tags = self._tag_ids(map(self._tags_of, (spans[height] for spans in heights), windows.words, strict=True))
-            labels.append(self._aligned(self._targets(tags, examples, windows), windows, recipe))
+            labels.append(self._aligned(self._targets(tags, examples, windows, recipe), windows, recipe))
         return replace(dataset, labels=tuple(labels))
 
     def _spans(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[list[ScoredSpan]]:

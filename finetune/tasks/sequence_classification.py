@@ -1,7 +1,6 @@
 """Tasks with one answer for a whole text or pair."""
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetune.config import Recipe
+from finetune.data.attributes import value_of
+from finetune.data.labels import count_classes, count_labels
+from finetune.data.store import values_of
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, best_thresholds, label_names
+from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, best_thresholds, ordered_labels
 from finetune.tasks.soft_labels import soft_classes
 from finetune.tokenization.alignment import WindowConfig, text_windows
 from finetune.tokenization.packing import EncodedDataset, Ints, Labels, Ragged, Windows, offsets_of, ranges
@@ -106,10 +108,11 @@ class Classification(SequenceClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        names = label_names(examples, known)
+        counts = count_classes(examples)
+        names = ordered_labels(counts, known)
         if len(names) < 2:
             raise UserError(f"Every training example has the label {names[0]!r}. A classifier needs two or more.")
-        (commonest, most), *others = Counter(example.label for example in examples).most_common(2)
+        (commonest, most), *others = counts.most_common(2)
         is_default = all(most >= BACKGROUND_RATIO * count for _, count in others)
         return cls(names, pairs=examples[0].pair is not None, background=commonest if is_default else None)
 
@@ -171,7 +174,7 @@ class Multilabel(SequenceClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        names = label_names(examples, known)
+        names = ordered_labels(count_labels(examples), known)
         if not names:
             raise UserError("No training example has a label. Name the column of labels with --label-column.")
         return cls(names, pairs=examples[0].pair is not None, any_window=True)
@@ -232,7 +235,7 @@ class Regression(SequenceClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        values = np.array([example.value for example in examples], np.float64)
+        values = np.fromiter(values_of(examples, value_of), np.float64)
         if values.min() == values.max():
             raise UserError(f"Every training example has the value {values[0]:g}, so there is nothing to learn.")
         return cls(("value",), examples[0].pair is not None, float(values.std()), float(values.mean()))

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, Literal, Self
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from finetune.config import Recipe
 from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions, allowed_transitions
+from finetune.data.labels import count_labels
+from finetune.data.store import even_sample
 from finetune.data.types import Example, PredictedSpan, Prediction
 from finetune.data.words import (
     Bounds,
@@ -26,8 +28,7 @@ from finetune.data.words import (
     unwrapped,
     visible_words,
 )
-from finetune.metrics.report import of_known_words
-from finetune.tasks.base import Scores, Task, label_names
+from finetune.tasks.base import Scores, Task, ordered_labels
 from finetune.tasks.partial_labels import candidate_tags, renumbered, unknown_words, with_candidates
 from finetune.tasks.soft_labels import soft_tags
 from finetune.tokenization.alignment import (
@@ -51,6 +52,7 @@ from finetune.tokenization.packing import (
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 MIN_WINDOW = 64
+SAMPLE_CHARACTERS = 5_000_000  # of training text, from which the shape of its words and spans is learned
 ALONE_SHARE = 0.25  # of the passages that a model with context trains on
 
 ScoredSpan = tuple[int, int, str, float]  # the first word, the end, the label and the probability
@@ -150,7 +152,7 @@ class TokenClassification(Task[WordWindows]):
 
     def encode(self, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> EncodedDataset:
         tags = self._tag_ids(map(self._gold_tags, examples, windows.words, strict=True))
-        targets: NDArray[Any] = self._targets(tags, examples, windows)
+        targets: NDArray[Any] = self._targets(tags, examples, windows, recipe)
         if targets.ndim == 1 and any(example.soft_labels for example in examples):
             targets = soft_tags(tags, self.outputs, self._span_labels, examples, windows.words)
         labels = self._aligned(targets, windows, recipe)
@@ -158,9 +160,9 @@ class TokenClassification(Task[WordWindows]):
         items = np.arange(len(windows.input_ids.offsets))
         return EncodedDataset(windows, items, (labels,), None if in_crf.all() else in_crf)
 
-    def _targets(self, tags: Ints, examples: Sequence[Example], windows: WordWindows) -> Integers:
+    def _targets(self, tags: Ints, examples: Sequence[Example], windows: WordWindows, recipe: Recipe) -> Integers:
         """(words,) the tags; or (words, 1 + tags), with the candidates beside them, where the gold leaves a choice."""
-        if not any(example.unknown or example.types is not None for example in examples):
+        if not recipe.partial and not any(example.unknown or example.types is not None for example in examples):
             return tags
         return with_candidates(tags, candidate_tags(tags, self.outputs, self.scheme, examples, windows.words))
 
@@ -246,9 +248,8 @@ class Pos(TokenClassification):
 
     @classmethod
     def from_examples(cls, examples: Sequence[Example], known: Iterable[str], recipe: Recipe) -> Self:
-        # What stands in for an unknown tag is no label.
-        taught = (replace(e, tags=tuple(of_known_words(e, e.tags or ()))) if e.unknown else e for e in examples)
-        return cls(label_names(taught, known), cuts=needed_cuts(examples), ignores_layout=True)
+        cuts = needed_cuts(even_sample(examples, SAMPLE_CHARACTERS))
+        return cls(ordered_labels(count_labels(examples), known), cuts=cuts, ignores_layout=True)
 
     @cached_property
     def _span_labels(self) -> list[str | None]:

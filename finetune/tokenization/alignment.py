@@ -148,8 +148,11 @@ def _repeats(words: list[str], walls: Ints) -> Ints:
 
 def _cuts(breaks: Ints, walls: Ints, offsets: Ints, passage: int, room: int, alone: float) -> Ints:
     """(2, windows): the first word and the end. A window may end at any of the `breaks`, and crosses no wall."""
-    is_edge = _passage_edges(offsets[breaks].tolist(), np.isin(breaks, walls).tolist(), passage)
-    passages = is_edge.cumsum()
+    is_wall = np.isin(breaks, walls)
+    is_edge = _passage_edges(offsets[breaks].tolist(), is_wall.tolist(), passage)
+    # Each document counts its passages from its own length, so that its windows do not depend on other documents.
+    documents, passages = is_wall.cumsum() - 1, is_edge.cumsum()
+    passages += (np.append(np.diff(offsets[breaks[is_wall]]), 0) - passages[is_wall])[documents]
     is_edge |= np.floor(passages * alone) > np.floor((passages - 1) * alone)
     cuts: list[tuple[int, int]] = []
     edges = breaks[is_edge]

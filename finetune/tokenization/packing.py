@@ -106,7 +106,7 @@ class PackedBatch:
         position_ids = ranges(np.zeros_like(rows), input_ids.lengths)
         is_second = position_ids >= np.repeat(windows.second_segment_start[rows], input_ids.lengths)
         return cls(
-            input_ids=input_ids.values,
+            input_ids=input_ids.values.astype(np.int64, copy=False),
             token_type_ids=is_second.astype(np.int64),
             position_ids=position_ids,
             cu_seqlens=input_ids.offsets,

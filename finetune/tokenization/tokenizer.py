@@ -38,6 +38,8 @@ def plain_encoder(tokenizer: Tokenizer) -> Encode:
 
 
 def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+    if not tokenizer.encode_special_tokens:  # which a pickled copy forgets
+        tokenizer.encode_special_tokens = True
     return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from finetune.config import InferenceConfig, Recipe
 from finetune.console import log
+from finetune.data.labels import count_labels
 from finetune.data.tag_schemes import OUTSIDE
 from finetune.data.types import Corpus, Example, Prediction, Span, listing
 from finetune.errors import UserError
@@ -17,7 +18,7 @@ from finetune.models.loading import load_model
 from finetune.models.metadata import ModelMetadata, read_metadata
 from finetune.models.pretrained import matching_places
 from finetune.registry import SPAN_TASKS, TaskName
-from finetune.tasks.base import Task, label_names
+from finetune.tasks.base import Task, ordered_labels
 from finetune.tasks.ner import Ner
 
 NEW_TYPE_HANDICAP = 3.0  # in logits
@@ -37,7 +38,7 @@ def kept_labels(folder: Path, earlier: Task[Any], corpus: Corpus, recipe: Recipe
         raise UserError(
             f"The model in {folder} has intents too. Give --task joint and data with intents, or --drop-labels."
         )
-    taught, names = set(label_names(corpus.examples, ())), label_names(corpus.examples, earlier.labels)
+    taught, names = set(count_labels(corpus.examples)), ordered_labels(count_labels(corpus.examples), earlier.labels)
     span_types = earlier.types if isinstance(earlier, Ner) else ()
     taught.update(span_types if recipe.partial and not recipe.drop_labels else ())  # by the earlier run's own answers
     lacking = [name for name in names if name not in taught]

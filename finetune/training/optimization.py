@@ -1,9 +1,10 @@
 """The schedule of a run, and AdamW over one flat fp32 master copy of the weights."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,10 +41,11 @@ class Schedule:
     patience: int  # dev scores; 0 for no early stop
     examples_per_item: float = 1.0  # more where the sentences of a document share windows
     first_dev: int = 0  # updates before which dev is not scored
+    max_steps: int | None = None
 
     @property
     def steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
+        return min(self.epochs * self.steps_per_epoch, self.max_steps or sys.maxsize)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -65,14 +67,21 @@ class Schedule:
 
     def batches(self, first_step: int) -> Iterator[Ints]:
         """The items of each update from that step on."""
-        first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
-        for epoch in range(first_epoch, self.epochs):
+        steps = range(first_step, self.steps)
+        for epoch, own in groupby(steps, key=lambda step: step // self.steps_per_epoch):
             order = np.random.default_rng([self.seed, epoch]).permutation(self.items)
-            if self.examples_per_item > 1:
-                updates = np.array_split(order, self.steps_per_epoch)
-            else:
-                updates = np.split(order, range(self.batch_size, self.items, self.batch_size))
-            yield from updates[skipped if epoch == first_epoch else 0 :]
+            edges = self._edges()
+            for step in own:
+                number = step % self.steps_per_epoch
+                yield order[edges[number] : edges[number + 1]]
+
+    def _edges(self) -> Ints:
+        """Where in an epoch's order each update starts."""
+        numbers = np.arange(self.steps_per_epoch + 1)
+        if self.examples_per_item == 1:
+            return numbers * self.batch_size
+        size, longer = divmod(self.items, self.steps_per_epoch)
+        return numbers * size + np.minimum(numbers, longer)
 
 
 def _steps_per_epoch(items: int, examples_per_item: float, batch_size: int) -> int:
@@ -100,12 +109,13 @@ def make_schedule(
     steps_per_epoch = _steps_per_epoch(len(tokens), examples_per_item, batch_size)
     if encoder.hidden < NARROW:
         default_epochs = max(default_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
-    epochs = recipe.epochs or min(max(default_epochs, math.ceil(MIN_UPDATES / steps_per_epoch)), MAX_EPOCHS)
+    default_epochs = min(max(default_epochs, math.ceil(MIN_UPDATES / steps_per_epoch)), MAX_EPOCHS)
+    epochs = recipe.epochs or (math.ceil(recipe.max_steps / steps_per_epoch) if recipe.max_steps else default_epochs)
     # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
     rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
     # Dev is scored after each epoch, or less often where that would cost more than a sixth of the training.
     dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), MAX_UNSCORED_UPDATES)
-    patience = max(3, epochs * steps_per_epoch // dev_every // 3)
+    patience = max(3, min(epochs * steps_per_epoch, recipe.max_steps or sys.maxsize) // dev_every // 3)
     return Schedule(
         items=len(tokens),
         epochs=epochs,
@@ -116,6 +126,7 @@ def make_schedule(
         dev_every=dev_every,
         patience=patience if recipe.patience is None else recipe.patience,
         examples_per_item=examples_per_item,
+        max_steps=recipe.max_steps,
     )
 
 
@@ -180,6 +191,15 @@ class Optimizer:
             combine(self._slots[:split], gradients[:split])
         combine([*self._slots[split:], self._loss], [*gradients[split:], loss.detach()])
         return self._loss
+
+    def all_reduce(self) -> None:
+        """Sum the totals of all processes. A gradient that was computed in bf16 travels so, in half the bytes."""
+        split = len(self._bf16)
+        if split:
+            half = self.totals[:split].bfloat16()
+            torch.distributed.all_reduce(half)
+            self.totals[:split] = half
+        torch.distributed.all_reduce(self.totals[split:])  # in place, where Accelerate would make a copy
 
     def set_lr(self, factor: float) -> None:
         torch.mul(self._peak_lrs, factor, out=self._lrs)

@@ -2,9 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from finetune.config import Recipe
+from finetune.data.attributes import NO_HASH, document_key_hash, has_unknown, text_hash
+from finetune.data.store import StoredExamples, fingerprint, hashes_of, values_of
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.fast.packed import frozen_in_bf16
@@ -42,11 +44,12 @@ from finetune.tasks.base import Task
 from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Ints
-from finetune.tokenization.tokenizer import SubwordTokenizer, warn_of_unknown_text
+from finetune.tokenization.tokenizer import SubwordTokenizer, sample_texts, warn_of_unknown_text
 from finetune.training.augmentation import MAX_EXAMPLES, AugmentedDataset, can_augment
 from finetune.training.earlier_run import earlier_head, kept_labels, lr_scale, start_from_outside
 from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.step import TrainDataset
+from finetune.training.stored_dataset import StoredDataset, stored_dataset
 
 HEAD_FACTOR = 10  # a new head starts from nothing
 CONTEXT_LENGTH = 128  # subwords of consecutive sentences
@@ -178,9 +181,10 @@ def build_network(folder: Path, corpus: Corpus, recipe: Recipe, hardware: Hardwa
 
 def _window_config(window: int, task: Task[Any], corpus: Corpus, recipe: Recipe, had_context: bool) -> WindowConfig:
     """`had_context` says so of a tagger that is only being added to."""
-    sizes = Counter(example.document_key for example in corpus.examples)
+    keys, sizes = np.unique(hashes_of(corpus.examples, document_key_hash), return_counts=True)
+    are_all_in_documents, largest = NO_HASH not in keys, sizes[keys != NO_HASH].max(initial=0)
     # A few documents of one example, among unrelated rows, give no sentence a neighbour.
-    has_documents = None not in sizes or any(size > 1 for key, size in sizes.items() if key)
+    has_documents = are_all_in_documents or largest > 1
     if recipe.context and not task.takes_context:
         raise UserError(f"Context is for ner and pos, not {task.name}. Leave it unset.")
     if recipe.context and not (has_documents or had_context):
@@ -191,7 +195,7 @@ def _window_config(window: int, task: Task[Any], corpus: Corpus, recipe: Recipe,
     if not (has_documents or had_context) or not task.takes_context:
         return WindowConfig(window, window)
     if recipe.context is False:
-        are_documents = None not in sizes and max(sizes.values()) == 1 and corpus.examples[0].tokens is None
+        are_documents = are_all_in_documents and largest == 1 and corpus.examples[0].tokens is None
         return WindowConfig(window, passage=0 if are_documents else window)  # no two sentences fit in 0 subwords
     return WindowConfig(window, min(window, CONTEXT_LENGTH), context=True)
 
@@ -225,9 +229,16 @@ class TrainSetup(ABC):
     recipe: Recipe  # with the defaults that are this network's own
 
     def _encode(self, inputs: TrainInputs) -> EncodedDataset:
-        examples = inputs.train.examples
-        windows = self.task.training_windows(examples, self.subwords, self.window_config)
-        dataset = self.task.encode(examples, windows, inputs.recipe)
+        examples, recipe = inputs.train.examples, inputs.recipe
+        encode = partial(self.task.training_dataset, self.subwords, self.window_config)
+        if isinstance(examples, StoredExamples) and not recipe.augment:
+            # Every chunk must give its labels in one form, whether or not it has an unknown tag.
+            recipe = dataclasses.replace(recipe, partial=any(values_of(examples, has_unknown)))
+            sample = self.subwords.rows(sample_texts(examples))
+            described = repr((self.task, self.window_config, recipe.label_all_subwords, sample, fingerprint(examples)))
+            dataset: EncodedDataset = stored_dataset(examples, partial(encode, recipe), f"{text_hash(described):016x}")
+        else:
+            dataset = encode(recipe, list(examples))
         if inputs.recipe.class_weights:
             self.class_weights = torch.tensor(self.task.class_weights(dataset.labels[0].values), dtype=torch.float32)
         return dataset
@@ -268,8 +279,10 @@ class EncoderSetup(TrainSetup):
         self.dataset = self._augmented(self._encode(inputs), inputs.train.examples)
         warn_of_unknown_text(inputs.train.examples, self.subwords)
 
-    def _augmented(self, dataset: EncodedDataset, examples: list[Example]) -> TrainDataset:
+    def _augmented(self, dataset: EncodedDataset, examples: Sequence[Example]) -> TrainDataset:
         recipe, task = self.recipe, self.task
+        if isinstance(dataset, StoredDataset):
+            return dataset
         if not isinstance(task, Ner) or recipe.partial or not can_augment(dataset):
             if recipe.augment:
                 raise UserError("Only whole, flat spans that fit their windows are augmented. Leave augment unset.")

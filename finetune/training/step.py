@@ -70,7 +70,7 @@ class TrainStep:
         while not self._fast_paths.retrying(partial(self._accumulate, step, share, indices)):
             self._make_room(share)
         if accelerator.num_processes > 1:
-            torch.distributed.all_reduce(optimizer.totals)  # in place, where Accelerate would copy the whole gradient
+            optimizer.all_reduce()
         optimizer.set_lr(self.schedule.lr_factor(step))
         return self._cuda.update(optimizer.update) if self._cuda else optimizer.update()
 

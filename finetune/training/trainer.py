@@ -7,7 +7,7 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ import torch
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
-from finetune.console import log
+from finetune.console import has_listener, log, log_step
+from finetune.data.store import total_characters
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_batch
@@ -125,11 +126,12 @@ def run_with_callbacks(
         initial=first_step,
         unit="update",
         mininterval=0.2 if is_watched else 15,  # a log file needs few lines
-        disable=not accelerator.is_main_process,
+        disable=not accelerator.is_main_process or has_listener(),
     )
     with bar, _deferred_stop(alone=accelerator.num_processes == 1) as stop:
         for _ in _with_forecast(updates, steps - first_step, bar.clear):
             bar.update()
+            log_step(state.step, steps)
             if len(state.losses) > shown:
                 shown, loss = len(state.losses), statistics.fmean(state.losses[-READ_EVERY:])
                 latest = {"dev": f"{state.dev_scores[-1].score:.4f}"} if state.dev_scores else {}
@@ -255,8 +257,7 @@ def train_step_of(setup: TrainSetup, schedule: Schedule, accelerator: Any) -> Tr
 
 def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Schedule:
     dataset = setup.dataset
-    train_size, dev_size = (sum(len(e.text) for e in examples) for examples in (inputs.train.examples, inputs.dev))
-    dev_share = dev_size / max(1, train_size)
+    dev_share = total_characters(inputs.dev) / max(1, total_characters(inputs.train.examples))
     tokens = dataset.lengths.sums
     # Context changes what an update's sentences see, and not how many they are.
     per_item = max(1.0, len(inputs.train.examples) / len(tokens)) if setup.window_config.context else 1.0
@@ -329,7 +330,7 @@ def _train(
 class DevScorer:
     """It keeps the logits of the best score, so that calibrating needs no further pass over dev."""
 
-    def __init__(self, model: WindowedPipeline, dev: list[Example], accelerator: Any) -> None:
+    def __init__(self, model: WindowedPipeline, dev: Sequence[Example], accelerator: Any) -> None:
         self._model, self._dev, self._accelerator = model, dev, accelerator
         # A document stays in one process, where its sentences are each other's context.
         keys = (example.document_key if model.window_config.context else None for example in dev)

@@ -1,8 +1,6 @@
 """Out-of-fold answers for any model: for its score, its calibration and a review of its labels."""
 
-import io
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.console import log
+from finetune.console import log, reporting_to
 from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds, trained_share
-from finetune.data.split import Indices
+from finetune.data.store import Indices, subset, total_characters
 from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.learning_curve import error_ratio, learning_curve
@@ -35,7 +33,7 @@ def default_folds(recipe: Recipe, splits: dict[str, Corpus], encoder: Path | Non
     if recipe.folds is not None:
         return recipe.folds, recipe.folds
     is_wanted = "dev" not in splits and kind != SENTENCE and recipe.processes == 1 and can_hold_out(examples)
-    if not is_wanted or sum(example.characters for example in examples) > MAX_CHARACTERS:
+    if not is_wanted or total_characters(examples) > MAX_CHARACTERS:
         return 0, 0
     if MODELS[kind].is_classical:
         return FOLDS, FOLDS
@@ -57,11 +55,11 @@ class HeldOut(NamedTuple):
         return self.task.calibrated_as(calibrated).decode(*self.batch)
 
 
-def fit_on(inputs: TrainInputs, examples: list[Example]) -> Pipeline:
+def fit_on(inputs: TrainInputs, examples: Sequence[Example]) -> Pipeline:
     """A model that is not saved, with no dev data."""
     recipe, train = replace(inputs.recipe, processes=1, folds=0), replace(inputs.train, examples=examples)
     # Each quick model would repeat its settings.
-    with redirect_stderr(io.StringIO()) if MODELS[kind_of(recipe)].is_classical else nullcontext():
+    with reporting_to(not MODELS[kind_of(recipe)].is_classical):
         model = fit_model(TrainInputs(recipe, inputs.encoder, train, [], None)).model
     assert isinstance(model, Pipeline)
     return model
@@ -79,7 +77,7 @@ def cross_validate(inputs: TrainInputs, gold: Sequence[Example], count: int, tur
         return None
 
     def held_out(trained: Indices, held: Indices) -> HeldOut:
-        return HeldOut.of(fit_on(inputs, [examples[number] for number in trained]), [gold[number] for number in held])
+        return HeldOut.of(fit_on(inputs, subset(examples, np.sort(trained))), list(subset(gold, held)))
 
     log(f"Training on all but one of {count} folds, {'once' if turns == 1 else f'{turns} times'}.")
     try:

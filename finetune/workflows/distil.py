@@ -20,7 +20,7 @@ from finetune.models.loading import load_model
 from finetune.models.teacher import answered
 from finetune.registry import SEQUENCE_TASKS
 from finetune.workflows.compare import timed_predictions
-from finetune.workflows.runs import require_free
+from finetune.workflows.runs import Run, require_run
 from finetune.workflows.splits import read_splits
 from finetune.workflows.train import TrainedRun, train_on
 
@@ -36,7 +36,8 @@ class Distilled(NamedTuple):
 def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distilled:
     """Each source of `data` is learned with its labels where those are the teacher's, and else as texts alone."""
     assert recipe.teacher
-    require_free(recipe.out, recipe.overwrite)
+    if recipe.out:
+        require_run(Run.at(recipe.out), recipe.overwrite)
     name = recipe.teacher
     teacher = load_model(name, replace(InferenceConfig.after(recipe), **vars(llm_config)))
     config = replace(recipe, task=recipe.task or teacher.task)

@@ -14,6 +14,7 @@ from finetune.config import DataConfig, InferenceConfig, Recipe
 from finetune.console import log
 from finetune.data.io import lies_in
 from finetune.data.load import read_corpus
+from finetune.data.store import fingerprint
 from finetune.data.types import Example
 from finetune.errors import UserError, needing_extra
 from finetune.models.base import WindowedPipeline
@@ -21,7 +22,7 @@ from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_metadata
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED, SENTENCE
-from finetune.workflows.runs import RECIPE, Run, fingerprint, named_sources
+from finetune.workflows.runs import RECIPE, Run, named_sources
 from finetune.workflows.splits import read_splits
 
 MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
@@ -121,7 +122,7 @@ def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], s
     characters = sum(example.characters for example in corpus.examples)
     sample = corpus.examples[:: 1 + characters // MAX_DEV_CHARACTERS]
     # Once the file or the splitter has changed, what is split off now may have been trained on.
-    if recipe.dev or fingerprint(corpus) == (run.identity or {}).get("dev data"):
+    if recipe.dev or fingerprint(corpus.examples) == (run.identity or {}).get("dev data"):
         return sample, "the run's dev data"
     return [Example(example.text, example.pair, example.tokens) for example in sample], "the run's training data"
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from finetune.config import AUTO, ENGLISH_ENCODER, Recipe
 from finetune.console import log
-from finetune.data.labels import label_names
+from finetune.data.labels import count_classes, label_names
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.models.loading import default_encoder, fetch_encoder
@@ -45,12 +45,12 @@ def with_method(recipe: Recipe, train: Corpus) -> Recipe:
 
 def _chosen(recipe: Recipe, train: Corpus) -> str:
     examples = train.examples
-    per_class = len(examples) / max(1, len({example.label for example in examples}))
+    per_class = len(examples) / max(1, len(count_classes(examples)))
     if recipe.teacher:  # whose probabilities only that method learns
         return "finetune"
     if not examples:
         method, reason = "frozen", "there are only the labels' names"
-    elif per_class > MAX_PER_CLASS or recipe.epochs or recipe.learning_rate is not None or recipe.processes > 1:
+    elif per_class > MAX_PER_CLASS or _asks_for_fine_tuning(recipe):
         return "finetune"
     elif recipe.model != AUTO and not _is_sentence_encoder(recipe):
         method, reason = "finetune", "the model is no sentence encoder, which would do better on so few examples"
@@ -58,6 +58,12 @@ def _chosen(recipe: Recipe, train: Corpus) -> str:
         method, reason = "contrastive", f"a class has {per_class:.3g} examples on average"
     log(f"Method: {method}, since {reason}. --method chooses another.")
     return method
+
+
+def _asks_for_fine_tuning(recipe: Recipe) -> bool:
+    return bool(
+        recipe.epochs or recipe.max_steps or recipe.lora or recipe.learning_rate is not None or recipe.processes > 1
+    )
 
 
 def _is_sentence_encoder(recipe: Recipe) -> bool:

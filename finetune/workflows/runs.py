@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,14 @@ import yaml
 from filelock import FileLock, Timeout
 
 from finetune.config import PROVENANCE, REVISION, SOURCE_SETTINGS, Recipe
+from finetune.data.store import fingerprint
 from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.models.base import RunFolders
 from finetune.models.loading import Fetched
 from finetune.models.metadata import kind_of
 from finetune.publishing.files import is_saved_by_training
-from finetune.registry import BASELINES, SENTENCE, SENTENCE_ENCODER, SENTENCE_FILES
+from finetune.registry import BASELINES, CRF_FILE, EXTRA_HEADS_FILE, SENTENCE, SENTENCE_ENCODER, SENTENCE_FILES
 from finetune.workflows.self_training import texts_to_learn
 
 # These change nothing in the weights, so they may differ when a run is resumed.
@@ -33,10 +33,12 @@ INCIDENTAL_SETTINGS = (
 _RESUMABLE_SETTINGS = (*INCIDENTAL_SETTINGS, "precision", "accumulation", "gradient_checkpointing")
 LIBRARIES = ("finetune-encoders", "torch", "transformers", "accelerate", "tokenizers")
 RECIPE, METRICS, LOCK, PARTIAL = "recipe.yaml", "metrics.json", ".lock", ".partial"
+WORK = ".work"  # see work_folder.py
 Identity = Mapping[str, Any]  # all that decides a run's weights, by name
 # What checkpoints and trackers write. safetensors leaves a .tmp file when it is killed.
 _OWN_FILES = {
     "checkpoint": ("state.safetensors", "partial", ".tmp*"),
+    "adapter": ("adapter_config.json", "adapter_model.safetensors", CRF_FILE, EXTRA_HEADS_FILE, ".tmp*"),
     "logs": ("finetune/events.out.tfevents.*", f"finetune/{'[0-9]' * 10}.[0-9]*", ".aim"),  # the second is a Unix time
 }
 
@@ -44,11 +46,24 @@ _OWN_FILES = {
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.folders = RunFolders(path / "model", path / "checkpoint", path / "logs")
+        self.folders = RunFolders(*(path / name for name in RunFolders._fields))
         self.seeds = path / "seeds"  # runs that are kept only until their scores are in this one's metrics
         self.report = path / "report.html"  # quotes the user's text, so it lies outside the model's folder
-        self.contents = [path / METRICS, *self.folders, self.seeds, self.report, path / RECIPE]  # where a run writes
-        self._replaced = path / ".replaced"
+        self.trials = path / "trials.svg"  # of a run that `tune` chose
+        self.contents = [
+            path / METRICS,
+            *self.folders,
+            self.seeds,
+            self.report,
+            self.trials,
+            path / RECIPE,
+        ]  # all that it writes
+        self.work, self._replaced = path / WORK, path / ".replaced"
+
+    @classmethod
+    def at(cls, out: str) -> Run:
+        # A folder that is named through one that does not exist yet would look empty.
+        return cls(Path(os.path.normpath(out)).expanduser())
 
     @staticmethod
     def of_model(folder: Path) -> Run | None:
@@ -63,7 +78,7 @@ class Run:
     @property
     def is_empty(self) -> bool:
         return not self.path.exists() or (
-            self.path.is_dir() and all(p.name in (LOCK, PARTIAL) for p in self.path.iterdir())
+            self.path.is_dir() and all(p.name in (LOCK, PARTIAL, WORK) for p in self.path.iterdir())
         )
 
     @property
@@ -75,7 +90,7 @@ class Run:
     def identity(self) -> Identity | None:
         """None where the folder is not a run of ours."""
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-            return _comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
+            return comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
         return None
 
     @property
@@ -167,19 +182,19 @@ def training_history(model_folder: Path) -> dict[str, Any]:
     return {}
 
 
-def require_free(out: str | None, overwrite: bool) -> None:
-    """For a job that has much to do before it can claim its folder."""
-    if out and not overwrite and (run := Run(Path(out).expanduser())).is_finished:
+def require_run(run: Run, overwrite: bool) -> None:
+    """That the folder is free for a run. A job that has much to do before it can claim one asks this first."""
+    if not run.is_empty and run.identity is None:
+        raise UserError(f"{run.path} exists and is not a run, so it is left alone. Give an --out that is new or empty.")
+    if run.is_finished and not overwrite:
         raise UserError(f"{_conflict_message(run, {})} Give another --out, or --overwrite to replace it.")
 
 
 @contextmanager
 def claim_run(out: str | None, name: str, identity: Identity, overwrite: bool) -> Iterator[Run]:
     """Lock `out`, or else a numbered folder, for a new run or for the unfinished one of the same identity."""
-    # A folder that is named through one that does not exist yet would look empty.
-    run = Run(Path(os.path.normpath(out)).expanduser()) if out else _unfinished_or_new(name, identity)
-    if not run.is_empty and run.identity is None:
-        raise UserError(f"{run.path} exists and is not a run, so it is left alone. Give an --out that is new or empty.")
+    run = Run.at(out) if out else _unfinished_or_new(name, identity)
+    require_run(run, overwrite=True)
     was_there = run.path.exists()
     run.path.mkdir(parents=True, exist_ok=True)
     with _locked(run):
@@ -245,16 +260,16 @@ def _conflict_message(run: Run, identity: Identity) -> str:
 
 def provenance(recipe: Recipe, encoder: Fetched | None, splits: dict[str, Corpus]) -> dict[str, Any]:
     settings = {key: value for key, value in recorded_settings(recipe, encoder).items() if key not in SOURCE_SETTINGS}
-    hashes = {f"{name} data": fingerprint(corpus) for name, corpus in splits.items() if corpus.examples}
+    hashes = {f"{name} data": fingerprint(corpus.examples) for name, corpus in splits.items() if corpus.examples}
     unlabelled = splits["train"].unlabelled if kind_of(recipe) == SENTENCE else texts_to_learn(recipe, splits["train"])
     if unlabelled or kind_of(recipe) == SENTENCE:
-        hashes["unlabelled data"] = fingerprint(Corpus(list(unlabelled), "classification"))
+        hashes["unlabelled data"] = fingerprint(unlabelled)
     revision = {REVISION: encoder.revision or _digest(encoder.folder)} if encoder else {}
     versions = {name: version(name) for name in LIBRARIES}
-    return {"identity": _comparable(settings | revision | hashes), "versions": versions}
+    return {"identity": comparable(settings | revision | hashes), "versions": versions}
 
 
-def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
+def comparable(identity: dict[str, Any]) -> dict[str, Any]:
     """Without what may differ between a run and its resumption, such as whether the default encoder was named."""
     default = ("sentence_encoder", SENTENCE_ENCODER)
     return {key: value for key, value in identity.items() if key not in _RESUMABLE_SETTINGS and (key, value) != default}
@@ -294,15 +309,3 @@ def named_sources(data: object) -> list[str]:
 def _absolute(source: str) -> str:
     path = os.path.expanduser(source)  # noqa: PTH111
     return os.path.realpath(path) if Path(path).exists() else source
-
-
-def fingerprint(corpus: Corpus) -> str:
-    """A hash of what was read, and not of where it lay or how it was spelled."""
-    # Unknown words add nothing where there are none, so runs from before they were read keep their identity.
-    examples = corpus.examples
-    rows: list[object] = [
-        (e.text, e.pair, e.tokens, e.label, e.labels, e.value, e.spans, e.tags, *e.unknown) for e in examples
-    ]
-    rows += [(number, sorted(e.types)) for number, e in enumerate(examples) if e.types is not None]
-    rows += [number for number, (a, b) in enumerate(pairwise(examples)) if a.document != b.document]
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -9,6 +9,7 @@ import numpy as np
 from finetune.config import Recipe
 from finetune.console import launched_processes, log
 from finetune.data.folds import can_hold_out, scored_folds
+from finetune.data.store import total_characters
 from finetune.data.types import Corpus, Example
 from finetune.metrics.score import figure_text, figure_title, score
 from finetune.models.base import Model, OutOfFold, TrainInputs
@@ -28,17 +29,17 @@ def can_self_train(recipe: Recipe) -> bool:
 
 def texts_to_learn(recipe: Recipe, train: Corpus) -> list[Example]:
     """A sample of the unlabelled texts. Empty where it would add less than there is, which cannot repay the time."""
-    if not can_self_train(recipe):
+    if not can_self_train(recipe) or not train.unlabelled or total_characters(train.examples) > 2 * MAX_CHARACTERS:
         return []
     distinct = list({example.text: example for example in train.unlabelled if example.text.strip()}.values())
     shuffled = [distinct[number] for number in np.random.default_rng(recipe.seed).permutation(len(distinct)).tolist()]
-    labelled, totals = _characters(train.examples), np.cumsum([example.characters for example in shuffled])
+    labelled, totals = total_characters(train.examples), np.cumsum([example.characters for example in shuffled])
     sample = shuffled[: 1 + int(totals.searchsorted(min(MAX_RATIO * labelled, MAX_CHARACTERS)))]
-    return [replace(example, document=None) for example in sample] if _characters(sample) >= labelled else []
+    return [replace(example, document=None) for example in sample] if total_characters(sample) >= labelled else []
 
 
 class SelfTraining(NamedTuple):
-    examples: list[Example]  # to train on
+    examples: Sequence[Example]  # to train on
     out_of_fold: OutOfFold | None = None  # for want of dev data, the held-out answers by which they were chosen
     history: Mapping[str, Any] = {}  # for metrics.json
 
@@ -75,9 +76,5 @@ def self_train(inputs: TrainInputs, texts: Sequence[Example]) -> SelfTraining:
 
 
 def _mixed(gold: Sequence[Example], teacher: Model, texts: Sequence[Example]) -> list[Example]:
-    repeats = max(1, round(GOLD_SHARE / (1 - GOLD_SHARE) * _characters(texts) / _characters(gold)))
+    repeats = max(1, round(GOLD_SHARE / (1 - GOLD_SHARE) * total_characters(texts) / total_characters(gold)))
     return [*gold] * repeats + taught_by(teacher, texts)
-
-
-def _characters(examples: Sequence[Example]) -> int:
-    return sum(example.characters for example in examples)

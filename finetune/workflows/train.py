@@ -5,6 +5,7 @@ import shutil
 import statistics
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,9 @@ from finetune.config import (
     Recipe,
 )
 from finetune.console import is_main_process, launched_processes, log
+from finetune.data.attributes import normalized_hash
 from finetune.data.io import lies_in
-from finetune.data.split import normalized, texts_of
+from finetune.data.store import are_in, hashes_of, values_of
 from finetune.data.types import Corpus, machine_source
 from finetune.errors import UserError
 from finetune.metrics.report import Report
@@ -47,11 +49,12 @@ from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate
 from finetune.workflows.method import with_method
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
 from finetune.workflows.self_training import SelfTraining, can_self_train, self_train, texts_to_learn
-from finetune.workflows.splits import read_splits
+from finetune.workflows.splits import needs_disk, read_splits
+from finetune.workflows.work_folder import work_folder
 
 _COMMON_SETTINGS = (
     *SPLITS,
-    "folds",
+    *("folds", "select_by", "positive", "min_precision"),
     "sample",
     "model",
     "out",
@@ -67,7 +70,7 @@ _DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
 _LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
 _PRETRAINED_SETTINGS = (
     *("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels"),
-    *("context", "nested", "augment", "method"),
+    *("context", "nested", "augment", "method", "lora"),
 )
 
 
@@ -80,7 +83,7 @@ class Spread(NamedTuple):
 
 class TrainedRun(NamedTuple):
     model: Model
-    splits: dict[str, Corpus]
+    splits: dict[str, Corpus]  # training data that was on disk is gone, and cannot be read
     scores: dict[str, Report]
     unseen: dict[str, Report]  # of the texts that were not trained on, for each split that also has others
     over_seeds: dict[str, Spread]
@@ -89,7 +92,13 @@ class TrainedRun(NamedTuple):
 
 def train(recipe: Recipe, name: str | None = None) -> TrainedRun:
     """`name` is for the run's folder, where the recipe gives none."""
-    splits = read_splits(recipe)
+    if not needs_disk(recipe):
+        return _train_as_asked(read_splits(recipe), recipe, name)
+    with work_folder(recipe, name, "data") as (recipe, folder):
+        return _train_as_asked(read_splits(recipe, folder=folder), recipe, name)
+
+
+def _train_as_asked(splits: dict[str, Corpus], recipe: Recipe, name: str | None) -> TrainedRun:
     is_chosen, recipe = recipe.model == AUTO, _resolved(recipe, splits)
     if is_chosen and kind_of(recipe) == ENCODER and not recipe.teacher:
         _suggest_faster_models(splits["train"].task, recipe)
@@ -214,10 +223,10 @@ def _fit(inputs: TrainInputs) -> TrainResult:
 
 def _of_unseen_texts(model: Model, evaluations: dict[str, Evaluation], train: Corpus) -> dict[str, Evaluation]:
     """A model may know a text that it was trained on by heart, so the others show what it has learned."""
-    seen, found = set(normalized(texts_of(train.examples if evaluations else ()))), {}
+    seen, found = hashes_of(train.examples if evaluations else (), normalized_hash), {}
     for split, evaluation in evaluations.items():
-        keys = normalized(texts_of(answer.example for answer in evaluation.answers))
-        answers = [answer for answer, key in zip(evaluation.answers, keys, strict=True) if key not in seen]
+        are_seen = are_in(hashes_of([answer.example for answer in evaluation.answers], normalized_hash), seen)
+        answers = list(compress(evaluation.answers, ~are_seen))
         if 0 < len(answers) < len(evaluation.answers):
             report = model.scored([a.example for a in answers], [a.prediction for a in answers], ())
             found[split] = Evaluation(report, answers)
@@ -358,7 +367,7 @@ def _card_data(
     metadata = read_metadata(folder)
     assert metadata
     scored = {split: [answer.example for answer in own.answers] for split, own in evaluations.items()}
-    sources = {split: map(machine_source, own) for split, own in ({"train": corpus.examples} | scored).items()}
+    sources = {split: values_of(own, machine_source) for split, own in ({"train": corpus.examples} | scored).items()}
     return CardData(
         task=corpus.task,
         labels=getattr(metadata.task, "types", metadata.task.labels),

@@ -17,9 +17,9 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 import finetune
-from finetune.baselines import taggers
-from finetune.baselines.base import best_l2
-from finetune.baselines.features import features_of
+from finetune.baseline_models import taggers
+from finetune.baseline_models.base import best_l2
+from finetune.baseline_models.features import features_of
 from tests import toys
 
 WORDS = {"token_pattern": r"\S+", "ngram_range": (1, 2)}

@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
 
-from finetune.baselines import few_shot
-from finetune.baselines.few_shot import Labelled, fit_few_shot, name_texts
+from finetune.baseline_models import few_shot
+from finetune.baseline_models.few_shot import Labelled, fit_few_shot, name_texts
 
 CLASSES, HIDDEN = 4, 32
 CENTRES = np.eye(HIDDEN)

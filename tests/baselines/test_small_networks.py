@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 from torch.nn import functional
 
 import finetune
-from finetune.baselines import vocabulary
-from finetune.baselines.small_networks import DEFAULTS, BiLSTM, Filters, SmallSetup, Texts
-from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
+from finetune.baseline_models import vocabulary
+from finetune.baseline_models.small_networks import DEFAULTS, BiLSTM, Filters, SmallSetup, Texts
+from finetune.baseline_models.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.data.words import words_of
@@ -152,5 +152,5 @@ def test_a_damaged_file_is_named(tagger, tmp_path, name):
 
 
 def test_transformers_is_not_imported():
-    script = "import sys, finetune.baselines.small_networks; sys.exit('transformers' in sys.modules)"
+    script = "import sys, finetune.baseline_models.small_networks; sys.exit('transformers' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,9 +11,9 @@ from benchmarks.time_to_score import SETS
 from finetune.config import SPLITS, DataConfig
 from finetune.data.formats.frames import is_hub_id
 from finetune.data.load import read_corpus, url_set
+from finetune.data.store import fingerprint
 from finetune.errors import UserError
 from finetune.recipe_files import built_in_recipes, load_recipe
-from finetune.workflows.runs import fingerprint
 from finetune.workflows.splits import read_splits
 
 GITHUB = "https://raw.githubusercontent.com"

@@ -4,6 +4,11 @@ import random
 import numpy as np
 
 from finetune.data.dedup import Duplicates, distinct_indices
+from finetune.data.types import Example
+
+
+def duplicates(texts):
+    return Duplicates(list(map(Example, texts)))
 
 
 def sentences(count, length, seed=0):
@@ -13,15 +18,15 @@ def sentences(count, length, seed=0):
 
 def test_case_spacing_and_punctuation_make_no_difference():
     texts = ["Top up!", "", "top-up", "", ":)", "ＴＯＰ  UP", ":(", ":)", "stop"]
-    assert Duplicates(texts).exact.tolist() == [0, 1, 0, 3, 4, 0, 6, 4, 8]
-    assert Duplicates([]).groups()[0].tolist() == []
+    assert duplicates(texts).exact.tolist() == [0, 1, 0, 3, 4, 0, 6, 4, 8]
+    assert duplicates([]).groups()[0].tolist() == []
 
 
 def test_near_duplicates_are_those_that_brute_force_finds():
     pairs = [(words, ["other"] * (n % 8) + words[n % 8 :]) for n, words in enumerate(sentences(120, 16))]
     texts = ["".join(words) for pair in pairs for words in pair]
     shingles = [{text[at : at + 4] for at in range(len(text) - 3)} for text in texts]
-    groups = Duplicates(texts).groups()[0]
+    groups = duplicates(texts).groups()[0]
     for one, other in itertools.combinations(range(len(texts)), 2):
         similarity = len(shingles[one] & shingles[other]) / len(shingles[one] | shingles[other])
         if not 0.5 < similarity < 0.8:
@@ -32,7 +37,7 @@ def test_near_duplicates_are_those_that_brute_force_finds():
 def test_a_chain_does_not_swallow_the_texts_and_its_strong_links_hold():
     [words] = sentences(1, 700)
     texts = [" ".join(words[start : start + 20]) for start in range(0, 600, 3)]  # each is 0.73 like the next
-    groups = Duplicates([*texts, texts[7] + "s"]).groups()[0]
+    groups = duplicates([*texts, texts[7] + "s"]).groups()[0]
     assert np.bincount(groups).max() < 100
     assert groups[-1] == groups[7]
 

@@ -11,8 +11,8 @@ import pytest
 
 from finetune.config import DataConfig
 from finetune.data.dedup import Duplicates
+from finetune.data.dev_split import split_off_dev
 from finetune.data.load import read_corpus
-from finetune.data.split import split_off_dev
 from finetune.data.types import Example, Span
 
 CASES = Path(__file__).parents[1] / "cases" / "splits"

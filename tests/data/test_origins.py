@@ -3,8 +3,8 @@ import json
 import pytest
 
 from finetune.config import DataConfig
+from finetune.data.dev_split import split_off_dev
 from finetune.data.load import read_corpus, stream_examples
-from finetune.data.split import split_off_dev
 from finetune.data.types import Example, Unlabelled, machine_source
 from tests.data.views import classes, entities, noted
 

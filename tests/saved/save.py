@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import finetune
-from finetune.baselines.small_networks import DEFAULTS
+from finetune.baseline_models.small_networks import DEFAULTS
 from finetune.cli.main import main as command
 from finetune.models.metadata import FORMAT_VERSION
 from finetune.registry import MODELS

@@ -10,8 +10,9 @@ import yaml
 import finetune
 from finetune import UserError
 from finetune.config import Recipe
+from finetune.data.store import fingerprint
 from finetune.data.types import Corpus, Example, Span
-from finetune.workflows.runs import fingerprint, recorded_settings
+from finetune.workflows.runs import recorded_settings
 from tests import toys
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import finetune
 from finetune import UserError
-from finetune.data.split import split_off_dev
+from finetune.data.dev_split import split_off_dev
 from finetune.data.types import Example
 from tests import tiny, toys
 

@@ -116,7 +116,7 @@ def file_rows(source: str, context: ReadContext) -> Iterator[Row]:
         if read in _RECORD_READERS:
             yield from ordinary_rows(rows, context, is_live)
         else:  # gathered here, running out of memory is still this file's fault
-            yield from list(rows) if context.needs_labels else rows
+            yield from list(rows) if context.needs_labels and not context.is_large else rows
 
 
 def is_plain_text(source: str, context: ReadContext) -> bool:

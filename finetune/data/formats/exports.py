@@ -14,16 +14,20 @@ from finetune.data.words import token_bounds
 from finetune.errors import UserError
 
 Layout = tuple[str, set[str], Callable[[Row, ReadContext], Row]]
-_STREAM_BATCH_ROWS, _HEAD_ROWS = 1_000, 100
+_STREAM_BATCH_ROWS, _LARGE_BATCH_ROWS, _HEAD_ROWS = 1_000, 20_000, 100
 _MASSIVE_SLOT = r"\[([^\[\]:]+) : ([^\[\]]+)\]"
 
 
 def ordinary_rows(rows: Iterator[Row], context: ReadContext, is_live: bool = False) -> Iterator[Row]:
-    """Labelled data is judged whole, since it is held in memory anyway. A stream is judged in batches."""
-    size = None if context.needs_labels else 1 if is_live else _STREAM_BATCH_ROWS
+    """Labelled data is judged whole where it is held in memory anyway. A stream is judged in batches."""
+    size: int | None = 1 if is_live else _STREAM_BATCH_ROWS
+    if context.needs_labels:
+        size = _LARGE_BATCH_ROWS if context.is_large else None
     decided: dict[str, Convention] = {}
     while batch := list(islice(rows, size)):
         names = set(chain.from_iterable(row.cells for row in batch))
+        if context.needs_labels and prodigy.QUESTION in names:  # the answers on one text may lie anywhere
+            batch += rows
         for title, keys, convert in _layouts(batch[:_HEAD_ROWS], names, context):
             if keys <= names:
                 context.formats[batch[0].file] = title

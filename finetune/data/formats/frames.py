@@ -30,13 +30,13 @@ def is_dataset(source: object) -> bool:
     return hasattr(source, "features") and hasattr(source, "with_format")
 
 
-def _is_frame(source: object) -> bool:
+def is_frame(source: object) -> bool:
     return hasattr(source, "itertuples") or hasattr(source, "iter_rows")
 
 
 def is_collection(source: object) -> bool:
     """Whether a source is just its items."""
-    is_more = isinstance(source, str | bytes | Mapping) or is_dataset(source) or _is_frame(source)
+    is_more = isinstance(source, str | bytes | Mapping) or is_dataset(source) or is_frame(source)
     return isinstance(source, Iterable) and not is_more
 
 
@@ -47,7 +47,7 @@ def task_of(example: Example) -> TaskName | None:
 
 
 def object_rows(source: Any, context: ReadContext) -> Iterator[Row]:
-    if _is_frame(source):
+    if is_frame(source):
         return ordinary_rows(tables.as_sentences(tables.frame_rows(source), context), context)
     if isinstance(source, Mapping):
         if any(map(is_dataset, source.values())):

@@ -7,7 +7,8 @@ from math import fsum, isclose
 from typing import Any, NamedTuple
 
 from finetune.console import log
-from finetune.data.types import Example, Prediction, Span, origin_note
+from finetune.data.labels import origin_note
+from finetune.data.types import Example, Prediction, Span
 from finetune.labelling.phrases import with_spans
 from finetune.labelling.rules.parse import Matcher, RulesFile, Vote
 from finetune.metrics.report import share

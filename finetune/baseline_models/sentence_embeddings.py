@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor, nn
 
-from finetune.baselines.bag_of_words import fit_head
-from finetune.baselines.base import Arrays, Fitted, fitting, open_model, write_arrays
-from finetune.baselines.linear import Features, LinearModel, by_example, texts_of
+from finetune.baseline_models.bag_of_words import fit_head
+from finetune.baseline_models.base import Arrays, Fitted, fitting, open_model, write_arrays
+from finetune.baseline_models.linear import Features, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
 from finetune.fast.checks import check_for_inference, tiny_batch
 from finetune.models.base import TrainInputs, TrainResult, batches

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
-from finetune.baselines.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
+from finetune.baseline_models.vocabulary import FEATURES, START, UNKNOWN, Vocabulary
 from finetune.config import InferenceConfig, Recipe
 from finetune.data.words import words_at, words_of
 from finetune.errors import UserError

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from finetune.baselines.base import Arrays, WholeTextModel, shaped
-from finetune.baselines.features import Matrix
+from finetune.baseline_models.base import Arrays, WholeTextModel, shaped
+from finetune.baseline_models.features import Matrix
 from finetune.data.types import Example
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import SequenceClassification

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from finetune.baselines.linear import L2Problem, soft_softmax_loss
+from finetune.baseline_models.linear import L2Problem, soft_softmax_loss
 from finetune.data.folds import NO_FOLD
 from finetune.tokenization.packing import Booleans, Floats, Integers
 

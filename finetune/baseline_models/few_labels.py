@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from finetune.baselines.few_shot import (
+from finetune.baseline_models.few_shot import (
     MAX_UNLABELLED,
     NEIGHBOURS,
     FewShotFit,
@@ -20,11 +20,11 @@ from finetune.baselines.few_shot import (
     fit_few_shot,
     name_texts,
 )
-from finetune.baselines.sentence_embeddings import SentenceVectors, unit_length
+from finetune.baseline_models.sentence_embeddings import SentenceVectors, unit_length
 from finetune.config import SCHEDULE, InferenceConfig, Recipe
 from finetune.console import log
 from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds, trained_share
-from finetune.data.labels import described_labels, normalize_label
+from finetune.data.labels import count_labels, described_labels, normalize_label
 from finetune.data.types import Example, Prediction, listing
 from finetune.errors import UserError
 from finetune.metrics.learning_curve import error_ratio, learning_curve
@@ -34,7 +34,7 @@ from finetune.models.metadata import read_metadata
 from finetune.models.pretrained import load_tokenizer, load_transformer, max_input_length
 from finetune.models.sentence import Pooling, load, save_encoder, save_head
 from finetune.registry import SENTENCE
-from finetune.tasks.base import Scores, label_names
+from finetune.tasks.base import Scores, ordered_labels
 from finetune.tasks.sequence_classification import Classification
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Floats, Ints, offsets_of
@@ -122,7 +122,7 @@ def _task_and_names(examples: Sequence[Example], recipe: Recipe, encoder: Path) 
     described, earlier = described_labels(recipe), read_metadata(encoder)
     kept = earlier.task.outputs if earlier and earlier.kind == SENTENCE and not recipe.drop_labels else ()
     listed = {normalize_label(name): name for name in (*(name for name, _ in described if name), *kept)}
-    labels = label_names(examples, listed.values())
+    labels = ordered_labels(count_labels(examples), listed.values())
     if len(labels) < 2:
         raise UserError(f"There is only the label {listing(list(labels))}. A classifier needs two or more.")
     names = [Example(text, label=labels[number]) for number, text in name_texts(labels).items()]
@@ -192,7 +192,7 @@ def _out_of_fold(
 def _tune(
     inputs: TrainInputs, task: Classification, names: list[Example], head: LinearHead, pooling: Pooling
 ) -> TrainResult:
-    from finetune.baselines.contrastive import ContrastiveSetup
+    from finetune.baseline_models.contrastive import ContrastiveSetup
     from finetune.training import trainer  # it imports Accelerate, which a frozen encoder does without
 
     train = replace(inputs.train, examples=[*inputs.train.examples, *names])

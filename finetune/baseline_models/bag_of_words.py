@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from finetune.baselines.base import Arrays, Fitted, Saved, best_l2, fitting, open_model, save_model, shaped
-from finetune.baselines.features import Counts, Matrix, Vocabulary
-from finetune.baselines.linear import OBJECTIVES, Features, L2Problem, LinearModel, by_example, texts_of
+from finetune.baseline_models.base import Arrays, Fitted, Saved, best_l2, fitting, open_model, save_model, shaped
+from finetune.baseline_models.features import Counts, Matrix, Vocabulary
+from finetune.baseline_models.linear import OBJECTIVES, Features, L2Problem, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.types import Example

@@ -11,8 +11,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeTextModel, best_l2, fitting, open_model, save_model, shaped
-from finetune.baselines.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
+from finetune.baseline_models.base import (
+    Fitted,
+    Saved,
+    WholeTextModel,
+    best_l2,
+    fitting,
+    open_model,
+    save_model,
+    shaped,
+)
+from finetune.baseline_models.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
 from finetune.data.types import Example

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from finetune.baselines.base import Fitted, Saved, WholeTextModel, fitting, open_model, save_model, shaped
-from finetune.baselines.features import all_words, counts_by_tag
-from finetune.baselines.taggers import ANY, ChainTagger
+from finetune.baseline_models.base import Fitted, Saved, WholeTextModel, fitting, open_model, save_model, shaped
+from finetune.baseline_models.features import all_words, counts_by_tag
+from finetune.baseline_models.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions
 from finetune.data.types import Example

@@ -1,0 +1,51 @@
+"""What the functions of all commands share."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from finetune.config import Settings, did_you_mean
+from finetune.console import reporting_to
+from finetune.errors import UserError
+from finetune.keywords import PathLike
+
+
+def command[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Takes the keyword `progress`: False for silence, or a function that gets each `Progress`."""
+
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        progress: Any = keywords.pop("progress", True)
+        with reporting_to(progress):
+            return function(*arguments, **keywords)
+
+    return call
+
+
+def sorted_settings(settings: Mapping[str, Any], *classes: type[Settings]) -> list[dict[str, Any]]:
+    """The keywords of each class, checked. One that belongs to none is refused."""
+    names = [[field.name for field in dataclasses.fields(own)] for own in classes]
+    known = [name for own in names for name in own]
+    for name in settings.keys() - known:
+        raise UserError(f"There is no setting named {name}.{did_you_mean(name, known)}")
+    given = [{name: settings[name] for name in own if settings.get(name) is not None} for own in names]
+    for own, values in zip(classes, given, strict=True):
+        own.parse(values)
+    return given
+
+
+def as_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def as_names(names: PathLike | Iterable[PathLike]) -> list[str]:
+    """One name or several, as a flag that may be repeated takes them."""
+    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else list(map(os.fspath, names))
+
+
+def as_source[T](data: T) -> T | str:
+    """A path as the string that a command line would give. Python data stays as it is."""
+    return os.fspath(data) if isinstance(data, os.PathLike) else data

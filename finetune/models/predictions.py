@@ -1,0 +1,42 @@
+"""A list of predictions that turns into a DataFrame, and shows its spans in a notebook."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from html import escape
+from itertools import pairwise
+from typing import Any
+from zlib import crc32
+
+from finetune.console import printable
+from finetune.data.types import Prediction
+from finetune.display import MAX_ROWS, Table, as_plain_html
+
+_COLUMNS = ("text", "label", "labels", "value", "score", "spans", "tokens", "tags")
+
+
+class Predictions(Table[Prediction]):
+    def _records(self) -> list[Mapping[str, Any]]:
+        names = [name for name in _COLUMNS if any(getattr(answer, name) is not None for answer in self)]
+        return [{name: getattr(answer, name) for name in names} for answer in self]
+
+    def _repr_html_(self) -> str:
+        if all(answer.spans is None for answer in self):
+            return super()._repr_html_()
+        more = f"<p>{len(self) - MAX_ROWS:,} more are not shown.</p>" if len(self) > MAX_ROWS else ""
+        return as_plain_html("".join(map(_highlighted, self[:MAX_ROWS])) + more)
+
+
+def _highlighted(answer: Prediction) -> str:
+    marks: defaultdict[int, str] = defaultdict(str)
+    for span in sorted(answer.spans or (), key=lambda span: (span.start, -span.end)):
+        hue = crc32(span.label.encode(errors="replace")) % 360
+        marks[span.start] += f'<mark style="background: hsl({hue} 80% 85%); color: black; padding: 0 0.2em">'
+        marks[span.end] = f" <small><b>{_text(span.label)}</b></small></mark>" + marks[span.end]
+    edges = sorted({0, *marks, len(answer.text)})
+    text = "".join(marks[start] + _text(answer.text[start:end]) for start, end in pairwise([*edges, edges[-1]]))
+    intent = "" if answer.label is None else f" <b>{_text(str(answer.label))}</b>"
+    return f'<p style="white-space: pre-wrap; line-height: 1.8">{text}{intent}</p>'
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
