@@ -5,10 +5,11 @@ import json
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings, parse_settings
-from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback, require_apart
+from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback
 from finetune.config import DataConfig, InferenceConfig
 from finetune.data.types import Example
 from finetune.errors import UserError
+from finetune.workflows.outputs import require_apart
 
 _DATA_HELP = "labelled data; of a folder or a hub data set, the test part"
 _METRIC_HELP = "add a metric of the evaluate library"

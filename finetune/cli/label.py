@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetune.cli.main import add_action, add_settings, given_settings, parse_settings
-from finetune.cli.predict import MODEL_HELP, require_apart, require_json_lines
+from finetune.cli.predict import MODEL_HELP
 from finetune.config import DataConfig, InferenceConfig, LLMConfig
 from finetune.console import grid, log, one_line
 from finetune.data.columns import NO_LABELS
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.workflows.outputs import output_file, require_kept, require_replaceable, write_records
+from finetune.workflows.outputs import (
+    output_file,
+    require_apart,
+    require_json_lines,
+    require_kept,
+    require_replaceable,
+    write_records,
+)
 
 if TYPE_CHECKING:
     from finetune.models.base import Model

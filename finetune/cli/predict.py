@@ -4,22 +4,19 @@ import argparse
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from finetune.cli.main import add_settings, given_settings, parse_settings
 from finetune.config import DataConfig, InferenceConfig
 from finetune.console import log, printable
-from finetune.data.io import lies_in
 from finetune.data.types import Prediction
 from finetune.errors import UserError
 from finetune.registry import SEQUENCE_TASKS
-from finetune.workflows.outputs import is_input, output_file
+from finetune.workflows.outputs import CONLL, output_file, require_apart, require_json_lines
 
 MODEL_HELP = "a run, a model's folder, a hub id, or a YAML file of rules or of a prompt"
-_CONLL = (".conll", ".bio", ".iob", ".iob2")
-_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", *_CONLL)
 _COLOURS = (36, 33, 35, 32, 34, 31, 96, 93, 95, 92, 94, 91)
 THRESHOLD = 0.05  # below this, dev data lost other text much faster than it gained spans
 
@@ -34,27 +31,6 @@ def check_fallback(arguments: argparse.Namespace) -> None:
         raise UserError("--below needs a model to hand items to. Give --fallback MODEL.")
     if arguments.below is not None and not 0 <= arguments.below <= 1:
         raise UserError(f"--below is a certainty from 0 to 1, not {arguments.below:g}.")
-
-
-def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], models: Iterable[str | None]) -> None:
-    """An output replaces no input, and no part of a model or of the run that holds it."""
-    if out is None:
-        return
-    if any(is_input(out.expanduser(), source) for source in inputs if source):
-        raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
-    for path in (Path(model).expanduser() for model in models if model):
-        run = path if (path / "model").is_dir() else path.parent
-        own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
-        if any(lies_in(out, kept) for kept in own):
-            raise UserError(f"{out} is in the model's folder. Give another {flag}.")
-
-
-def require_json_lines(out: Path | None) -> None:
-    if out and out.suffix.lower() in _OTHER_FORMATS:
-        raise UserError(
-            f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}; "
-            "`finetune data convert` turns that into CSV, TSV or CoNLL."
-        )
 
 
 def configure_predict(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +51,7 @@ def run_predict(arguments: argparse.Namespace) -> None:
     source = _predict_source(arguments)
     inputs = [source if isinstance(source, str) else None, *data_config.get("labels", ())]
     require_apart(arguments.out, "--out", inputs, [arguments.model, arguments.fallback])
-    is_conll = arguments.out is not None and arguments.out.suffix.lower() in _CONLL
+    is_conll = arguments.out is not None and arguments.out.suffix.lower() in CONLL
     if not is_conll:
         require_json_lines(arguments.out)
 

@@ -14,6 +14,9 @@ from finetune.console import until_reader_leaves
 from finetune.data.io import lies_in
 from finetune.errors import UserError
 
+CONLL = (".conll", ".bio", ".iob", ".iob2")
+_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", *CONLL)
+
 
 def is_input(out: Path, source: str) -> bool:
     """Whether writing `out` would harm what `source` is read from."""
@@ -22,6 +25,27 @@ def is_input(out: Path, source: str) -> bool:
     stem, suffix = os.path.splitext(source)  # noqa: PTH122  (it may be no path)
     is_brat = suffix in (".ann", ".txt") and os.path.isfile(os.path.expanduser(f"{stem}.ann"))  # noqa: PTH111, PTH113
     return any(lies_in(out, path) for path in ([f"{stem}.ann", f"{stem}.txt"] if is_brat else [source]))
+
+
+def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], models: Iterable[str | None]) -> None:
+    """An output replaces no input, and no part of a model or of the run that holds it."""
+    if out is None:
+        return
+    if any(is_input(out.expanduser(), source) for source in inputs if source):
+        raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
+    for path in (Path(model).expanduser() for model in models if model):
+        run = path if (path / "model").is_dir() else path.parent
+        own = [run / "model" if run == path else path, run / "metrics.json", run / "recipe.yaml"]
+        if any(lies_in(out, kept) for kept in own):
+            raise UserError(f"{out} is in the model's folder. Give another {flag}.")
+
+
+def require_json_lines(out: Path | None) -> None:
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(
+            f"This step writes JSON lines, not {out.suffix}. Give --out {out.with_suffix('.jsonl')}; "
+            "`finetune data convert` turns that into CSV, TSV or CoNLL."
+        )
 
 
 def require_replaceable(out: Path, overwrite: bool) -> None:
