@@ -29,9 +29,9 @@ def source_digest(source: object, config: DataConfig, split: Split) -> str | Non
     digest = xxh3_128()
     for part in _parts(source, config, split):
         if isinstance(part, Path):
-            digest.update(files_digest([part]) + part.parent.name + part.name)
+            digest.update(files_digest([part]).encode() + os.fsencode(part.parent.name + part.name))
         elif fingerprint := getattr(part, "_fingerprint", None):  # of a datasets.Dataset
-            digest.update(fingerprint)
+            digest.update(fingerprint.encode())
         else:
             return None
     return digest.hexdigest()
