@@ -51,7 +51,7 @@ class EncoderNetwork(Network):
         self._attention = "sdpa" if transformer._supports_sdpa and hardware.device.type != "mps" else "eager"
         family = family_of(config)
         self.can_pack, self.has_own_attention = family is not None, not family or family.on_rows is not None
-        self._bf16_modules = set() if self.has_own_attention else mix_precision(transformer, hardware)
+        self.bf16_modules = set() if self.has_own_attention else mix_precision(transformer, hardware)
         # A GPU would only have more kernels to launch, and the check of packing reads all of the lowest layer.
         can_trim = bool(family and family.adds_residual_in_attention) and hardware.device.type == "cpu"
         is_classifier = len(heads) == 1 and heads[0].spec.is_stock and not heads[0].per_token
@@ -108,7 +108,7 @@ class EncoderNetwork(Network):
         return layers_of(self.transformer) if self.can_pack else nn.ModuleList()
 
     def bf16_parameters(self) -> set[nn.Parameter]:
-        modules = self._bf16_modules if "bf16_weights" in self.hardware.fast_paths else ()
+        modules = self.bf16_modules if "bf16_weights" in self.hardware.fast_paths else ()
         return {parameter for module in modules for parameter in module.parameters(recurse=False)}
 
 
@@ -163,6 +163,11 @@ def save_encoder_model(folder: Path, network: EncoderNetwork, tokenizer: Any, me
     with quietly():
         network.transformer.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
+    save_side_files(folder, network)
+
+
+def save_side_files(folder: Path, network: EncoderNetwork) -> None:
+    """What transformers has no place for."""
     if network.crf:
         save_file(network.crf.state_dict(), folder / CRF_FILE)
     if len(network.heads) > 1:

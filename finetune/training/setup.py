@@ -38,6 +38,7 @@ from finetune.models.pretrained import (
     set_dropout,
     subword_tokenizer,
 )
+from finetune.recipe_files import is_commit
 from finetune.registry import SENTENCE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task
@@ -47,6 +48,7 @@ from finetune.tokenization.packing import EncodedDataset, Ints
 from finetune.tokenization.tokenizer import SubwordTokenizer, sample_texts, warn_of_unknown_text
 from finetune.training.augmentation import MAX_EXAMPLES, AugmentedDataset, can_augment
 from finetune.training.earlier_run import earlier_head, kept_labels, lr_scale, start_from_outside
+from finetune.training.lora import LR_FACTOR, Lora
 from finetune.training.optimization import EncoderSize, ParamGroup
 from finetune.training.step import TrainDataset
 from finetune.training.stored_dataset import StoredDataset, stored_dataset
@@ -247,6 +249,9 @@ class TrainSetup(ABC):
         """Within it, the network is in its form for training."""
         return nullcontext()
 
+    def save_adapter(self, folder: Path) -> None:  # noqa: B027
+        """Where one was trained."""
+
     @abstractmethod
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]: ...
 
@@ -271,6 +276,11 @@ class EncoderSetup(TrainSetup):
                 lr_scale(len(inputs.train.examples)),
                 extended.window_config or self.min_windows,
             )
+        self._head_factor = HEAD_FACTOR / self.lr_scale**0.5  # a new type's weights still have far to go
+        self._lora = None
+        if self.recipe.lora:
+            self._lora = Lora(self.network, self.recipe.lora, *_base_model(self.recipe, inputs.encoder))
+            self.lr_scale, self._head_factor = self.lr_scale * LR_FACTOR, self._head_factor / LR_FACTOR
         transformer = self.network.transformer
         self.last_layer = last_layer(transformer)
         self.encoder_size = EncoderSize(transformer.config.hidden_size, transformer.config.num_hidden_layers)
@@ -296,15 +306,26 @@ class EncoderSetup(TrainSetup):
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        with subset_embedding(self.network, self.dataset.token_ids), frozen_in_bf16(self.network):
+        adapters = self._lora.training() if self._lora else nullcontext()
+        with adapters, subset_embedding(self.network, self.dataset.token_ids), frozen_in_bf16(self.network):
             yield
 
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:
-        head_factor = HEAD_FACTOR / self.lr_scale**0.5  # a new type's weights still have far to go
-        return param_groups(self.network, lr, self.recipe.weight_decay, self.recipe.lowest_rate, head_factor)
+        return param_groups(self.network, lr, self.recipe.weight_decay, self.recipe.lowest_rate, self._head_factor)
 
     def for_inference(self, task: Task[Any], window_config: WindowConfig) -> WindowedPipeline:
         return for_inference(self.network, task, self._tokenizer, window_config)
 
     def save(self, folder: Path, metadata: ModelMetadata) -> None:
         save_encoder_model(folder, self.network, self._tokenizer, metadata)
+
+    def save_adapter(self, folder: Path) -> None:
+        if self._lora:
+            self._lora.save(folder)
+
+
+def _base_model(recipe: Recipe, folder: Path) -> tuple[str, str | None]:
+    """The name and the revision by which peft finds the encoder."""
+    if is_commit(folder.name) and not Path(recipe.model).expanduser().exists():
+        return recipe.model.partition("@")[0], folder.name
+    return str(folder.resolve()), None

@@ -35,6 +35,7 @@ from finetune.training.augmentation import AugmentedDataset
 from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, TrainerState, scratch_in
 from finetune.training.distributed import accelerated, agree, share_failures
 from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
+from finetune.training.pruning import PrunableInputs
 from finetune.training.setup import EncoderSetup, TrainSetup
 from finetune.training.step import TrainDataset, TrainStep
 from finetune.training.trackers import Track, TrackedInputs
@@ -67,9 +68,7 @@ def train(train_step: TrainStep, score_dev: Callable[[int], DevScore] | None, st
             if is_last or any(map(math.isfinite, state.losses[-3:])):  # an unbroken row has a clearer cause
                 _check_skipped(skipped[allowance:], state.step, min(100, schedule.steps))
         if score_dev and is_dev_due and math.isfinite(state.losses[-1]):
-            train_step.network.eval()
             state.dev_scores.append(score_dev(state.step))
-            train_step.network.train()
             if state.best == state.dev_scores[-1]:
                 state.best_weights = None  # freed before its successor is made
                 state.best_weights = None if is_last else optimizer.master.to("cpu", copy=True)
@@ -213,6 +212,7 @@ def fit(inputs: TrainInputs, make_setup: Callable[[TrainInputs, Hardware], Train
         task = fold_calibration(setup.last_layer, network.crf, model.task_spec.calibrated_as(inputs.calibrated))
         if inputs.folders:
             _save(inputs, setup, task, model.window_config, inputs.folders.model)
+            setup.save_adapter(inputs.folders.adapter)
         unsaved.pop_all()
     return TrainResult(chosen, history, None if inputs.folders else setup.for_inference(task, model.window_config))
 
@@ -297,7 +297,16 @@ def _train(
     if state.step:
         log(f"Resuming from update {state.step:,}.")
     dev = DevScorer(model, inputs.dev, accelerator)
-    updates = train(train_step, dev.score if inputs.dev else None, state)
+
+    def score_dev(step: int) -> DevScore:
+        network.eval()
+        found = dev.score(step)
+        network.train()
+        return found
+
+    updates = train(train_step, score_dev if inputs.dev else None, state)
+    if isinstance(inputs, PrunableInputs) and inputs.dev:
+        updates = inputs.watched(updates, schedule.steps, lambda: score_dev(state.step).score)
     save = partial(checkpoint.save, state)
     seconds = inputs.recipe.checkpoint_seconds
     run_with_callbacks(updates, state, schedule.steps, accelerator, save, seconds, _track_of(inputs))

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import statistics
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import compress
@@ -74,6 +75,9 @@ _PRETRAINED_SETTINGS = (
 )
 
 
+Fit = Callable[[TrainInputs], TrainResult]
+
+
 class Spread(NamedTuple):
     figure: str
     mean: float
@@ -105,7 +109,8 @@ def _train_as_asked(splits: dict[str, Corpus], recipe: Recipe, name: str | None)
     return train_on(splits, recipe, name)
 
 
-def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None) -> TrainedRun:
+def checked_recipe(splits: dict[str, Corpus], recipe: Recipe) -> tuple[Recipe, Fetched | None]:
+    """The recipe with its task, model and method settled, and its encoder. What could not work is refused."""
     require_supported(recipe.model, splits["train"].task)
     if recipe.seeds > 1 and (len(splits) == 1 or launched_processes()):
         raise UserError("Several seeds need dev or test data to score, and --processes in place of a launcher.")
@@ -114,12 +119,19 @@ def train_on(splits: dict[str, Corpus], recipe: Recipe, name: str | None = None)
     recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
     _check_settings(recipe, encoder)
+    _require_outside(recipe, encoder)
+    return recipe, encoder
+
+
+def train_on(
+    splits: dict[str, Corpus], recipe: Recipe, name: str | None = None, own_fit: Fit | None = None
+) -> TrainedRun:
+    recipe, encoder = checked_recipe(splits, recipe)
     if not is_main_process():
         model = fit_model(train_inputs(recipe, encoder, splits, None)).model
         assert model
         return TrainedRun(model, splits, {}, {}, {}, None)
-    _require_outside(recipe, encoder)
-    return _run(recipe, name or splits["train"].task, encoder, splits)
+    return _run(recipe, name or splits["train"].task, encoder, splits, own_fit or fit)
 
 
 def is_trained(splits: dict[str, Corpus], recipe: Recipe) -> bool:
@@ -139,7 +151,7 @@ def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
     return with_method(recipe, splits["train"])
 
 
-def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus]) -> TrainedRun:
+def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, Corpus], own_fit: Fit) -> TrainedRun:
     origin = provenance(recipe, encoder, splits)
     with claim_run(recipe.out, name, origin["identity"], recipe.overwrite) as run, ExitStack() as stack:
         run.write_recipe(recorded_settings(recipe, encoder), origin)
@@ -153,9 +165,9 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
             named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe)}
             started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
             inputs = trackers.TrackedInputs(**vars(inputs), track=stack.enter_context(started).track)
-        result = _fit(inputs)
-        for path in run.folders.model.rglob("*.safetensors"):  # that library writes for the owner alone, past the umask
-            shutil.copymode(run.folders.model / METADATA_FILE, path)
+        result = own_fit(inputs)
+        for path in (*run.folders.model.rglob("*.safetensors"), *run.folders.adapter.glob("*.safetensors")):
+            shutil.copymode(run.folders.model / METADATA_FILE, path)  # that library writes for the owner alone
         result.history.update(self_training)
         # Self-training's models each choose their own schedule, and must do so again when the run is repeated.
         unset = {name: getattr(recipe, name) for name in (*SCHEDULE, "patience", "augment") if self_training}
@@ -213,7 +225,7 @@ def _claimed(out_of_fold: OutOfFold | None, inputs: TrainInputs) -> OutOfFold | 
     return out_of_fold and out_of_fold._replace(method=f"{out_of_fold.method} {caveat}")
 
 
-def _fit(inputs: TrainInputs) -> TrainResult:
+def fit(inputs: TrainInputs) -> TrainResult:
     if inputs.recipe.processes > 1 and not launched_processes():
         from finetune.training.distributed import fit_in_processes
 
@@ -245,7 +257,7 @@ def _other_seed(
     """The metrics of a run of its own, inside this one, so that it is resumed like any other."""
     other = Run(run.seeds / str(seed))
     if not other.is_finished:
-        _run(replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, splits)
+        _run(replace(recipe, seed=seed, seeds=1, out=str(other.path)), "", encoder, splits, fit)
     shutil.rmtree(other.folders.model, ignore_errors=True)
     return other.metrics
 
@@ -308,7 +320,7 @@ def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
             raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
 
 
-def _unused_settings(recipe: Recipe) -> list[str]:
+def unused_settings(recipe: Recipe) -> list[str]:
     own = MODELS[kind_of(recipe)].settings
     if own is None:
         theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
@@ -322,7 +334,7 @@ def _unused_settings(recipe: Recipe) -> list[str]:
 
 def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
     """Refuse what the model cannot do, and name what it would pass over."""
-    unused, defaults = _unused_settings(recipe), Recipe()
+    unused, defaults = unused_settings(recipe), Recipe()
     if recipe.processes > 1 and "processes" in unused:
         raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
     if recipe.partial and MODELS[kind_of(recipe)].settings is not None:
@@ -352,7 +364,7 @@ def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
 def _public_settings(recipe: Recipe) -> dict[str, Any]:
     """Those that shaped the model, and say nothing of the user's files."""
     private = {*INCIDENTAL_SETTINGS, *SOURCE_SETTINGS, *_DATA_SETTINGS, "model", "sentence_encoder", "teacher"}
-    private.update(_unused_settings(recipe))
+    private.update(unused_settings(recipe))
     return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
 
 

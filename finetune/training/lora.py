@@ -1,0 +1,71 @@
+"""LoRA through peft. The adapters are there only while training, and are then merged into the encoder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from finetune.errors import UserError, needing_extra
+from finetune.models.encoder import EncoderNetwork, save_side_files
+from finetune.models.pretrained import Transformer
+
+ALPHA = 32  # with this fixed, the best learning rate hardly depends on the rank
+LR_FACTOR = 10  # beside the rate of full fine-tuning
+_PEFT_PREFIX = "base_model.model."
+
+
+class Lora:
+    def __init__(self, network: EncoderNetwork, rank: int, base_model: str, revision: str | None) -> None:
+        with needing_extra("lora", "--lora"):
+            from peft import LoraConfig
+
+        self._network, self._heads = network, _head_modules(network.transformer)
+        in_heads = {module for head in self._heads.values() for module in head.modules()}
+        targets = [
+            name
+            for name, module in network.transformer.named_modules()
+            if isinstance(module, nn.Linear) and module not in in_heads and module.weight.requires_grad
+        ]
+        if not targets:
+            raise UserError("No layer is left for --lora to adapt. Give fewer --frozen-layers.")
+        self._config = LoraConfig(
+            r=rank, lora_alpha=ALPHA, target_modules=targets, base_model_name_or_path=base_model, revision=revision
+        )
+        self._weights: dict[str, Tensor] = {}
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        from peft import LoraModel, get_peft_model_state_dict
+
+        transformer = self._network.transformer
+        adapted = LoraModel(transformer, {"default": self._config}, "default")
+        for head in self._heads.values():
+            head.requires_grad_()
+        for module in transformer.modules():
+            if getattr(module, "base_layer", None) in self._network.bf16_modules:
+                self._network.bf16_modules.update(module.modules())
+        yield
+        self._weights = get_peft_model_state_dict(transformer, save_embedding_layers=False)
+        adapted.merge_and_unload()
+
+    def save(self, folder: Path) -> None:
+        """As peft saves it, with the head as it is now."""
+        weights = dict(self._weights)
+        for name, head in self._heads.items():
+            weights |= head.state_dict(prefix=f"{name}.")
+        self._config.modules_to_save = list(self._heads)
+        self._config.task_type = "TOKEN_CLS" if self._network.heads[0].per_token else "SEQ_CLS"
+        self._config.inference_mode = True
+        self._config.save_pretrained(str(folder))
+        named = {_PEFT_PREFIX + name: tensor.contiguous() for name, tensor in weights.items()}
+        save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
+        save_side_files(folder, self._network)
+
+
+def _head_modules(transformer: Transformer) -> dict[str, nn.Module]:
+    """Those that are trained whole. BERT keeps its pooler inside the encoder."""
+    modules = {name: child for name, child in transformer.named_children() if child is not transformer.base_model}
+    modules[f"{transformer.base_model_prefix}.pooler"] = getattr(transformer.base_model, "pooler", None)
+    return {name: module for name, module in modules.items() if module is not None and list(module.parameters())}
