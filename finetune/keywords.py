@@ -315,3 +315,15 @@ class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
     """A hub repository that gets the finished model."""
     public: bool | None
     """Let `push_to` create or change a public repository."""
+
+
+class ExportKeywords(DataKeywords, DeviceKeywords, total=False):
+    pass
+
+
+class PromptKeywords(DataKeywords, LLMKeywords, total=False):
+    pass
+
+
+class DistilKeywords(RecipeKeywords, LLMKeywords, total=False):
+    pass

@@ -66,15 +66,19 @@ def typed_dict(name, settings, bases=None, names=None):
 
 def keywords():
     data, device = {"DataKeywords": config.DataConfig}, {"DeviceKeywords": config.DeviceConfig}
+    llm = {"LLMKeywords": config.LLMConfig}
     classes = [
         typed_dict("DataKeywords", config.DataConfig),
         typed_dict("DeviceKeywords", config.DeviceConfig),
         typed_dict("LLMKeywords", config.LLMConfig),
-        typed_dict("InferenceKeywords", config.InferenceConfig, device | {"LLMKeywords": config.LLMConfig}),
+        typed_dict("InferenceKeywords", config.InferenceConfig, device | llm),
         typed_dict("RunKeywords", config.DataConfig, data | {"InferenceKeywords": config.InferenceConfig}),
         typed_dict("SplitKeywords", config.SplitConfig, data),
         typed_dict("BaselineKeywords", config.Recipe, data, config.BASELINE_SETTINGS),
         typed_dict("RecipeKeywords", config.Recipe, data | device),
+        typed_dict("ExportKeywords", config.DataConfig, data | device),
+        typed_dict("PromptKeywords", config.DataConfig, data | llm),
+        typed_dict("DistilKeywords", config.Recipe, {"RecipeKeywords": config.Recipe} | llm),
     ]
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", ROOT / "finetune" / "keywords.py"]
     return subprocess.run(

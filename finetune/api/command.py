@@ -7,7 +7,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from finetune.config import Settings, did_you_mean
+from finetune import config
+from finetune.config import Settings, Sources, did_you_mean
 from finetune.console import reporting_to
 from finetune.errors import UserError
 from finetune.keywords import PathLike
@@ -49,3 +50,9 @@ def as_names(names: PathLike | Iterable[PathLike]) -> list[str]:
 def as_source[T](data: T) -> T | str:
     """A path as the string that a command line would give. Python data stays as it is."""
     return os.fspath(data) if isinstance(data, os.PathLike) else data
+
+
+def as_sources(data: Any) -> list[Any]:
+    """One source of any kind, or a list of paths, as a list of sources."""
+    found = config.as_sources(as_source(data))
+    return list(found) if isinstance(found, Sources) or (isinstance(found, list | tuple) and not found) else [found]

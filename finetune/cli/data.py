@@ -8,8 +8,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from finetune.cli.main import add_action, add_settings, parse_settings
-from finetune.config import SPLITS, DataConfig, SplitConfig
+from finetune.api.data import data_agreement, data_check, data_convert, data_split
+from finetune.cli.main import add_action, add_settings, keywords
+from finetune.config import SPLITS, DataConfig, Sources, SplitConfig
 from finetune.console import grid, printable
 from finetune.data.tag_schemes import Scheme
 
@@ -31,7 +32,7 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     check.add_argument("--json", action="store_true", help="print a list with an object for each file")
 
     convert = add_action(actions, "convert", _run_convert, "Write labelled data in another format.")
-    convert.add_argument("source", metavar="IN", help="a file, a folder, a URL or a hub data set")
+    convert.add_argument("data", metavar="IN", help="a file, a folder, a URL or a hub data set")
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write; its suffix picks the format")
     convert.add_argument("--format", choices=list(WRITERS), help="the format, whatever the suffix")
     convert.add_argument("--scheme", choices=typing.get_args(Scheme), type=_scheme_name, default="bio", help="for tags")
@@ -40,7 +41,7 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
 
     about = "Write train, dev and test parts, with the rows unchanged and duplicates on one side."
     split = add_action(actions, "split", _run_split, about)
-    split.add_argument("source", metavar="FILE", help="a file or a folder")
+    split.add_argument("data", metavar="FILE", help="a file or a folder")
     split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the parts in")
     split.add_argument("--json", action="store_true", help="print the parts' sizes and labels as JSON")
     add_settings(split, SplitConfig, DataConfig)
@@ -48,7 +49,9 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     about = "Measure how well raters agree, and list the items that they dispute."
     agreement = add_action(actions, "agreement", _run_agreement, about)
     agreement.add_argument("files", metavar="FILE", nargs="+", help="a file for each rater, or one that has them all")
-    agreement.add_argument("--raters", metavar="COLUMNS", help="in one file, the raters' columns, with commas")
+    agreement.add_argument(
+        "--raters", default=(), metavar="COLUMNS", help="in one file, the raters' columns, with commas"
+    )
     agreement.add_argument("--json", action="store_true", help="print the figures and every disputed item as JSON")
 
     for action in (check, convert, agreement):
@@ -56,17 +59,15 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
 
 
 def run_data(arguments: argparse.Namespace) -> None:
-    arguments.action(arguments, parse_settings(arguments, DataConfig))
+    arguments.action(arguments)
 
 
 def _scheme_name(name: str) -> str:
     return {"iob2": "bio", "iobes": "bioes", "biluo": "bilou", "ioe": "ioe2"}.get(name.lower(), name.lower())
 
 
-def _run_check(arguments: argparse.Namespace, config: DataConfig) -> None:
-    from finetune.data.validate import check
-
-    summaries = check(arguments.files, config)
+def _run_check(arguments: argparse.Namespace) -> None:
+    summaries = data_check(Sources(arguments.files), **keywords(arguments, "files"))
     if arguments.json:
         print(json.dumps([dataclasses.asdict(summary) for summary in summaries], indent=2))
         return
@@ -76,24 +77,17 @@ def _run_check(arguments: argparse.Namespace, config: DataConfig) -> None:
         print(_shown(_check_lines(summary)))
 
 
-def _run_convert(arguments: argparse.Namespace, config: DataConfig) -> None:
-    from finetune.workflows.data import convert
-
-    source, out = arguments.source, arguments.out
-    convert(source, out, config, arguments.format, arguments.scheme, arguments.part, arguments.overwrite)
+def _run_convert(arguments: argparse.Namespace) -> None:
+    data_convert(**keywords(arguments))
 
 
-def _run_split(arguments: argparse.Namespace, config: DataConfig) -> None:
-    from finetune.workflows.data import split
-
-    result = split(arguments.source, arguments.out, config, parse_settings(arguments, SplitConfig))
+def _run_split(arguments: argparse.Namespace) -> None:
+    result = data_split(**keywords(arguments))
     print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(_split_lines(result)))
 
 
-def _run_agreement(arguments: argparse.Namespace, config: DataConfig) -> None:
-    from finetune.workflows.agreement import agreement
-
-    result = agreement(arguments.files, config, arguments.raters)
+def _run_agreement(arguments: argparse.Namespace) -> None:
+    result = data_agreement(**keywords(arguments))
     print(json.dumps(dataclasses.asdict(result), indent=2) if arguments.json else _shown(_agreement_lines(result)))
 
 

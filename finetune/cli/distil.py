@@ -26,7 +26,8 @@ def run_distil(arguments: argparse.Namespace) -> None:
     from finetune.workflows.train import publish
 
     recipe = parse_settings(arguments, Recipe)
-    run, split, ranking, agreement, notes = distil(recipe, arguments.data, parse_settings(arguments, LLMConfig))
+    distilled = distil(recipe, arguments.data, parse_settings(arguments, LLMConfig))
+    run, split, ranking, agreement = distilled.run, distilled.split, distilled.ranking, distilled.agreement
     if not run.folder:
         return
     if arguments.json:
@@ -36,7 +37,7 @@ def run_distil(arguments: argparse.Namespace) -> None:
         name, value = agreement.headline
         print(f"{split.capitalize()} scores\n{render_ranking(ranking)}\n")
         line = f"Agreement, as the student's {figure_title(name)} on the teacher's answers: {figure_text(name, value)}."
-        print(printable("\n".join([line, *notes, f"The student is in {run.folder}."])), flush=True)
+        print(printable("\n".join([line, *distilled.notes, f"The student is in {run.folder}."])), flush=True)
     else:
         print(printable(f"The student is in {run.folder}. To set it beside the teacher, give --test FILE."), flush=True)
     publish(run, recipe)

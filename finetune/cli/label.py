@@ -2,32 +2,16 @@
 
 import argparse
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from finetune.cli.main import add_action, add_settings, given_settings, parse_settings
+from finetune.api.label import label_llm, label_review, label_rules, label_select
+from finetune.cli.main import add_action, add_settings, keywords
 from finetune.cli.predict import MODEL_HELP
 from finetune.config import DataConfig, InferenceConfig, LLMConfig
 from finetune.console import grid, log, one_line
-from finetune.data.columns import NO_LABELS
-from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.workflows.outputs import (
-    output_file,
-    require_apart,
-    require_json_lines,
-    require_kept,
-    require_replaceable,
-    write_records,
-)
-
-if TYPE_CHECKING:
-    from finetune.models.base import Model
-
-_EXPORT_FLAGS = ("count", "below", "all")  # of review
-_MERGE_FLAGS = ("all_checked", "new_labels", "reviewed_only", "merge_encoding")
+from finetune.workflows.outputs import write_records
 
 
 def configure_label(parser: argparse.ArgumentParser) -> None:
@@ -58,14 +42,7 @@ def _configure_select(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_select(arguments: argparse.Namespace) -> None:
-    from finetune.workflows.label import select
-
-    if arguments.count < 1 or arguments.seed < 0:
-        raise UserError("--count must be at least 1, and --seed at least 0.")
-    _require_free(arguments.out, arguments, arguments.pool, *arguments.labelled)
-    require_json_lines(arguments.out)
-    model, config = _model_and_config(arguments)
-    select(arguments.pool, arguments.count, arguments.labelled, model, config, arguments.seed, arguments.out)
+    _print_records(label_select(**keywords(arguments)), arguments)
 
 
 def _configure_rules(parser: argparse.ArgumentParser) -> None:
@@ -77,47 +54,12 @@ def _configure_rules(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_rules(arguments: argparse.Namespace) -> None:
-    from finetune.labelling.rules.model import RuleLabeller, RulesModel
-    from finetune.labelling.rules.parse import read_rules
-    from finetune.labelling.yaml_file import read_yaml
-    from finetune.workflows.label import read_pool
-
-    file = read_rules(read_yaml(arguments.rules))
-    _check_rules_outputs(arguments, [*map(str, file.paths), arguments.file, arguments.gold])
-    model, config = RulesModel(file), given_settings(arguments, DataConfig)
-    labeller = RuleLabeller(model)
-    if arguments.gold:
-        # --label-column is then the gold's: texts that are still to be labelled have no such column.
-        bare = config | {"label_column": None}
-        ignores_labels = config.get("label_column") == NO_LABELS
-        labeller.weigh(model.labelled(arguments.gold, **(bare if ignores_labels else config)))
-        config = config if ignores_labels or arguments.relabel or arguments.gold == arguments.file else bare
-    pool = read_pool(arguments.file, model, config, arguments.relabel)
-    rows = pool.labelled(labeller.label)
-    if arguments.json and not arguments.out:
-        list(rows)  # for the report alone
-    else:
-        write_records(rows, arguments.out)
-    if arguments.weighted:
-        with output_file(arguments.weighted) as output:
-            output.write(file.with_weights(model.weights, arguments.weighted.expanduser().parent).encode())
+    labelled = label_rules(**keywords(arguments))
     if arguments.json:
-        print(json.dumps(labeller.report(), indent=2))
-    elif arguments.out:
-        print(_format_rules_report(labeller.report()))
-    else:
-        log(_format_rules_report(labeller.report()))
-
-
-def _check_rules_outputs(arguments: argparse.Namespace, inputs: list[str | None]) -> None:
-    out, weighted = arguments.out, arguments.weighted
-    require_json_lines(out)
-    _require_free(out, arguments, *inputs)
-    _require_free(weighted, arguments, *inputs, flag="--weighted")
-    if weighted and not arguments.gold:
-        raise UserError("--weighted writes the weights that gold gives. Give --gold FILE.")
-    if weighted and (weighted.suffix.lower() not in (".yaml", ".yml") or weighted == out):
-        raise UserError("--weighted writes a rules file. Give it a name of its own that ends in .yaml.")
+        print(json.dumps(labelled.report, indent=2))
+        return
+    _print_records(labelled, arguments)
+    (print if arguments.out else log)(_format_rules_report(labelled.report))
 
 
 def _format_rules_report(report: dict[str, Any]) -> str:
@@ -153,41 +95,16 @@ def _configure_llm(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_llm(arguments: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
-    from finetune.labelling.llm.model import PromptedModel
-    from finetune.labelling.llm.prompt import read_prompt
-    from finetune.labelling.yaml_file import read_yaml
-    from finetune.workflows.label import read_pool
-
-    settings = parse_settings(arguments, LLMConfig)
-    require_json_lines(arguments.out)
-    require_apart(arguments.out, "--out", [arguments.prompt, arguments.file, *vars(arguments).get("labels", ())], [])
     if arguments.json and not arguments.out:
         raise UserError("--json prints the report, so the labels need a file. Give --out.")
-    model = PromptedModel(read_prompt(read_yaml(arguments.prompt), settings.llm_model), settings)
-    if arguments.out:  # where there are answers already, it may be the file of a run that is being resumed
-        require_replaceable(arguments.out, arguments.overwrite or bool(model.cache.answers))
-    pool = read_pool(arguments.file, model, given_settings(arguments, DataConfig), arguments.relabel)
-
-    def label(examples: Sequence[Example]) -> Iterator[Prediction]:
-        with closing(model.stream_until_cap(examples)) as answers:
-            yield from tqdm(answers, total=len(examples), unit="text", leave=False, disable=None)
-
-    records: Iterable[dict[str, Any]] = pool.labelled(label)
-    if arguments.out and not arguments.overwrite and arguments.out.expanduser().is_file():
-        records = list(records)
-        require_kept(arguments.out.expanduser(), records)
-    write_records(records, arguments.out)
-    log(model.usage.summary(model.endpoint.requests))
-    if model.usage.outcomes["not_asked"] or model.usage.outcomes["failed"]:
-        log("The same command again asks only for what is missing.")
+    labelled = label_llm(**keywords(arguments))
+    _print_records(labelled, arguments)
     if arguments.json:
-        print(json.dumps(model.usage.to_json(model.endpoint.requests), indent=2))
+        print(json.dumps(labelled.report, indent=2))
 
 
 def _configure_review(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="items, with or without labels, in any format that train reads")
+    parser.add_argument("data", metavar="FILE", help="items, with or without labels, in any format that train reads")
     _add_out(parser, "NAME.xlsx, NAME.csv or Label Studio's NAME.json; to merge, NAME.jsonl")
     parser.add_argument("--model", help="a model that suggests the missing labels and ranks the others")
 
@@ -206,45 +123,12 @@ def _configure_review(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_review(arguments: argparse.Namespace) -> None:
-    from finetune.workflows import review
-
-    _check_review_flags(arguments)
-    _check_review_out(arguments)
-    model, config = _model_and_config(arguments)
-    if arguments.merge:
-        encoding = arguments.merge_encoding or "utf-8"
-        corrections = review.Corrections(arguments.merge, encoding, arguments.all_checked, arguments.new_labels)
-        review.merge_corrections(arguments.file, corrections, arguments.out, config, model, arguments.reviewed_only)
-    else:
-        if model:
-            from finetune.workflows.out_of_fold import OutOfFoldModel
-
-            model = OutOfFoldModel(model, arguments.model, parse_settings(arguments, InferenceConfig))
-        limits = review.ReviewFilter(arguments.count, arguments.below, arguments.all)
-        review.export_items(arguments.file, arguments.out, config, model, limits)
+    _print_records(label_review(**keywords(arguments)), arguments)
 
 
-def _check_review_flags(arguments: argparse.Namespace) -> None:
-    for name in _EXPORT_FLAGS if arguments.merge else _MERGE_FLAGS:
-        if getattr(arguments, name):
-            remedy = "does not go with --merge. Leave it out" if arguments.merge else "needs --merge REVIEWED"
-            raise UserError(f"--{name.replace('_', '-')} {remedy}.")
-    if arguments.count is not None and arguments.count < 1:
-        raise UserError("--count must be at least 1.")
-    if arguments.below is not None and not 0 < arguments.below <= 1:
-        raise UserError("--below is a probability. Give one above 0 and at most 1, such as 0.8.")
-
-
-def _check_review_out(arguments: argparse.Namespace) -> None:
-    from finetune.workflows import review
-
-    out = arguments.out
-    if not arguments.merge and (out is None or out.suffix.lower() not in review.WRITERS):
-        raise UserError("Give --out NAME.xlsx or NAME.csv for a spreadsheet, or NAME.json for Label Studio.")
-    for path in [out] if arguments.merge else [out, review.config_beside(out)]:
-        _require_free(path, arguments, arguments.file, arguments.merge)
-    if arguments.merge:
-        require_json_lines(out)
+def _print_records(records: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
+    if not arguments.out:
+        write_records(records, None)
 
 
 def _add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines here, not to standard output") -> None:
@@ -253,27 +137,7 @@ def _add_out(parser: argparse.ArgumentParser, about: str = "write the JSON lines
 
 
 def _add_pool(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="texts in any format that train reads; - for stdin")
+    parser.add_argument("data", metavar="FILE", help="texts in any format that train reads; - for stdin")
     _add_out(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON; the labels then need --out")
     parser.add_argument("--relabel", action="store_true", help="also label the texts that have a label")
-
-
-def _model_and_config(arguments: argparse.Namespace) -> tuple[Model | None, DataConfig]:
-    """For a step that can do without --model."""
-    from finetune.workflows.predict import load_named
-
-    settings = given_settings(arguments, DataConfig)
-    config = parse_settings(arguments, InferenceConfig)
-    if not arguments.model:
-        return None, DataConfig.parse(settings)
-    model = load_named(arguments.model, config, arguments.out)
-    return model, model.data_config(**settings)
-
-
-def _require_free(out: Path | None, arguments: argparse.Namespace, *inputs: str | None, flag: str = "--out") -> None:
-    """It is no input, and replaces an earlier file only with --overwrite."""
-    given = vars(arguments)
-    require_apart(out, flag, [*inputs, *given.get("labels", ())], [given.get("model")])
-    if out:
-        require_replaceable(out, arguments.overwrite)

@@ -21,6 +21,7 @@ from finetune.errors import DISTRIBUTION, UserError
 
 COMMANDS = {
     "train": "Fine-tune an encoder, or train a simpler model, on labelled data.",
+    "tune": "Search for the settings that score best on dev data, and keep the best run.",
     "baselines": "Train every simpler model that fits the task, and compare them.",
     "distil": "Train a small student on a teacher's answers, and compare the two.",
     "evaluate": "Score a model on labelled data.",
@@ -36,7 +37,7 @@ COMMANDS = {
     "doctor": "Try this machine's devices and fast paths, and say what it will use.",
 }
 # Where a command is not in the module of its own name.
-_MODULES = {"baselines": "train", "redact": "predict", "push": "publish", "export": "publish"}
+_MODULES = {"tune": "train", "baselines": "train", "redact": "predict", "push": "publish", "export": "publish"}
 _MODULES |= {"score": "evaluate", "compare": "evaluate", "explain": "evaluate"}
 
 # The two arguments that are easily swapped: the model, and what follows it.
@@ -46,8 +47,8 @@ _SWAPPABLE = {
     "redact": ("model", "file"),
     "export": ("model", "out"),
     "push": ("model", "repo"),
-    "label rules": ("rules", "file"),
-    "label llm": ("prompt", "file"),
+    "label rules": ("rules", "data"),
+    "label llm": ("prompt", "data"),
 }
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for them
 
@@ -122,6 +123,11 @@ def given_settings(arguments: argparse.Namespace, settings: type[Settings]) -> d
     return {name: value for name, value in vars(arguments).items() if name in names}
 
 
+def keywords(arguments: argparse.Namespace, *own: str) -> dict[str, Any]:
+    """What was parsed, for the command's function. `own` names what the command line keeps for itself."""
+    return {name: value for name, value in vars(arguments).items() if name not in (*own, "json", "action", "_given")}
+
+
 def parse_settings[S: Settings](arguments: argparse.Namespace, settings: type[S]) -> S:
     return settings.parse(given_settings(arguments, settings))
 
@@ -166,7 +172,7 @@ def _dispatch(argv: list[str]) -> None:
     arguments = (parser.parse_args if parser._subparsers else parser.parse_intermixed_args)(argv[1:])
     if name not in ("data", "score", "push") and getattr(arguments, "fast_paths", True):
         keep_freed_memory()
-        if name not in ("train", "baselines", "distil", "doctor"):
+        if name not in ("train", "tune", "baselines", "distil", "doctor"):
             limit_kernel_cache()
     try:
         getattr(module, f"run_{name}")(arguments)

@@ -4,8 +4,9 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from finetune.cli.main import add_settings, given_settings
-from finetune.config import DataConfig, DeviceConfig, InferenceConfig
+from finetune.api.publish import export, push
+from finetune.cli.main import add_settings, keywords
+from finetune.config import DataConfig, DeviceConfig
 from finetune.console import log, printable
 
 
@@ -17,12 +18,10 @@ def configure_push(parser: argparse.ArgumentParser) -> None:
 
 
 def run_push(arguments: argparse.Namespace) -> None:
-    from finetune.publishing import hub
-
-    if not arguments.dry_run:
-        print(hub.push(arguments.model, arguments.repo, public=arguments.public))
+    upload = push(**keywords(arguments))
+    if upload.url:
+        print(upload.url)
         return
-    upload = hub.plan(arguments.model, arguments.repo)
     for name in upload.files:
         print(f"{upload.size(name):>13,}  {printable(name)}")
     if upload.left_out:
@@ -40,11 +39,4 @@ def configure_export(parser: argparse.ArgumentParser) -> None:
 
 
 def run_export(arguments: argparse.Namespace) -> None:
-    from finetune.workflows.export import export
-
-    data_config = given_settings(arguments, DataConfig)
-    config = InferenceConfig.parse(given_settings(arguments, DeviceConfig))
-    checked = export(
-        arguments.model, arguments.out, config, int8=arguments.int8, data=arguments.data, data_config=data_config
-    )
-    print(printable("\n".join([*checked, f"The export is in {arguments.out}."])))
+    print(printable(repr(export(**keywords(arguments)))))

@@ -10,9 +10,10 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetune.cli.main import add_settings, given_settings
-from finetune.config import SPLITS, DataConfig, Recipe
-from finetune.console import printable
+from finetune.api.train import baselines
+from finetune.cli.main import add_settings, given_settings, keywords
+from finetune.config import BASELINE_SETTINGS, DataConfig, Recipe
+from finetune.console import grid, printable
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.recipe_files import built_in_recipes, load_recipe
@@ -20,12 +21,10 @@ from finetune.recipe_files import built_in_recipes, load_recipe
 if TYPE_CHECKING:
     from finetune.workflows.baselines import BaselineResults
     from finetune.workflows.train import TrainedRun
+    from finetune.workflows.tune import Tuned
 
 _SAMPLE_PREDICTIONS = 3
 _SAMPLE_CAVEAT = "The sample is small and model-labelled: these scores are no benchmark."
-
-# A recipe's other settings were chosen for its own model, and its `out` is that model's run.
-_BASELINE_SETTINGS = (*SPLITS, "sample", "seed", *(field.name for field in dataclasses.fields(DataConfig)))
 
 
 def configure_train(parser: argparse.ArgumentParser) -> None:
@@ -37,17 +36,61 @@ def configure_train(parser: argparse.ArgumentParser) -> None:
 
 
 def run_train(arguments: argparse.Namespace) -> None:
-    if arguments.stray is not None:
-        raise UserError(f"Only the recipe comes without a flag. For data, give --train {shlex.quote(arguments.stray)}.")
-    recipe = load_recipe(arguments.recipe, given_settings(arguments, Recipe))
+    recipe = _recipe(arguments)
 
     from finetune.workflows.train import publish, train
 
     trained = train(recipe, arguments.recipe and Path(arguments.recipe).stem)
     if trained.folder:
-        sections = [*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe)]
-        print("\n\n".join(filter(None, sections)), flush=True)
+        _print(*_train_scores(trained, recipe), _sample_predictions(trained), _next_steps(trained, recipe))
     publish(trained, recipe)
+
+
+def configure_tune(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--trials", type=int, default=12, metavar="N", help="how many sets of settings to try. Default: 12.")
+    about = "a setting to vary; may be repeated. Unset, those that suit the model. --processes trials run at a time."
+    add("--search", action="append", default=[], metavar="NAME", help=about)
+    configure_train(parser)
+
+
+def run_tune(arguments: argparse.Namespace) -> None:
+    recipe = _recipe(arguments)
+
+    from finetune.workflows.train import publish
+    from finetune.workflows.tune import tune
+
+    names = [name.replace("-", "_") for name in arguments.search]
+    tuned = tune(recipe, arguments.recipe and Path(arguments.recipe).stem, arguments.trials, names)
+    assert tuned.run.folder
+    repeat = f"To repeat it: finetune train {shlex.quote(str(tuned.run.folder / 'recipe.yaml'))}"
+    verdict = printable(f"{tuned.verdict}\n{repeat}")
+    _print(_trials_table(tuned), verdict, *_train_scores(tuned.run, recipe), _next_steps(tuned.run, recipe))
+    publish(tuned.run, recipe)
+
+
+def _recipe(arguments: argparse.Namespace) -> Recipe:
+    if arguments.stray is not None:
+        raise UserError(f"Only the recipe comes without a flag. For data, give --train {shlex.quote(arguments.stray)}.")
+    return load_recipe(arguments.recipe, given_settings(arguments, Recipe))
+
+
+def _print(*sections: str) -> None:
+    print("\n\n".join(filter(None, sections)), flush=True)
+
+
+def _trials_table(tuned: Tuned) -> str:
+    from finetune.metrics.score import figure_text, figure_title
+
+    rows = [
+        [
+            str(trial.number),
+            *(f"{trial.settings[name]:.3g}" for name in tuned.best.settings),
+            "stopped early" if trial.score is None else figure_text(tuned.metric, trial.score),
+        ]
+        for trial in tuned.trials
+    ]
+    return "\n".join(grid(["trial", *tuned.best.settings, f"dev {figure_title(tuned.metric)}"], rows, names=1))
 
 
 def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
@@ -144,22 +187,16 @@ def configure_baselines(parser: argparse.ArgumentParser) -> None:
     add(
         "recipe", metavar="RECIPE", nargs="?", help=f"its data is used: a YAML file, or {', '.join(built_in_recipes())}"
     )
-    add("--model", dest="encoders", action="append", default=[], metavar="M", help="also fine-tune this encoder")
+    add("--model", action="append", default=[], metavar="M", help="also fine-tune this encoder")
     add("--skip", action="append", default=[], metavar="NAME", help="leave this model out; may be repeated")
     add("--json", action="store_true", help="print the table as JSON")
-    names = (*_BASELINE_SETTINGS, "out", "overwrite", "device", "fast_paths", "disable_fast_path")
-    add_settings(parser, Recipe, only=names)
+    add_settings(parser, Recipe, only=BASELINE_SETTINGS)
 
 
 def run_baselines(arguments: argparse.Namespace) -> None:
-    given = given_settings(arguments, Recipe)
-    whole = load_recipe(arguments.recipe, given)
-    recipe = Recipe(**{name: getattr(whole, name) for name in {*_BASELINE_SETTINGS, *given}})
-
     from finetune.metrics.comparison import render_ranking
-    from finetune.workflows.baselines import baselines
 
-    results = baselines(recipe, arguments.encoders, arguments.skip)
+    results = baselines(**keywords(arguments))
     if arguments.json:
         rows = [
             row.to_json() | {"run": str(results.runs[row.model]), "cheapest": row.model == results.cheapest}
@@ -168,17 +205,17 @@ def run_baselines(arguments: argparse.Namespace) -> None:
         print(json.dumps(rows, indent=2))
     else:
         print(f"{results.split.capitalize()} scores\n{render_ranking(results.ranking)}\n")
-        print(_baselines_advice(results, recipe))
+        print(_baselines_advice(results))
 
 
-def _baselines_advice(results: BaselineResults, recipe: Recipe) -> str:
+def _baselines_advice(results: BaselineResults) -> str:
     from finetune.metrics.score import figure_text
 
     lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]
     if unseen := results.unseen:
         figures = ", ".join(f"{name} {figure_text(*headline)}" for name, headline in unseen.items())
         lines.append(f"Some {results.split} texts are also in the training data. On the unseen ones alone: {figures}.")
-    if recipe.sample:
+    if results.is_sample:
         lines.append(_SAMPLE_CAVEAT)
     if name := results.cheapest:
         run = results.runs[name]

@@ -38,7 +38,7 @@ class _SplitSource(NamedTuple):
     """One of the splits that are compared with each other."""
 
     name: str
-    source: str
+    source: object
     split: Split | None
 
 
@@ -50,11 +50,13 @@ def findings(splits: Mapping[str, Corpus]) -> list[str]:
     return [*shown, *(line for lines in _findings_by_split(splits).values() for line in lines)]
 
 
-def check(given: Sequence[str], config: DataConfig) -> Iterator[Summary]:
+def check(given: Sequence[object], config: DataConfig) -> Iterator[Summary]:
     """The splits of a folder or a hub data set are compared with each other, and so are all the files given."""
     loose = []
     for source in given:
-        found = list(map(str, data_sets(Path(source), config))) if Path(source).is_dir() else [source]
+        found: Sequence[object] = [source]
+        if isinstance(source, str) and Path(source).is_dir():
+            found = list(map(str, data_sets(Path(source), config)))
         for one in found:
             name = source_name(one)
             if splits := [split for split in SPLITS if has_split(one, config, split)]:

@@ -1,6 +1,7 @@
 """Any model by its name: a run, a folder or a hub id."""
 
 import difflib
+import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConfig, Recipe, did_you_mean
-from finetune.console import log
+from finetune.console import has_listener, log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.models.base import Model, TrainInputs, TrainResult
@@ -138,11 +139,13 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
+    is_quiet = has_listener()
+
     class LateBar(tqdm):
         """Shows nothing for a model that is in the cache."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options, delay=1)  # type: ignore[no-untyped-call]
+            super().__init__(*arguments, **options | {"delay": math.inf if is_quiet else 1})  # type: ignore[no-untyped-call]
 
     outage, prefix = hub_outage(repo), f"{subfolder}/" if subfolder else ""
     download: Any = partial(

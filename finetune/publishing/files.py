@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from finetune.console import log
+from finetune.display import Tabular
 from finetune.errors import UserError
 from finetune.models.loading import load_model, model_folder, nearest_model
 from finetune.models.metadata import HEAD_FILE, METADATA_FILE, require_foreign, training_vocabulary
@@ -59,12 +60,16 @@ _ANY_WEIGHTS = (
 
 
 @dataclass(frozen=True)
-class Upload:
+class Upload(Tabular):
     """The files of one push by name: a path when sent as it is, or else the bytes to send."""
 
     files: dict[str, Path | bytes]
     left_out: list[str]  # the rest of the model's folder
     vocabulary: str | None = None  # the file that holds words of the training text
+    url: str | None = None  # of the repository, once they are sent
+
+    def _records(self) -> list[Mapping[str, Any]]:
+        return [{"file": name, "bytes": self.size(name)} for name in self.files]
 
     def size(self, name: str) -> int:
         content = self.files[name]

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +44,8 @@ def check_access(repo: str, *, public: bool) -> None:
             _open_repository(api, repo, public)  # a hub that cannot be asked about rights shows them by creating
 
 
-def push(model: Path, repo: str, *, public: bool = False) -> str:
-    """Upload a run's model, or a model's folder, and return the repository's URL."""
+def push(model: Path, repo: str, *, public: bool = False) -> Upload:
+    """Upload a run's model, or a model's folder."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
     upload = plan(model, repo)
@@ -64,7 +65,7 @@ def push(model: Path, repo: str, *, public: bool = False) -> str:
         # The client skips, without a word, whatever the repository's .gitignore matches.
         if skipped := upload.files.keys() - set(api.list_repo_files(repo, revision=commit.oid)):
             raise UserError(f"The hub did not take {', '.join(sorted(skipped))}. Check the repository's .gitignore.")
-        return f"{api.endpoint}/{repo}"
+        return replace(upload, url=f"{api.endpoint}/{repo}")
 
 
 def _check_id(repo: str) -> None:

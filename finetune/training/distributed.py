@@ -19,7 +19,7 @@ import torch
 from accelerate.utils import gather_object
 
 from finetune.config import Recipe
-from finetune.console import ignore_broken_pipes, is_main_process, launched_processes, log
+from finetune.console import has_listener, ignore_broken_pipes, is_main_process, launched_processes, log
 from finetune.errors import UserError
 from finetune.fast.fast_paths import FastPaths, seeded
 from finetune.models.base import TrainInputs, TrainResult
@@ -97,7 +97,9 @@ def fit_in_processes(inputs: TrainInputs) -> TrainResult:
             track, inputs = inputs.track, dataclasses.replace(inputs, track=relay.track)
         (folder / "inputs").write_bytes(pickle.dumps(inputs))
         # The workers watch this pipe, and end when it closes: with us, even if we are killed.
-        with subprocess.Popen(_command(count, folder), stdin=subprocess.PIPE, env=os.environ | changes) as launcher:
+        errors = subprocess.DEVNULL if has_listener() else None
+        command, environment = _command(count, folder), os.environ | changes
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors, env=environment) as launcher:
             while launcher.poll() is None and not any(folder.glob("error-*")):
                 time.sleep(0.1)
                 if track:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.types import Example, Notes, Prediction
+from finetune.display import Tabular, as_record
 from finetune.labelling.raters import Item, item_id, matched_items, read_ratings
 from finetune.metrics.classification import class_answers, tag_answers, value_answers
 from finetune.metrics.score import score
@@ -46,7 +47,7 @@ class Skyline:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class Agreement(Tabular):
     task: TaskName
     raters: list[str]
     items: int  # that two or more labelled
@@ -55,6 +56,9 @@ class Agreement:
     skyline: Skyline
     pairs: list[Pair]
     disputed: list[Dispute]  # the most disputed first
+
+    def _records(self) -> list[Mapping[str, Any]]:
+        return list(map(as_record, self.pairs))
 
 
 def agreement(files: Sequence[str], config: DataConfig, columns: str | None = None) -> Agreement:

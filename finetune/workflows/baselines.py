@@ -1,15 +1,16 @@
 """Train every baseline on the same splits, and say which of them is enough."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from finetune.config import InferenceConfig, Recipe, did_you_mean
 from finetune.console import launched_processes, log
 from finetune.data.types import Corpus
+from finetune.display import Tabular
 from finetune.errors import UserError
-from finetune.metrics.comparison import Cost, RankedModel, rank
+from finetune.metrics.comparison import Cost, RankedModel, Ranking, rank
 from finetune.metrics.report import Report
 from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
@@ -19,13 +20,18 @@ from finetune.workflows.splits import read_splits
 from finetune.workflows.train import TrainedRun, is_trained, train_on
 
 
-class BaselineResults(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class BaselineResults(Tabular):
     split: str  # that the ranking is scored on
     ranking: list[RankedModel]
     cheapest: str | None  # None without dev data
     runs: dict[str, Path]
     left_out: dict[str, str]  # with the reason
     unseen: dict[str, tuple[str, float]]  # the headline on texts that were not trained on, where the split has others
+    is_sample: bool  # whether the data is a demonstration
+
+    def _records(self) -> list[Mapping[str, Any]]:
+        return Ranking(self.ranking)._records()
 
 
 def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str] = ()) -> BaselineResults:
@@ -62,7 +68,7 @@ def baselines(recipe: Recipe, encoders: Sequence[str] = (), skip: Collection[str
     for row in ranking:
         if figures := Run(runs[row.model]).metrics.get("unseen", {}).get(scored[-1]):
             unseen[row.model] = row.report.headline[0], figures[row.report.headline[0]]
-    return BaselineResults(scored[-1], ranking, cheapest, runs, left_out, unseen)
+    return BaselineResults(scored[-1], ranking, cheapest, runs, left_out, unseen, recipe.sample)
 
 
 def _check(skip: Collection[str]) -> None:

@@ -3,10 +3,11 @@
 import gzip
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -23,6 +24,7 @@ from finetune.data.split_rows import RowSplitter
 from finetune.data.tag_schemes import Scheme
 from finetune.data.types import Corpus, Example, Notes, ReadContext, Row, Unlabelled, listing
 from finetune.data.write import WRITERS
+from finetune.display import Tabular, as_record
 from finetune.errors import UserError
 from finetune.registry import TaskName
 from finetune.workflows.outputs import is_input, output_file, require_replaceable
@@ -43,14 +45,17 @@ class Balance:
 
 
 @dataclass(frozen=True)
-class SplitSummary:
+class SplitSummary(Tabular):
     task: TaskName | None  # None without labels
     parts: dict[str, Balance]
     notes: list[str]
 
+    def _records(self) -> list[Mapping[str, Any]]:
+        return [{"part": name, **as_record(part)} for name, part in self.parts.items()]
+
 
 def convert(
-    source: str,
+    source: object,
     out: Path,
     config: DataConfig,
     form: str | None = None,
@@ -60,7 +65,7 @@ def convert(
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
     form, out = form or _format_of(out), out.expanduser()
-    if any(is_input(out, name) for name in (source, *config.labels[:1])):
+    if any(is_input(out, name) for name in (source, *config.labels[:1]) if isinstance(name, str)):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
     require_replaceable(out, overwrite)
     corpus = _read_with_unlabelled(source, config, split_name)
@@ -101,11 +106,11 @@ def _format_of(out: Path) -> str:
     raise UserError(f"The name {out} does not say which format to write. Give --format: {', '.join(WRITERS)}.")
 
 
-def _read_with_unlabelled(source: str, config: DataConfig, split_name: Split | None) -> Corpus:
+def _read_with_unlabelled(source: object, config: DataConfig, split_name: Split | None) -> Corpus:
     try:
         return read_corpus(source, config, split_name, keep_unlabelled=True)
     except Unlabelled:
-        if source == "-":  # it cannot be read a second time
+        if isinstance(source, str) and source == "-":  # it cannot be read a second time
             raise
         examples = list(stream_examples(source, config, split_name))
         return Corpus(examples, config.task or "classification", ("Found no labels, so only the texts are written.",))

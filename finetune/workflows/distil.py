@@ -1,18 +1,19 @@
 """A small student from a teacher's answers, and the two side by side."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from finetune.config import DataConfig, InferenceConfig, LLMConfig, Recipe, Sources
 from finetune.console import log
 from finetune.data.columns import CLASSES, SCALES, as_number, is_unnamed
 from finetune.data.load import Reader, read_corpus, read_rows, source_name
 from finetune.data.types import ReadContext, Unlabelled, listing, machine_source
+from finetune.display import Tabular
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
-from finetune.metrics.comparison import Cost, RankedModel, rank
+from finetune.metrics.comparison import Cost, RankedModel, Ranking, rank
 from finetune.metrics.report import Report
 from finetune.metrics.score import score
 from finetune.models.base import Model
@@ -25,12 +26,21 @@ from finetune.workflows.splits import read_splits
 from finetune.workflows.train import TrainedRun, train_on
 
 
-class Distilled(NamedTuple):
+@dataclass(frozen=True)
+class Distilled(Tabular):
     run: TrainedRun
     split: str | None  # that the two are compared on; None where there is too little data to hold any out
     ranking: list[RankedModel]
     agreement: Report | None  # the student's answers, scored against the teacher's
     notes: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> Model:
+        """The student."""
+        return self.run.model
+
+    def _records(self) -> list[Mapping[str, Any]]:
+        return Ranking(self.ranking)._records()
 
 
 def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distilled:
@@ -62,7 +72,7 @@ def _has_labels_of(teacher: Model, source: Any, config: DataConfig) -> bool:
     except Unlabelled:
         corpus = None
     except UserError as error:
-        raise UserError(f"{error} {instead}" if Path(source).exists() else str(error)) from error
+        raise UserError(f"{error} {instead}" if Path(name).exists() else str(error)) from error
     found = {label for example in corpus.examples for label in example.label_names} if corpus else set()
     foreign = sorted(found - set(teacher.labels))
     if not corpus or (foreign and len(foreign) == len(found)):

@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from finetune.config import DataConfig, InferenceConfig, Recipe
 from finetune.console import log
 from finetune.data.io import lies_in
-from finetune.data.load import read_corpus
+from finetune.data.load import read_corpus, source_name
 from finetune.data.store import fingerprint
 from finetune.data.types import Example
 from finetune.errors import UserError, needing_extra
@@ -42,16 +42,23 @@ It was made by `finetune export`, which checked it against its source. The sourc
 """
 
 
+class Exported(NamedTuple):
+    folder: Path
+    checks: list[str]  # what was compared with the source, and how it came out
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.checks, f"The export is in {self.folder}."])
+
+
 def export(
     name: str,
     out: Path,
     inference_config: InferenceConfig,
     *,
     int8: bool,
-    data: str | None,
+    data: object,
     data_config: Mapping[str, Any],
-) -> list[str]:
-    """The lines that say what was checked."""
+) -> Exported:
     out = Path(os.path.normpath(out.expanduser()))  # named through a missing folder, a full one would look absent
     _require_free(out, data)
     folder = fetch(name).folder
@@ -66,7 +73,10 @@ def export(
 
     source = _windowed(name, dataclasses.replace(inference_config, precision="fp32"))
     assert metadata is not None
-    examples, origin = (_given_texts(source, data, data_config), data) if data else _run_texts(source, folder)
+    if data is None:
+        examples, origin = _run_texts(source, folder)
+    else:
+        examples, origin = _given_texts(source, data, data_config), source_name(data)
     built_in = _built_in_texts(source, examples)
     with _staged(out) as staging:
         log("Writing the graph.")
@@ -85,13 +95,13 @@ def export(
             )
         readme = _README.format(task=source.task, weights="int8" if int8 else "fp32")
         (staging / "README.md").write_text(readme, encoding="utf-8")
-    return [f"Checked against {name} in fp32, on {texts}.", *(f"  {finding.text}" for finding in findings)]
+    return Exported(out, [f"Checked against {name} in fp32, on {texts}.", *(f"  {one.text}" for one in findings)])
 
 
-def _given_texts(source: WindowedPipeline, data: str, config: Mapping[str, Any]) -> list[Example]:
+def _given_texts(source: WindowedPipeline, data: object, config: Mapping[str, Any]) -> list[Example]:
     examples = list(source.inputs(data, **config))
     if not examples:
-        raise UserError(f"There are no texts in {data}. Give --data some, or leave it out.")
+        raise UserError(f"There are no texts in {source_name(data)}. Give --data some, or leave it out.")
     # Pairs for a model of single texts fail here, before the slow export.
     source.task_spec.windows(examples[:1], source.subwords, source.window_config)
     return examples
@@ -133,10 +143,10 @@ def _built_in_texts(source: WindowedPipeline, examples: list[Example]) -> list[l
     return [probes(paired=shape) for shape in (False, True) if paired in (shape, None)]
 
 
-def _require_free(out: Path, data: str | None) -> None:
+def _require_free(out: Path, data: object) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder, so it is left alone. Give a new or empty folder.")
-    if data and lies_in(out, data):
+    if isinstance(data, str) and lies_in(out, data):
         raise UserError(f"{out} lies in the data. Give a folder outside it.")
 
 

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.dedup import whole_text
-from finetune.data.load import read_rows
+from finetune.data.load import read_rows, source_name
 from finetune.data.types import SOURCE, Example, Prediction, ReadContext
 from finetune.errors import UserError
 from finetune.labelling.active_learning import Selection, select_examples
 from finetune.labelling.items import CERTAINTY, ID, Item, read_items, with_log_entry
 from finetune.models.base import Model, is_answered
-from finetune.workflows.outputs import write_records
 from finetune.workflows.predict import as_row
 
 Labeller = Callable[[Sequence[Example]], Iterable[Prediction]]
@@ -37,7 +35,7 @@ class Pool:
         next(answers, None)  # lets the labeller finish
 
 
-def read_pool(source: str, model: Model, config: Mapping[str, Any], relabel: bool) -> Pool:
+def read_pool(source: object, model: Model, config: Mapping[str, Any], relabel: bool) -> Pool:
     """All of it, so that a faulty row is met before any request is paid for."""
     pool = Pool(read_items(source, model.data_config(**config))[0], model, relabel)
     kept = sum(not pool.needs_label(item) for item in pool.items)
@@ -61,14 +59,13 @@ def _answer_row(item: Item, answer: Prediction, model: Model, certainty: float |
 
 
 def select(
-    source: str,
+    source: object,
     count: int,
-    labelled: Sequence[str],
+    labelled: Sequence[object],
     model: Model | None,
     config: DataConfig,
     seed: int,
-    out: Path | None,
-) -> None:
+) -> list[dict[str, Any]]:
     items = read_items(source, config, model.columns if model else None)[0]
     done = [item.example for item in items if item.is_verified]
     if done:
@@ -78,26 +75,26 @@ def select(
         raise UserError(f"No text in {items[0].example.file} lacks a person's label. Give a pool of unlabelled texts.")
     done += (example for name in labelled for example in _already_labelled(name, config, model))
     selected = select_examples([item.example for item in pool], count, model, done, seed)
-    write_records((_selected_row(pool[one.position], one, model) for one in selected), out)
     log(f"Chose {len(selected):,} of {len(pool):,} items, by {'uncertainty and diversity' if model else 'diversity'}.")
     if len(selected) < count:
         log(f"That is fewer than {count:,}: no others are left that are neither labelled nor duplicates.")
+    return [_selected_row(pool[one.position], one, model) for one in selected]
 
 
-def _already_labelled(source: str, config: DataConfig, model: Model | None) -> list[Example]:
+def _already_labelled(source: object, config: DataConfig, model: Model | None) -> list[Example]:
     """A file with no labels at all is a batch that someone is still working on."""
     items = _items_beside_pool(source, config, model)
     done = [item for item in items if item.example.is_labelled or item.is_verified]
     if not done:
-        log(f"{source} has no labels, so all its texts are taken to be out for labelling.")
+        log(f"{source_name(source)} has no labels, so all its texts are taken to be out for labelling.")
     elif len(done) < len(items):
-        log(f"Items of {source} that have no label, and so can be chosen: {len(items) - len(done):,}.")
+        log(f"Items of {source_name(source)} that have no label, and so can be chosen: {len(items) - len(done):,}.")
     return [item.example for item in done or items]
 
 
-def _items_beside_pool(source: str, config: DataConfig, model: Model | None) -> list[Item]:
+def _items_beside_pool(source: object, config: DataConfig, model: Model | None) -> list[Item]:
     """It may have the pool's columns and encoding, or be what a labelling step wrote, which has its own."""
-    if source.lower().endswith(".jsonl"):
+    if source_name(source).lower().endswith(".jsonl"):
         columns = read_rows(source, None, ReadContext(DataConfig()))[0].cells
         if "text" in columns and ID in columns:
             return read_items(source, DataConfig(task=config.task))[0]

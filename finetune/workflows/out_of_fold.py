@@ -2,14 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
-from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.models.base import Model, certainty
-from finetune.models.loading import fetch, fetch_encoder
+from finetune.models.loading import fetch_encoder
 from finetune.models.metadata import kind_of
 from finetune.recipe_files import load_recipe
 from finetune.registry import MODELS, TaskName
@@ -22,8 +20,8 @@ from finetune.workflows.train import train_inputs
 class OutOfFoldModel(Model):
     """A model repeats the wrong labels that it was trained on, and so cannot show them."""
 
-    def __init__(self, model: Model, name: str, config: InferenceConfig) -> None:
-        self._model, self._name, self._config = model, name, config
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self.columns, self.source = model.columns, model.source
 
     @property
@@ -45,11 +43,12 @@ class OutOfFoldModel(Model):
             yield own if answer is None else (answer, certainty(answer, None, self._model.thresholds))
 
     def _out_of_fold(self, labelled: Sequence[Example]) -> dict[tuple[str, str | None], Prediction]:
-        run = Run.of_model(fetch(self._name).folder) if labelled and Path(self._name).expanduser().is_dir() else None
-        if not run or not (run.path / RECIPE).is_file():
+        saved = self._model.saved
+        run = Run.of_model(saved.folder) if labelled and saved else None
+        if not saved or not run or not (run.path / RECIPE).is_file():
             return {}
         try:
-            recipe = load_recipe(run.path / RECIPE, {"device": self._config.device})
+            recipe = load_recipe(run.path / RECIPE, {"device": saved.config.device})
             if recipe.train is None:  # it learned from the labels' names alone
                 return {}
             if recipe.teacher:  # which is not asked again

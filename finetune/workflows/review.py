@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from finetune.config import DataConfig
 from finetune.console import log
 from finetune.data.dedup import whole_text
 from finetune.data.labels import count_labels, label_names
-from finetune.data.load import read_rows
+from finetune.data.load import read_rows, source_name
 from finetune.data.types import ReadContext, listing, machine_source
+from finetune.data.write import as_record
 from finetune.errors import UserError
-from finetune.labelling.items import Item, read_items
+from finetune.labelling.items import CERTAINTY, Item, read_items
 from finetune.labelling.review import label_studio, spreadsheet
 from finetune.labelling.review.answers import CELL_FORMATS, LabelNormalizer, ReviewItem, rank_by_uncertainty
 from finetune.labelling.review.merge import Merge, ReviewResult, merge
 from finetune.labelling.review.spreadsheet import CHECKED
 from finetune.models.base import Model
 from finetune.registry import TaskName
-from finetune.workflows.outputs import output_file, write_records
+from finetune.workflows.outputs import output_file
 
 WRITERS = {".xlsx": spreadsheet.write_workbook, ".csv": spreadsheet.write_csv, ".json": label_studio.write_tasks}
 _MAX_ROWS = 1_048_575  # under a spreadsheet's header
@@ -42,11 +43,15 @@ def config_beside(out: Path) -> Path | None:
     return out.with_suffix(".xml") if out.suffix.lower() == ".json" else None
 
 
-def export_items(source: str, out: Path, data_config: DataConfig, model: Model | None, limits: ReviewFilter) -> None:
+def export_items(
+    source: object, out: Path, data_config: DataConfig, model: Model | None, limits: ReviewFilter
+) -> list[dict[str, Any]]:
     items, found = _read(source, data_config, model)
     task, labels, config = found or "classification", _labels(items, data_config, model), config_beside(out)
     if config and not labels:
-        raise UserError(f"Label Studio needs the labels, and {source} has none. Give --labels A,B,C or --model.")
+        raise UserError(
+            f"Label Studio needs the labels, and {source_name(source)} has none. Give --labels A,B,C or --model."
+        )
     chosen = _least_certain(items, model, limits)
     if config:
         chosen = chosen[: limits.max_items]
@@ -54,7 +59,7 @@ def export_items(source: str, out: Path, data_config: DataConfig, model: Model |
         chosen = _for_sheet(chosen, task, min(limits.max_items or _MAX_ROWS, _MAX_ROWS))
     if not chosen:
         log(f"There is nothing to review, so {out} is not written.")
-        return
+        return []
     with output_file(out) as file:
         WRITERS[out.suffix.lower()](chosen, task, labels, file)
     log(f"Wrote {len(chosen):,} of {len(items):,} items to {out}.")
@@ -65,15 +70,16 @@ def export_items(source: str, out: Path, data_config: DataConfig, model: Model |
         log(f"Import it into a Label Studio project whose labelling interface is {config}, and export as JSON.")
     else:
         log(f"{CELL_FORMATS[task].advice} Put an x under {CHECKED} in each row that you have read.")
+    return [as_record(entry.suggestion) | {CERTAINTY: entry.certainty} for entry in chosen]
 
 
-def _read(source: str, config: DataConfig, model: Model | None) -> tuple[list[Item], TaskName | None]:
+def _read(source: object, config: DataConfig, model: Model | None) -> tuple[list[Item], TaskName | None]:
     items, task = read_items(source, config, model.columns if model else None)
     if task is not None and task not in CELL_FORMATS:
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
     if any(machine_source(item.example) and {"label", "score", "spans"} <= item.cells.keys() for item in items):
         raise UserError(
-            f"{source} holds both intents and slots from a model, and a review of one would pass the other as checked."
+            f"{source_name(source)} holds both intents and slots from a model, and a review of one would pass the other as checked."
             " Label the texts with a classifier or with a tagger."
         )
     return items, task
@@ -110,19 +116,18 @@ def _for_sheet(ranked: Iterable[ReviewItem], task: TaskName, count: int) -> list
 
 
 def merge_corrections(
-    source: str,
+    source: object,
     corrections: Corrections,
-    out: Path | None,
     config: DataConfig,
     model: Model | None,
     verified_only: bool,
-) -> None:
+) -> list[dict[str, Any]]:
     context = ReadContext(DataConfig(encoding=corrections.encoding, header=True), needs_labels=False)
     result = _read_corrections(corrections, context)
     items, task = _read(source, config, model)
     if task not in (None, result.task):
         raise UserError(
-            f"{corrections.source} is a review for {result.task}, and the task of {source} is {task}."
+            f"{corrections.source} is a review for {result.task}, and the task of {source_name(source)} is {task}."
             " Name the file that it was made from, with the same --task."
         )
     if not any(reply.answer for reply in result.replies):
@@ -133,9 +138,9 @@ def merge_corrections(
     normalizer = LabelNormalizer(_labels(items, config, model), dict.fromkeys(result.labels))
     merged = merge(items, result, normalizer, corrections.new_labels or not normalizer.known)
     is_kept = (not verified_only or item.is_verified or item.position in merged.answers for item in items)
-    write_records((record for record, kept in zip(merged.records(), is_kept, strict=True) if kept), out)
     for line in (*context.notes.lines(), *_summary(merged, result, normalizer, verified_only)):
         log(line)
+    return [record for record, kept in zip(merged.records(), is_kept, strict=True) if kept]
 
 
 def _read_corrections(corrections: Corrections, context: ReadContext) -> ReviewResult:

@@ -143,7 +143,7 @@ def is_trained(splits: dict[str, Corpus], recipe: Recipe) -> bool:
 def publish(trained: TrainedRun, recipe: Recipe) -> None:
     """The run is finished by now, so a failed upload leaves it whole."""
     if recipe.push_to and trained.folder:
-        log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public)}")
+        log(f"Pushed to {hub.push(trained.folder, recipe.push_to, public=recipe.public).url}")
 
 
 def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:

@@ -1,0 +1,60 @@
+"""export and push."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from finetune.api.command import as_source, command, sorted_settings
+from finetune.config import DataConfig, DeviceConfig, InferenceConfig
+from finetune.errors import UserError
+from finetune.keywords import ExportKeywords, PathLike, ProgressKeyword
+
+if TYPE_CHECKING:
+    from finetune.models.base import Model
+    from finetune.publishing.files import Upload
+    from finetune.workflows.export import Exported
+
+
+@command
+def export(
+    model: PathLike | Model, out: PathLike, *, int8: bool = False, data: Any = None, **settings: Unpack[ExportKeywords]
+) -> Exported:
+    """Write an encoder as ONNX into a new folder, once it agrees with its source on `data` or the run's dev data.
+
+    The result has the `folder`, and the `checks` that were made.
+    """
+    from finetune.workflows import export as workflow
+
+    reading, device = sorted_settings(settings, DataConfig, DeviceConfig)
+    config = InferenceConfig.parse(device)
+    return workflow.export(_saved_at(model), Path(out), config, int8=int8, data=as_source(data), data_config=reading)
+
+
+@command
+def push(
+    model: PathLike | Model,
+    repo: str,
+    *,
+    public: bool = False,
+    dry_run: bool = False,
+    **settings: Unpack[ProgressKeyword],
+) -> Upload:
+    """Upload a model to the hub, into a private repository unless it is `public`.
+
+    The result has the `files` and the repository's `url`. A dry run contacts nothing, and has no `url`.
+    """
+    from finetune.publishing import hub
+
+    sorted_settings(settings)
+    folder = Path(_saved_at(model))
+    return hub.plan(folder, repo) if dry_run else hub.push(folder, repo, public=public)
+
+
+def _saved_at(model: Any) -> str:
+    if not hasattr(model, "stream"):
+        return str(as_source(model))
+    if model.saved is None:
+        raise UserError(
+            "This model has no folder of its own. Give a run's folder, or a model that was loaded from one."
+        )
+    model.saved.require_unchanged()
+    return str(model.saved.folder)
