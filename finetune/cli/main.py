@@ -27,6 +27,7 @@ COMMANDS = {
     "score": "Score predictions against gold.",
     "compare": "Score several models on the same data, with paired differences.",
     "predict": "Label text with a model.",
+    "serve": "Answer HTTP requests with a model.",
     "explain": "Show the words and transitions behind a model's answers.",
     "redact": "Replace the spans that a tagger finds with placeholders.",
     "export": "Write a model as ONNX, to run without torch.",

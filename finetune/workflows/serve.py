@@ -1,0 +1,59 @@
+"""Serving a model over HTTP."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from finetune.config import InferenceConfig
+from finetune.console import log
+from finetune.data.types import SOURCE
+from finetune.errors import UserError, needing_extra
+from finetune.labelling.llm.model import PromptedModel
+from finetune.models.base import Model, is_answered
+from finetune.workflows.predict import as_row, load_named
+
+if TYPE_CHECKING:
+    from finetune.serving.answers import Answer
+    from finetune.serving.server import Server
+
+
+def serve(
+    model: Model | str | Path,
+    config: InferenceConfig | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    no_token: bool = False,
+    below: float | None = None,
+) -> Server:
+    """Start a server, and return once it answers. `config` is for a model that is given by name."""
+    if below is not None and not 0 <= below <= 1:
+        raise UserError(f"--below is a certainty from 0 to 1, not {below:g}.")
+    if isinstance(model, Model) and config not in (None, InferenceConfig()):
+        raise UserError("The model is loaded already, so settings cannot change it. Give them where it is loaded.")
+    with needing_extra("serve", "Serving"):
+        from finetune.serving.app import Service, create_app
+        from finetune.serving.server import Server, bind
+
+    listener, access = bind(host, port, no_token)  # first, since a model may take long to load
+    try:
+        model = model if isinstance(model, Model) else load_named(str(model), config or InferenceConfig(), None)
+        if below is not None and model.task == "regression":
+            raise UserError("A regression model cannot say how sure it is, so it has no use for --below. Leave it out.")
+        if isinstance(model, PromptedModel):
+            model.withhold_replies()  # they may quote a text
+        service = Service(model, below, partial(_record, model))
+        server = Server(create_app(service, access), listener, on_stop=service.batcher.close)
+    except BaseException:
+        listener.close()
+        raise
+    reach = "" if access.is_loopback else f", and to other machines on {host}"
+    log(f"Serving at {server.url}{reach}, with {'a' if access.token else 'no'} token.")
+    return server
+
+
+def _record(model: Model, answer: Answer, top_k: int | None) -> dict[str, Any]:
+    origin: dict[str, Any] = {SOURCE: model.source} if is_answered(answer.prediction) else {}
+    if answer.certainty is not None:
+        origin |= {"certainty": round(answer.certainty, 6), "abstained": answer.abstained}
+    return as_row(answer.example, model.typed(answer.prediction), top_k, origin)
