@@ -1,5 +1,8 @@
 """Serving a model over HTTP."""
 
+import threading
+from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,7 +40,7 @@ def serve(
 
     listener, access = bind(host, port, no_token)  # first, since a model may take long to load
     try:
-        model = model if isinstance(model, Model) else load_named(str(model), config or InferenceConfig(), None)
+        model = model if isinstance(model, Model) else _load_on_a_thread(str(model), config or InferenceConfig())
         if below is not None and model.task == "regression":
             raise UserError("A regression model cannot say how sure it is, so it has no use for --below. Leave it out.")
         if isinstance(model, PromptedModel):
@@ -50,6 +53,21 @@ def serve(
     reach = "" if access.is_loopback else f", and to other machines on {host}"
     log(f"Serving at {server.url}{reach}, with {'a' if access.token else 'no'} token.")
     return server
+
+
+def _load_on_a_thread(name: str, config: InferenceConfig) -> Model:
+    """OpenMP keeps a pool for each live thread that has run torch, and with two pools every operation is slower."""
+    loaded: Future[Model] = Future()
+
+    def load() -> None:
+        try:
+            loaded.set_result(load_named(name, config, None))
+        except BaseException as error:
+            loaded.set_exception(error)
+
+    # A daemon, so that Ctrl+C need not wait for a download.
+    threading.Thread(target=copy_context().run, args=(load,), daemon=True).start()
+    return loaded.result()
 
 
 def _record(model: Model, answer: Answer, top_k: int | None) -> dict[str, Any]:

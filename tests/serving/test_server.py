@@ -9,6 +9,7 @@ import sys
 import threading
 
 import pytest
+from huggingface_hub import InferenceClient
 
 from finetune import UserError
 from finetune.serving.access import access_for
@@ -101,6 +102,7 @@ def test_a_token_guards_all_but_the_page_and_health(served, monkeypatch):
     given = ["", "sesame", "Basic sesame", "Bearer sesam", "Bearer sésame", "Bearer sesame"]
     assert [call(url, "/", body, Authorization=header)[0] for header in given] == [401] * 5 + [200]
     assert [call(url, path)[0] for path in ("/", "/health", "/metrics", "/openapi.json")] == [200, 200, 401, 401]
+    assert InferenceClient(model=url, token="sesame").text_classification("a")[0].label == "a"
 
 
 def test_without_a_token_other_sites_are_refused(served):
