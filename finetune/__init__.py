@@ -4,6 +4,7 @@ from finetune.api.data import data_agreement, data_check, data_convert, data_spl
 from finetune.api.doctor import doctor
 from finetune.api.label import label_llm, label_review, label_rules, label_select
 from finetune.api.publish import export, push
+from finetune.api.serve import serve
 from finetune.api.train import baselines, distil, load, train, tune
 from finetune.console import Progress
 from finetune.errors import UserError
@@ -25,6 +26,7 @@ __all__ = [
     "label_select",
     "load",
     "push",
+    "serve",
     "train",
     "tune",
 ]

@@ -4,7 +4,8 @@ import argparse
 import signal
 from contextlib import ExitStack, suppress
 
-from finetune.cli.main import add_settings, parse_settings
+from finetune.api.serve import serve
+from finetune.cli.main import add_settings, keywords
 from finetune.cli.predict import MODEL_HELP
 from finetune.config import InferenceConfig
 from finetune.console import log
@@ -22,14 +23,9 @@ def configure_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def run_serve(arguments: argparse.Namespace) -> None:
-    config = parse_settings(arguments, InferenceConfig)
-
-    from finetune.workflows.serve import serve
-
-    options = {name: getattr(arguments, name) for name in ("host", "port", "no_token", "below")}
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         with suppress(KeyboardInterrupt):
-            stack.enter_context(serve(arguments.model, config, **options)).wait()
+            stack.enter_context(serve(**keywords(arguments))).wait()
         log("Stopping, once the requests in flight are answered.")

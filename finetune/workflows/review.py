@@ -79,8 +79,8 @@ def _read(source: object, config: DataConfig, model: Model | None) -> tuple[list
         raise UserError(f"A review is of classes or spans, and the task is {task}. Give --task if that is wrong.")
     if any(machine_source(item.example) and {"label", "score", "spans"} <= item.cells.keys() for item in items):
         raise UserError(
-            f"{source_name(source)} holds both intents and slots from a model, and a review of one would pass the other as checked."
-            " Label the texts with a classifier or with a tagger."
+            f"{source_name(source)} holds both intents and slots from a model, and a review of one would pass the"
+            " other as checked. Label the texts with a classifier or with a tagger."
         )
     return items, task
 
