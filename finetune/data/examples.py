@@ -160,6 +160,7 @@ class RowParser:
             fields["extra"] = {name: cell for name, cell in row.cells.items() if name not in used}
         if is_labelled and ("extra" in fields or self._column == "spans"):
             fields["extra"] = with_own_source(fields.get("extra", {}), row.cells, self._column) or None
+        fields["word_lines"] = row.word_lines
         return Example(**fields, file=row.file, line=row.line, document=row.document), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:

@@ -55,6 +55,7 @@ class Example:
     unknown: tuple[tuple[int, int], ...] = ()  # the start and end of the characters whose tags nobody gave
     types: frozenset[str] | None = None  # the only span types that its file marks; None where it marks all
     soft_labels: SoftLabels | None = field(default=None, compare=False)  # learned beside the gold
+    word_lines: Sequence[int] = field(default=(), compare=False, repr=False)  # as in Row
 
     @property
     def where(self) -> str:
@@ -194,6 +195,7 @@ class Row(NamedTuple):
     file: str
     line: int
     document: str | None = None  # where the format says which document the row is from; unique across files
+    word_lines: Sequence[int] = ()  # the file's line of each word, where they lie on several
 
     @property
     def where(self) -> str:

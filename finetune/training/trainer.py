@@ -329,6 +329,7 @@ def _train(
         "packed": network.is_packed,
         "seconds": round(time.perf_counter() - started, 1),
         "updates": state.step,
+        "planned_updates": schedule.steps,
         "skipped_updates": skipped,
         "best_update": best,
         "dev_scores": [dev._asdict() for dev in state.dev_scores],

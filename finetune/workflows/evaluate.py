@@ -16,7 +16,7 @@ from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.publishing.report.page import render_page
 from finetune.workflows.outputs import output_file
 from finetune.workflows.predict import Cascade, short_name
-from finetune.workflows.runs import training_history
+from finetune.workflows.runs import Run, training_history
 
 SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
 
@@ -59,8 +59,10 @@ def evaluate_cascade(
 
 def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
     splits = {Path(source_name(data)).name: evaluation}
-    history = training_history(fetch(model).folder) if Path(model).expanduser().is_dir() else {}
-    page = render_page(short_name(model), evaluation.report.task, splits, history)
+    folder = fetch(model).folder if Path(model).expanduser().is_dir() else None
+    history, run = training_history(folder) if folder else {}, folder and Run.of_model(folder)
+    trained = run and (run.identity or {}).get("model")
+    page = render_page(short_name(model), evaluation.report.task, splits, history, short_name(trained or model))
     with output_file(out) as file:
         file.write(page)
     log(f"Report: {out}")

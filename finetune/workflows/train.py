@@ -48,6 +48,7 @@ from finetune.registry import (
 from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
 from finetune.workflows.method import with_method
+from finetune.workflows.predict import short_name
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
 from finetune.workflows.self_training import SelfTraining, can_self_train, self_train, texts_to_learn
 from finetune.workflows.splits import needs_disk, read_splits
@@ -184,7 +185,8 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
         unseen = {split: evaluation.report for split, evaluation in of_unseen.items()}
         shown = {f"{split}, unseen texts": evaluation for split, evaluation in of_unseen.items()} | evaluations
-        run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history))
+        trained = short_name(origin["identity"]["model"])
+        run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history, trained))
         card = _card_data(run.folders.model, recipe, encoder, splits["train"], evaluations, unseen)
         write_card(replace(card, unlabelled=result.history.get("unlabelled_texts", 0)), run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}

@@ -1,6 +1,7 @@
 """brat's standoff format: a text in NAME.txt, and its spans in NAME.ann."""
 
 import re
+from bisect import bisect_left
 from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from finetune.data.formats.offsets import Convention, Item
 from finetune.data.io import read_text
 from finetune.data.spans import Quoted, fits
 from finetune.data.types import ReadContext, Row, Span, excerpt, place
+from finetune.data.words import split_words
 from finetune.errors import UserError
 
 _ENCODINGS = ("utf-32-le", "utf-16-le")
@@ -44,7 +46,7 @@ def brat_row(path: Path, context: ReadContext) -> Row:
             context.offsets[str(path), "spans"] = str(Convention(encoding))
             moved = sum(placed[number] != mention.fragments for number, mention in mentions.items())
             context.notes.count("Spans with UTF-16 offsets, moved to count characters", place(str(path), 1), moved)
-            return Row({"text": version, "spans": spans}, str(path), 1, str(path))
+            return Row({"text": version, "spans": spans}, str(path), 1, str(path), _word_lines(version))
         misfits = min(misfits or wrong, wrong, key=len)
     raise UserError(
         f"{place(str(annotations), misfits[0])}: the offsets of {excerpt(lines[misfits[0] - 1])} do not fit the"
@@ -77,3 +79,8 @@ def _fit(fragments: list[Span], quote: str, text: str) -> bool:
     covered = "".join(text[start:end] for start, end, _ in fragments)
     is_quoted = not quote.strip() or "".join(covered.split()) == "".join(quote.split())
     return is_quoted and all(fits(span, None, text) for span in fragments)
+
+
+def _word_lines(text: str) -> list[int]:
+    ends = [match.start() for match in re.finditer("\n", text)]
+    return [1 + bisect_left(ends, start) for start, _ in split_words(text)]

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, compress, groupby, islice
 from typing import Any, NamedTuple
 
 from finetune.data.columns import LABELS, TEXTS, WORDS, are_more_than_words, numbers_sentences, plain_name
@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 class Sentence(NamedTuple):
-    line: int  # of its first word
+    lines: list[int]  # of each word
     words: list[list[str]]  # the cells of each
     source: str  # of its tags, where a comment names one
     document: str | None
@@ -102,11 +102,13 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
     # CoNLL-U Plus has a star for no value, as against an underscore for one that is not known.
     starred = [name for name, column in zip(declared, columns, strict=False) if "*" in column and has_typed_tag(column)]
     language = _language_prefix(columns[0]) if columns else ""
-    for number, words, source, document, intent in _sentences(file, table, context):
+    for lines, words, source, document, intent in _sentences(file, table, context):
+        number = lines[0]
         if header and words[0] == header:
-            number, words, header = number + 1, words[1:], None
+            number, lines, words, header = number + 1, lines[1:], words[1:], None
         if ids is not None:  # multiword ranges and empty nodes are not words
-            words = [word for word in words if word[ids].isdecimal() or not re.fullmatch(_NOT_A_WORD, word[ids])]
+            are_words = [word[ids].isdecimal() or not re.fullmatch(_NOT_A_WORD, word[ids]) for word in words]
+            lines, words = list(compress(lines, are_words)), list(compress(words, are_words))
         if words:
             cells: dict[str, Any] = dict(zip(titles, zip(*words, strict=True), strict=True))
             if language:
@@ -115,7 +117,13 @@ def _conll_rows(file: TextFile, context: ReadContext) -> Iterator[Row]:
                 cells[name] = tuple(OUTSIDE if tag == "*" else tag for tag in cells[name])
             if intent and context.config.task == "joint":
                 cells["intent"] = intent
-            yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document)
+            yield Row(cells | {SOURCE: source} if source else cells, file.name, number, document, _compact(lines))
+
+
+def _compact(lines: list[int]) -> Sequence[int]:
+    """Most sentences have no gap, and a range takes no memory for each word."""
+    whole = range(lines[0], lines[-1] + 1)
+    return whole if len(whole) == len(lines) else tuple(lines)
 
 
 def is_ontonotes(file: TextFile, context: ReadContext) -> bool:
@@ -128,7 +136,8 @@ def read_ontonotes(file: TextFile, context: ReadContext) -> Iterator[Row]:
             lines = list(group)
             columns = zip(*_ontonotes_words(lines, file.name), strict=True)
             cells = dict(zip(("tokens", "pos_tags", "ner_tags"), columns, strict=True))
-            yield Row(cells, file.name, lines[0][0], f"{file.name}, {lines[0][1].split()[0]}")
+            document, numbers = f"{file.name}, {lines[0][1].split()[0]}", [number for number, _ in lines]
+            yield Row(cells, file.name, numbers[0], document, _compact(numbers))
 
 
 def _unquoted(file: TextFile) -> TextFile:
@@ -255,6 +264,7 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
     separator, width = table.separator, len(table.columns)
     tags = Counter(tag[2:] for tag in table.columns[-1]) if width else Counter()
     words: list[list[str]] = []
+    lines: list[int] = []
     start, widened, source, intent = 0, 0, "", ""
     # Some files have the mark only between documents.
     document = file.name if any(line.startswith("-DOCSTART-") for line in file.head[1:]) else None
@@ -265,8 +275,8 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
         if len(cells) != width or "" in cells or line[0] in "#-":
             if not line.strip() or line.startswith("-DOCSTART-"):
                 if words:
-                    yield Sentence(start, words, source, document, intent)
-                words, source, intent = [], "", ""
+                    yield Sentence(lines, words, source, document, intent)
+                lines, words, source, intent = [], [], "", ""
                 if line.strip() and not (number == 1 and width == 4 and line.split() == _LABEL_STUDIO_START):
                     document = place(file.name, number)
                 continue
@@ -277,6 +287,7 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
                 continue
             if separator == " " and (cells := _with_spaced_type(_split_cells(line.strip(_PADDING), " "), width, tags)):
                 words.append(cells)
+                lines.append(number)
                 continue
             cells = _repaired_cells(line, separator, width, place(file.name, number), context)
             if not cells:
@@ -290,8 +301,9 @@ def _sentences(file: TextFile, table: Table, context: ReadContext) -> Iterator[S
         if number - start > MAX_EXAMPLE_CHARACTERS // 5:
             raise UserError(f"{place(file.name, start)}: this sentence never ends. Put a blank line after each one.")
         words.append(cells)
+        lines.append(number)
     if words:
-        yield Sentence(start, words, source, document, intent)
+        yield Sentence(lines, words, source, document, intent)
 
 
 def _is_comment(line: str, separator: str, width: int, starts_sentence: bool) -> bool:

@@ -235,7 +235,8 @@ def _sentences(rows: Iterator[Row], keys: list[str], context: ReadContext) -> It
                 what = f"Sentences with an earlier one's {listing(keys)}, as when a stray id cuts a sentence in parts"
                 context.notes.count(what, previous if last == count - 2 else words[0].where)
             seen[str(key)], previous = count, words[0].where
-        yield words[0]._replace(cells={name: [word.cells.get(name) for word in words] for name in words[0].cells})
+        cells = {name: [word.cells.get(name) for word in words] for name in words[0].cells}
+        yield words[0]._replace(cells=cells, word_lines=tuple(word.line for word in words))
 
 
 def _spare_columns(titles: list[str], head: list[Line], context: ReadContext) -> list[str]:

@@ -1,5 +1,6 @@
 """A model's mistakes on labelled data, by kind, cut to what a page has room for."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,8 +17,6 @@ MISSED, SPURIOUS, WRONG_TYPE, WRONG_BOUNDARY = "missed", "spurious", "wrong type
 WRONG_LABEL, TOO_HIGH, TOO_LOW, UNANSWERED = "wrong label", "too high", "too low", "unanswered"
 FIRST_SHOWN = 1000
 MAX_SHOWN = 1500
-CONTEXT = 70  # characters on each side of a span
-MAX_CHARACTERS = 400  # characters of one text, or of one span
 
 
 class Answer(NamedTuple):
@@ -56,6 +55,7 @@ class Mistake(NamedTuple):
     weight: float | None  # the model's confidence in it; for regression, the size of the error
     gold_span: Span | None = None
     predicted_span: Span | None = None
+    opposites: tuple[str, ...] = ()  # multilabel: the text's spurious labels if this one is missed, and the reverse
 
     @property
     def labels(self) -> set[str]:
@@ -70,10 +70,10 @@ def find_mistakes(evaluation: Evaluation) -> list[Mistake]:
 
 def to_show(mistakes: Sequence[Mistake]) -> list[Mistake]:
     """The first ones, and then the first of each kind and pair of labels, so that a filter finds the rare ones too."""
-    seen: Counter[tuple[str, str | None, str | None]] = Counter()
+    seen: Counter[tuple[object, ...]] = Counter()
     turns = []
     for number, mistake in enumerate(mistakes):
-        group = mistake.kind, mistake.gold, mistake.predicted
+        group = mistake.kind, mistake.gold, mistake.predicted, mistake.opposites[:1]
         seen[group] += 1
         turns.append(0 if number < FIRST_SHOWN else seen[group])
     chosen = sorted(range(len(turns)), key=turns.__getitem__)[:MAX_SHOWN]
@@ -91,17 +91,21 @@ def _of_label_set(answer: Answer) -> Iterator[Mistake]:
         return
     gold, found = set(answer.example.labels), set(answer.prediction.labels or ())
     probabilities = answer.prediction.probabilities or {}
-    for label in sorted(gold - found):
-        yield Mistake(answer, MISSED, label, None, 1 - probabilities[label] if label in probabilities else None)
-    for label in sorted(found - gold):
-        yield Mistake(answer, SPURIOUS, None, label, probabilities.get(label))
+    missed, spurious = tuple(sorted(gold - found)), tuple(sorted(found - gold))
+    for label in missed:
+        confidence = 1 - probabilities[label] if label in probabilities else None
+        yield Mistake(answer, MISSED, label, None, confidence, opposites=spurious)
+    for label in spurious:
+        yield Mistake(answer, SPURIOUS, None, label, probabilities.get(label), opposites=missed)
 
 
 def _of_value(answer: Answer) -> Iterator[Mistake]:
     gold, found = answer.example.value, answer.prediction.value
-    if gold is not None and found is None:
+    if gold is None or not math.isfinite(gold) or gold == found:
+        return
+    if found is None or not math.isfinite(found):
         yield Mistake(answer, UNANSWERED, None, None, None)
-    elif gold is not None and found is not None and gold != found:
+    else:
         yield Mistake(answer, TOO_HIGH if found > gold else TOO_LOW, None, None, abs(found - gold))
 
 
@@ -170,71 +174,3 @@ _FINDERS: dict[TaskName, Callable[[Answer], Iterator[Mistake]]] = {
     "pos": _of_tags,
     "joint": _of_intent_and_slots,
 }
-
-
-class Piece(NamedTuple):
-    text: str
-    label: str | None = None
-    is_focus: bool = False
-    left_out: int = 0  # characters, in place of a text
-
-
-class Line(NamedTuple):
-    title: str
-    pieces: list[Piece]
-
-
-def excerpt(mistake: Mistake) -> list[Line]:
-    example, prediction, _ = mistake.answer
-    spans = [span for span in (mistake.gold_span, mistake.predicted_span) if span]
-    if not spans:
-        return [Line("", _opening(text)) for text in (example.text, example.pair) if text is not None]
-    start, end = _around(example.text, min(span.start for span in spans), max(span.end for span in spans))
-    if example.spans is None:  # one word's tag
-        return [Line("", list(_marked(example.text, start, end, mistake.gold_span, ())))]
-    found = (Span(*span[:3]) for span in prediction.spans or () if span.end > start and span.start < end)
-    return [
-        Line("gold", list(_marked(example.text, start, end, mistake.gold_span, example.spans))),
-        Line("predicted", list(_marked(example.text, start, end, mistake.predicted_span, found))),
-    ]
-
-
-def _around(text: str, first: int, last: int) -> tuple[int, int]:
-    """Some context on each side, in whole words where there are spaces."""
-    start, end = max(0, first - CONTEXT), min(len(text), last + CONTEXT)
-    if start:
-        start = max(start, text.find(" ", start, first))
-    if end < len(text) and " " in text[last:end]:
-        end = text.rindex(" ", last, end) + 1
-    return start, end
-
-
-def _opening(text: str) -> list[Piece]:
-    return [Piece(text[:MAX_CHARACTERS]), *_gap(len(text) - MAX_CHARACTERS)]
-
-
-def _marked(text: str, start: int, end: int, focus: Span | None, others: Iterable[Span]) -> Iterator[Piece]:
-    """Marks cannot overlap, so the span at fault comes first, and then the outermost."""
-    near = [span for span in others if span.end > start and span.start < end]
-    apart = [span for span in near if not focus or span.end <= focus.start or span.start >= focus.end]
-    apart = sorted(apart, key=lambda span: (span.start, -span.end))[:CONTEXT]
-    yield from _gap(start)
-    position = start
-    for span in sorted([*apart, focus] if focus else apart, key=lambda span: span.start):
-        if max(span.start, start) >= position:
-            yield from _shortened(text[position : span.start])
-            position = min(span.end, end)
-            yield from _shortened(text[max(span.start, start) : position], span.label, span == focus)
-    yield from _shortened(text[position:end])
-    yield from _gap(len(text) - end)
-
-
-def _shortened(text: str, label: str | None = None, is_focus: bool = False) -> list[Piece]:
-    if len(text) <= MAX_CHARACTERS:
-        return [Piece(text, label, is_focus)] if text else []
-    ends = [Piece(part, label, is_focus) for part in (text[:CONTEXT], text[-CONTEXT:])]
-    return [ends[0], *_gap(len(text) - 2 * CONTEXT), ends[1]]
-
-
-def _gap(characters: int) -> list[Piece]:
-    return [Piece("", left_out=characters)] if characters > 0 else []

@@ -1,8 +1,10 @@
 """Pages of made answers."""
 
 import random
+from dataclasses import dataclass, field
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
+from finetune.metrics.report import Report
 from finetune.metrics.score import score
 from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.publishing.report.page import render_page
@@ -16,7 +18,42 @@ def evaluation(task, pairs):
 
 
 def page(task, pairs, name="model"):
-    return render_page(name, task, {"test": evaluation(task, pairs)}, {}).decode()
+    return page_of(evaluation(task, pairs), name)
+
+
+def page_of(tested, name="model"):
+    return render_page(name, tested.report.task, {"test": tested}, {}).decode()
+
+
+@dataclass(frozen=True)
+class Decisions(Report):
+    coverage: tuple = ()
+    precision_recall: tuple = ()
+    positive: str | None = None
+    slices: dict = field(default_factory=dict)
+    sliced_by: str | None = None
+
+
+def with_decisions():
+    pairs = classed(80, 2)
+    report, answers = evaluation("classification", pairs)
+    parts = {"web": pairs[:30], "telephone and post": pairs[30:]}
+    added = {
+        "coverage": ((0, 1, 0.5), (0.6, 0.5, 0.7), (0.9, 0.25, 0.875)),
+        "precision_recall": ((0.1, 0.5, 1), (0.5, 0.7, 0.8), (0.7, 0.9, 0.4)),
+        "positive": "c1",
+        "slices": {
+            name: score("classification", *zip(*own, strict=True), interval=True) for name, own in parts.items()
+        },
+        "sliced_by": "channel",
+    }
+    return Evaluation(Decisions(**vars(report) | added), answers)
+
+
+def label_sets(count, labels):
+    rng, names = random.Random(0), [f"c{n}" for n in range(labels)]
+    sets = ([tuple(rng.sample(names, rng.randint(0, 3))) for _ in range(2)] for _ in range(count))
+    return [(Example("a text", labels=gold), Prediction("a text", labels=found)) for gold, found in sets]
 
 
 def tagged(text, gold, found, file=""):
@@ -24,9 +61,9 @@ def tagged(text, gold, found, file=""):
     return Example(text, spans=tuple(Span(*span) for span in gold), file=file), Prediction(text, spans=spans)
 
 
-def classed(count, labels):
+def classed(count, labels, stem="c"):
     rng = random.Random(0)
-    answers = ((f"c{n % labels}", f"c{rng.randrange(labels)}", rng.random()) for n in range(count))
+    answers = ((f"{stem}{n % labels}", f"{stem}{rng.randrange(labels)}", rng.random()) for n in range(count))
     return [(Example("a text", label=gold), Prediction("a text", label=found, score=p)) for gold, found, p in answers]
 
 
