@@ -10,6 +10,8 @@ def is_percentage(name: str) -> bool:
 
 
 def figure(name: str, value: float) -> str:
+    if name == "rmse" and value >= 1000:  # where the terminal would soon give an exponent
+        return rounded(value, value)
     return figure_text(name, value) + ("%" if is_percentage(name) else "")
 
 

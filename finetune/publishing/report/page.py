@@ -56,7 +56,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "percent": percent, "rounded": rounded, "digest": _digest}
-    environment.filters |= {"key": _key, "cell_key": _cell_key}
+    environment.filters |= {"key": _key, "cell_key": _cell_key, "breakable": _breakable}
     environment.globals |= {"title": figure_title, "figure": figure, "figures": _figures, "excerpt": excerpt}
     environment.globals |= {"WIDTH": WIDTH, "HEIGHT": HEIGHT, "ABSENT_LABELS": ABSENT_LABELS, "MAX_ROWS": MAX_ROWS}
     return environment
@@ -116,6 +116,11 @@ def _key(name: str) -> str:
 def _cell_key(pair: Pair) -> str:
     """A margin is in brackets, which no label's key has."""
     return ":".join(_key(side.name) if side.is_label else f"({_key(side.name)})" for side in pair)
+
+
+def _breakable(label: str) -> Markup:
+    """Browsers do not wrap at an underscore of their own accord."""
+    return Markup("_<wbr>").join(_printable(label).split("_"))
 
 
 def _printable(value: Any) -> Any:

@@ -46,7 +46,8 @@ def outputs(request, toy_run, command, tmp_path):
     run, rows = toy_run(request.param), spoiled(request.param)
     data, page = toys.write(tmp_path / "data.jsonl", rows), tmp_path / "page.html"
     scores = json.loads(command("evaluate", run, data, "--json", "--report", page)[1])
-    answers = map(json.loads, command("predict", run, data)[1].splitlines())
+    flags = ("--top-k", 3) if request.param == "multilabel" else ()
+    answers = map(json.loads, command("predict", run, data, *flags)[1].splitlines())
     return page.read_text(encoding="utf-8"), scores, list(zip(rows, answers, strict=True))
 
 
@@ -114,11 +115,12 @@ def checked_mistake(item, rows):
     row, answer = rows[int(re.search(r"data.jsonl, line (\d+)", item)[1]) - 1]
     gold, found = (next(iter(parts(item, "bdi", f' class="{side}"')), None) for side in ("gold", "predicted"))
     weight = about(parts(item, "small", ' class="weight"')[0].split()[-1])
-    if "value" in answer:
-        assert (row["label"], answer["value"]) == (about(gold), about(found))
-        assert abs(row["label"] - answer["value"]) == weight
+    if "off by" in item:
+        assert (row["label"], answer["label"]) == (about(gold), about(found))
+        assert abs(row["label"] - answer["label"]) == weight
     elif "labels" in answer:
-        assert (answer["probabilities"][found] if found else 1 - answer["probabilities"][gold]) == weight
+        probabilities = {own["label"]: own["score"] for own in answer["top_k"]}
+        assert (probabilities[found] if found else 1 - probabilities[gold]) == weight
     elif "<mark" not in item:
         assert (answer["label"], answer["score"]) == (found.removeprefix("intent "), weight)
     elif found:  # a missed span has no score in the output of `predict`
