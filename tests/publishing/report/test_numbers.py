@@ -25,7 +25,7 @@ def words(markup):
 def about(shown):
     """What the text of a number stands for: anything that rounds to it."""
     digits, scale = shown.removesuffix("%").replace(",", ""), 100 if shown.endswith("%") else 1
-    return pytest.approx(float(digits) / scale, abs=0.501 * 10 ** -len(digits.partition(".")[2]) / scale)
+    return pytest.approx(float(digits) / scale, rel=1e-14, abs=0.501 * 10 ** -len(digits.partition(".")[2]) / scale)
 
 
 def spoiled(kind):
