@@ -93,8 +93,11 @@ def write_chunk(path: Path, examples: Sequence[Example]) -> None:
 def _encoded(values: Iterable[Any]) -> Any:
     import pyarrow as pa
 
-    numbers: dict[Any, int] = {}
-    indices = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int32)
+    values = list(values)
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    indices = np.zeros(len(values), np.int32)
+    if len(numbers) > 1:
+        indices = np.fromiter(map(numbers.__getitem__, values), np.int32)
     return pa.DictionaryArray.from_arrays(indices, pa.array(map(json.dumps, numbers), pa.large_string()))
 
 

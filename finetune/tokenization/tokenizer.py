@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 Encode = Callable[[list[str]], list[list[int]]]  # adds no special tokens
+MIN_BY_WORD = 100  # texts; fewer share too few words
 MAX_UNKNOWN = 0.1  # of the subwords
 MAX_MARKLESS = 0.03  # of the words
 MAX_FRAGMENTATION = 1.2  # roberta-base has 0.8 to 1.05 on English of any field, and 1.3 on French
@@ -34,7 +36,33 @@ def plain_encoder(tokenizer: Tokenizer) -> Encode:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True
-    return partial(_encode, tokenizer)
+    return partial(_encode_by_word if _reads_words_apart(tokenizer) else _encode, tokenizer)
+
+
+def _reads_words_apart(tokenizer: Tokenizer) -> bool:
+    """Whether no subword depends on what lies beyond a space."""
+    added = (token for token in tokenizer.get_added_tokens_decoder().values() if not token.special)
+    if any(token.lstrip or token.rstrip or " " in token.content.strip() for token in added):
+        return False
+    splitter = tokenizer.pre_tokenizer
+    if splitter is None or len(splitter.pre_tokenize_str("a b , . 1 2")) != 6:
+        return False
+    texts = [_ENGLISH, "It's 1 , 2 ( or 3 ) ... isn't it ?"] * MIN_BY_WORD
+    return _encode_by_word(tokenizer, texts)[:2] == _encode(tokenizer, texts[:2])
+
+
+def _encode_by_word(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:
+    """Each distinct word once, which takes a quarter of the time. A text that is not plain ASCII stays whole."""
+    if len(texts) < MIN_BY_WORD:
+        return _encode(tokenizer, texts)
+    rows = [text.replace(" ", "\0 ").split("\0") if _is_plain(text) else [text] for text in texts]
+    words = list(dict.fromkeys(chain.from_iterable(rows)))
+    ids = dict(zip(words, _encode(tokenizer, words), strict=True))
+    return [list(chain.from_iterable(map(ids.__getitem__, row))) for row in rows]
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable() and "  " not in f" {text} "
 
 
 def _encode(tokenizer: Tokenizer, texts: list[str]) -> list[list[int]]:

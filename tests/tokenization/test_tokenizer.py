@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from finetune.models.pretrained import load_tokenizer, subword_tokenizer
@@ -64,3 +66,14 @@ def test_a_tokenizer_written_in_python_works_too(tmp_path):
     tokenizer = transformers.CanineTokenizer()
     subwords = subword_tokenizer(tokenizer)
     assert subwords.single.wrap(subwords.encode_texts(["Oslo"])).values.tolist() == tokenizer.encode("Oslo")
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "modernbert"])
+@pytest.mark.parametrize("added", [[], ["New York"]])
+def test_many_texts_get_the_subwords_that_each_gets_alone(encoder, family, added):
+    tokenizer = load_tokenizer(encoder(family))
+    tokenizer.add_tokens(added)
+    subwords, rng = subword_tokenizer(tokenizer), random.Random(0)
+    pieces = ["New", "York", "won", "'s", "1", ".", "é", "\n", "\u200b", "</s>", "[SEP]", *" " * 8]
+    texts = ["".join(rng.choices(pieces, k=rng.randint(0, 9))) for _ in range(2000)]
+    assert subwords.rows(texts) == [subwords.rows([text])[0] for text in texts]
