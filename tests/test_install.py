@@ -27,7 +27,12 @@ def imported():
 
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = [name for extra, names in project["optional-dependencies"].items() if extra != "dev" for name in names]
+    extras = [
+        name
+        for extra, names in project["optional-dependencies"].items()
+        if extra not in ("dev", "docs")
+        for name in names
+    ]
     declared = {*map(plain, project["dependencies"] + extras), "triton"}  # torch brings the triton that fits it
     owners = packages_distributions()
     libraries = set(imported()) - sys.stdlib_module_names - {"finetune"}

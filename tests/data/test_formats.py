@@ -363,7 +363,7 @@ def test_prodigys_questions_about_a_text_are_split_together(save):
 
 @pytest.fixture
 def docbin(save):
-    tokens = pytest.importorskip("spacy.tokens")
+    from spacy import tokens
     from spacy.vocab import Vocab
 
     def write(*docs):
@@ -379,6 +379,7 @@ def docbin(save):
     return write
 
 
+@pytest.mark.slow
 def test_docbin_entities(docbin):
     tags = [[piece.rpartition("/")[2] for piece in as_slashes(0, *sentence).split()] for sentence in sentences()]
     path = docbin(*({"words": words, "ents": own} for (words, _, _), own in zip(sentences(), tags, strict=True)))
@@ -386,6 +387,7 @@ def test_docbin_entities(docbin):
     assert sorted(found(*split_parts(path))) == sorted(EXPECTED)
 
 
+@pytest.mark.slow
 def test_docbin_tags_classes_groups_and_missing_values(docbin):
     words = ["Mira", "left", "Tartu"]
     corpus = read_corpus(docbin({"words": words, "pos": ["PROPN", "VERB", "PROPN"]}), DataConfig())
@@ -400,6 +402,7 @@ def test_docbin_tags_classes_groups_and_missing_values(docbin):
     assert (row.cells["spans"], row.cells["unknown_spans"]) == ([[0, 4, "PER"]], [[10, 15]])
 
 
+@pytest.mark.slow
 def test_damaged_docbins(docbin, save):
     draw, path = random.Random(0), docbin({"words": ["Mira", "left"], "ents": ["B-PER", "O"], "cats": {"a": 1}})
     content = zlib.decompress(path.read_bytes())
