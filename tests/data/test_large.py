@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,7 +102,9 @@ def test_every_case_is_read_alike(tmp_path):
         except finetune.UserError:
             continue
         found = store_corpus(tmp_path / str(number), path, DataConfig(), "train")
-        assert list(found.examples) == expected.examples, path
+        assert list(found.examples) == [replace(e, extra=json.loads(json.dumps(e.extra))) for e in expected.examples], (
+            path
+        )
         assert (found.task, sorted(found.notes), found.schemas) == (
             expected.task,
             sorted(expected.notes),

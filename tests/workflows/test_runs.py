@@ -202,6 +202,33 @@ def test_two_processes_give_the_losses_and_scores_of_one(encoder, command, tmp_p
     assert not (tmp_path / "1" / "run").exists()
 
 
+@pytest.mark.slow
+def test_two_launched_processes_share_data_on_disk_and_sum_in_bf16(encoder, command, tmp_path):
+    rows = [
+        row | {"text": f"{row['text']} {number:b}", "note": "x" * 2000}
+        for number, row in enumerate(toys.rows("classification", 6000))
+    ]
+    words = ["train", "--model", str(encoder()), "--train", str(toys.write(tmp_path / "train.jsonl", rows))]
+    words += [
+        "--dropout",
+        "0",
+        "--precision",
+        "bf16",
+        "--max-steps",
+        "40",
+        "--batch-size",
+        "16",
+        "--learning-rate",
+        "2e-3",
+    ]
+    assert command(*words, "--out", tmp_path / "one")[0] == 0
+    output = launch("torchrun", words, tmp_path)
+    one, two = (tiny.metrics_of(run)["training"] for run in (tmp_path / "one", tmp_path / "0" / "run"))
+    assert (two["processes"], "bf16_weights" in two["fast_paths"]) == (2, True), output
+    assert two["losses"] == pytest.approx(one["losses"], rel=0.02)
+    assert not (tmp_path / "0" / "run" / ".work").exists()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_cuda_a_resumed_run_and_two_ranks_follow_an_unbroken_run(words, tmp_path, monkeypatch):
     monkeypatch.delenv("ACCELERATE_USE_CPU")
