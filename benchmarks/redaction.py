@@ -11,7 +11,7 @@ import time
 from collections import Counter
 
 import finetune
-from finetune.cli.predict import THRESHOLD
+from finetune.api.predict import THRESHOLD
 from finetune.data.types import Example
 from finetune.models.base import Model
 from finetune.redaction.detect import Finder, Redactor

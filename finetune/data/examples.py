@@ -36,6 +36,7 @@ from finetune.data.tag_schemes import (
 from finetune.data.types import (
     UNKNOWN,
     Example,
+    InputRow,
     ReadContext,
     Row,
     excerpt,
@@ -161,6 +162,8 @@ class RowParser:
         if is_labelled and ("extra" in fields or self._column == "spans"):
             fields["extra"] = with_own_source(fields.get("extra", {}), row.cells, self._column) or None
         fields["word_lines"] = row.word_lines
+        if self._context.keeps_rows:
+            fields["row"] = InputRow(row.cells, (*self.schema.labels, *filter(None, [self.schema.intent])))
         return Example(**fields, file=row.file, line=row.line, document=row.document), is_labelled
 
     def _input(self, cells: dict[str, Any]) -> Fields:

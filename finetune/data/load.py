@@ -194,7 +194,12 @@ def has_split(source: object, config: DataConfig, split: Split) -> bool:
 
 
 def stream_examples(
-    source: object, config: DataConfig, split: Split | None = None, *, like: Columns | None = None
+    source: object,
+    config: DataConfig,
+    split: Split | None = None,
+    *,
+    like: Columns | None = None,
+    keep_rows: bool = False,
 ) -> Iterator[Example]:
     """An example for each input, in order, labelled or not. Of a source's splits, the default is test."""
     name, source = source_name(source), open_source(source, config)
@@ -202,12 +207,12 @@ def stream_examples(
         items = enumerate(cast(Iterable[object], source), 1)
         for are_records, group in groupby(items, key=lambda item: isinstance(item[1], Mapping)):
             if are_records:
-                context = ReadContext(config, needs_labels=False, trained_on=like)
+                context = ReadContext(config, needs_labels=False, trained_on=like, keeps_rows=keep_rows)
                 yield from examples_of(_documented(item_rows(group, context), context), context, _STREAM_SAMPLE_ROWS)
             else:
                 yield from (item_example(item, number, config.task) for number, item in group)
     else:
-        context = ReadContext(config, needs_labels=False, trained_on=like)
+        context = ReadContext(config, needs_labels=False, trained_on=like, keeps_rows=keep_rows)
         sample_size = 1 if isinstance(source, str) and source == STANDARD_INPUT else _STREAM_SAMPLE_ROWS
         is_folder = isinstance(source, Path) and source.is_dir()
         rows = (is_folder and document_rows(source, context)) or _rows(source, split, context, name)

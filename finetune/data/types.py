@@ -36,6 +36,13 @@ class SoftLabels(NamedTuple):
     starts: Sequence[int] = ()  # (words,) where each starts in the text
 
 
+class InputRow(NamedTuple):
+    """The row that an example was made of."""
+
+    cells: Mapping[str, Any]
+    gold: tuple[str, ...]  # the columns that its gold is read from
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """One input, with the gold of its task; the gold of an unlabelled example is None."""
@@ -56,6 +63,7 @@ class Example:
     types: frozenset[str] | None = None  # the only span types that its file marks; None where it marks all
     soft_labels: SoftLabels | None = field(default=None, compare=False)  # learned beside the gold
     word_lines: Sequence[int] = field(default=(), compare=False, repr=False)  # as in Row
+    row: InputRow | None = field(default=None, compare=False)  # only where the reader was asked to keep it
 
     @property
     def where(self) -> str:
@@ -266,6 +274,7 @@ class ReadContext:
     split_by: str | None = None  # the plain name of a column of groups or times, which is not guessed to be the labels
     repeated_headers: list[tuple[str, int]] = field(default_factory=list)  # the file and line of each one met
     is_large: bool = False  # whether labelled rows, too, must pass through without being held
+    keeps_rows: bool = False  # whether each example holds the row that it was made of
     by_rater: bool = False  # whether each of an item's annotations is a row
     formats: dict[str, str] = field(default_factory=dict)  # of each file that was read
     offsets: dict[tuple[str, str], str] = field(default_factory=dict)  # how they count, by file and column

@@ -104,14 +104,19 @@ def _write_table(corpus: Corpus, scheme: Scheme, notes: Notes, delimiter: str) -
     header = list(dict.fromkeys(chain.from_iterable(records)))
     for record in chain([{name: name for name in header}], records):
         line = io.StringIO()
-        csv.writer(line, delimiter=delimiter).writerow(_cell(record.get(name)) for name in header)
+        csv.writer(line, delimiter=delimiter).writerow(csv_cell(record.get(name)) for name in header)
         yield line.getvalue()
 
 
-def _cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     """A text that starts like a formula gets the apostrophe that keeps it a text in a spreadsheet."""
-    cell = value if isinstance(value, str) else "" if value is None else _json(value)
+    cell = spelled(value)
     return "'" + cell if re.match(FORMULA, cell) and as_number(cell) is None else cell
+
+
+def spelled(value: object) -> str:
+    """A value as the text of a cell: a list is JSON."""
+    return value if isinstance(value, str) else "" if value is None else _json(value)
 
 
 def _write_conll(corpus: Corpus, scheme: Scheme, notes: Notes) -> Iterator[str]:

@@ -1,14 +1,14 @@
-"""A list of predictions that turns into a DataFrame, and shows its spans in a notebook."""
+"""Lists of answers that turn into a DataFrame, and show their spans in a notebook."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import pairwise
 from typing import Any
 from zlib import crc32
 
 from finetune.console import printable
-from finetune.data.types import Prediction
+from finetune.data.types import SOURCE, PredictedSpan, Prediction
 from finetune.display import MAX_ROWS, Table, as_plain_html
 
 _COLUMNS = ("text", "label", "labels", "value", "score", "spans", "tokens", "tags")
@@ -22,8 +22,29 @@ class Predictions(Table[Prediction]):
     def _repr_html_(self) -> str:
         if all(answer.spans is None for answer in self):
             return super()._repr_html_()
-        more = f"<p>{len(self) - MAX_ROWS:,} more are not shown.</p>" if len(self) > MAX_ROWS else ""
-        return as_plain_html("".join(map(_highlighted, self[:MAX_ROWS])) + more)
+        return _page(self[:MAX_ROWS], len(self))
+
+
+class Records(Table[dict[str, Any]]):
+    """The JSON lines of `predict`, as dicts."""
+
+    def _repr_html_(self) -> str:
+        if not any(SOURCE in record and isinstance(record.get("spans"), list) for record in self):
+            return super()._repr_html_()
+        try:
+            return _page([_as_prediction(record) for record in self[:MAX_ROWS]], len(self))
+        except TypeError:  # the spans are a column of the input
+            return super()._repr_html_()
+
+
+def _as_prediction(record: Mapping[str, Any]) -> Prediction:
+    spans = tuple(PredictedSpan(**span) for span in record.get("spans") or ())
+    return Prediction(record["text"], "(abstained)" if record.get("abstained") else record.get("label"), spans=spans)
+
+
+def _page(shown: Sequence[Prediction], total: int) -> str:
+    more = f"<p>{total - len(shown):,} more are not shown.</p>" if total > len(shown) else ""
+    return as_plain_html("".join(map(_highlighted, shown)) + more)
 
 
 def _highlighted(answer: Prediction) -> str:

@@ -7,7 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
 from finetune.config import InferenceConfig
+from finetune.data.sources import files_digest
 from finetune.errors import UserError
 from finetune.registry import SENTENCE_FILES, SMALL_FILES, WEIGHT_FILES
 
@@ -42,6 +45,20 @@ class SavedModel:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
 
+    def open(self) -> Model:
+        if self.files is None:
+            self._require_unchanged()
+            return self.load(self.folder, self.config)
+        with tempfile.TemporaryDirectory() as folder:
+            self.write(Path(folder))
+            return self.load(Path(folder), self.config)
+
+    def digest(self) -> str:
+        if self.files is not None:
+            return xxh3_128_hexdigest(b"".join(map(xxh3_128_digest, self.files.values())))
+        self._require_unchanged()
+        return files_digest(self.folder / name for name, _, _ in self.stamp)
+
     def _require_unchanged(self) -> None:
         if _stamp(self.folder) != self.stamp:
             raise UserError(f"The model in {self.folder} has changed or gone since it was loaded. Load it again.")
@@ -51,14 +68,9 @@ def unpickle(saved: SavedModel, source: str | None) -> Model:
     return _loaded(saved).with_attributes(saved=saved, source=source)
 
 
-@lru_cache(maxsize=1)  # a pool sends the model again with each task
+@lru_cache(maxsize=2)  # a pool sends the model again with each task, and a cascade has two
 def _loaded(saved: SavedModel) -> Model:
-    if saved.files is None:
-        saved._require_unchanged()
-        return saved.load(saved.folder, saved.config)
-    with tempfile.TemporaryDirectory() as folder:
-        saved.write(Path(folder))
-        return saved.load(Path(folder), saved.config)
+    return saved.open()
 
 
 def _stamp(folder: Path) -> Stamp:

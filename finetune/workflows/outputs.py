@@ -15,7 +15,8 @@ from finetune.data.io import lies_in
 from finetune.errors import UserError
 
 CONLL = (".conll", ".bio", ".iob", ".iob2")
-_OTHER_FORMATS = (".xlsx", ".csv", ".tsv", ".parquet", ".gz", *CONLL)
+TABLES = (".xlsx", ".csv", ".tsv", ".parquet")
+_OTHER_FORMATS = (*TABLES, ".gz", *CONLL)
 
 
 def is_input(out: Path, source: str) -> bool:

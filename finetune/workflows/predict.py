@@ -1,4 +1,4 @@
-"""Predictions as JSON lines, by one model or by a cascade of two."""
+"""Predictions as records, by one model or by a cascade of two."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Self, SupportsIndex
 
 from finetune.config import InferenceConfig
 from finetune.console import log
@@ -20,11 +20,10 @@ from finetune.data.words import to_token_spans, token_bounds
 from finetune.data.write import word_tags
 from finetune.errors import UserError
 from finetune.labelling.rules.model import RulesModel
-from finetune.models.base import Model, Pipeline, batches, is_answered
-from finetune.models.loading import fetch, load_model
-from finetune.models.metadata import read_metadata
-from finetune.registry import TaskName
-from finetune.workflows.outputs import json_lines
+from finetune.models.base import Model, Pipeline, example_batches, is_answered
+from finetune.models.lazy import LazyModel, load_lazily
+from finetune.models.loading import load_model
+from finetune.registry import SEQUENCE_TASKS, SPAN_TASKS, TaskName
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers
 MAX_BURST = 16384
@@ -34,6 +33,17 @@ class Cascade(Model):
     def __init__(self, first: Model, load_second: Callable[[], Model], below: float) -> None:
         self.first, self.second, self.below = first, cache(load_second), below
         self.columns = first.columns
+
+    @classmethod
+    def of(cls, first: Model, second: Model, below: float) -> Cascade:
+        return cls(first, lambda: second, below)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return Cascade.of, (self.first, self.second(), self.below)
+
+    def by_reference(self) -> Self:
+        second = self.second().by_reference()
+        return self.with_attributes(first=self.first.by_reference(), second=lambda: second)
 
     @property
     def task(self) -> TaskName:
@@ -54,14 +64,16 @@ class Cascade(Model):
     def with_both(self, examples: Iterable[Example]) -> Iterator[tuple[Example, float, Prediction, Prediction | None]]:
         """The first model's certainty and answer, and the second's answer if it was asked and gave one."""
         inputs, copies = itertools.tee(examples)
-        answers = zip(copies, self.first.with_certainty(inputs), strict=True)
-        for batch in batches(answers, lambda item: item[0].characters):
+        answers = self.first.with_certainty(inputs)
+        for own_examples in example_batches(copies):
+            batch = list(zip(own_examples, answers, strict=False))
             # The unsure rows of a document are not neighbours, so each is read alone.
             unsure = [replace(example, document=None) for example, (_, certainty) in batch if certainty < self.below]
             fallback_answers = iter(list(self.second().stream(unsure)) if unsure else ())
             for example, (own, certainty) in batch:
                 handed = next(fallback_answers) if certainty < self.below else None
                 yield example, certainty, own, handed if handed and is_answered(handed) else None
+        next(answers, None)  # a prompted model reports its cost at its end
 
 
 def short_name(name: str) -> str:
@@ -72,27 +84,26 @@ def short_name(name: str) -> str:
     return path.parent.name if path.name == "model" else path.name
 
 
-def load_named(name: str, config: InferenceConfig, out: Path | None) -> Model:
-    """A model that has a `source`, for a command that writes `out`."""
-    model = load_model(name, config)
+def load_named(name: str | Model, config: InferenceConfig, out: Path | None, *, lazily: bool = False) -> Model:
+    """A model that has a `source`, for a command that writes `out`. One that is loaded already is not changed."""
+    if isinstance(name, Model):
+        model, name = name, str(name.saved.folder) if name.saved else "unnamed"
+    else:
+        model = (load_lazily if lazily else load_model)(name, config)
     if out and isinstance(model, RulesModel) and any(lies_in(out, path) for path in model.file.paths):
-        raise UserError(f"{out} is a gazetteer that {name} reads. Write to another file.")
-    model.source = model.source or f"model:{short_name(name)}"
-    return model
+        raise UserError(f"{out} is a gazetteer that {model.file.paths[0]} reads. Write to another file.")
+    return model if model.source else model.with_attributes(source=f"model:{short_name(name)}")
 
 
 def load_cascade(
-    first: Model, fallback: str, below: float | None, config: InferenceConfig, out: Path | None
+    first: Model, fallback: str | Model, below: float | None, config: InferenceConfig, out: Path | None
 ) -> Cascade:
     """A fallback that cannot serve fails now. One whose folder shows that it can is loaded when it is first needed."""
     if first.task == "regression":
         raise UserError("A regression model cannot say how sure it is, so it has no use for --fallback. Leave it out.")
-    cascade = Cascade(first, lambda: load_named(fallback, config, out), math.inf if below is None else below)
-    if Path(fallback).expanduser().is_dir() and (metadata := read_metadata(fetch(fallback).folder)):
-        _require_alike(first, fallback, metadata.task.name, metadata.task.labels)
-    else:
-        _require_alike(first, fallback, cascade.second().task, cascade.second().labels)
-    return cascade
+    second = load_named(fallback, config, out, lazily=True)
+    _require_alike(first, fallback if isinstance(fallback, str) else "the fallback", second.task, second.labels)
+    return Cascade.of(first, second, math.inf if below is None else below)
 
 
 def _require_alike(first: Model, fallback: str, task: TaskName, labels: Collection[str]) -> None:
@@ -104,16 +115,51 @@ def _require_alike(first: Model, fallback: str, task: TaskName, labels: Collecti
         log(f"Labels that only one of the two models knows: {len(others):,}, such as {', '.join(others[:5])}.")
 
 
-def write_predictions(model: Model, examples: Iterable[Example], output: BinaryIO, top_k: int | None = None) -> None:
+def answer_rows(
+    model: Model, examples: Iterable[Example], top_k: int | None = None, below: float | None = None
+) -> Iterator[dict[str, Any]]:
+    """The record of each example. With `below`, an item whose certainty is lower gets no answer."""
     inputs, copies = itertools.tee(examples)
-    # A review would take the input's own for the model's. A trained classifier's answer always has its own score.
-    reserved = ("certainty",) if isinstance(model, Pipeline) else ("score", "certainty")
-    rows = (
-        as_row(_typed(example, model), model.typed(answer), top_k, origin if is_answered(answer) else None, reserved)
-        for (answer, origin), example in zip(with_origins(model, inputs), copies, strict=True)
-    )
-    output.writelines(json_lines(rows))
-    output.flush()
+    reserved = reserved_names(model)
+    if below is not None:
+        reserved = (*reserved, *answer_names(model, top_k, below))
+    for (answer, origin), example in zip(with_origins(model, inputs, below), copies, strict=True):
+        said = origin if is_answered(answer) or below is not None else None
+        yield as_row(_typed(example, model), model.typed(answer), top_k, said, reserved)
+
+
+def abstaining(
+    answer: Prediction, certainty: float, below: float, source: str | None
+) -> tuple[Prediction, dict[str, Any]]:
+    """The `prediction` and the `origin` to give to `as_row`."""
+    if certainty < below or not is_answered(answer):
+        return Prediction(answer.text, tokens=answer.tokens), {"certainty": _rounded(certainty), "abstained": True}
+    return answer, {SOURCE: source, "certainty": _rounded(certainty), "abstained": False}
+
+
+def answer_names(model: Model, top_k: int | None, below: float | None, has_words: bool = False) -> list[str]:
+    """The keys that the model's answers may have, in their order."""
+    task = model.task
+    has_tags = task == "pos" or (task in SPAN_TASKS and has_words)
+    given = {
+        "label": task in ("classification", "regression", "joint"),
+        "labels": task == "multilabel",
+        "score": task in ("classification", "joint") or (task == "multilabel" and "score" in reserved_names(model)),
+        "top_k": bool(top_k),
+        "tokens": has_tags,
+        "tags": has_tags,
+        "spans": task not in SEQUENCE_TASKS,
+        SOURCE: True,
+        "fallback": isinstance(model, Cascade),
+        "certainty": below is not None,
+        "abstained": below is not None,
+    }
+    return [name for name, is_given in given.items() if is_given]
+
+
+def reserved_names(model: Model) -> tuple[str, ...]:
+    """A review would take the input's own for the model's. A trained classifier's answer always has its own score."""
+    return ("certainty",) if isinstance(model, Pipeline | LazyModel) else ("score", "certainty")
 
 
 def _typed(example: Example, model: Model) -> Example:
@@ -123,7 +169,11 @@ def _typed(example: Example, model: Model) -> Example:
     return replace(example, label=model.columns.typed(example.label), labels=model.columns.typed(example.labels))
 
 
-def with_origins(model: Model, examples: Iterable[Example]) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+def with_origins(
+    model: Model, examples: Iterable[Example], below: float | None = None
+) -> Iterator[tuple[Prediction, dict[str, Any]]]:
+    if below is not None:
+        return (abstaining(answer, own, below, model.source) for answer, own in model.with_certainty(examples))
     if not isinstance(model, Cascade):
         return ((prediction, {SOURCE: model.source}) for prediction in model.stream(examples))
     answers = model.with_authors(examples)

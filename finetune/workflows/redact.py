@@ -2,19 +2,22 @@
 
 import codecs
 import io
+import json
 import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from finetune.config import DataConfig
 from finetune.data.formats import conll, delimited
+from finetune.data.formats.frames import is_frame
 from finetune.data.formats.jsonl import JSON_SUFFIXES, is_json
+from finetune.data.formats.tables import frame_rows, to_plain
 from finetune.data.io import STANDARD_INPUT, TextFile, display_name, exact_encoding
 from finetune.data.types import ReadContext
 from finetune.errors import UserError
@@ -25,7 +28,7 @@ from finetune.redaction.json_records import json_records
 from finetune.redaction.records import Record, rewrite_record
 from finetune.redaction.word_rows import join_words
 from finetune.redaction.workbook import redact_workbook
-from finetune.workflows.outputs import output_file
+from finetune.workflows.outputs import json_lines, output_file
 
 _PROSE = (".txt", ".text", ".md", ".rst", ".log")
 _TAGGED = (".conll", ".conllu", ".bio", ".iob", ".iob2")
@@ -38,11 +41,36 @@ _HEAD_LINES, _HEAD_CHARACTERS, _JSON_HEAD_LINES = 200, 100_000, 10
 
 def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig) -> None:
     """Nothing is written until all of it has been redacted, and searched for what was."""
-    name, context = display_name(source), ReadContext(config, needs_labels=False)
+    with redacted_copy(source, redactor, config) as draft, output_file(out) as output:
+        shutil.copyfileobj(draft, output)
+
+
+def redact_items(data: object, redactor: Redactor) -> list[Any]:
+    """Texts come back as texts, and the rows of a table as dicts."""
+    if is_frame(data):
+        data = [row.cells for row in frame_rows(data)]
+    elif isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
+        raise UserError(f"Cannot redact {type(data).__name__}. Give a path, a list of texts or dicts, or a DataFrame.")
+    items = [to_plain(item) for item in data]
+    if not items:
+        return []
+    records = (item if isinstance(item, dict) else {"text": item} for item in items)
+    with redacted_copy(io.BytesIO(b"".join(json_lines(records))), redactor, DataConfig(task="ner")) as draft:
+        pairs = zip(items, map(json.loads, draft), strict=True)
+        return [record if isinstance(item, dict) else next(iter(record.values())) for item, record in pairs]
+
+
+@contextmanager
+def redacted_copy(source: str | io.BytesIO, redactor: Redactor, config: DataConfig) -> Iterator[BinaryIO]:
+    """Of a file, or of JSON lines in memory."""
+    name = display_name(source) if isinstance(source, str) else "the data.jsonl"
+    context = ReadContext(config, needs_labels=False)
     if isinstance(redactor.finder.model, PromptedModel):
         redactor.finder.model.withhold_replies()
     with ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_open_file(source))
+        stream: Any = source
+        if isinstance(source, str):
+            stream = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(_open_file(source))
         stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         draft = cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile()))
         if stream.peek(4).startswith(_BINARY):
@@ -52,8 +80,7 @@ def redact(source: str, out: Path | None, redactor: Redactor, config: DataConfig
         else:
             _redact_text(stream, name, redactor, context, draft)
         draft.seek(0)
-        with output_file(out) as output:
-            shutil.copyfileobj(draft, output)
+        yield draft
 
 
 def _open_file(source: str) -> BinaryIO:

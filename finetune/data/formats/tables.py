@@ -34,7 +34,7 @@ Cells = dict[str, list[str]]  # the filled cells of each column, from the first 
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 _MAX_TITLE_ROWS = 10
 _EXCEL_ERROR = r"#(?:N/A|NAME\?|GETTING_DATA|(?:NULL|DIV/0|VALUE|REF|NUM|SPILL|CALC)!)"
-_EXCEL_ESCAPE = r"_x(00[01][0-9A-Fa-f])_"  # of a control character, such as a carriage return
+_EXCEL_ESCAPE = r"_x(00[01][0-9A-Fa-f]|005F|FFF[EF])_"  # of an underscore, or of what XML cannot hold
 
 
 def grid_rows(grid: Iterator[Line], width: int, file: str, context: ReadContext) -> Iterator[Row]:
