@@ -121,10 +121,6 @@ def prediction_job(
 
     reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
     source, suffix = _source(data, text, pair), out.suffix.lower() if out else ""
-    if fallback is not None and below is None:
-        raise UserError(
-            "Say when to hand an item on, as in --below 0.8. `finetune evaluate --fallback` helps to choose."
-        )
     _require_count(processes, "--processes")
     if suffix == ".gz":
         raise UserError("This step writes JSON lines, not .gz. Write to standard output, and pipe that to gzip.")
@@ -157,6 +153,10 @@ def checked_model(
 ) -> Model:
     """The model, or the cascade, once it is known to do what is asked."""
     require_certainty(below)
+    if fallback is not None and below is None:
+        raise UserError(
+            "Say when to hand an item on, as in --below 0.8. `finetune evaluate --fallback` helps to choose."
+        )
     if top_k is not None:
         _require_count(top_k, "--top-k")
 

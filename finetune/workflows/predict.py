@@ -19,6 +19,7 @@ from finetune.data.types import SOURCE, UNKNOWN, Example, Prediction
 from finetune.data.words import to_token_spans, token_bounds
 from finetune.data.write import word_tags
 from finetune.errors import UserError
+from finetune.labelling.llm.model import PromptedModel
 from finetune.labelling.rules.model import RulesModel
 from finetune.models.base import Model, Pipeline, example_batches, is_answered
 from finetune.models.lazy import LazyModel, load_lazily
@@ -74,6 +75,16 @@ class Cascade(Model):
                 handed = next(fallback_answers) if certainty < self.below else None
                 yield example, certainty, own, handed if handed and is_answered(handed) else None
         next(answers, None)  # a prompted model reports its cost at its end
+
+
+def models_in(model: Model) -> list[Model]:
+    return [model.first, model.second()] if isinstance(model, Cascade) else [model]
+
+
+def require_unprompted(model: Model) -> None:
+    """For work in several processes."""
+    if any(isinstance(one, PromptedModel) for one in models_in(model)):
+        raise UserError("A prompt's cap on requests holds for one process, so it runs in one. Raise --concurrency.")
 
 
 def short_name(name: str) -> str:

@@ -1,7 +1,6 @@
 """A whole input through a model: in one process or several, to records, a stream or a file."""
 
 import json
-import os
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -20,15 +19,13 @@ from finetune.data.labels import label_names
 from finetune.data.load import stream_examples
 from finetune.data.sources import files_digest, source_digest
 from finetune.data.types import SOURCE, Example
-from finetune.errors import UserError
-from finetune.labelling.llm.model import PromptedModel
 from finetune.labelling.rules.model import RulesModel
 from finetune.models.base import Model, example_batches
 from finetune.models.predictions import Records
 from finetune.workers import imap
 from finetune.workflows.conlleval import write_conlleval
 from finetune.workflows.outputs import CONLL, TABLES, json_lines, output_file
-from finetune.workflows.predict import Cascade, answer_rows, bursts
+from finetune.workflows.predict import Cascade, answer_rows, bursts, models_in, require_unprompted
 from finetune.workflows.resumable import PartialOutput
 from finetune.workflows.tables.layout import spooled_lines
 from finetune.workflows.tables.write import require_room, write_table
@@ -78,14 +75,8 @@ class PredictionJob:
     processes: int = 1
 
     def __post_init__(self) -> None:
-        if self.processes > 1 and any(isinstance(model, PromptedModel) for model in self._models):
-            raise UserError(
-                "A prompt's cap on requests holds for one process. Leave --processes out, and raise --concurrency."
-            )
-
-    @property
-    def _models(self) -> list[Model]:
-        return [self.model.first, self.model.second()] if isinstance(self.model, Cascade) else [self.model]
+        if self.processes > 1:
+            require_unprompted(self.model)
 
     def examples(self, keep_rows: bool = False) -> Iterator[Example]:
         like = self.model.columns and self.model.columns.unless_named(self.config)
@@ -156,14 +147,14 @@ class PredictionJob:
 
     def _digests(self) -> dict[str, str | None]:
         below = self.model.below if isinstance(self.model, Cascade) else self.below
-        authors = [(model.source, model.saved and model.saved.config.precision) for model in self._models]
+        authors = [(model.source, model.saved and model.saved.config.precision) for model in models_in(self.model)]
         settings = repr((self.config, label_names(self.config), self.top_k, below, authors))
-        models = dict(zip(("model", "fallback"), map(_model_digest, self._models), strict=False))
+        models = dict(zip(("model", "fallback"), map(_model_digest, models_in(self.model)), strict=False))
         return {"input": self._input_digest(), **models, "settings": xxh3_128_hexdigest(settings.encode())}
 
     def _input_digest(self) -> str | None:
         """All of a folder counts, since one of plain texts has no splits."""
-        if isinstance(self.source, str) and os.path.isdir(folder := Path(self.source).expanduser()):  # noqa: PTH112
+        if isinstance(self.source, str) and (folder := Path(self.source).expanduser()).is_dir():
             paths = sorted(filter(Path.is_file, folder.rglob("*", recurse_symlinks=True)))
             names = b"\0".join(bytes(path.relative_to(folder)) for path in paths)
             return xxh3_128_hexdigest(names) + files_digest(paths)

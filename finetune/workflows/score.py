@@ -11,7 +11,7 @@ from typing import Any
 
 from finetune.config import DataConfig
 from finetune.console import log
-from finetune.data.columns import Shape, as_number, is_unnamed, plain_name
+from finetune.data.columns import Shape, as_list, as_number, is_unnamed, plain_name
 from finetune.data.examples import RowParser
 from finetune.data.labels import count_labels, unify_labels
 from finetune.data.load import Reader, read_rows, require_named_labels
@@ -240,8 +240,8 @@ def _with_scores(prediction: Prediction, cells: Mapping[str, Any]) -> Prediction
     """The prediction with the scores that `predict` wrote in its row, which examples do not keep."""
     if prediction.label is not None:
         prediction = replace(prediction, score=as_number(cells.get("score")))
-    listed = cells.get("spans")
-    if not isinstance(listed, list) or not all(map(_is_scored_span, listed)):
+    listed = as_list(cells.get("spans"))
+    if listed is None or not all(map(_is_scored_span, listed)):
         return prediction
     spans = tuple(PredictedSpan(*(span[field] for field in PredictedSpan._fields)) for span in listed)
     if prediction.spans is None:  # a span for each word

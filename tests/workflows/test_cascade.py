@@ -113,7 +113,6 @@ def test_a_fallback_that_cannot_serve_fails_before_any_answer(toy_run, command, 
         "no folder": [run, "--fallback", tmp_path / "absent", "--below", 0],
         "--below 0.8": [run, "--fallback", run],
         "from 0 to 1": [run, "--fallback", run, "--below", 80],
-        "Give --fallback": [run, "--below", 0.5],
         "regression": [toy_run("regression"), "--fallback", toy_run("regression"), "--below", 0.5],
     }
     for message, words in refusals.items():

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, SupportsIndex
 
 from finetune.config import LLMConfig
 from finetune.console import log
@@ -84,6 +84,12 @@ class PromptedModel(Model):
         self._has_labelled = any(answer.outcome == LABELLED for answer in self.cache.answers.values())
         self._misses: dict[str, str] = {}  # by request: the outcomes before the first label
         self._wasted: dict[str, str] = {}  # by request: those of the paid answers since the last label
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> NoReturn:
+        raise UserError(
+            "A prompted model cannot be pickled or copied: its key and its cap on requests belong to one process."
+            " Raise concurrency, or load the prompt file in each worker."
+        )
 
     @property
     def task(self) -> TaskName:

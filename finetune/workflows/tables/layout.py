@@ -31,8 +31,8 @@ def spooled_lines(examples: Iterable[Example], records: Iterable[dict[str, Any]]
         texts = {name: record.pop(name) for name in ("text", "pair") if name in record}
         cells, gold = example.row or InputRow(texts | dict(example.extra or {}), ())
         has_rival = example.row and "text" in (example.extra or ())
-        is_joined = "spans" in record and "tokens" not in record and example.text not in cells.values()
-        answer = texts | record if has_rival or (is_joined and example.text) else record
+        is_counted = "spans" in record and example.text and example.text not in cells.values()  # by the spans' offsets
+        answer = texts | record if has_rival or is_counted else record
         row = SpooledRow(example.file, example.line, dict(cells), gold, answer)
         line = encode(row)
         if suffix == ".xlsx" and len(line) > MAX_CELL_LENGTH // 2:  # to fail now, and not after all the work
