@@ -20,7 +20,10 @@ ROWS, FILES = 4096, 8
 
 
 @pytest.fixture
-def ray(monkeypatch):
+def ray(monkeypatch, tmp_path):
+    # Even with usage stats off, Ray asks the clouds' metadata servers where it runs, unless this file tells it.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it to loopback on Linux too
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -52,7 +55,7 @@ def test_no_row_is_lost_or_repeated_when_a_worker_is_killed(ray, tmp_path):
     killed = tmp_path / "killed"
 
     def kill_once(batch):
-        """Ray joins this step to the model's, or runs it beside; either way it ends an actor of this cluster."""
+        """At the first answers, while most are still to come."""
         if not killed.exists():
             for actor in ray._private.state.actors().values():
                 if "_Actor" in actor["ActorClassName"] and actor["State"] == "ALIVE":
