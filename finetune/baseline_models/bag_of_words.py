@@ -17,6 +17,7 @@ from finetune.console import log
 from finetune.data.types import Example
 from finetune.data.words import words_of
 from finetune.errors import UserError
+from finetune.metrics.selection import dev_score
 from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
 from finetune.tasks.sequence_classification import Classification, SequenceClassification
@@ -198,10 +199,13 @@ def fit_head(
     dev_matrix = by_example(features(texts_of(dev)), len(dev))
     dev_loss = objective.loss(task.labels_of(dev), class_weights)
 
-    def attempt(l2: float) -> tuple[float, LinearModel]:
+    def attempt(l2: float) -> tuple[tuple[float, ...], LinearModel]:
         model = model_at(l2)
-        loss, _ = dev_loss(model.scores_of(dev_matrix).logits)
-        return loss, model
+        scored = dev, task.whole_texts(dev), model.scores_of(dev_matrix)
+        loss, _ = dev_loss(scored[2].logits)
+        if not inputs.recipe.select_by:
+            return (loss,), model
+        return (-dev_score(task.name, dev, task.calibrate(*scored).decode(*scored), inputs.recipe), loss), model
 
     given = inputs.recipe.regularisation
     l2, model = (given, model_at(given)) if given else best_l2(attempt, L2_GRID, objective.first_l2)

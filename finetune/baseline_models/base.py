@@ -110,8 +110,11 @@ def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInput
     return fit
 
 
-def best_l2[T](attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
-    """Walk along the grid from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
+def best_l2[T](attempt: Callable[[float], tuple[Any, T]], grid: list[float], start: float) -> tuple[float, T]:
+    """Walk along the grid from `start` while the dev loss falls.
+
+    `attempt` gives that loss, or a tuple whose later losses break its ties, and what it fitted.
+    """
     first = best = grid.index(start)
     best_loss, fitted = attempt(start)
     for step in (-1, 1):

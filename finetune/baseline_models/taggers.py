@@ -25,7 +25,7 @@ from finetune.baseline_models.features import Counts, Matrix, Vocabulary, all_wo
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
 from finetune.data.types import Example
-from finetune.metrics.score import score
+from finetune.metrics.selection import dev_score
 from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
 from finetune.tasks.base import Scores
@@ -156,7 +156,7 @@ def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
 
     def attempt(l2: float) -> tuple[float, FeatureCrf]:
         model = model_at(l2)
-        return -score(task.name, inputs.dev, list(model.stream(inputs.dev))).headline[1], model
+        return -dev_score(task.name, inputs.dev, list(model.stream(inputs.dev)), inputs.recipe), model
 
     if inputs.dev and not inputs.recipe.regularisation:
         l2, model = best_l2(attempt, L2_GRID, DEFAULT_L2)

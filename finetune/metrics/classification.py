@@ -1,34 +1,14 @@
-"""Scores for one label a text, one tag a word, any number of labels a text, and a number."""
+"""Scores for one label a text, one tag a word, and any number of labels a text."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
-from numpy.typing import NDArray
-
 from finetune.data.types import Example, Prediction
-from finetune.metrics.report import (
-    LEARNED_NOTHING,
-    Confusion,
-    Report,
-    SufficientStats,
-    count_scores,
-    f1_of,
-    labelled_report,
-    mean_f1,
-    of_known_words,
-    share,
-    sparse_terms,
-)
+from finetune.metrics.counts import Answer, Counts, LabelCounts, Matches
+from finetune.metrics.report import LEARNED_NOTHING, Confusion, Report, f1_of, of_known_words, share
 from finetune.registry import TaskName
-
-Answer = tuple[str, str | None]  # the gold, and the prediction if there is one
-Sets = list[frozenset[str]]
-Values = NDArray[np.float64]  # (examples,)
-_ROUNDING = 1e-12
 
 
 def class_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[Answer]:
@@ -36,145 +16,101 @@ def class_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> l
 
 
 def tag_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> list[list[Answer]]:
-    return [
-        of_known_words(example, zip(example.tags, prediction.tags or [None] * len(example.tags), strict=True))
-        if example.tags
-        else []
-        for example, prediction in zip(gold, predicted, strict=True)
-    ]
+    return list(map(_word_answers, gold, predicted, strict=True))
 
 
-def value_answers(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Values, Values]:
-    """A prediction that is missing or not finite stands at the far end of the gold's range, so that it is wrong."""
-    wanted = np.array([example.value for example in gold], dtype=float)
-    found = np.array([prediction.value for prediction in predicted], dtype=float)
-    if not len(wanted):
-        return wanted, found
-    low, high = wanted.min(), wanted.max()
-    return wanted, np.where(np.isfinite(found), found, np.where(wanted - low > high - wanted, low, high))
+def count_classes(counts: Counts, gold: Sequence[Example], predicted: Sequence[Prediction]) -> None:
+    counts.answers.update(class_answers(gold, predicted))
 
 
-def score_classes(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    return _score_answers("classification", len(gold), class_answers(gold, predicted))
+def count_tags(counts: Counts, gold: Sequence[Example], predicted: Sequence[Prediction]) -> None:
+    counts.answers.update(chain.from_iterable(tag_answers(gold, predicted)))
 
 
-def score_tags(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    return _score_answers("pos", len(gold), list(chain.from_iterable(tag_answers(gold, predicted))))
+def count_label_sets(counts: Counts, gold: Sequence[Example], predicted: Sequence[Prediction]) -> None:
+    matches = list(map(label_set_matches, gold, predicted, strict=True))
+    counts.labels.add(*([label for own in matches for label in own[:3][side]] for side in range(3)))
+    counts.totals["wholly right"] += sum(own.is_right for own in matches)
+    if len(counts.gold_sets) < 2:
+        counts.gold_sets.update(frozenset(own.gold) for own in matches)
+    if len(counts.found_sets) < 2:
+        counts.found_sets.update(frozenset(own.found) for own in matches)
 
 
-def score_label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    wanted, found, correct = _label_sets(gold, predicted)
-    exact = sum(a == b and answer.labels is not None for a, b, answer in zip(wanted, found, predicted, strict=True))
-    scores = count_scores(*(chain.from_iterable(sets) for sets in (wanted, found, correct)))
-    report = labelled_report("multilabel", len(gold), share(exact, len(gold)), scores)
-    return replace(report, notes=_label_set_baseline_notes(wanted, found, report))
+def class_report(counts: Counts) -> Report:
+    return _answers_report("classification", counts)
 
 
-def score_values(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
-    wanted, found = value_answers(gold, predicted)
-    rmse = _root_mean_square(wanted - found)
-    if len(set(wanted)) < 2 or len(set(found)) < 2:
-        notes = ["Correlations are given as 0, because the gold or the predictions do not vary."]
-        notes += [f"{LEARNED_NOTHING}: it answers {found[0]:.4g} everywhere."] if len(set(wanted)) > 1 else []
-        return Report("regression", len(gold), pearson=0.0, spearman=0.0, rmse=rmse, notes=tuple(notes))
-    pearson = _correlation(_moments(wanted, found).sum(axis=1))
-    spearman = _correlation(_moments(_ranks(wanted), _ranks(found)).sum(axis=1))
-    report = Report("regression", len(gold), pearson=pearson, spearman=spearman, rmse=rmse)
-    spread = _root_mean_square(wanted - wanted.mean())
-    note = f"The model does no better than always answering the mean, {wanted.mean():.4g} (RMSE {spread:.4g})."
-    return replace(report, notes=(note,)) if rmse >= spread else report
+def tag_report(counts: Counts) -> Report:
+    return _answers_report("pos", counts)
 
 
-def class_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return _accuracy_stats([[answer] for answer in class_answers(gold, predicted)])
+def label_set_report(counts: Counts) -> Report:
+    report = counts.labels.report("multilabel", counts.examples, share(counts.totals["wholly right"], counts.examples))
+    return replace(report, notes=_label_set_baseline_notes(counts, report))
 
 
-def tag_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return _accuracy_stats(tag_answers(gold, predicted))
+def class_matches(example: Example, prediction: Prediction) -> Matches:
+    return _matches([(example.label or "", prediction.label)])
 
 
-def label_set_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    sides = _label_sets(gold, predicted)
-    labels = {label: index for index, label in enumerate(sorted(frozenset().union(*chain(*sides))))}
-    rows = [
-        [side * len(labels) + labels[label] for side, names in enumerate(sets) for label in names]
-        for sets in zip(*sides, strict=True)
-    ]
-    return SufficientStats(sparse_terms(rows, 3 * len(labels)), mean_f1)
+def tag_matches(example: Example, prediction: Prediction) -> Matches:
+    return _matches(_word_answers(example, prediction))
 
 
-def value_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    return SufficientStats(_moments(*value_answers(gold, predicted)), _correlation)
+def label_set_matches(example: Example, prediction: Prediction) -> Matches:
+    wanted, found = set(example.labels or ()), set(prediction.labels or ())
+    return Matches([*wanted], [*found], [*wanted & found], wanted == found and prediction.labels is not None)
 
 
-def _accuracy_stats(rows: Sequence[Sequence[Answer]]) -> SufficientStats:
-    correct = [sum(gold == found for gold, found in row) for row in rows]
-    return SufficientStats(np.array([correct, list(map(len, rows))]), lambda sums: share(*sums))
+def _word_answers(example: Example, prediction: Prediction) -> list[Answer]:
+    if not example.tags:
+        return []
+    return of_known_words(example, zip(example.tags, prediction.tags or [None] * len(example.tags), strict=True))
 
 
-def _label_sets(gold: Sequence[Example], predicted: Sequence[Prediction]) -> tuple[Sets, Sets, Sets]:
-    """Each example's labels: in the gold, found, and correct."""
-    wanted = [frozenset(example.labels or ()) for example in gold]
-    found = [frozenset(prediction.labels or ()) for prediction in predicted]
-    return wanted, found, list(map(frozenset.intersection, wanted, found, strict=True))
-
-
-def _score_answers(task: TaskName, examples: int, answers: Sequence[Answer]) -> Report:
+def _matches(answers: Sequence[Answer]) -> Matches:
     correct = [gold for gold, found in answers if gold == found]
-    scores = count_scores((gold for gold, _ in answers), (found for _, found in answers if found is not None), correct)
-    errors = Counter(answer for answer in answers if answer[0] != answer[1])
+    found = [label for _, label in answers if label is not None]
+    return Matches([gold for gold, _ in answers], found, correct, len(correct) == len(answers))
+
+
+def _answers_report(task: TaskName, counts: Counts) -> Report:
+    labels, errors = LabelCounts(), Counter[Answer]()
+    for (gold, found), times in counts.answers.items():
+        labels.gold[gold] += times
+        if found is not None:
+            labels.found[found] += times
+        if found == gold:
+            labels.correct[gold] += times
+        else:
+            errors[gold, found] = times
     confusions = tuple(Confusion(gold, found, times) for (gold, found), times in errors.most_common())
-    report = labelled_report(task, examples, share(len(correct), len(answers)), scores)
-    return replace(report, confusions=confusions, notes=_baseline_notes(answers, len(correct)))
+    report = labels.report(task, counts.examples, share(labels.correct.total(), labels.gold.total()))
+    return replace(report, confusions=confusions, notes=_baseline_notes(labels))
 
 
-def _baseline_notes(answers: Sequence[Answer], correct: int) -> tuple[str, ...]:
-    supports, found = Counter(gold for gold, _ in answers), {label for _, label in answers if label is not None}
-    if len(supports) < 2:
+def _baseline_notes(labels: LabelCounts) -> tuple[str, ...]:
+    if len(labels.gold) < 2:
         return ()
-    if len(found) == 1:
-        return (f"{LEARNED_NOTHING}: it answers {found.pop()} everywhere.",)
-    label, support = supports.most_common(1)[0]
-    return (_no_better(label, "accuracy", support / len(answers)),) if correct <= support else ()
+    if len(labels.found) == 1:
+        return (f"{LEARNED_NOTHING}: it answers {next(iter(labels.found))} everywhere.",)
+    label, support = labels.gold.most_common(1)[0]
+    return (_no_better(label, "accuracy", support / labels.gold.total()),) if labels.correct.total() <= support else ()
 
 
-def _label_set_baseline_notes(wanted: Sets, found: Sets, report: Report) -> tuple[str, ...]:
-    if any(wanted) and not any(found):
+def _label_set_baseline_notes(counts: Counts, report: Report) -> tuple[str, ...]:
+    supports = counts.labels.gold
+    if supports and not counts.labels.found:
         return (f"{LEARNED_NOTHING}: it gives no labels at all.",)
-    if len(set(wanted)) < 2:
+    if len(counts.gold_sets) < 2:
         return ()
-    if len(set(found)) == 1:
+    if len(counts.found_sets) == 1:
         return (f"{LEARNED_NOTHING}: it gives every text the same labels.",)
-    supports = Counter(chain.from_iterable(wanted))
     label = max(sorted(supports), key=supports.__getitem__)
-    constant = f1_of(supports[label], len(wanted), supports[label]) / len(report.per_label or ())  # the others score 0
+    constant = f1_of(supports[label], counts.examples, supports[label]) / len(report.per_label or ())  # others score 0
     return (_no_better(label, "macro F1", constant),) if report.headline[1] <= constant else ()
 
 
 def _no_better(label: str, name: str, figure: float) -> str:
     return f"The model does no better than always answering the most frequent label, {label} ({name} {figure:.2%})."
-
-
-def _root_mean_square(values: Values) -> float:
-    return math.hypot(*values) / math.sqrt(max(len(values), 1))
-
-
-def _moments(first: Values, second: Values) -> NDArray[np.float64]:
-    """(6, examples). Centred and scaled, so that the squares neither cancel, overflow nor vanish."""
-    centred = (values - np.median(values) for values in (first, second))
-    x, y = (values / (np.abs(values).max() or 1) for values in centred)
-    return np.array([np.ones_like(x), x, y, x * x, y * y, x * y])
-
-
-def _correlation(sums: NDArray[np.float64]) -> float:
-    """Pearson's, from summed moments. It is 0 where a side varies by no more than rounding."""
-    _, x, y, xx, yy, xy = (sums / sums[0]).tolist()
-    if xx - x * x <= _ROUNDING * xx or yy - y * y <= _ROUNDING * yy:
-        return 0.0
-    return max(-1.0, min(1.0, float((xy - x * y) / math.sqrt(xx - x * x) / math.sqrt(yy - y * y))))
-
-
-def _ranks(values: Values) -> Values:
-    """Ties share the mean of their ranks."""
-    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((sizes.cumsum() - (sizes - 1) / 2)[group], dtype=float)

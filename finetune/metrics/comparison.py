@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finetune.console import grid
-from finetune.metrics.report import Report, percentile_interval
+from finetune.display import Table
+from finetune.metrics.report import Report, percentile_interval, selection_score
 from finetune.metrics.score import figure_text, figure_title, interval_text, paragraphs
 
 
@@ -43,12 +44,16 @@ class RankedModel(NamedTuple):
         return {"model": self.model, **self.report.to_json(), "difference": difference, **self.cost._asdict()}
 
 
-class Step(NamedTuple):
-    """A cascade at one threshold."""
+class Ranking(Table[RankedModel]):
+    """The best model first."""
 
-    below: float | None  # None hands on every item
-    share: float  # of the items, that are handed on
-    score: float  # the task's headline figure
+    def _records(self) -> list[Mapping[str, Any]]:
+        return [
+            {"model": row.model, **row.report.summary()}
+            | dict(zip(("difference", "difference_low", "difference_high"), row.difference or (None,) * 3, strict=True))
+            | row.cost._asdict()
+            for row in self
+        ]
 
 
 Column = Callable[[RankedModel], str]
@@ -60,11 +65,11 @@ _COSTS: dict[str, Column] = {
 }
 
 
-def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> list[RankedModel]:
+def rank(reports: Mapping[str, Report], costs: Mapping[str, Cost]) -> Ranking:
     """The best first, and ties in the order given. The reports have intervals, and are of the same examples."""
-    (winner, best), *others = sorted(reports.items(), key=lambda item: -item[1].headline[1])
+    (winner, best), *others = sorted(reports.items(), key=lambda item: -selection_score(item[1]))
     behind = (RankedModel(name, other, _minus(other, best), costs[name]) for name, other in others)
-    return [RankedModel(winner, best, None, costs[winner]), *behind]
+    return Ranking([RankedModel(winner, best, None, costs[winner]), *behind])
 
 
 def render_ranking(ranking: Sequence[RankedModel]) -> str:
@@ -91,15 +96,6 @@ def render_ranking(ranking: Sequence[RankedModel]) -> str:
         verdicts.append(f"{', '.join(worse)} {verb} significantly worse than {best.model}.")
     notes = [f"{row.model}: {note}" for row in ranking for note in row.report.notes]
     return paragraphs([[*map(str.rstrip, rows)], [f"Examples: {best.report.examples:,}.", *verdicts], notes])
-
-
-def render_steps(steps: Sequence[Step], name: str) -> str:
-    """`name` is that of the figure."""
-    rows = [
-        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
-        for step in steps
-    ]
-    return "\n".join(grid(["--below", "handed on", figure_title(name)], rows, names=1))
 
 
 def _minus(report: Report, best: Report) -> Difference:

@@ -14,7 +14,9 @@ from typing import Any
 
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError, needing_extra
-from finetune.metrics.classification import Answer, class_answers, tag_answers, value_answers
+from finetune.metrics.classification import class_answers, tag_answers
+from finetune.metrics.counts import Answer
+from finetune.metrics.regression import value_answers
 from finetune.metrics.spans import span_tag_answers
 
 # The library's own metrics take lists only under these configurations.

@@ -3,33 +3,35 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from finetune.data.types import Example, Prediction
-from finetune.metrics.classification import score_classes
-from finetune.metrics.report import Outcome, Report, SufficientStats, class_outcomes, share, span_outcomes
-from finetune.metrics.spans import score_spans, span_stats
+from finetune.metrics.classification import class_report, count_classes
+from finetune.metrics.counts import Counts, Matches
+from finetune.metrics.report import Outcome, Report, class_outcomes, share, span_outcomes
+from finetune.metrics.spans import count_spans, span_matches, span_report
 
 
-def score_joint(gold: Sequence[Example], predicted: Sequence[Prediction]) -> Report:
+def count_joint(counts: Counts, gold: Sequence[Example], predicted: Sequence[Prediction]) -> None:
+    count_classes(counts, gold, predicted)
+    count_spans(counts, gold, predicted)
+    counts.totals["wholly right"] += sum(own.is_right for own in map(joint_matches, gold, predicted, strict=True))
+
+
+def joint_report(counts: Counts) -> Report:
     """The accuracy is the intents'. Precision, recall, F1 and the labels are the slots'."""
-    intents, slots = score_classes(gold, predicted), score_spans(gold, predicted)
-    stats = joint_stats(gold, predicted)
+    intents, slots = class_report(counts), span_report(counts)
     return replace(
         slots,
         task="joint",
-        exact_match=stats.figure(stats.terms.sum(axis=1)),
+        exact_match=share(counts.totals["wholly right"], counts.examples),
         accuracy=intents.accuracy,
         notes=(*intents.notes, *slots.notes),
         parts={"intents": replace(intents, notes=()), **slots.parts},
     )
 
 
-def joint_stats(gold: Sequence[Example], predicted: Sequence[Prediction]) -> SufficientStats:
-    wanted, found, correct = span_stats(gold, predicted).terms
-    same_intents = np.array([a.label == b.label for a, b in zip(gold, predicted, strict=True)], bool)
-    are_right = same_intents & (wanted == correct) & (found == correct)
-    return SufficientStats(np.array([are_right, np.ones(len(gold))]), lambda sums: share(*sums.tolist()))
+def joint_matches(example: Example, prediction: Prediction) -> Matches:
+    slots = span_matches(example, prediction)
+    return slots._replace(is_right=slots.is_right and example.label == prediction.label)
 
 
 def joint_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:

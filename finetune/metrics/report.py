@@ -1,23 +1,24 @@
-"""The scores of one set of predictions: counts, bootstrap intervals and calibration error."""
+"""The scores of one set of predictions: its figures, their intervals and its curves."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from finetune.console import printable
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import own_words
+from finetune.display import Table, Tabular, as_plain_html
 from finetune.registry import TaskName
 
 Outcome = tuple[float | None, bool]  # an answer's score, and whether the answer is right
 
 LEARNED_NOTHING = "The model learned nothing"
 RESAMPLES = 1_000
-_CALIBRATION_BINS = 15
-_HEADLINES: dict[TaskName, str] = {
+HEADLINES: dict[TaskName, str] = {
     "classification": "accuracy",
     "multilabel": "macro_f1",
     "regression": "pearson",
@@ -25,7 +26,10 @@ _HEADLINES: dict[TaskName, str] = {
     "pos": "accuracy",
     "joint": "exact_match",
 }
-_FIGURES = ("exact_match", "accuracy", "precision", "recall", "f1", "macro_f1", "pearson", "spearman", "rmse")
+_FIGURES = (
+    *("exact_match", "accuracy", "precision", "recall", "f1", "macro_f1"),
+    *("roc_auc", "average_precision", "pearson", "spearman", "rmse"),
+)
 
 
 class LabelScore(NamedTuple):
@@ -42,15 +46,37 @@ class Confusion(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """A 95% bootstrap interval for the figure of that name."""
+    """A 95% interval for the figure of that name."""
 
     name: str
     low: float
     high: float
 
 
+class CoveragePoint(NamedTuple):
+    """What `predict --below` gives."""
+
+    below: float
+    coverage: float  # the share of the items that are answered
+    accuracy: float  # the share of those that are wholly right
+
+
+class PrecisionRecallPoint(NamedTuple):
+    threshold: float  # the probability from which a label or span is given
+    precision: float
+    recall: float
+
+
+class Step(NamedTuple):
+    """A cascade at one threshold."""
+
+    below: float | None  # None hands on every item
+    share: float  # of the items, that are handed on
+    score: float  # the task's headline figure
+
+
 @dataclass(frozen=True)
-class Report:
+class Report(Tabular):
     """Every figure is finite, or None where the task has no such figure. Precision, recall and f1 are micro."""
 
     task: TaskName
@@ -72,6 +98,16 @@ class Report:
     notes: tuple[str, ...] = ()
     exact_match: float | None = None  # joint: the share of texts that are wholly right. `accuracy` is the intents'
     parts: Mapping[str, Report] = field(default_factory=dict)  # outer and inner spans; or a joint model's intents
+    positive: str | None = None  # the label that the two areas and `precision_recall` are of
+    roc_auc: float | None = None  # for two classes
+    average_precision: float | None = None
+    coverage: tuple[CoveragePoint, ...] = ()  # from all the items to the surest few
+    precision_recall: tuple[PrecisionRecallPoint, ...] = ()  # from the lowest threshold up
+    sliced_by: str | None = None
+    slices: Mapping[str, Report] = field(default_factory=dict)  # by the value in that column, the largest first
+    abstained: int | None = None  # with `below`: the examples that got no answer, and are not among `examples`
+    cascade: tuple[Step, ...] = ()  # with a fallback
+    headline_name: str | None = None  # where it is not the task's own
 
     @property
     def figures(self) -> dict[str, float]:
@@ -99,8 +135,8 @@ class Report:
 
     @property
     def headline(self) -> tuple[str, float]:
-        """The figure to choose a model by. Higher is better."""
-        name = _HEADLINES[self.task]
+        """The figure to choose a model by. Higher is better, unless `rmse` was asked for."""
+        name = self.headline_name or HEADLINES[self.task]
         return name, self.figures[name]
 
     def __repr__(self) -> str:
@@ -120,17 +156,39 @@ class Report:
         if self.confusions is not None:
             result["confusions"] = [confusion._asdict() for confusion in self.confusions]
         result |= {name: part.to_json() for name, part in self.parts.items()}
+        for name in ("positive", "abstained", "sliced_by"):
+            if getattr(self, name) is not None:
+                result[name] = getattr(self, name)
+        if self.slices:
+            result["slices"] = {name: part.to_json() for name, part in self.slices.items()}
+        for name in ("coverage", "precision_recall", "cascade"):
+            if points := getattr(self, name):
+                result[name] = [point._asdict() for point in points]
         return result | {"metrics": dict(self.metrics), "notes": list(self.notes)}
 
+    def _records(self) -> list[Mapping[str, Any]]:
+        """A row for each slice; without slices, for each label; for regression, the one row of its figures."""
+        if self.slices:
+            return [{"slice": name, **part.summary()} for name, part in self.slices.items()]
+        if self.per_label:
+            return [{"label": label, **score._asdict()} for label, score in self.per_label.items()]
+        return [self.summary()]
 
-Scores = tuple[LabelScore, Mapping[str, LabelScore]]  # over all labels (micro), and for each
+    def summary(self) -> Mapping[str, Any]:
+        name, figure = self.headline
+        _, low, high = self.interval or (name, None, None)
+        return {"examples": self.examples, name: figure, "low": low, "high": high} | self.shown_figures
+
+    def _repr_html_(self) -> str:
+        details = super()._repr_html_() if self.slices or self.per_label else ""
+        notes = "".join(f"<p>{escape(printable(note))}</p>" for note in self.notes)
+        return Table([self.summary()])._repr_html_() + details + as_plain_html(notes)
 
 
-class SufficientStats(NamedTuple):
-    """A figure as a function of sums over the examples, so that a resample costs one matrix product."""
-
-    terms: Any  # (sums, examples): what each example adds to each sum; an array, or a sparse one
-    figure: Callable[[NDArray[np.float64]], float]  # of (sums,)
+def selection_score(report: Report, select_by: str | None = None) -> float:
+    """That figure, or else the headline. Higher is better, so RMSE is negated."""
+    name = select_by or report.headline[0]
+    return -report.figures[name] if name == "rmse" else report.figures[name]
 
 
 def share(part: float, whole: float) -> float:
@@ -149,49 +207,17 @@ def mean_f1(counts: ArrayLike) -> float:
     return share(float(np.sum(scores)), np.size(scores))
 
 
-def count_scores(gold: Iterable[str], found: Iterable[str], correct: Iterable[str]) -> Scores:
-    """Each argument names a label once for every occurrence."""
-    counts = [Counter(labels) for labels in (gold, found, correct)]
-    per_label = {label: _score(*(count[label] for count in counts)) for label in sorted(counts[0] | counts[1])}
-    return _score(*(count.total() for count in counts)), per_label
-
-
-def labelled_report(task: TaskName, examples: int, accuracy: float | None, scores: Scores) -> Report:
-    (precision, recall, f1, _), per_label = scores
-    macro_f1 = share(sum(score.f1 for score in per_label.values()), len(per_label))
-    return Report(task, examples, accuracy, precision, recall, f1, macro_f1, per_label)
-
-
-def sparse_terms(rows: Sequence[Sequence[int]], sums: int) -> Any:
-    """Terms from a list for each example of the sums that it adds 1 to."""
-    from scipy.sparse import csc_array  # type: ignore[import-untyped, unused-ignore]
-
-    places = np.array([place for row in rows for place in row], np.int64)
-    return csc_array((np.ones(len(places)), places, np.cumsum([0, *map(len, rows)])), (sums, len(rows)))
-
-
-def resample(stats: SufficientStats) -> tuple[float, ...]:
-    """The figure on each resample. The draws depend only on the number of examples, so two models' figures pair up."""
-    from scipy.sparse import csr_array  # type: ignore[import-untyped, unused-ignore]
-
-    terms = csr_array(stats.terms, dtype=float)  # a sparse product also starts no BLAS threads to wait for busy cores
-    examples, generator = terms.shape[1], np.random.default_rng(0)
-    weights = (np.bincount(generator.integers(examples, size=examples), minlength=examples) for _ in range(RESAMPLES))
-    return tuple(float(stats.figure(terms @ times)) for times in weights)
-
-
 def percentile_interval(name: str, resampled: ArrayLike) -> Interval:
     low, high = np.percentile(np.asarray(resampled, float), (2.5, 97.5)).tolist()
     return Interval(name, low, high)
 
 
-def calibration_error(outcomes: Iterable[Outcome]) -> float | None:
-    """Expected calibration error, over bins that hold their upper edge. None unless every score is a probability."""
-    scores, are_right = np.array(list(outcomes), float).reshape(-1, 2).T  # None becomes NaN
-    if not len(scores) or not np.all((scores >= 0) & (scores <= 1)):
-        return None
-    bins = (np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS).searchsorted(scores)
-    return float(np.abs(np.bincount(bins, scores - are_right)).sum() / len(scores))
+def wilson_interval(name: str, figure: float, examples: int) -> Interval:
+    """For a share of the examples. Unlike a bootstrap's, it has a width where all of a few are right."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(round(figure * examples), examples).proportion_ci(method="wilson")
+    return Interval(name, float(low), float(high))
 
 
 def known_spans[Range: (Span, PredictedSpan)](example: Example, spans: Iterable[Range] | None) -> list[Range]:
@@ -240,8 +266,3 @@ def _unknown_characters(example: Example) -> bytearray:
     for start, end in example.unknown:
         mask[start:end] = b"\1" * (end - start)
     return mask
-
-
-def _score(gold: int, found: int, correct: int) -> LabelScore:
-    f1 = f1_of(gold, found, correct) if gold + found else 0.0
-    return LabelScore(share(correct, found), share(correct, gold), f1, gold)

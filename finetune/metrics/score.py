@@ -1,58 +1,76 @@
 """The one way from gold and predictions to a Report, and from that to text."""
 
 import json
-import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from finetune.console import grid, one_line
-from finetune.data.labels import origin_note
+from finetune.data.labels import count_origins, describe_origins
 from finetune.data.types import Example, Prediction, listing
 from finetune.errors import UserError
-from finetune.metrics import classification, hf_evaluate, joint, spans
-from finetune.metrics.report import (
-    Outcome,
-    Report,
-    SufficientStats,
-    calibration_error,
-    class_outcomes,
-    no_outcomes,
-    percentile_interval,
-    resample,
-    span_outcomes,
-    tag_outcomes,
-)
-from finetune.registry import TaskName
+from finetune.metrics import classification, hf_evaluate, joint, regression, spans
+from finetune.metrics.curves import AREAS, Coverage, PrecisionRecall, class_candidates, span_candidates
+from finetune.metrics.report import HEADLINES, Report, class_outcomes, span_outcomes, tag_outcomes
+from finetune.metrics.slices import Slicing, as_slice
+from finetune.metrics.tally import Scorer, Tally
+from finetune.registry import SPAN_TASKS, TaskName
 
 ABSENT_LABELS = "Predicted, but with no example in the data"
 _MAX_LISTED = 20
 _MAX_LABELS = 20
 _WEAKEST_LABELS = 10
 _MAX_CONFUSIONS = 5
-_TITLES = {"f1": "F1", "macro_f1": "macro F1", "pearson": "Pearson", "spearman": "Spearman", "rmse": "RMSE"}
+_SHOWN_COVERAGES = (1, 0.95, 0.9, 0.8, 0.7, 0.5)
+_SHOWN_PRECISIONS = (0.5, 0.8, 0.9, 0.95, 0.99)
+_TITLES = {
+    "f1": "F1",
+    "macro_f1": "macro F1",
+    "roc_auc": "ROC AUC",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "rmse": "RMSE",
+}
 _JOINT_TITLES = {"accuracy": "intent accuracy", "f1": "slot F1"}
-
-
-class Scorer(NamedTuple):
-    field: str  # where an Example keeps the gold, and a Prediction the answer
-    report: Callable[[Sequence[Example], Sequence[Prediction]], Report]
-    metric_inputs: Callable[[Sequence[Example], Sequence[Prediction]], list[hf_evaluate.MetricInputs]]
-    stats: Callable[[Sequence[Example], Sequence[Prediction]], SufficientStats]  # of the headline
-    outcomes: Callable[[Example, Prediction], Iterable[Outcome]] = no_outcomes
 
 
 SCORERS: dict[TaskName, Scorer] = {
     "classification": Scorer(
-        "label", classification.score_classes, hf_evaluate.class_inputs, classification.class_stats, class_outcomes
+        "label",
+        classification.count_classes,
+        classification.class_report,
+        hf_evaluate.class_inputs,
+        classification.class_matches,
+        class_outcomes,
     ),
     "multilabel": Scorer(
-        "labels", classification.score_label_sets, hf_evaluate.label_set_inputs, classification.label_set_stats
+        "labels",
+        classification.count_label_sets,
+        classification.label_set_report,
+        hf_evaluate.label_set_inputs,
+        classification.label_set_matches,
     ),
-    "regression": Scorer("value", classification.score_values, hf_evaluate.value_inputs, classification.value_stats),
-    "ner": Scorer("spans", spans.score_spans, hf_evaluate.span_inputs, spans.span_stats, span_outcomes),
-    "pos": Scorer("tags", classification.score_tags, hf_evaluate.tag_inputs, classification.tag_stats, tag_outcomes),
-    "joint": Scorer("spans", joint.score_joint, hf_evaluate.span_inputs, joint.joint_stats, joint.joint_outcomes),
+    "regression": Scorer("value", regression.count_values, regression.value_report, hf_evaluate.value_inputs),
+    "ner": Scorer(
+        "spans", spans.count_spans, spans.span_report, hf_evaluate.span_inputs, spans.span_matches, span_outcomes
+    ),
+    "pos": Scorer(
+        "tags",
+        classification.count_tags,
+        classification.tag_report,
+        hf_evaluate.tag_inputs,
+        classification.tag_matches,
+        tag_outcomes,
+    ),
+    "joint": Scorer(
+        "spans",
+        joint.count_joint,
+        joint.joint_report,
+        hf_evaluate.span_inputs,
+        joint.joint_matches,
+        joint.joint_outcomes,
+    ),
 }
 
 
@@ -64,29 +82,112 @@ def score(
     known_labels: Collection[str] | None = None,
     metrics: Sequence[str] = (),
     interval: bool = False,
+    headline: str | None = None,
+    positive: str | None = None,
 ) -> Report:
-    """Score one prediction for each example. `known_labels` are the model's; for spans, types and not tags."""
-    scorer = SCORERS[task]
-    pairs = [pair for pair in zip(gold, predicted, strict=True) if _has(pair[0], scorer.field)]
-    notes = _missing_notes(len(gold) - len(pairs), sum(not _has(prediction, scorer.field) for _, prediction in pairs))
-    gold, predicted = [example for example, _ in pairs], [prediction for _, prediction in pairs]
-    if partial := sum(bool(example.unknown) for example in gold):
-        notes.append(f"Examples with words whose tags are unknown, and so are not scored: {partial:,}.")
-    if any(example.types is not None for example in gold):
-        notes.append("In each file, only the types that it marks are scored.")
-    report = scorer.report(gold, predicted)
-    if interval and gold:
-        resampled = resample(scorer.stats(gold, predicted))
-        report = replace(report, interval=percentile_interval(report.headline[0], resampled), resampled=resampled)
-    miscalibration = calibration_error(outcome for pair in pairs for outcome in scorer.outcomes(*pair))
-    notes += [*report.notes, *_unknown_labels(report, known_labels), *filter(None, [origin_note(gold)])]
-    results = {}
-    if metrics and not gold:
-        raise UserError("There are no labelled examples for --metric to score. Give labelled data.")
-    for name in metrics:
-        results[name], asked = hf_evaluate.compute_metric(name, scorer.metric_inputs(gold, predicted))
-        notes += asked
-    return replace(report, calibration_error=miscalibration, metrics=results, notes=tuple(notes))
+    """Score one prediction for each example. The keywords are those of `Scoresheet`."""
+    sheet = Scoresheet(task, known_labels, metrics, interval, headline, positive)
+    sheet.add(gold, predicted)
+    return sheet.report()
+
+
+@dataclass(eq=False)
+class Scoresheet:
+    """Takes batches, and gives the report of them all. Only for `metrics` does it keep them."""
+
+    task: TaskName
+    known_labels: Collection[str] | None = None  # the model's; for spans, types and not tags
+    metrics: Sequence[str] = ()  # of the evaluate library
+    interval: bool = False  # with the curves, which scoring during training also does without
+    headline: str | None = None  # the figure that comes first and is resampled, if not the task's own
+    positive: str | None = None
+    slicing: Slicing | None = None
+    below: float | None = None  # items that are less certain are not scored
+
+    def __post_init__(self) -> None:
+        self._scorer = SCORERS[self.task]
+        self._whole, self._slices = self._new_tally(), defaultdict[str, Tally](self._new_tally)
+        self._coverage, self._precision_recall = Coverage(), PrecisionRecall()
+        self._totals, self._origins = Counter[str](), Counter[str | None]()
+        self._kept: tuple[list[Example], list[Prediction]] = [], []
+
+    def add(
+        self, gold: Sequence[Example], predicted: Sequence[Prediction], certainties: Sequence[float] | None = None
+    ) -> None:
+        rows = [n for n, (example, _) in enumerate(zip(gold, predicted, strict=True)) if self._scorer.has(example)]
+        self._totals["unlabelled"] += len(gold) - len(rows)
+        if certainties and (matches := self._scorer.matches):
+            self._coverage.add((certainties[n] for n in rows), (matches(gold[n], predicted[n]).is_right for n in rows))
+            answered = [n for n in rows if certainties[n] >= (self.below or 0)]
+            self._totals["abstained"] += len(rows) - len(answered)
+            rows = answered
+        self._add_answered([gold[n] for n in rows], [predicted[n] for n in rows])
+        if self.slicing:
+            by_name = defaultdict(list)
+            for n in rows:
+                by_name[self.slicing.name_of(gold[n])].append(n)
+            for name, own in by_name.items():
+                self._slices[name].add([gold[n] for n in own], [predicted[n] for n in own])
+
+    def report(self) -> Report:
+        report = self._report_of(self._whole, self.positive)
+        notes = [*self._notes(report.examples), *report.notes, *_unknown_labels(report, self.known_labels)]
+        notes += filter(None, [describe_origins(self._origins)])
+        results = {}
+        if self.metrics and not report.examples:
+            raise UserError("There are no labelled examples for --metric to score. Give labelled data.")
+        for name in self.metrics:
+            results[name], asked = hf_evaluate.compute_metric(name, self._scorer.metric_inputs(*self._kept))
+            notes += asked
+        slices = {name: as_slice(self._report_of(tally, report.positive)) for name, tally in self._slices.items()}
+        intents = report.parts.get("intents")
+        ranked = intents if intents and self.positive in intents.present_labels else report
+        supports = {label: score.support for label, score in ranked.present_labels.items()}
+        return replace(
+            report,
+            metrics=results,
+            notes=tuple(notes),
+            coverage=self._coverage.curve(),
+            precision_recall=self._precision_recall.curve(supports, report.positive),
+            sliced_by=self.slicing and self.slicing.column,
+            slices=dict(sorted(slices.items(), key=lambda item: (-item[1].examples, item[0]))),
+            abstained=None if self.below is None else self._totals["abstained"],
+        )
+
+    def _new_tally(self) -> Tally:
+        return Tally(self.task, self._scorer, (self.headline or HEADLINES[self.task]) if self.interval else None)
+
+    def _report_of(self, tally: Tally, positive: str | None) -> Report:
+        report = tally.report(positive)
+        return replace(report, headline_name=self.headline) if self.headline in report.figures else report
+
+    def _add_answered(self, gold: list[Example], predicted: list[Prediction]) -> None:
+        self._whole.add(gold, predicted)
+        self._totals["unanswered"] += sum(not self._scorer.has(prediction) for prediction in predicted)
+        self._totals["with unknown tags"] += sum(bool(example.unknown) for example in gold)
+        self._totals["with some types"] += sum(example.types is not None for example in gold)
+        self._origins.update(count_origins(gold))
+        if self.metrics:
+            self._kept[0].extend(gold)
+            self._kept[1].extend(predicted)
+        if self.interval and predicted and self.task not in ("regression", "pos"):
+            is_of_spans = self.task in SPAN_TASKS and self.positive not in (predicted[0].probabilities or ())
+            candidates = map(span_candidates if is_of_spans else class_candidates, gold, predicted, strict=True)
+            self._precision_recall.add(chain.from_iterable(candidates))
+
+    def _notes(self, scored: int) -> list[str]:
+        counted = {
+            "unlabelled": "Examples with no gold, which were skipped",
+            "unanswered": "Missing predictions, which count as wrong",
+            "with unknown tags": "Examples with words whose tags are unknown, and so are not scored",
+        }
+        notes = [f"{what}: {self._totals[name]:,}." for name, what in counted.items() if self._totals[name]]
+        if self._totals["with some types"]:
+            notes.append("In each file, only the types that it marks are scored.")
+        if self.below is not None:
+            total = scored + self._totals["abstained"]
+            notes.append(f"These scores are of the {scored:,} of {total:,} examples answered at --below {self.below}.")
+        return notes
 
 
 def render(report: Report) -> str:
@@ -95,7 +196,8 @@ def render(report: Report) -> str:
     classes = report.parts.get("intents")
     tables = [_nesting_table(report), _label_table(report, "slot" if classes else "label"), absent]
     tables += [_label_table(classes, "intent") if classes else [], _confusion_table(classes or report)]
-    return paragraphs([_overall(report), *tables, metrics, report.notes])
+    tables += [_slice_table(report), _precision_table(report), _coverage_table(report)]
+    return paragraphs([_overall(report), *tables, metrics, report.notes, _cascade_table(report)])
 
 
 def macro_rule(report: Report) -> str:
@@ -131,19 +233,6 @@ def interval_text(name: str, low: float, high: float) -> str:
     return f"{figure_text(name, low)} to {figure_text(name, high)}"
 
 
-def _has(record: Example | Prediction, field: str) -> bool:
-    value = getattr(record, field)
-    return math.isfinite(value) if isinstance(value, float) else value is not None
-
-
-def _missing_notes(unlabelled: int, unanswered: int) -> list[str]:
-    counts = {
-        "Examples with no gold, which were skipped": unlabelled,
-        "Missing predictions, which count as wrong": unanswered,
-    }
-    return [f"{what}: {count:,}." for what, count in counts.items() if count]
-
-
 def _unknown_labels(report: Report, known: Collection[str] | None) -> list[str]:
     if known is None:
         return []
@@ -159,13 +248,15 @@ def _overall(report: Report) -> list[str]:
     figures = dict([report.headline]) | report.shown_figures
     if report.confusions is not None and report.precision == report.accuracy:  # these three only repeat the accuracy
         figures = {name: value for name, value in figures.items() if name not in ("precision", "recall", "f1")}
-    parts = [f"{figure_title(name, report.task)} {figure_text(name, value)}" for name, value in figures.items()]
+    texts = {name: f"{figure_title(name, report.task)} {figure_text(name, value)}" for name, value in figures.items()}
+    areas = [texts.pop(name) for name in AREAS if name in texts and name != report.headline[0]]
+    parts = [*texts.values(), f"examples {report.examples:,}"]
     trust = []
     if report.interval:
         trust.append(f"95% interval of {figure_title(report.interval.name)}: {interval_text(*report.interval)}")
     if report.calibration_error is not None:
         trust.append(f"calibration error {report.calibration_error:.4f}")
-    return ["   ".join(line) for line in ([*parts, f"examples {report.examples:,}"], trust) if line]
+    return ["   ".join(line) for line in (parts, trust, areas and [*areas, f"positive: {report.positive}"]) if line]
 
 
 def _percent(fraction: float) -> str:
@@ -194,3 +285,42 @@ def _confusion_table(report: Report) -> list[str]:
     commonest = (report.confusions or ())[:_MAX_CONFUSIONS]
     rows = [[gold, "(missing)" if found is None else found, f"{times:,}"] for gold, found, times in commonest]
     return grid(["gold", "mistaken for", "times"], rows, names=2)
+
+
+def _slice_table(report: Report) -> list[str]:
+    name = report.headline[0]
+    rows = [
+        [
+            value,
+            f"{part.examples:,}",
+            figure_text(*part.headline),
+            interval_text(*part.interval) if part.interval else "too few",
+        ]
+        for value, part in report.slices.items()
+    ]
+    return grid([report.sliced_by or "", "examples", figure_title(name, report.task), "95% interval"], rows, names=1)
+
+
+def _precision_table(report: Report) -> list[str]:
+    """Of one label, the lowest threshold that reaches each of a few precisions."""
+    curve = report.precision_recall if report.positive else ()
+    firsts = (next((point for point in curve if point.precision >= least), None) for least in _SHOWN_PRECISIONS)
+    rows = [[f"{point.threshold:g}", *map(_percent, point[1:])] for point in dict.fromkeys(filter(None, firsts))]
+    return grid([f"threshold of {report.positive}", "precision", "recall"], rows, names=1)
+
+
+def _coverage_table(report: Report) -> list[str]:
+    if len(report.coverage) < 2 or report.coverage[0].accuracy == 1:
+        return []
+    nearest = (min(report.coverage, key=lambda point: abs(point.coverage - share)) for share in _SHOWN_COVERAGES)
+    rows = [[repr(below), f"{coverage:.1%}", _percent(right)] for below, coverage, right in dict.fromkeys(nearest)]
+    return grid(["--below", "answered", "wholly right"], rows, names=1)
+
+
+def _cascade_table(report: Report) -> list[str]:
+    name = report.headline[0]
+    rows = [
+        ["(all)" if step.below is None else repr(step.below), f"{step.share:.1%}", figure_text(name, step.score)]
+        for step in report.cascade
+    ]
+    return grid(["--below", "handed on", figure_title(name)], rows, names=1)

@@ -1,10 +1,12 @@
 """What every model promises, and the pipeline from examples through a back end's scores to answers."""
 
 import re
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, tee
 from pathlib import Path
 from typing import Any, NamedTuple, Self, SupportsIndex, Unpack
 
@@ -16,14 +18,19 @@ from finetune.crf.forward_backward import ForwardBackward
 from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
 from finetune.data.labels import count_labels, normalize_label
+from finetune.data.large import store_corpus
 from finetune.data.load import read_corpus, stream_examples
-from finetune.data.types import Columns, Corpus, Example, Prediction
-from finetune.data.words import Bounds
+from finetune.data.sources import is_large
+from finetune.data.tag_schemes import OUTSIDE
+from finetune.data.types import Columns, Corpus, Example, Prediction, Span
+from finetune.data.words import Bounds, word_range
 from finetune.errors import UserError
 from finetune.keywords import DataKeywords
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
-from finetune.metrics.score import score
+from finetune.metrics.score import Scoresheet
+from finetune.metrics.slices import Slicing, slicing_by
+from finetune.models.certainty import scaled
 from finetune.models.metadata import ModelMetadata, kind_of
 from finetune.models.predictions import Predictions
 from finetune.models.saved import SavedModel, unpickle
@@ -53,6 +60,14 @@ class Marginals(NamedTuple):
     inner: Sequence[Floats] = ()  # more `probabilities`, for each layer of nested spans
 
 
+class Judged(NamedTuple):
+    """An answer, with all that the model can say of it."""
+
+    prediction: Prediction
+    marginals: Marginals | None = None  # of a tagger
+    certainty: float = 1.0
+
+
 def is_answered(prediction: Prediction) -> bool:
     answers = prediction.label, prediction.labels, prediction.value, prediction.spans, prediction.tags
     return any(answer is not None for answer in answers)
@@ -77,9 +92,23 @@ def _clearance(probability: float, threshold: float) -> float:
     return 0.5 + 0.5 * abs(probability - threshold) / room if room else 0.5
 
 
-def read_for_probability(data: object, config: DataConfig, output: str) -> list[Example]:
+def decided(
+    task: Task[Any], example: Example, default: Prediction, marginals: Marginals | None
+) -> tuple[Prediction, Marginals | None]:
+    """With the threshold of the task's positive label applied. The words of a span that it drops are outside."""
+    answer = task.decided(example, default)
+    if marginals is None or answer.spans == default.spans or OUTSIDE not in marginals.tags:
+        return answer, marginals
+    chosen, kept = marginals.chosen.copy(), answer.spans or ()
+    for span in set(default.spans or ()).difference(kept):
+        if not any(outer.start <= span.start and span.end <= outer.end for outer in kept):
+            first, end = word_range(Span(*span[:3]), marginals.words)
+            chosen[first:end] = marginals.probabilities[first:end, marginals.tags.index(OUTSIDE)]
+    return answer, marginals._replace(chosen=chosen)
+
+
+def read_for_probability(corpus: Corpus, config: DataConfig, output: str) -> list[Example]:
     """Two classes, as 0 and 1; or else numbers on a scale."""
-    corpus = read_corpus(data, config, "test")
     examples, names = corpus.examples, {normalize_label(example.label or "") for example in corpus.examples}
     own = {normalize_label(output)} - _NO  # an output called toxic is the probability of toxic
     if names <= _NO | _YES or (names & own and len(names) <= 2):
@@ -94,7 +123,7 @@ def read_for_probability(data: object, config: DataConfig, output: str) -> list[
         )
     for note in corpus.notes:
         log(note)
-    return examples
+    return list(examples)
 
 
 class Model(ABC):
@@ -121,6 +150,11 @@ class Model(ABC):
     def thresholds(self) -> Mapping[str, float]:
         """Of several labels, those that are chosen at another probability than a half."""
         return {}
+
+    @property
+    def positive(self) -> str | None:
+        """The label that it was trained to catch, if any."""
+        return None
 
     def __repr__(self) -> str:
         return f"<finetune model for {self.task}, {len(self.labels)} labels>"
@@ -149,12 +183,20 @@ class Model(ABC):
         """`stream`, with how sure the model is of each item, from 0 to 1.
 
         That is the probability of the class, or of the tag of the least sure word; for several labels, how far the
-        nearest one is from its threshold.
+        nearest one is from its threshold. Training scales the last two to the probability that all the answer is right.
         """
         if self.task == "regression":
             raise UserError("A regression model cannot say how sure it is. Use a model of classes, tags or spans.")
-        thresholds = self.thresholds
-        return ((answer, certainty(answer, words, thresholds)) for answer, words in self.with_marginals(examples))
+        return ((answer, self.certainty_of(answer, words)) for answer, words in self.with_marginals(examples))
+
+    def certainty_of(self, prediction: Prediction, marginals: Marginals | None) -> float:
+        return certainty(prediction, marginals, self.thresholds)
+
+    def judged(self, examples: Iterable[Example]) -> Iterator[Judged]:
+        """`with_marginals` and `with_certainty` in one pass, for any task."""
+        if self.task == "regression":
+            return map(Judged, self.stream(examples))
+        return (Judged(answer, None, sure) for answer, sure in self.with_certainty(examples))
 
     def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
         """`stream`, with each word's marginals where the model is a tagger that has them."""
@@ -182,30 +224,99 @@ class Model(ABC):
         settings = self.data_config(**config)
         return stream_examples(data, settings, like=self.columns and self.columns.unless_named(settings))
 
-    def evaluate(self, data: Any, *, metrics: Sequence[str] = (), **config: Any) -> Report:
-        """Score the model on labelled data; of a folder or a hub data set, on the test part."""
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        metrics: Sequence[str] = (),
+        by: str | None = None,
+        below: float | None = None,
+        **config: Unpack[DataKeywords],
+    ) -> Report:
+        """Score the model on labelled data; of a folder or a hub data set, on the test part.
+
+        `by` names a column whose values are also scored apart. With `below`, less certain items are not scored.
+        """
         check_metrics(metrics)
-        return self.report(self.labelled(data, **config), metrics)
+        self.check_below(below)
+        with reporting_to(config.pop("progress", True)), ExitStack() as stack:
+            corpus = self.test_corpus(data, config, scratch=stack)
+            slicing = None if by is None else slicing_by(by, corpus.examples, corpus.columns)
+            return self.report(corpus.examples, metrics, slicing=slicing, below=below)
+
+    def check_below(self, below: float | None) -> None:
+        if below is not None and not 0 <= below <= 1:
+            raise UserError(f"--below is a certainty from 0 to 1, not {below:g}.")
+        if below is not None and self.task == "regression":
+            raise UserError("A regression model cannot say how sure it is, so it has no use for --below. Leave it out.")
 
     def labelled(self, data: Any, **config: Any) -> list[Example]:
         """The examples that `evaluate` scores."""
+        return list(self.test_corpus(data, config).examples)
+
+    def test_corpus(self, data: Any, config: Mapping[str, Any], scratch: ExitStack | None = None) -> Corpus:
+        """With `scratch`, a large source stays on disk, until that is closed."""
         if self.probability_of and config.get("task") != self.task:
-            return read_for_probability(data, DataConfig.parse(config), self.probability_of)
+            settings = DataConfig.parse(config)
+            corpus = read_corpus(data, settings, "test")
+            return replace(corpus, examples=read_for_probability(corpus, settings, self.probability_of))
         settings = self.data_config(**config)
         like = self.columns and self.columns.unless_named(settings)
-        corpus = read_corpus(data, settings, "test", known_labels=self.labels, like=like)
+        if scratch and is_large(data, settings, "test"):
+            folder = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="finetune-")), "test")
+            corpus = store_corpus(folder, data, settings, "test", known_labels=self.labels, like=like)
+        else:
+            corpus = read_corpus(data, settings, "test", known_labels=self.labels, like=like)
         for note in (*(corpus.schemas if isinstance(data, str | Path) else ()), *corpus.notes):
             log(note)
         require_shared_labels(corpus.examples, self.labels, "the model's")
-        return corpus.examples
+        return corpus
 
-    def report(self, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Report:
-        return self.scored(examples, list(self.stream(examples)), metrics)
+    def report(
+        self,
+        examples: Sequence[Example],
+        metrics: Sequence[str] = (),
+        *,
+        headline: str | None = None,
+        slicing: Slicing | None = None,
+        below: float | None = None,
+    ) -> Report:
+        """Predict and score, a batch at a time."""
+        sheet = self._scoresheet(examples, metrics, headline, slicing, below)
+        inputs, copies = tee(examples)
+        answers = zip(copies, self.judged(inputs), strict=True)
+        for batch in batches(((e, own.prediction, own.certainty) for e, own in answers), lambda row: row[0].characters):
+            gold, predictions, certainties = zip(*batch, strict=True)
+            sheet.add(gold, predictions, None if self.task == "regression" else certainties)
+        return sheet.report()
 
-    def scored(self, examples: Sequence[Example], predictions: Sequence[Prediction], metrics: Sequence[str]) -> Report:
+    def scored(
+        self,
+        examples: Sequence[Example],
+        predictions: Sequence[Prediction],
+        metrics: Sequence[str] = (),
+        *,
+        certainties: Sequence[float] | None = None,
+        headline: str | None = None,
+        slicing: Slicing | None = None,
+        below: float | None = None,
+    ) -> Report:
+        """`report`, for answers that are at hand. Without their certainties it has no coverage."""
+        sheet = self._scoresheet(examples, metrics, headline, slicing, below)
+        sheet.add(examples, predictions, None if self.task == "regression" else certainties)
+        return sheet.report()
+
+    def _scoresheet(
+        self,
+        examples: Sequence[Example],
+        metrics: Sequence[str],
+        headline: str | None,
+        slicing: Slicing | None,
+        below: float | None,
+    ) -> Scoresheet:
         task = self.scored_as(examples)
         labels = self.labels if task == self.task else NO_YES
-        return score(task, examples, predictions, known_labels=labels, metrics=metrics, interval=True)
+        return Scoresheet(task, labels, metrics, True, headline, self.positive, slicing, below)
 
     def scored_as(self, examples: Sequence[Example]) -> TaskName:
         """Against two classes, a probability is scored as a classifier."""
@@ -267,6 +378,26 @@ class ScoredBatch(NamedTuple):
     windows: Any  # the task's own kind
     scores: Scores
 
+    def default_answers(self, task: Task[Any]) -> list[tuple[Prediction, Marginals | None]]:
+        """With each word's marginals, where the task is a tagger's."""
+        examples, windows, scores = self
+        if not task.per_token:
+            return [(answer, None) for answer in task.default_answers(*self)]
+        marginals: list[Marginals] = []
+        inner = task.inner_probabilities(windows, scores) if isinstance(task, Ner) else []
+
+        def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
+            """The task's one decoding, with its marginals kept."""
+            path, posterior = scores.decode(emissions, lengths, chain)
+            chosen = posterior.marginals[np.arange(len(path)), path]
+            for words, (first, end) in zip(windows.words, pairwise(offsets_of(lengths).tolist()), strict=True):
+                own, *layers = (layer[first:end] for layer in (posterior.marginals, *inner))
+                marginals.append(Marginals(words, task.outputs, own, chosen[first:end], layers))
+            return path, posterior
+
+        answers = task.default_answers(examples, windows, scores._replace(decode=decode))
+        return list(zip(answers, marginals, strict=True))
+
 
 @dataclass(repr=False, eq=False)
 class Pipeline(Model):
@@ -289,8 +420,23 @@ class Pipeline(Model):
 
     @property
     def thresholds(self) -> Mapping[str, float]:
-        tuned = self.task_spec.thresholds if isinstance(self.task_spec, Multilabel) else None
-        return dict(zip(self.labels, tuned, strict=True)) if tuned else {}
+        task = self.task_spec
+        if not isinstance(task, Multilabel):
+            return {}
+        thresholds = dict(zip(self.labels, task.thresholds, strict=True)) if task.thresholds else {}
+        if task.positive is not None and task.positive_threshold is not None:
+            thresholds[task.positive] = task.positive_threshold
+        return thresholds
+
+    @property
+    def positive(self) -> str | None:
+        return self.task_spec.positive
+
+    def certainty_of(self, prediction: Prediction, marginals: Marginals | None) -> float:
+        return scaled(super().certainty_of(prediction, marginals), self.task_spec.certainty_scale)
+
+    def judged(self, examples: Iterable[Example]) -> Iterator[Judged]:
+        return (Judged(*pair, self.certainty_of(*pair)) for pair in self.with_marginals(examples))
 
     def calibrate(self, dev: Sequence[Example]) -> None:
         for scored in self.scored_batches([dev] if dev else []):
@@ -303,23 +449,11 @@ class Pipeline(Model):
     def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
         if not self.task_spec.per_token:
             return super().with_marginals(examples)
-        return (pair for scored in self.scored_batches(example_batches(examples)) for pair in self._tagged(scored))
-
-    def _tagged(self, scored: ScoredBatch) -> Iterator[tuple[Prediction, Marginals]]:
-        examples, windows, scores = scored
-        marginals: list[Marginals] = []
-        inner = self.task_spec.inner_probabilities(windows, scores) if isinstance(self.task_spec, Ner) else []
-
-        def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
-            """The task's one decoding, with its marginals kept."""
-            path, posterior = scores.decode(emissions, lengths, chain)
-            chosen = posterior.marginals[np.arange(len(path)), path]
-            for words, (first, end) in zip(windows.words, pairwise(offsets_of(lengths).tolist()), strict=True):
-                own, *layers = (layer[first:end] for layer in (posterior.marginals, *inner))
-                marginals.append(Marginals(words, self.task_spec.outputs, own, chosen[first:end], layers))
-            return path, posterior
-
-        return zip(self.task_spec.decode(examples, windows, scores._replace(decode=decode)), marginals, strict=True)
+        return (
+            decided(self.task_spec, example, *answer)
+            for scored in self.scored_batches(example_batches(examples))
+            for example, answer in zip(scored.examples, scored.default_answers(self.task_spec), strict=True)
+        )
 
     def learned_chain(self) -> Transitions | None:
         """A tagger's transitions, with its scheme's constraints. None where it learned none."""
@@ -381,6 +515,13 @@ class OutOfFold(NamedTuple):
     method: str  # how they were made, in a sentence
     learning_curve: Sequence[tuple[int, float]] = ()  # the number of training examples, and the headline score
     error_ratio: float = 1.0  # the saved model may make as few as this share of their errors
+    marginals: Sequence[Marginals | None] = ()  # where the folds' models are taggers
+
+    def judged_by(self, model: Pipeline) -> list[Judged]:
+        """With the threshold and the certainty of the saved model."""
+        rows = zip(self.examples, self.predictions, self.marginals or [None] * len(self.examples), strict=True)
+        answers = (decided(model.task_spec, *row) for row in rows)
+        return [Judged(*answer, model.certainty_of(*answer)) for answer in answers]
 
 
 class TrainResult(NamedTuple):

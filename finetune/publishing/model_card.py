@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from finetune.console import printable
+from finetune.metrics.decision import Decision
 from finetune.metrics.report import Report
 from finetune.metrics.score import macro_rule
 from finetune.registry import ENCODER, EXTRA_HEADS_FILE, MODELS, SENTENCE, SEQUENCE_TASKS, SPAN_TASKS, TaskName
@@ -33,6 +34,8 @@ _METRICS = {
     "recall": ("recall", "Recall"),
     "f1": ("f1", "Micro F1"),
     "macro_f1": ("f1", "Macro F1"),
+    "roc_auc": ("roc_auc", "ROC AUC"),
+    "average_precision": ("average_precision", "Average precision"),
     "pearson": ("pearsonr", "Pearson"),
     "spearman": ("spearmanr", "Spearman"),
     "rmse": ("rmse", "RMSE"),
@@ -59,6 +62,7 @@ class CardData:
     intents: Sequence[str] = ()  # of a joint model, whose `labels` are its slots
     machine_labels: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by split, from rules or models
     unlabelled: int = 0  # texts that it also learned from
+    decision: Decision | None = None
 
     @property
     def tags_words(self) -> bool:
@@ -70,7 +74,7 @@ class CardData:
 
 
 def write_card(card: CardData, model_folder: Path) -> None:
-    sections = [_metadata, _summary, _usage, _additions, _scores, _labels, _settings]
+    sections = [_metadata, _summary, _usage, _additions, _decision, _scores, _labels, _settings]
     text = "\n\n".join(block for section in sections for block in section(card))
     (model_folder / "README.md").write_text(text + "\n", encoding="utf-8")
 
@@ -249,6 +253,15 @@ def _additions(card: CardData) -> list[str]:
     if card.task == "multilabel":
         additions.append("Thresholds choose the labels. transformers gives only each label's probability.")
     return ["## What only finetune adds", "\n".join(f"- {addition}" for addition in additions)]
+
+
+def _decision(card: CardData) -> list[str]:
+    if card.decision is None:
+        return []
+    blocks = ["## Threshold", card.decision._replace(positive=_literal(card.decision.positive)).describe()]
+    if card.decision.threshold is not None:
+        blocks.append("finetune applies it, and the scores below are with it. Plain transformers does not apply it.")
+    return blocks
 
 
 def _scores(card: CardData) -> list[str]:

@@ -17,6 +17,7 @@ from finetune.errors import UserError
 from finetune.metrics.report import Outcome
 from finetune.metrics.score import SCORERS
 from finetune.registry import TaskName
+from finetune.tasks.thresholds import with_threshold
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Windows
 from finetune.tokenization.tokenizer import SubwordTokenizer
@@ -65,6 +66,10 @@ class Task[W: Windows](ABC):
 
     outputs: tuple[str, ...]  # a name for each column of the logits
     temperature: float = field(default=1.0, kw_only=True)
+    # These three are chosen for the finished model, on held-out answers. A later run does not inherit them.
+    positive: str | None = field(default=None, kw_only=True)  # the label that matters most
+    positive_threshold: float | None = field(default=None, kw_only=True)  # the probability from which it is given
+    certainty_scale: Sequence[float] | None = field(default=None, kw_only=True)  # Platt's slope and intercept
 
     @classmethod
     @abstractmethod
@@ -154,7 +159,17 @@ class Task[W: Windows](ABC):
     def encode(self, examples: Sequence[Example], windows: W, recipe: Recipe) -> EncodedDataset: ...
 
     @abstractmethod
-    def decode(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]: ...
+    def default_answers(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]:
+        """Those that no threshold of `positive` has changed."""
+
+    def decode(self, examples: Sequence[Example], windows: W, scores: Scores) -> list[Prediction]:
+        return list(map(self.decided, examples, self.default_answers(examples, windows, scores), strict=True))
+
+    def decided(self, example: Example, prediction: Prediction) -> Prediction:
+        """A default answer, with the threshold of `positive` applied."""
+        if self.positive is None or self.positive_threshold is None:
+            return prediction
+        return with_threshold(prediction, self.positive, self.positive_threshold)
 
 
 def ordered_labels(found: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
@@ -172,8 +187,7 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
     are_right = np.array([is_right for _, is_right in outcomes_at(1.0)], bool)
     if len(are_right) < MIN_ANSWERS:
         return 1.0
-    # Platt's labels: a small dev set without a mistake is no reason to be certain.
-    labels = np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
+    labels = platt_labels(are_right)
 
     def log_loss(log_temperature: float) -> float:
         scores = np.array([score for score, _ in outcomes_at(math.exp(log_temperature))], float).clip(1e-6, 1 - 1e-6)
@@ -182,6 +196,11 @@ def best_temperature(outcomes_at: Callable[[float], Sequence[tuple[float | None,
         return -float(np.mean(labels * np.log(scores) + (1 - labels) * np.log1p(-scores)))
 
     return math.exp(minimize_scalar(log_loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.02}).x)
+
+
+def platt_labels(are_right: Booleans) -> NDArray[np.float64]:
+    """A small dev set without a mistake is no reason to be certain."""
+    return np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
 
 
 def best_outside_bias(f1_at: Callable[[float], float]) -> float:

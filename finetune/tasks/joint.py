@@ -57,11 +57,11 @@ class Joint(Ner):
         intents = Labels(np.repeat(self._classifier.labels_of(examples), windows.counts), per_token=False)
         return replace(dataset, labels=(*dataset.labels, intents))
 
-    def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
+    def default_answers(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
         classes = self._classifier.decode(examples, self._classifier.whole_texts(examples), _by_text(windows, scores))
         return [
             Prediction(a.text, a.label, None, None, a.score, a.probabilities, b.spans, b.tokens, b.tags)
-            for a, b in zip(classes, super().decode(examples, windows, scores), strict=True)
+            for a, b in zip(classes, super().default_answers(examples, windows, scores), strict=True)
         ]
 
 

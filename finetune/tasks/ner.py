@@ -34,8 +34,7 @@ from finetune.data.words import (
     token_bounds,
 )
 from finetune.errors import UserError
-from finetune.metrics.report import mean_f1
-from finetune.metrics.spans import span_stats
+from finetune.metrics.spans import span_f1
 from finetune.registry import BASELINES, TaskName
 from finetune.tasks.base import MIN_ANSWERS, HeadSpec, Scores, Task, best_outside_bias, ordered_labels
 from finetune.tasks.token_classification import SAMPLE_CHARACTERS, ScoredSpan, TokenClassification
@@ -142,7 +141,7 @@ class Ner(TokenClassification):
         """The first head is fitted to the outer spans alone, as plain transformers will use it. Then the others."""
 
         def f1_of(task: Self, gold: Sequence[Example]) -> float:
-            return mean_f1(span_stats(gold, task.decode(gold, windows, scores)).terms.sum(axis=1))
+            return span_f1(gold, task.decode(gold, windows, scores))
 
         outer = [replace(e, spans=tuple(span_layers(e.spans)[0])) if e.spans and self.inner_layers else e for e in dev]
         spans, outer_spans = (sum(len(example.spans or ()) for example in gold) for gold in (dev, outer))
@@ -155,6 +154,17 @@ class Ner(TokenClassification):
         task = replace(task, inner_threshold=0.0).with_best_temperature("inner_temperature", dev, windows, scores)
         tried = (replace(task, inner_threshold=threshold) for threshold in INNER_THRESHOLDS)
         return max(tried, key=lambda nested: f1_of(nested, dev))
+
+    def decided(self, example: Example, prediction: Prediction) -> Prediction:
+        """A threshold only takes spans away. Where an intent has the name of a slot, it is the intent's."""
+        if self.positive_threshold is None or self.positive in (prediction.probabilities or ()):
+            return super().decided(example, prediction)
+        spans = prediction.spans or ()
+        kept = [span for span in spans if span.label != self.positive or (span.score or 0) >= self.positive_threshold]
+        if len(kept) == len(spans):
+            return prediction
+        fewer = span_prediction(example, kept)
+        return replace(prediction, spans=fewer.spans, tags=fewer.tags)
 
     @cached_property
     def _span_labels(self) -> list[str | None]:

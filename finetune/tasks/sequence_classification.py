@@ -74,7 +74,7 @@ class SequenceClassification(Task[Windows]):
             return labels
         return soft_classes(np.eye(len(self.outputs))[labels] if labels.ndim == 1 else labels, self.outputs, examples)
 
-    def decode(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
+    def default_answers(self, examples: Sequence[Example], windows: Windows, scores: Scores) -> list[Prediction]:
         return self._predictions(examples, self.pooled(windows, scores))
 
     def pooled(self, windows: Windows, scores: Scores) -> NDArray[np.float64]:

@@ -185,7 +185,7 @@ class TokenClassification(Task[WordWindows]):
         has_started = has_any(np.isfinite(self.allowed.start)[tags.values], starts, words + 1)
         return has_started & has_any(np.isfinite(self.allowed.end)[tags.values], words, ends)
 
-    def decode(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
+    def default_answers(self, examples: Sequence[Example], windows: WordWindows, scores: Scores) -> list[Prediction]:
         found = zip(examples, windows.words, self._spans(examples, windows, scores), strict=True)
         predictions = []
         for example, words, token_spans in found:

@@ -17,13 +17,14 @@ import torch
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from finetune.config import Recipe
 from finetune.console import has_listener, log, log_step
 from finetune.data.store import total_characters
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_batch
 from finetune.fast.fast_paths import EXACT
-from finetune.metrics.score import score
+from finetune.metrics.selection import dev_score
 from finetune.models.base import ScoredBatch, TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.network import Network, TorchBackend
@@ -296,7 +297,7 @@ def _train(
     _log_start(network, setup.dataset, schedule, accelerator.num_processes)
     if state.step:
         log(f"Resuming from update {state.step:,}.")
-    dev = DevScorer(model, inputs.dev, accelerator)
+    dev = DevScorer(model, inputs.dev, accelerator, inputs.recipe)
 
     def score_dev(step: int) -> DevScore:
         network.eval()
@@ -340,8 +341,8 @@ def _train(
 class DevScorer:
     """It keeps the logits of the best score, so that calibrating needs no further pass over dev."""
 
-    def __init__(self, model: WindowedPipeline, dev: Sequence[Example], accelerator: Any) -> None:
-        self._model, self._dev, self._accelerator = model, dev, accelerator
+    def __init__(self, model: WindowedPipeline, dev: Sequence[Example], accelerator: Any, recipe: Recipe) -> None:
+        self._model, self._dev, self._accelerator, self._recipe = model, dev, accelerator, recipe
         # A document stays in one process, where its sentences are each other's context.
         keys = (example.document_key if model.window_config.context else None for example in dev)
         groups = itertools.groupby(enumerate(keys), key=lambda item: item[1] or item[0])
@@ -355,8 +356,8 @@ class DevScorer:
         batches = list(self._model.scored_batches([[self._dev[number] for number in numbers]] if numbers else []))
         predictions = [prediction for batch in batches for prediction in self._model.task_spec.decode(*batch)]
         found = dict(gather_object(list(zip(numbers, predictions, strict=True))))
-        report = score(self._model.task, self._dev, [found[number] for number in range(len(self._dev))])
-        result = DevScore(step, report.headline[1])
+        in_order = [found[number] for number in range(len(self._dev))]
+        result = DevScore(step, dev_score(self._model.task, self._dev, in_order, self._recipe))
         if len(numbers) == len(self._dev) and (self._best is None or result.score >= self._best[0].score):
             self._best = result, batches[0]
         return result

@@ -14,7 +14,8 @@ from finetune.console import log
 from finetune.data.types import Example, Notes, Prediction
 from finetune.display import Tabular, as_record
 from finetune.labelling.raters import Item, item_id, matched_items, read_ratings
-from finetune.metrics.classification import class_answers, tag_answers, value_answers
+from finetune.metrics.classification import class_answers, tag_answers
+from finetune.metrics.regression import value_answers
 from finetune.metrics.score import score
 from finetune.metrics.spans import span_tag_answers
 from finetune.registry import TaskName

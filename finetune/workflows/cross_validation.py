@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from finetune.config import Recipe
-from finetune.console import log, reporting_to
+from finetune.console import launched_processes, log, reporting_to
 from finetune.data.folds import NO_FOLD, can_hold_out, scored_folds, trained_share
 from finetune.data.store import Indices, subset, total_characters
 from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.learning_curve import error_ratio, learning_curve
-from finetune.metrics.report import Interval
-from finetune.models.base import Model, OutOfFold, Pipeline, ScoredBatch, TrainInputs
+from finetune.metrics.report import wilson_interval
+from finetune.models.base import OutOfFold, Pipeline, ScoredBatch, TrainInputs
 from finetune.models.loading import fit_model
 from finetune.models.metadata import has_learned_labels, kind_of
-from finetune.publishing.report.error_analysis import Answer, Evaluation
+from finetune.publishing.report.error_analysis import Evaluation, answers_of
 from finetune.registry import MODELS, SENTENCE
 from finetune.tasks.base import Scores, Task
 
@@ -33,11 +33,17 @@ def default_folds(recipe: Recipe, splits: dict[str, Corpus], encoder: Path | Non
     if recipe.folds is not None:
         return recipe.folds, recipe.folds
     is_wanted = "dev" not in splits and kind != SENTENCE and recipe.processes == 1 and can_hold_out(examples)
+    if recipe.positive and "dev" not in splits and kind != SENTENCE and not launched_processes():
+        return fold_count(recipe), fold_count(recipe)  # a threshold needs every answer that can be had
     if not is_wanted or total_characters(examples) > MAX_CHARACTERS:
         return 0, 0
     if MODELS[kind].is_classical:
         return FOLDS, FOLDS
     return (0, 0) if "test" in splits or has_learned_labels(encoder) else (SLOW_FOLDS, 1)
+
+
+def fold_count(recipe: Recipe) -> int:
+    return recipe.folds or (FOLDS if MODELS[kind_of(recipe)].is_classical else SLOW_FOLDS)
 
 
 class HeldOut(NamedTuple):
@@ -51,16 +57,16 @@ class HeldOut(NamedTuple):
         [batch] = model.scored_batches([examples])
         return cls(model.task_spec, batch)
 
-    def decoded(self, calibrated: Task[Any] | None = None) -> list[Prediction]:
-        return self.task.calibrated_as(calibrated).decode(*self.batch)
+    def decoded(self) -> list[Prediction]:
+        return self.task.decode(*self.batch)
 
 
-def fit_on(inputs: TrainInputs, examples: Sequence[Example]) -> Pipeline:
-    """A model that is not saved, with no dev data."""
+def fit_on(inputs: TrainInputs, examples: Sequence[Example], dev: Sequence[Example] = ()) -> Pipeline:
+    """A model that is not saved."""
     recipe, train = replace(inputs.recipe, processes=1, folds=0), replace(inputs.train, examples=examples)
     # Each quick model would repeat its settings.
     with reporting_to(not MODELS[kind_of(recipe)].is_classical):
-        model = fit_model(TrainInputs(recipe, inputs.encoder, train, [], None)).model
+        model = fit_model(TrainInputs(recipe, inputs.encoder, train, dev, None)).model
     assert isinstance(model, Pipeline)
     return model
 
@@ -102,8 +108,9 @@ def out_of_fold_of(found: list[HeldOut], method: str, share: float, *, can_calib
     """`share` is that of the labels which each model was trained on."""
     calibrated = _calibrated(found) if can_calibrate else found[0].task
     held = [example for part in found for example in part.batch.examples]
-    answers = [answer for part in found for answer in part.decoded(calibrated)]
-    return OutOfFold(calibrated, held, answers, method, error_ratio=error_ratio(share))
+    answers = [answer for task, batch in found for answer in batch.default_answers(task.calibrated_as(calibrated))]
+    predictions, marginals = zip(*answers, strict=True)
+    return OutOfFold(calibrated, held, predictions, method, error_ratio=error_ratio(share), marginals=marginals)
 
 
 def _calibrated(found: list[HeldOut]) -> Task[Any]:
@@ -122,14 +129,12 @@ def _calibrated(found: list[HeldOut]) -> Task[Any]:
     return first.calibrate(examples, first.whole_texts(examples), Scores(logits, parts[0].chain, extra_logits=extra))
 
 
-def evaluation_of(out_of_fold: OutOfFold, model: Model) -> Evaluation:
-    report = model.scored(out_of_fold.examples, out_of_fold.predictions, ())
+def evaluation_of(out_of_fold: OutOfFold, model: Pipeline) -> Evaluation:
+    answers, certainties = answers_of(out_of_fold.examples, out_of_fold.judged_by(model))
+    report = model.scored(out_of_fold.examples, [answer.prediction for answer in answers], certainties=certainties)
     name, figure = report.headline
     if report.task == "classification":  # a bootstrap of few answers, nearly all right, would claim too much
-        from scipy.stats import binomtest
-
-        low, high = binomtest(round(figure * report.examples), report.examples).proportion_ci(method="wilson")
-        report = replace(report, interval=Interval(name, float(low), float(high)))
+        report = replace(report, interval=wilson_interval(name, figure, report.examples))
     if report.interval:
         high = 1 - (1 - report.interval.high) * out_of_fold.error_ratio
         report = replace(report, interval=report.interval._replace(high=high))
@@ -138,5 +143,4 @@ def evaluation_of(out_of_fold: OutOfFold, model: Model) -> Evaluation:
         "The score holds for texts that are mixed as the training data is.",
         *report.notes,
     )
-    answers = map(Answer, out_of_fold.examples, out_of_fold.predictions, strict=True)
-    return Evaluation(replace(report, notes=notes), list(answers))
+    return Evaluation(replace(report, notes=notes), answers, certainties)

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from finetune.console import log
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.models.base import Model, certainty
+from finetune.models.base import Judged, Model, Pipeline
 from finetune.models.loading import fetch_encoder
-from finetune.models.metadata import kind_of
 from finetune.recipe_files import load_recipe
-from finetune.registry import MODELS, TaskName
-from finetune.workflows.cross_validation import FOLDS, SLOW_FOLDS, cross_validate
+from finetune.registry import TaskName
+from finetune.workflows.cross_validation import cross_validate, fold_count
 from finetune.workflows.runs import RECIPE, Run
 from finetune.workflows.splits import read_splits
 from finetune.workflows.train import train_inputs
@@ -40,12 +39,12 @@ class OutOfFoldModel(Model):
         held_out = self._out_of_fold([example for example in examples if example.is_labelled])
         for example, own in zip(examples, self._model.with_certainty(examples), strict=True):
             answer = held_out.get((example.text, example.pair))
-            yield own if answer is None else (answer, certainty(answer, None, self._model.thresholds))
+            yield own if answer is None else (answer.prediction, answer.certainty)
 
-    def _out_of_fold(self, labelled: Sequence[Example]) -> dict[tuple[str, str | None], Prediction]:
+    def _out_of_fold(self, labelled: Sequence[Example]) -> dict[tuple[str, str | None], Judged]:
         saved = self._model.saved
         run = Run.of_model(saved.folder) if labelled and saved else None
-        if not saved or not run or not (run.path / RECIPE).is_file():
+        if not saved or not run or not (run.path / RECIPE).is_file() or not isinstance(self._model, Pipeline):
             return {}
         try:
             recipe = load_recipe(run.path / RECIPE, {"device": saved.config.device})
@@ -67,9 +66,9 @@ class OutOfFoldModel(Model):
             "To ask the model itself, give a copy of its model/ folder."
         )
         gold = [dataclasses.replace(example, extra=None) for example in train.examples]  # machines' labels too
-        count = FOLDS if MODELS[kind_of(recipe)].is_classical else SLOW_FOLDS
+        count = fold_count(dataclasses.replace(recipe, folds=None))
         found = cross_validate(train_inputs(recipe, encoder, {"train": train}, None), gold, count, count)
-        pairs = zip(found.examples, found.predictions, strict=True) if found else ()
+        pairs = zip(found.examples, found.judged_by(self._model), strict=True) if found else ()
         answers = {(example.text, example.pair): answer for example, answer in pairs}
         if left := sum((example.text, example.pair) not in answers for example in gold):
             log(f"Training examples that no fold can spare, which the model itself judges: {left:,}.")

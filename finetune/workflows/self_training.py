@@ -11,7 +11,9 @@ from finetune.console import launched_processes, log
 from finetune.data.folds import can_hold_out, scored_folds
 from finetune.data.store import total_characters
 from finetune.data.types import Corpus, Example
-from finetune.metrics.score import figure_text, figure_title, score
+from finetune.metrics.report import HEADLINES
+from finetune.metrics.score import figure_text, figure_title
+from finetune.metrics.selection import dev_score
 from finetune.models.base import Model, OutOfFold, TrainInputs
 from finetune.models.metadata import has_learned_labels, kind_of
 from finetune.models.teacher import taught_by
@@ -59,7 +61,8 @@ def self_train(inputs: TrainInputs, texts: Sequence[Example]) -> SelfTraining:
     teacher = fit_on(inputs, rest)
     student = fit_on(inputs, _mixed(rest, teacher, texts))
     answers = [HeldOut.of(model, held) for model in (teacher, student)]
-    (name, without), (_, with_them) = (score(teacher.task, held, own.decoded()).headline for own in answers)
+    name = inputs.recipe.select_by or HEADLINES[teacher.task]
+    without, with_them = (dev_score(teacher.task, held, own.decoded(), inputs.recipe) for own in answers)
     helps = with_them > without
     log(
         f"The unlabelled texts {'are learned from' if helps else 'are not used'}: held-out {figure_title(name)} is "

@@ -27,8 +27,9 @@ from finetune.data.io import lies_in
 from finetune.data.store import are_in, hashes_of, values_of
 from finetune.data.types import Corpus, machine_source
 from finetune.errors import UserError
+from finetune.metrics.decision import Decision
 from finetune.metrics.report import Report
-from finetune.models.base import Model, OutOfFold, RunFolders, TrainInputs, TrainResult
+from finetune.models.base import Model, OutOfFold, Pipeline, RunFolders, TrainInputs, TrainResult
 from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, has_learned_labels, kind_of, read_metadata, training_vocabulary
 from finetune.publishing import hub
@@ -47,6 +48,7 @@ from finetune.registry import (
 )
 from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
+from finetune.workflows.decisions import calibrate_certainty, check_decisions, save_decisions, set_threshold
 from finetune.workflows.method import with_method
 from finetune.workflows.predict import short_name
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
@@ -93,6 +95,7 @@ class TrainedRun(NamedTuple):
     unseen: dict[str, Report]  # of the texts that were not trained on, for each split that also has others
     over_seeds: dict[str, Spread]
     folder: Path | None  # None in a launched process other than the main one
+    decision: Decision | None = None  # what the threshold of `positive` buys
 
 
 def train(recipe: Recipe, name: str | None = None) -> TrainedRun:
@@ -120,6 +123,7 @@ def checked_recipe(splits: dict[str, Corpus], recipe: Recipe) -> tuple[Recipe, F
     recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
     _check_settings(recipe, encoder)
+    check_decisions(recipe, splits, encoder.folder if encoder else None)
     _require_outside(recipe, encoder)
     return recipe, encoder
 
@@ -158,7 +162,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.write_recipe(recorded_settings(recipe, encoder), origin)
         others = [_other_seed(run, recipe, encoder, splits, recipe.seed + step) for step in range(1, recipe.seeds)]
         log(f"Run: {run.path}. Model: {recipe.model}.")
-        inputs = train_inputs(recipe, encoder, splits, run.folders)
+        inputs = as_given = train_inputs(recipe, encoder, splits, run.folders)
         examples, out_of_fold, self_training = _held_out_first(inputs, splits)
         calibrated = out_of_fold.task if out_of_fold and not inputs.dev else None
         inputs = replace(inputs, train=replace(inputs.train, examples=examples), calibrated=calibrated)
@@ -170,6 +174,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         for path in (*run.folders.model.rglob("*.safetensors"), *run.folders.adapter.glob("*.safetensors")):
             shutil.copymode(run.folders.model / METADATA_FILE, path)  # that library writes for the owner alone
         result.history.update(self_training)
+        result.history.update({"select_by": recipe.select_by} if recipe.select_by else {})
         # Self-training's models each choose their own schedule, and must do so again when the run is repeated.
         unset = {name: getattr(recipe, name) for name in (*SCHEDULE, "patience", "augment") if self_training}
         recipe = replace(recipe, **result.chosen)
@@ -177,9 +182,18 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         # The scores are those of the saved files, so `evaluate` repeats them.
         failed = result.history.get("failed_fast_paths", ())
         model = load_model(run.folders.model, InferenceConfig.after(recipe, failed))
-        evaluations = {split: evaluate_model(model, splits[split].examples) for split in splits if split != "train"}
+        assert isinstance(model, Pipeline)
+        out_of_fold = _claimed(out_of_fold or result.out_of_fold, inputs)
+        # The folds' models need not search for the penalty again.
+        for_folds = replace(as_given, recipe=replace(as_given.recipe, regularisation=recipe.regularisation))
+        decision = set_threshold(model, for_folds, splits["train"].examples, out_of_fold)
+        on_dev = calibrate_certainty(model, inputs.dev, out_of_fold)
+        save_decisions(model, run.folders.model)
+        evaluations = {"dev": on_dev} if on_dev else {}
+        if "test" in splits:
+            evaluations["test"] = evaluate_model(model, splits["test"].examples)
         of_unseen = _of_unseen_texts(model, evaluations, splits["train"])
-        if out_of_fold := _claimed(out_of_fold or result.out_of_fold, inputs):
+        if out_of_fold:
             evaluations = {CROSS_VALIDATION: evaluation_of(out_of_fold, model)} | evaluations
             result.history["learning_curve"] = [{"examples": n, "score": x} for n, x in out_of_fold.learning_curve]
         scores = {split: evaluation.report for split, evaluation in evaluations.items()}
@@ -188,8 +202,11 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         trained = short_name(origin["identity"]["model"])
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history, trained))
         card = _card_data(run.folders.model, recipe, encoder, splits["train"], evaluations, unseen)
-        write_card(replace(card, unlabelled=result.history.get("unlabelled_texts", 0)), run.folders.model)
+        card = replace(card, unlabelled=result.history.get("unlabelled_texts", 0), decision=decision)
+        write_card(card, run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
+        if decision:
+            metrics["decision"] = decision._asdict()
         if unseen:
             metrics["unseen"] = {split: report.to_json() for split, report in unseen.items()}
         spreads = {
@@ -200,7 +217,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.finish(metrics | {"training": result.history})
         if isinstance(inputs, trackers.TrackedInputs):
             _track_result(inputs.track, result, scores | {f"{split}_unseen": unseen[split] for split in unseen})
-    return TrainedRun(model, splits, scores, unseen, spreads, run.path)
+    return TrainedRun(model, splits, scores, unseen, spreads, run.path, decision)
 
 
 def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> SelfTraining:
@@ -210,7 +227,7 @@ def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> SelfTrain
     found = self_train(inputs, texts) if texts else SelfTraining(inputs.train.examples)
     if train.unlabelled and can_self_train(recipe) and not texts:
         log(f"The {len(train.unlabelled):,} unlabelled texts are not used, since there is more labelled text.")
-    if found.out_of_fold and recipe.folds is None:
+    if found.out_of_fold and recipe.folds is None and not recipe.positive:
         return found
     count, turns = default_folds(recipe, splits, inputs.encoder)
     return found._replace(out_of_fold=cross_validate(inputs, train.examples, count, turns) if count else None)
@@ -242,8 +259,9 @@ def _of_unseen_texts(model: Model, evaluations: dict[str, Evaluation], train: Co
         are_seen = are_in(hashes_of([answer.example for answer in evaluation.answers], normalized_hash), seen)
         answers = list(compress(evaluation.answers, ~are_seen))
         if 0 < len(answers) < len(evaluation.answers):
-            report = model.scored([a.example for a in answers], [a.prediction for a in answers], ())
-            found[split] = Evaluation(report, answers)
+            sure = list(compress(evaluation.certainties, ~are_seen))
+            report = model.scored([a.example for a in answers], [a.prediction for a in answers], certainties=sure)
+            found[split] = Evaluation(report, answers, sure)
     return found
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from finetune.data.types import Example, Prediction, Span
 from finetune.data.words import token_bounds, word_range
 from finetune.metrics.report import Report, known_spans, of_known_words
-from finetune.models.base import Marginals, Model
+from finetune.models.base import Judged, Marginals, Model
 from finetune.registry import TaskName
 
 MISSED, SPURIOUS, WRONG_TYPE, WRONG_BOUNDARY = "missed", "spurious", "wrong type", "wrong boundary"
@@ -28,14 +28,22 @@ class Answer(NamedTuple):
 class Evaluation(NamedTuple):
     report: Report
     answers: Sequence[Answer]
+    certainties: Sequence[float] = ()  # of each answer, where they are known
 
 
 def evaluate_model(model: Model, examples: Sequence[Example], metrics: Sequence[str] = ()) -> Evaluation:
-    answers = [
-        Answer(example, prediction, marginals and _gold_span_confidences(example, marginals))
-        for example, (prediction, marginals) in zip(examples, model.with_marginals(examples), strict=True)
-    ]
-    return Evaluation(model.scored(examples, [answer.prediction for answer in answers], metrics), answers)
+    answers, certainties = answers_of(examples, model.judged(examples))
+    report = model.scored(examples, [answer.prediction for answer in answers], metrics, certainties=certainties)
+    return Evaluation(report, answers, certainties)
+
+
+def answers_of(examples: Iterable[Example], judged: Iterable[Judged]) -> tuple[list[Answer], list[float]]:
+    """With their certainties."""
+    answers, certainties = [], []
+    for example, (prediction, marginals, certainty) in zip(examples, judged, strict=True):
+        answers.append(Answer(example, prediction, marginals and _gold_span_confidences(example, marginals)))
+        certainties.append(certainty)
+    return answers, certainties
 
 
 def _gold_span_confidences(example: Example, marginals: Marginals) -> dict[Span, float]:
