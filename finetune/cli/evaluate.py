@@ -3,13 +3,15 @@
 import argparse
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from finetune.cli.main import add_settings, given_settings, parse_settings
-from finetune.cli.predict import MODEL_HELP, add_fallback, check_fallback
+from finetune.api.evaluate import compare, evaluate, explain, score
+from finetune.cli.main import add_settings, given_settings
+from finetune.cli.predict import MODEL_HELP, add_fallback
 from finetune.config import DataConfig, InferenceConfig
-from finetune.data.types import Example
-from finetune.errors import UserError
-from finetune.workflows.outputs import require_apart
+
+if TYPE_CHECKING:
+    from finetune.metrics.report import Report
 
 _DATA_HELP = "labelled data; of a folder or a hub data set, the test part"
 _METRIC_HELP = "add a metric of the evaluate library"
@@ -21,42 +23,23 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     parser.add_argument("--report", type=Path, metavar="F.html", help="also write a page of the scores and mistakes")
     parser.add_argument("--metric", action="append", default=[], metavar="NAME", help=_METRIC_HELP)
-    add_fallback(parser)
+    parser.add_argument(
+        "--by", metavar="COLUMN", help="also score each value of this column apart; or the label, or file"
+    )
+    add_fallback(parser, "; with no --fallback, score only the other items")
     add_settings(parser, DataConfig, InferenceConfig)
 
 
 def run_evaluate(arguments: argparse.Namespace) -> None:
-    inference_config = parse_settings(arguments, InferenceConfig)
-    data_config = given_settings(arguments, DataConfig)
-    check_fallback(arguments)
-    inputs = [arguments.data, *arguments.metric, *data_config.get("labels", ())]
-    require_apart(arguments.report, "--report", inputs, [arguments.model, arguments.fallback])
+    flags = {name: getattr(arguments, name) for name in ("by", "below", "fallback", "metric", "report")}
+    settings = given_settings(arguments, DataConfig) | given_settings(arguments, InferenceConfig)
+    _print_report(evaluate(arguments.model, arguments.data, **flags, **settings), arguments.json)
 
-    from finetune.metrics.comparison import render_steps
-    from finetune.metrics.hf_evaluate import check_metrics
+
+def _print_report(report: Report, as_json: bool) -> None:
     from finetune.metrics.score import render
-    from finetune.publishing.report.error_analysis import evaluate_model
-    from finetune.workflows.evaluate import evaluate_cascade, write_report
-    from finetune.workflows.predict import load_cascade, load_named
 
-    check_metrics(arguments.metric)
-    model = load_named(arguments.model, inference_config, arguments.report)
-    cascade = arguments.fallback and load_cascade(
-        model, arguments.fallback, arguments.below, inference_config, arguments.report
-    )
-    examples = model.labelled(arguments.data, **data_config)
-    if cascade:
-        evaluation, steps = evaluate_cascade(cascade, examples, arguments.metric)
-    else:
-        evaluation, steps = evaluate_model(model, examples, arguments.metric), []
-    if arguments.report:  # first, since a reader of the scores such as `head` may end the command
-        write_report(arguments.report, arguments.model, arguments.data, evaluation)
-    report = evaluation.report
-    if arguments.json:
-        curve = {"cascade": [step._asdict() for step in steps]} if steps else {}
-        print(json.dumps(report.to_json() | curve, indent=2))
-    else:
-        print(render(report) + (f"\n\n{render_steps(steps, report.headline[0])}" if steps else ""))
+    print(json.dumps(report.to_json(), indent=2) if as_json else render(report))
 
 
 def configure_score(parser: argparse.ArgumentParser) -> None:
@@ -70,12 +53,9 @@ def configure_score(parser: argparse.ArgumentParser) -> None:
 
 
 def run_score(arguments: argparse.Namespace) -> None:
-    from finetune.metrics.score import render
-    from finetune.workflows.score import score_files
-
-    config = parse_settings(arguments, DataConfig)
-    report = score_files(arguments.gold, arguments.predicted, config, arguments.predicted_column, arguments.metric)
-    print(json.dumps(report.to_json(), indent=2) if arguments.json else render(report))
+    flags = {name: getattr(arguments, name) for name in ("predicted_column", "metric")}
+    report = score(arguments.gold, arguments.predicted, **flags, **given_settings(arguments, DataConfig))
+    _print_report(report, arguments.json)
 
 
 def _score_column(word: str) -> int | str:
@@ -91,12 +71,11 @@ def configure_compare(parser: argparse.ArgumentParser) -> None:
 
 
 def run_compare(arguments: argparse.Namespace) -> None:
-    config = parse_settings(arguments, InferenceConfig)
+    settings = given_settings(arguments, DataConfig) | given_settings(arguments, InferenceConfig)
+    ranking = compare(arguments.models, arguments.data, **settings)
 
     from finetune.metrics.comparison import render_ranking
-    from finetune.workflows.compare import compare
 
-    ranking = compare(arguments.models, arguments.data, given_settings(arguments, DataConfig), config)
     rows = [ranked.to_json() for ranked in ranking]
     print(json.dumps(rows, indent=2) if arguments.json else render_ranking(ranking))
 
@@ -112,20 +91,10 @@ def configure_explain(parser: argparse.ArgumentParser) -> None:
 
 
 def run_explain(arguments: argparse.Namespace) -> None:
-    config = parse_settings(arguments, InferenceConfig)
-    if arguments.count < 1:
-        raise UserError("--count must be at least 1.")
-    if arguments.pair is not None and arguments.text is None:
-        raise UserError("--pair is the second text. Give the first with --text.")
+    settings = given_settings(arguments, InferenceConfig)
+    lists = explain(arguments.model, arguments.text, pair=arguments.pair, count=arguments.count, **settings)
 
     from finetune.metrics.score import render_weights
-    from finetune.models.loading import load_model
-    from finetune.workflows.explain import explain_answer, explain_model
 
-    model = load_model(arguments.model, config)
-    if arguments.text is None:
-        lists = explain_model(model, arguments.count)
-    else:
-        lists = explain_answer(model, Example(arguments.text, arguments.pair, file="--text", line=1), arguments.count)
     as_json = {title: [item._asdict() for item in items] for title, items in lists.items()}
     print(json.dumps(as_json, indent=2) if arguments.json else render_weights(lists))

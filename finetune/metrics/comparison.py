@@ -7,8 +7,8 @@ import numpy as np
 
 from finetune.console import grid
 from finetune.display import Table
-from finetune.metrics.report import Report, percentile_interval, selection_score
-from finetune.metrics.score import figure_text, figure_title, interval_text, paragraphs
+from finetune.metrics.report import Report, percentile_interval
+from finetune.metrics.score import figure_text, figure_title, interval_text, paragraphs, selection_score
 
 
 class Cost(NamedTuple):

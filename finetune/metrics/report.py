@@ -185,12 +185,6 @@ class Report(Tabular):
         return Table([self.summary()])._repr_html_() + details + as_plain_html(notes)
 
 
-def selection_score(report: Report, select_by: str | None = None) -> float:
-    """That figure, or else the headline. Higher is better, so RMSE is negated."""
-    name = select_by or report.headline[0]
-    return -report.figures[name] if name == "rmse" else report.figures[name]
-
-
 def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 

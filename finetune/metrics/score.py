@@ -91,6 +91,12 @@ def score(
     return sheet.report()
 
 
+def selection_score(report: Report, select_by: str | None = None) -> float:
+    """That figure, or else the headline. Higher is better, so RMSE is negated."""
+    name = select_by or report.headline[0]
+    return -report.figures[name] if name == "rmse" else report.figures[name]
+
+
 @dataclass(eq=False)
 class Scoresheet:
     """Takes batches, and gives the report of them all. Only for `metrics` does it keep them."""

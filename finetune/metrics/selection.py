@@ -7,8 +7,7 @@ from finetune.data.labels import count_classes, normalize_label
 from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.curves import AREAS
-from finetune.metrics.report import selection_score
-from finetune.metrics.score import score
+from finetune.metrics.score import score, selection_score
 from finetune.registry import TaskName
 
 _OF_LABELS = ("precision", "recall", "f1", "macro_f1")

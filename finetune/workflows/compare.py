@@ -2,43 +2,43 @@
 
 import gc
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.data.io import STANDARD_INPUT
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
-from finetune.metrics.comparison import Cost, RankedModel, rank
+from finetune.metrics.comparison import Cost, Ranking, rank
 from finetune.metrics.report import Report
 from finetune.models.base import Model
-from finetune.models.loading import fetch, load_model
+from finetune.models.loading import fetch
 from finetune.workflows.runs import training_history
 
 
 def compare(
-    models: Sequence[str], data: str, data_config: Mapping[str, Any], inference_config: InferenceConfig
-) -> list[RankedModel]:
-    """The data is read anew for each model, since a model's own labels decide how the gold's are spelled."""
-    if len(models) < 2 or len(set(models)) < len(models):
-        raise UserError("Give two or more models, each once. To score one model, use `finetune evaluate`.")
-    if data == STANDARD_INPUT or Path(data[:200]).is_fifo():
+    names: Sequence[str], load: Callable[[str], tuple[Model, str | None]], data: object, data_config: Mapping[str, Any]
+) -> Ranking:
+    """`load` gives the model of a name, and where it is saved.
+
+    The data is read anew for each model, since a model's own labels decide how the gold's are spelled.
+    """
+    if isinstance(data, Iterator) or (isinstance(data, str) and (data == STANDARD_INPUT or Path(data[:200]).is_fifo())):
         raise UserError("The data is read once for each model, so it cannot come from a pipe. Give --data a file.")
     reports: dict[str, Report] = {}
     costs: dict[str, Cost] = {}
-    for name in models:
+    for name in names:
         log(f"Scoring {name}.")
-        model = load_model(name, inference_config)
-        reports[name], costs[name] = measure(model, name, _paired_examples(model, name, data, data_config, reports))
+        model, saved = load(name)
+        reports[name], costs[name] = measure(model, saved, _paired_examples(model, name, data, data_config, reports))
         del model
         gc.collect()  # one model in memory at a time
     return rank(reports, costs)
 
 
-def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tuple[Report, Cost]:
+def measure(model: Model, name: str | Path | None, examples: Sequence[Example]) -> tuple[Report, Cost]:
     if isinstance(model, PromptedModel):  # an answer from the cache counts at what it first cost
         report = model.report(examples)
         speed = len(examples) / model.seconds if model.seconds else None
@@ -47,12 +47,14 @@ def measure(model: Model, name: str | Path, examples: Sequence[Example]) -> tupl
     return model.scored(examples, predictions, ()), cost
 
 
-def timed_predictions(model: Model, name: str | Path, examples: Sequence[Example]) -> tuple[list[Prediction], Cost]:
+def timed_predictions(
+    model: Model, name: str | Path | None, examples: Sequence[Example]
+) -> tuple[list[Prediction], Cost]:
     list(model.stream(examples[:1]))  # the first answer also pays for imports
     started = time.perf_counter()
     predictions = list(model.stream(examples))
     speed = len(examples) / (time.perf_counter() - started)
-    if Path(name).is_file():
+    if name is None or Path(name).is_file():
         return predictions, Cost(examples_per_second=speed)
     folder = fetch(name).folder
     size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
@@ -60,7 +62,7 @@ def timed_predictions(model: Model, name: str | Path, examples: Sequence[Example
 
 
 def _paired_examples(
-    model: Model, name: str, data: str, config: Mapping[str, Any], earlier: Mapping[str, Report]
+    model: Model, name: str, data: object, config: Mapping[str, Any], earlier: Mapping[str, Report]
 ) -> list[Example]:
     # What a probability is scored as depends on the data. Any other task is known before a misreading can fail.
     examples = model.labelled(data, **config) if model.probability_of else []

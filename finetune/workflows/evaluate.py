@@ -2,17 +2,21 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from finetune.console import log
 from finetune.data.load import source_name
 from finetune.data.types import Example, Prediction
-from finetune.metrics.comparison import Step
+from finetune.metrics.curves import threshold_for
+from finetune.metrics.report import Step
 from finetune.metrics.score import score
+from finetune.metrics.slices import Slicing, slicing_by
+from finetune.models.base import Model
 from finetune.models.loading import fetch
-from finetune.publishing.report.error_analysis import Answer, Evaluation
+from finetune.publishing.report.error_analysis import Answer, Evaluation, answers_of
 from finetune.publishing.report.page import render_page
 from finetune.workflows.outputs import output_file
 from finetune.workflows.predict import Cascade, short_name
@@ -21,9 +25,24 @@ from finetune.workflows.runs import Run, training_history
 SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
 
 
+def evaluate_in_memory(
+    model: Model, data: object, config: Mapping[str, Any], metrics: Sequence[str], by: str | None, below: float | None
+) -> Evaluation:
+    """With the answers, which a page needs and `Model.evaluate` does not keep."""
+    corpus = (model.first if isinstance(model, Cascade) else model).test_corpus(data, config)
+    slicing = None if by is None else slicing_by(by, corpus.examples, corpus.columns)
+    if isinstance(model, Cascade):
+        return evaluate_cascade(model, corpus.examples, metrics, slicing)
+    answers, certainties = answers_of(corpus.examples, model.judged(corpus.examples))
+    predictions = [answer.prediction for answer in answers]
+    report = model.scored(corpus.examples, predictions, metrics, certainties=certainties, slicing=slicing, below=below)
+    answered = [number for number, certainty in enumerate(certainties) if certainty >= (below or 0)]
+    return Evaluation(report, [answers[number] for number in answered], [certainties[number] for number in answered])
+
+
 def evaluate_cascade(
-    cascade: Cascade, examples: Sequence[Example], metrics: Sequence[str]
-) -> tuple[Evaluation, list[Step]]:
+    cascade: Cascade, examples: Sequence[Example], metrics: Sequence[str], slicing: Slicing | None = None
+) -> Evaluation:
     """The cascade's answers, or without a threshold the first model's own, and the score at each share handed on."""
     has_threshold = math.isfinite(cascade.below)
     if not has_threshold:
@@ -36,14 +55,14 @@ def evaluate_cascade(
     def answers_at(below: float) -> list[Prediction]:
         return [handed if handed and certainty < below else own for _, certainty, own, handed in answers]
 
-    thresholds = [below for share in SHARES if (below := _threshold(certainties, share)) < cascade.below]
+    thresholds = [below for share in SHARES if (below := threshold_for(certainties, share)) < cascade.below]
     by_count = {bisect_left(certainties, below): below for below in [*reversed(thresholds), cascade.below]}
     steps = []
     for count, below in sorted(by_count.items()):
         _, figure = score(cascade.task, examples, answers_at(below)).headline
         steps.append(Step(below if math.isfinite(below) else None, count / len(examples), figure))
     predictions = answers_at(cascade.below if has_threshold else 0)
-    report = cascade.scored(examples, predictions, metrics)
+    report = cascade.first.scored(examples, predictions, metrics, slicing=slicing)
     asked = [handed for _, certainty, _, handed in answers if certainty < cascade.below]
     notes = [
         f"These scores are the cascade's: {len(asked):,} of {len(examples):,} examples were handed on."
@@ -52,12 +71,11 @@ def evaluate_cascade(
     ]
     if unanswered := asked.count(None):
         notes.append(f"Examples that the fallback left unanswered, which keep the first answer: {unanswered:,}.")
-    return Evaluation(
-        replace(report, notes=(*report.notes, *notes)), list(map(Answer, examples, predictions, strict=True))
-    ), steps
+    report = replace(report, notes=(*report.notes, *notes), cascade=tuple(steps))
+    return Evaluation(report, list(map(Answer, examples, predictions, strict=True)))
 
 
-def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> None:
+def write_report(out: Path, model: str, data: object, evaluation: Evaluation) -> None:
     splits = {Path(source_name(data)).name: evaluation}
     folder = fetch(model).folder if Path(model).expanduser().is_dir() else None
     history, run = training_history(folder) if folder else {}, folder and Run.of_model(folder)
@@ -66,15 +84,3 @@ def write_report(out: Path, model: str, data: str, evaluation: Evaluation) -> No
     with output_file(out) as file:
         file.write(page)
     log(f"Report: {out}")
-
-
-def _threshold(certainties: Sequence[float], share: float) -> float:
-    """The shortest decimal with that share of the sorted certainties below it; with fewer, where several are equal."""
-    count = round(share * len(certainties))
-    if count == len(certainties):
-        return math.inf
-    count = bisect_left(certainties, certainties[count])
-    if not count:
-        return 0
-    floors = (math.floor(certainties[count] * 10**digits) / 10**digits for digits in range(17))
-    return next((below for below in floors if bisect_left(certainties, below) == count), certainties[count])

@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from finetune.data.types import Example, Prediction
 from finetune.data.words import split_words
+from finetune.display import Tabular
 from finetune.errors import UserError
 from finetune.models.base import Model, Pipeline, example_batches
 from finetune.registry import SEQUENCE_TASKS
@@ -24,20 +25,25 @@ class Weighed(NamedTuple):
     weight: float
 
 
-Explanation = dict[str, list[Weighed]]  # lists by their titles, the strongest first
+class Explanation(dict[str, list[Weighed]], Tabular):
+    """Lists by their titles, the strongest first."""
+
+    def _records(self) -> list[Mapping[str, Any]]:
+        return [{"title": title, **item._asdict()} for title, items in self.items() for item in items]
 
 
 def explain_model(model: Model, count: int) -> Explanation:
     """A linear model's strongest features for each label, or a tagger's likeliest and least likely transitions."""
     if strongest := getattr(model, "strongest", None):
-        return {label: [Weighed(*pair) for pair in pairs] for label, pairs in strongest(count).items()}
+        return Explanation({label: [Weighed(*pair) for pair in pairs] for label, pairs in strongest(count).items()})
     if not (transitions := sorted(_transitions(model), key=lambda pair: -pair.weight)):
         remedy = (
             "`finetune predict` shows its spans" if model.task not in SEQUENCE_TASKS else "Give --text to explain one"
         )
         raise UserError(f"This model has no weights for words, and no learned transitions. {remedy}.")
     count = min(count, (len(transitions) + 1) // 2)
-    return {"likeliest transitions": transitions[:count], "least likely transitions": transitions[count:][::-1][:count]}
+    likeliest, least_likely = transitions[:count], transitions[count:][::-1][:count]
+    return Explanation({"likeliest transitions": likeliest, "least likely transitions": least_likely})
 
 
 def _transitions(model: Model) -> Iterator[Weighed]:
@@ -56,7 +62,7 @@ def explain_answer(model: Model, example: Example, count: int) -> Explanation:
     if not occlusions:
         raise UserError("The text has no word to explain.")
     (whole,) = model.stream([example])
-    labels, explanation = _answers(whole), {}
+    labels, explanation = _answers(whole), Explanation()
     by_label = _log_odds_by_label(model, [example, *(rest for _, rest in occlusions)], labels)
     for label, (first, *others) in zip(labels, by_label, strict=True):
         moves = [Weighed(words, first - other) for (words, _), other in zip(occlusions, others, strict=True)]

@@ -74,14 +74,16 @@ class _Side:
 
 
 def score_files(
-    gold: str,
-    predicted: str | None,
+    gold: object,
+    predicted: object,
     config: DataConfig,
     predicted_column: ColumnName = None,
     metrics: Sequence[str] = (),
 ) -> Report:
-    """Score one file against another, or two columns of one file."""
+    """Score one source against another, or two columns of one source."""
     check_metrics(metrics)
+    if isinstance(predicted, list) and predicted and isinstance(predicted[0], Prediction):
+        predicted = list(map(_as_record, predicted))
     if predicted is None:
         wanted, found = _one_file(_open(gold, config), predicted_column)
     else:
@@ -101,7 +103,15 @@ def score_files(
     return _report(task, examples, answers, found, metrics)
 
 
-def _open(source: str, config: DataConfig) -> _Side:
+def _as_record(prediction: Prediction) -> dict[str, Any]:
+    """As `predict` writes it, without the rounding."""
+    spans = prediction.spans and [span._asdict() for span in prediction.spans]
+    record = {name: getattr(prediction, name) for name in ("text", "label", "labels", "score", "tokens", "tags")}
+    record |= {"spans": spans} if prediction.value is None else {"label": prediction.value}
+    return {key: list(cell) if isinstance(cell, tuple) else cell for key, cell in record.items() if cell is not None}
+
+
+def _open(source: object, config: DataConfig) -> _Side:
     """Rows, not examples: the columns' names say which holds what, and a pipe can be read only once."""
     context = ReadContext(config)
     return _Side(read_rows(source, "test", context), context)
@@ -126,10 +136,12 @@ def _one_file(both: _Side, predicted_column: ColumnName) -> tuple[_Side, _Side]:
     return wanted, found
 
 
-def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: ColumnName) -> tuple[_Side, _Side]:
+def _two_files(
+    gold: object, predicted: object, config: DataConfig, predicted_column: ColumnName
+) -> tuple[_Side, _Side]:
     wanted = _open(gold, config)
     wanted = wanted.read_as(replace(config, label_column=config.label_column or _marked_gold(wanted)))
-    if PurePath(predicted).suffix == ".jsonl" != PurePath(gold).suffix:  # `predict` writes UTF-8 whatever it read
+    if _is_json_lines(predicted) and not _is_json_lines(gold):  # `predict` writes UTF-8 whatever it read
         config = replace(config, encoding="utf-8")
     found = _open(predicted, replace(config, task=wanted.task))
 
@@ -147,6 +159,10 @@ def _two_files(gold: str, predicted: str, config: DataConfig, predicted_column: 
     if wanted.task == "ner" and len(found.schema.labels) > len(wanted.schema.labels):
         found = found.read_as(replace(config, label_column=max(found.schema.labels, key=found.columns.index)))
     return wanted, found
+
+
+def _is_json_lines(source: object) -> bool:
+    return isinstance(source, str) and PurePath(source).suffix == ".jsonl"
 
 
 def _answer_names(task: TaskName) -> tuple[str, ...]:

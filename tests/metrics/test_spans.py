@@ -8,7 +8,7 @@ from seqeval import metrics as seqeval
 
 from finetune.data.types import Example, Prediction, Span
 from finetune.metrics.score import score
-from finetune.metrics.spans import character_scores, seqeval_scores, tag_texts
+from finetune.metrics.spans import character_matches, seqeval_matches, tag_texts
 from tests.metrics.builders import score_tagged, spans_prediction
 
 TAG = st.sampled_from(["O", "O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-creative-work", "I-creative-work"])
@@ -48,9 +48,7 @@ def test_characters_and_seqeval_agree_wherever_tags_hold_the_spans_whatever_the_
     gold = [Example(text, spans=first) for first, _, _ in rows]
     predicted = [spans_prediction(text, first[::2] if len(third) % 2 else second) for first, second, third in rows]
     tagged = tag_texts(gold, predicted)
-    (overall, per_label), (counted, counted_per_label) = seqeval_scores(*tagged), character_scores(*tagged)
-    assert overall == pytest.approx(counted)
-    assert per_label == {label: pytest.approx(figures) for label, figures in counted_per_label.items()}
+    assert seqeval_matches(*tagged) == character_matches(*tagged)
 
 
 @pytest.mark.parametrize(

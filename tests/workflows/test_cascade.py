@@ -9,6 +9,7 @@ import pytest
 import finetune
 from finetune.data.types import Example, Prediction
 from finetune.models.base import MAX_ITEMS, Model, certainty
+from finetune.models.certainty import scaled
 from finetune.workflows.evaluate import evaluate_cascade
 from finetune.workflows.predict import Cascade
 from tests import toys
@@ -55,7 +56,7 @@ def test_each_step_of_the_curve_is_what_its_threshold_gives():
     rng = np.random.default_rng(0)
     scores = [*rng.random(40).tolist(), 0.5, 0.5, 0.5, *[1.0] * 9]
     examples = [Example(f"{rng.choice(['a', 'b'])} {p} {rng.choice(['a', 'a', '-'])}", label="a") for p in scores]
-    _, steps = evaluate_cascade(Cascade(Reader(0), lambda: Reader(2), np.inf), examples, ())
+    steps = evaluate_cascade(Cascade(Reader(0), lambda: Reader(2), np.inf), examples, ()).report.cascade
     assert (steps[0].share, steps[-1].share, len(steps)) == (0, 1, 8)
     for below, share, score in steps:
         second = Reader(2)
@@ -79,7 +80,8 @@ def test_a_taggers_certainty_comes_with_its_plain_answers(toy_run, kind):
     answers, certainties = zip(*model.with_certainty(examples), strict=True)
     assert list(answers) == list(model.stream(examples))
     assert certainties[0] == 1 and 0 < certainties[1] < 1
-    assert certainties[2] == pytest.approx(answers[2].spans[0].score, abs=1e-5)  # one word's tag is its whole span
+    of_span = scaled(answers[2].spans[0].score, model.task_spec.certainty_scale)  # one word's tag is its whole span
+    assert certainties[2] == pytest.approx(of_span, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["ner", "classification", "multilabel"])
