@@ -67,9 +67,7 @@ def certainty(folder: Path) -> None:
         right = np.array([span_matches(*pair).is_right for pair in zip(test, answers, strict=True)])
         bins = (np.arange(1, 15) / 15).searchsorted(sure)
         error = np.abs(np.bincount(bins, sure - right.astype(float))).sum() / len(test)
-        print(
-            f"{name}: mean certainty {np.mean(sure):.3f}, wholly right {right.mean():.3f}, calibration error {error:.3f}"
-        )
+        print(f"{name}: certainty {np.mean(sure):.3f}, wholly right {right.mean():.3f}, calibration error {error:.3f}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from finetune.config import Recipe
-from finetune.data.labels import count_classes, normalize_label
+from finetune.data.labels import count_classes
 from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.curves import AREAS
@@ -23,9 +23,7 @@ _METRICS: dict[TaskName, tuple[str, ...]] = {
 
 def dev_score(task: TaskName, dev: Sequence[Example], predicted: Sequence[Prediction], recipe: Recipe) -> float:
     """By the recipe's `select_by`. Higher is better."""
-    wanted = normalize_label(recipe.positive or "")
-    positive = next((e.label for e in dev if normalize_label(e.label or "") == wanted), None) if wanted else None
-    return selection_score(score(task, dev, predicted, positive=positive), recipe.select_by)
+    return selection_score(score(task, dev, predicted, positive=recipe.positive), recipe.select_by)
 
 
 def require_metric(select_by: str | None, train: Corpus, dev: Sequence[Example]) -> None:

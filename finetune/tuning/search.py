@@ -110,7 +110,10 @@ class Search:
         with reporting_to(number == 0):
             result = fit_model(inputs)
         model = load_model(folders.model, InferenceConfig.after(recipe, result.history.get("failed_fast_paths", ())))
-        scores = score(model.task, inputs.dev, list(model.stream(inputs.dev)), interval=True, headline=recipe.select_by)
+        answers = list(model.stream(inputs.dev))
+        scores = score(
+            model.task, inputs.dev, answers, interval=True, headline=recipe.select_by, positive=recipe.positive
+        )
         found = {"settings": settings, "chosen": result.chosen, "history": result.history}
         found |= {"metric": scores.headline, "resampled": scores.resampled}
         return selection_score(scores, recipe.select_by), found

@@ -25,6 +25,20 @@ from finetune.workflows.cross_validation import fit_on, fold_count
 MIN_POSITIVES = 100  # in dev, below which the training data's out-of-fold answers are added
 
 
+def spelled_positive(recipe: Recipe, train: Corpus) -> str | None:
+    """As the data spells it. A label that the data lacks is refused."""
+    if recipe.positive is None:
+        return None
+    if train.task in ("regression", "pos"):
+        raise UserError(f"--positive is for classes, labels and span types, not {train.task}. Leave it out.")
+    known = sorted(count_labels(train.examples) or label_names(recipe).values())
+    alike = [label for label in known if normalize_label(label) == normalize_label(recipe.positive)]
+    if not alike:
+        names = listing(known, max_items=30)
+        raise UserError(f"The training data has no label {recipe.positive}. Give --positive one of: {names}.")
+    return recipe.positive if recipe.positive in alike else alike[0]
+
+
 def check_decisions(recipe: Recipe, splits: dict[str, Corpus], encoder: Path | None) -> None:
     """Refuse before training what could not be chosen after it."""
     train, dev = splits["train"], splits["dev"].examples if "dev" in splits else ()
@@ -36,15 +50,7 @@ def check_decisions(recipe: Recipe, splits: dict[str, Corpus], encoder: Path | N
             raise UserError("--min-precision is that of one label. Name it with --positive LABEL.")
         if encoder and (earlier := read_metadata(encoder)) and earlier.task.positive:
             log(f"The earlier run's threshold for {earlier.task.positive} is not kept. --positive chooses one anew.")
-        return
-    if train.task in ("regression", "pos"):
-        raise UserError(f"--positive is for classes, labels and span types, not {train.task}. Leave it out.")
-    known = sorted(count_labels(train.examples) or label_names(recipe).values())
-    if not _spelled(recipe.positive, known):
-        raise UserError(
-            f"The training data has no label {recipe.positive}. Give --positive one of: {listing(known, 30)}."
-        )
-    if not dev and (recipe.folds == 0 or launched_processes() or not train.examples):
+    elif not dev and not (train.examples and _can_refit(recipe, encoder)):
         raise UserError("--positive needs held-out answers to choose a threshold on. Give --dev FILE, or --folds 5.")
 
 
@@ -52,13 +58,12 @@ def set_threshold(
     model: Pipeline, inputs: TrainInputs, gold: Sequence[Example], out_of_fold: OutOfFold | None
 ) -> Decision | None:
     """`gold` is the training data as it was given."""
-    if inputs.recipe.positive is None:
+    if (positive := inputs.recipe.positive) is None:
         return None
-    positive = _spelled(inputs.recipe.positive, model.labels) or inputs.recipe.positive
     if inputs.dev:
         pairs, source = list(zip(inputs.dev, model.stream(inputs.dev), strict=True)), "dev"
         positives = count_classes(inputs.dev)[positive] or count_labels(inputs.dev)[positive]
-        if positives < MIN_POSITIVES and _can_refit(inputs) and gold:
+        if positives < MIN_POSITIVES and _can_refit(inputs.recipe, inputs.encoder) and gold:
             log(
                 f"Dev has only {positives} of {positive}, so the threshold is also chosen on the training data, by "
                 f"{fold_count(inputs.recipe)} more models. --folds 0 uses dev alone."
@@ -109,13 +114,8 @@ def save_decisions(model: Pipeline, folder: Path) -> None:
         model.saved = model.saved and model.saved.of(folder, model.saved.config, model.saved.load)
 
 
-def _can_refit(inputs: TrainInputs) -> bool:
+def _can_refit(recipe: Recipe, encoder: Path | None) -> bool:
     """No fold is held out from what an earlier run has learned, unless the user says so with `folds`."""
-    if inputs.recipe.folds is None and has_learned_labels(inputs.encoder):
+    if recipe.folds is None and has_learned_labels(encoder):
         return False
-    return inputs.recipe.folds != 0 and not launched_processes()
-
-
-def _spelled(name: str, labels: Sequence[str]) -> str | None:
-    alike = (label for label in labels if normalize_label(label) == normalize_label(name))
-    return name if name in labels else next(alike, None)
+    return recipe.folds != 0 and not launched_processes()

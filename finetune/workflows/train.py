@@ -48,7 +48,13 @@ from finetune.registry import (
 )
 from finetune.training import trackers
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
-from finetune.workflows.decisions import calibrate_certainty, check_decisions, save_decisions, set_threshold
+from finetune.workflows.decisions import (
+    calibrate_certainty,
+    check_decisions,
+    save_decisions,
+    set_threshold,
+    spelled_positive,
+)
 from finetune.workflows.method import with_method
 from finetune.workflows.predict import short_name
 from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
@@ -153,6 +159,7 @@ def publish(trained: TrainedRun, recipe: Recipe) -> None:
 
 def _resolved(recipe: Recipe, splits: dict[str, Corpus]) -> Recipe:
     recipe = replace(recipe, task=splits["train"].task, processes=_processes(recipe))
+    recipe = replace(recipe, positive=spelled_positive(recipe, splits["train"]))
     return with_method(recipe, splits["train"])
 
 

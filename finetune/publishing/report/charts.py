@@ -56,9 +56,11 @@ class Chart(NamedTuple):
 
 
 def training_charts(history: Mapping[str, Any], headline: str) -> list[Chart]:
-    """`headline` names the dev score. A model that is not trained in steps has no curves."""
+    """`headline` names the score, unless the run was selected by another. Only training in steps has curves."""
     losses = [(step, loss) for step, loss in enumerate(history.get("losses", ()), 1) if loss is not None]
-    scores = {dev["step"]: dev["score"] for dev in history.get("dev_scores", ())}
+    chosen_by = history.get("select_by", headline)
+    sign = -1 if chosen_by == "rmse" else 1  # training keeps it negated, so that higher is better
+    scores = {dev["step"]: sign * dev["score"] for dev in history.get("dev_scores", ())}
     sizes = {point["examples"]: point["score"] for point in history.get("learning_curve", ())}
     updates = _axis("update", [0, *dict(losses), *scores])
     charts = []
@@ -70,7 +72,7 @@ def training_charts(history: Mapping[str, Any], headline: str) -> list[Chart]:
     if scores:
         best = history.get("best_update")
         caption = f"The weights of update {best:,} were kept." if best else ""
-        charts.append(_score_chart(f"Dev {figure_title(headline)}", caption, updates, scores, headline, best))
+        charts.append(_score_chart(f"Dev {figure_title(chosen_by)}", caption, updates, scores, chosen_by, best))
     if len(sizes) > 1:
         *_, fewer, most = sizes
         before, after = (f"{figure(headline, sizes[size])} with {size:,}" for size in (fewer, most))
