@@ -137,6 +137,8 @@ class Scoresheet:
 
     def report(self) -> Report:
         report = self._report_of(self._whole, self.positive)
+        if self._totals["abstained"] and not report.examples:
+            raise UserError(f"No answer is as certain as {self.below}, so there is nothing to score. Lower --below.")
         notes = [*self._notes(report.examples), *report.notes, *_unknown_labels(report, self.known_labels)]
         notes += filter(None, [describe_origins(self._origins)])
         results = {}

@@ -128,6 +128,8 @@ def test_certainty_is_the_chance_of_a_wholly_right_answer_and_below_gives_its_co
     answered = evaluate(run.model, dev, below=below, by="shop")
     assert answered.to_json() == evaluate(run.model, dev, below=below, by="shop", report=tmp_path / "a.html").to_json()
     assert (answered.examples, answered.abstained) == (round(90 * coverage), round(90 * (1 - coverage)))
+    with pytest.raises(finetune.UserError, match="nothing to score"):
+        run.model.evaluate(dev, below=1)
     assert kind == "ner" or answered.accuracy == pytest.approx(accuracy)
 
 

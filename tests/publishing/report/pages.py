@@ -1,10 +1,9 @@
 """Pages of made answers."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.metrics.report import Report
 from finetune.metrics.score import score
 from finetune.publishing.report.error_analysis import Answer, Evaluation
 from finetune.publishing.report.page import render_page
@@ -25,18 +24,9 @@ def page_of(tested, name="model"):
     return render_page(name, tested.report.task, {"test": tested}, {}).decode()
 
 
-@dataclass(frozen=True)
-class Decisions(Report):
-    coverage: tuple = ()
-    precision_recall: tuple = ()
-    positive: str | None = None
-    slices: dict = field(default_factory=dict)
-    sliced_by: str | None = None
-
-
 def with_decisions():
     pairs = classed(80, 2)
-    report, answers = evaluation("classification", pairs)
+    report, answers, _ = evaluation("classification", pairs)
     parts = {"web": pairs[:30], "telephone and post": pairs[30:]}
     added = {
         "coverage": ((0, 1, 0.5), (0.6, 0.5, 0.7), (0.9, 0.25, 0.875)),
@@ -47,7 +37,7 @@ def with_decisions():
         },
         "sliced_by": "channel",
     }
-    return Evaluation(Decisions(**vars(report) | added), answers)
+    return Evaluation(replace(report, **added), answers)
 
 
 def label_sets(count, labels):

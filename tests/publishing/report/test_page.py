@@ -107,7 +107,8 @@ def test_a_run_and_evaluate_write_the_page(toy_run, command, tmp_path, kind):
     assert status == 0 and not list((run / "model").glob("*.html"))
     for text in (html.unescape(path.read_text(encoding="utf-8")) for path in (out, run / "report.html")):
         titles = Counter(title.split()[0] for title in re.findall("<figure>\\s*<h3>(.*?)</h3>", text))
-        assert titles == {"Training": 1, "Dev": 1, "Calibration": 1} and f"95% interval {low}" in text
+        curves = {"regression": [], "pos": ["Accuracy"]}.get(kind, ["Accuracy", "Precision"])
+        assert titles == Counter(["Training", "Dev", "Calibration", *curves]) and f"95% interval {low}" in text
         assert "Model: <b>bert" in text and "stopped early" not in text
 
 
