@@ -128,7 +128,7 @@ def prediction_job(
         flag = "--processes" if processes > 1 else "--below with no --fallback"
         raise UserError(f"CoNLL cannot be written with {flag}. Give --out a .jsonl file.")
     inputs = [source if isinstance(source, str) else None, *DataConfig.parse(reading).labels]
-    require_apart(out, "--out", inputs, map(_folder, filter(None, (model, fallback))))
+    require_apart(out, "--out", inputs, map(folder_of, filter(None, (model, fallback))))
     loaded = checked_model(model, running, top_k=top_k, below=below, fallback=fallback, out=out, lazily=processes > 1)
     if suffix in CONLL and loaded.task in SEQUENCE_TASKS:
         raise UserError(
@@ -152,7 +152,6 @@ def checked_model(
     lazily: bool = False,
 ) -> Model:
     """The model, or the cascade, once it is known to do what is asked."""
-    require_certainty(below)
     if fallback is not None and below is None:
         raise UserError(
             "Say when to hand an item on, as in --below 0.8. `finetune evaluate --fallback` helps to choose."
@@ -174,15 +173,9 @@ def checked_model(
     if top_k and loaded.task not in ("classification", "multilabel", "joint"):
         raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
     if second:
-        return load_cascade(loaded, second[0], below, config, out)
-    if below is not None and loaded.task == "regression":
-        raise UserError("A regression model cannot say how sure it is, so it has no use for --below. Leave it out.")
+        loaded = load_cascade(loaded, second[0], below, config, out)
+    loaded.check_below(below)
     return loaded
-
-
-def require_certainty(below: float | None) -> None:
-    if below is not None and not 0 <= below <= 1:
-        raise UserError(f"--below is a certainty from 0 to 1, not {below:g}.")
 
 
 def _require_count(count: int, flag: str) -> None:
@@ -203,7 +196,7 @@ def _source(data: object, text: str | Sequence[str] | None, pair: str | Sequence
     return list(zip(texts, pairs, strict=True)) if pairs else texts
 
 
-def _folder(model: Model | PathLike) -> str | None:
+def folder_of(model: Model | PathLike) -> str | None:
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
     saved = getattr(model, "saved", None)
@@ -289,7 +282,7 @@ def load_redactor(
         raise UserError(f"--threshold is a probability above 0 and up to 1, not {threshold:g}.")
     if both := set(columns) & set(kept):
         raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
-    require_apart(out, "--out", [source if isinstance(source, str) else None], [_folder(model)])
+    require_apart(out, "--out", [source if isinstance(source, str) else None], [folder_of(model)])
 
     from finetune.redaction.detect import Finder, Redactor
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetune.api.predict import THRESHOLD, load_redactor, prediction_job, require_certainty
+from finetune.api.predict import THRESHOLD, load_redactor, prediction_job
 from finetune.cli.main import add_settings, given_settings
 from finetune.config import DataConfig, InferenceConfig
 from finetune.console import log, printable
@@ -28,12 +28,6 @@ def add_fallback(parser: argparse.ArgumentParser, otherwise: str = "") -> None:
     parser.add_argument("--fallback", metavar="MODEL", help="a second model, for the items that the first is unsure of")
     about = f"hand on an item whose certainty is below P, 0 to 1{otherwise}"
     parser.add_argument("--below", type=float, metavar="P", help=about)
-
-
-def check_fallback(arguments: argparse.Namespace) -> None:
-    if arguments.below is not None and not arguments.fallback:
-        raise UserError("--below needs a model to hand items to. Give --fallback MODEL.")
-    require_certainty(arguments.below)
 
 
 def configure_predict(parser: argparse.ArgumentParser) -> None:
