@@ -54,7 +54,7 @@ def evaluate(
     from finetune.workflows import evaluate as workflow
 
     check_metrics(metrics)
-    loaded = checked_model(model, running, below=below, fallback=fallback, out=page)
+    loaded = checked_model(model, running, below=below, fallback=fallback, out=page, needs_below=False)
     if page is None and fallback is None:
         return loaded.evaluate(source, metrics=metrics, by=by, below=below, **reading)
     evaluation = workflow.evaluate_in_memory(loaded, source, reading, metrics, by, below)

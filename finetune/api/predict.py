@@ -150,9 +150,10 @@ def checked_model(
     fallback: Model | PathLike | None = None,
     out: Path | None = None,
     lazily: bool = False,
+    needs_below: bool = True,
 ) -> Model:
     """The model, or the cascade, once it is known to do what is asked."""
-    if fallback is not None and below is None:
+    if needs_below and fallback is not None and below is None:
         raise UserError(
             "Say when to hand an item on, as in --below 0.8. `finetune evaluate --fallback` helps to choose."
         )
