@@ -23,8 +23,8 @@ from finetune.baseline_models.taggers import crfsuite_parameters
 from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.data.types import Corpus
-from finetune.models.base import TrainInputs
 from finetune.models.loading import resolve
+from finetune.models.train_records import TrainInputs
 from finetune.registry import BASELINES
 from finetune.tasks.token_classification import Pos
 

@@ -22,7 +22,8 @@ from finetune.data.load import read_corpus
 from finetune.data.types import Corpus, Example
 from finetune.labelling.active_learning import select_examples
 from finetune.metrics.score import score
-from finetune.models.base import Model, TrainInputs
+from finetune.models.base import Model
+from finetune.models.train_records import TrainInputs
 from finetune.tasks.sequence_classification import Classification
 
 SIZES = (300, 550, 800, 1050, 1300, 1650, 2000)

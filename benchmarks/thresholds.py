@@ -17,8 +17,8 @@ from finetune.data.labels import count_labels
 from finetune.data.load import read_corpus
 from finetune.metrics.decision import choose_threshold
 from finetune.metrics.spans import span_matches
-from finetune.models.base import TrainInputs
 from finetune.models.loading import fit_model
+from finetune.models.train_records import TrainInputs
 from finetune.workflows.decisions import MIN_POSITIVES, out_of_fold_answers
 
 PRECISIONS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

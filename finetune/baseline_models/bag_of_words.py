@@ -18,8 +18,8 @@ from finetune.data.types import Example
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.metrics.selection import dev_score
-from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
+from finetune.models.train_records import TrainInputs
 from finetune.tasks.sequence_classification import Classification, SequenceClassification
 from finetune.tokenization.packing import Floats
 

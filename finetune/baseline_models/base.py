@@ -18,8 +18,9 @@ from safetensors.numpy import load, save
 from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.models.base import Pipeline, ScoredBatch, TrainInputs, TrainResult
 from finetune.models.metadata import write_metadata
+from finetune.models.pipeline import Pipeline, ScoredBatch
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.registry import VOCABULARY_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Scores

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference
 from finetune.models.metadata import TUNED, ModelMetadata
+from finetune.models.pipeline import WindowedPipeline
 from finetune.models.pretrained import load_tokenizer, load_transformer, subword_tokenizer
 from finetune.models.sentence import Pooling, SentenceHead, save_encoder
+from finetune.models.train_records import TrainInputs
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Floats, Ints, PackedBatch, offsets_of, ranges

@@ -14,8 +14,8 @@ from finetune.baseline_models.taggers import ANY, ChainTagger
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions
 from finetune.data.types import Example
-from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
+from finetune.models.train_records import TrainInputs
 from finetune.tasks.base import Scores, Task
 from finetune.tasks.sequence_classification import Classification, Multilabel, Regression
 from finetune.tasks.token_classification import TokenClassification

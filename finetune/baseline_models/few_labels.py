@@ -28,11 +28,11 @@ from finetune.data.labels import count_labels, described_labels, normalize_label
 from finetune.data.types import Example, Prediction, listing
 from finetune.errors import UserError
 from finetune.metrics.learning_curve import error_ratio, learning_curve
-from finetune.models.base import OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.models.device import Hardware
 from finetune.models.metadata import read_metadata
 from finetune.models.pretrained import load_tokenizer, load_transformer, max_input_length
 from finetune.models.sentence import Pooling, load, save_encoder, save_head
+from finetune.models.train_records import OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.registry import SENTENCE
 from finetune.tasks.base import Scores, ordered_labels
 from finetune.tasks.sequence_classification import Classification

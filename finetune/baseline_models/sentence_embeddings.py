@@ -12,7 +12,7 @@ from finetune.baseline_models.base import Arrays, Fitted, fitting, open_model, w
 from finetune.baseline_models.linear import Features, LinearModel, by_example, texts_of
 from finetune.config import InferenceConfig
 from finetune.fast.checks import check_for_inference, tiny_batch
-from finetune.models.base import TrainInputs, TrainResult, batches
+from finetune.models.base import batches
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork
 from finetune.models.heads import Head
@@ -26,6 +26,7 @@ from finetune.models.pretrained import (
     subword_tokenizer,
 )
 from finetune.models.sentence import Pooling, save_encoder
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.registry import SENTENCE_ENCODER
 from finetune.tasks.base import HeadSpec
 from finetune.tasks.sequence_classification import SequenceClassification

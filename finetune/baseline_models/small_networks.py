@@ -22,11 +22,12 @@ from finetune.data.words import words_at, words_of
 from finetune.errors import UserError
 from finetune.fast.checks import check_for_inference, tiny_batch
 from finetune.fast.cpu import drop
-from finetune.models.base import TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.heads import build_heads
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.models.network import BodyOutput, Network, TorchBackend
+from finetune.models.pipeline import WindowedPipeline
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.registry import TOKENIZER_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Task

@@ -26,8 +26,8 @@ from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
 from finetune.data.types import Example
 from finetune.metrics.selection import dev_score
-from finetune.models.base import TrainInputs
 from finetune.models.metadata import ModelMetadata
+from finetune.models.train_records import TrainInputs
 from finetune.tasks.base import Scores
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WordWindows

@@ -1,53 +1,39 @@
-"""What every model promises, and the pipeline from examples through a back end's scores to answers."""
+"""What every model promises."""
 
 import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, pairwise, tee
+from dataclasses import replace
+from itertools import chain, groupby, tee
 from pathlib import Path
 from typing import Any, NamedTuple, Self, SupportsIndex, Unpack
 
-import numpy as np
-
-from finetune.config import DataConfig, Precision, Recipe
+from finetune.config import DataConfig
 from finetune.console import log, reporting_to
-from finetune.crf.forward_backward import ForwardBackward
-from finetune.crf.viterbi import Transitions
 from finetune.data.columns import as_number
 from finetune.data.labels import count_labels, normalize_label
 from finetune.data.large import store_corpus
 from finetune.data.load import read_corpus, stream_examples
 from finetune.data.sources import is_large
-from finetune.data.tag_schemes import OUTSIDE
-from finetune.data.types import Columns, Corpus, Example, Prediction, Span
-from finetune.data.words import Bounds, word_range
+from finetune.data.types import Columns, Corpus, Example, Prediction
+from finetune.data.words import Bounds
 from finetune.errors import UserError
 from finetune.keywords import DataKeywords
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
 from finetune.metrics.score import Scoresheet
 from finetune.metrics.slices import Slicing, slicing_by
-from finetune.models.certainty import scaled
-from finetune.models.metadata import ModelMetadata, kind_of
 from finetune.models.predictions import Predictions
 from finetune.models.saved import SavedModel, unpickle
 from finetune.registry import TaskName
-from finetune.tasks.base import Scores, Task
-from finetune.tasks.ner import Ner
-from finetune.tasks.sequence_classification import NO_YES, Multilabel
-from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import Floats, Integers, Windows, offsets_of
-from finetune.tokenization.tokenizer import SubwordTokenizer
+from finetune.tasks.sequence_classification import NO_YES
+from finetune.tokenization.packing import Floats
 
 _NO, _YES = {"0", "false", "no", "label_0"}, {"1", "true", "yes", "label_1"}
 MAX_ITEMS = 4096
 MAX_CHARACTERS = 1_000_000
-
-# Starts the work and returns a way to wait for it, so that a GPU can run while the host tokenizes and decodes.
-Backend = Callable[[Windows], Callable[[], Scores]]
 
 
 class Marginals(NamedTuple):
@@ -90,21 +76,6 @@ def _clearance(probability: float, threshold: float) -> float:
     """A half at the threshold and 1 at either end: with a threshold of a half, the probability of the side taken."""
     room = 1 - threshold if probability >= threshold else threshold
     return 0.5 + 0.5 * abs(probability - threshold) / room if room else 0.5
-
-
-def decided(
-    task: Task[Any], example: Example, default: Prediction, marginals: Marginals | None
-) -> tuple[Prediction, Marginals | None]:
-    """With the threshold of the task's positive label applied. The words of a span that it drops are outside."""
-    answer = task.decided(example, default)
-    if marginals is None or answer.spans == default.spans or OUTSIDE not in marginals.tags:
-        return answer, marginals
-    chosen, kept = marginals.chosen.copy(), answer.spans or ()
-    for span in set(default.spans or ()).difference(kept):
-        if not any(outer.start <= span.start and span.end <= outer.end for outer in kept):
-            first, end = word_range(Span(*span[:3]), marginals.words)
-            chosen[first:end] = marginals.probabilities[first:end, marginals.tags.index(OUTSIDE)]
-    return answer, marginals._replace(chosen=chosen)
 
 
 def read_for_probability(corpus: Corpus, config: DataConfig, output: str) -> list[Example]:
@@ -371,161 +342,3 @@ def _documents(examples: Iterable[Example]) -> Iterator[list[Example]]:
     for key, own in groupby(examples, key=lambda example: example.document_key):
         parts = batches(own, lambda example: example.characters)
         yield from parts if key else ([example] for part in parts for example in part)
-
-
-class ScoredBatch(NamedTuple):
-    examples: Sequence[Example]
-    windows: Any  # the task's own kind
-    scores: Scores
-
-    def default_answers(self, task: Task[Any]) -> list[tuple[Prediction, Marginals | None]]:
-        """With each word's marginals, where the task is a tagger's."""
-        examples, windows, scores = self
-        if not task.per_token:
-            return [(answer, None) for answer in task.default_answers(*self)]
-        marginals: list[Marginals] = []
-        inner = task.inner_probabilities(windows, scores) if isinstance(task, Ner) else []
-
-        def decode(emissions: Floats, lengths: Integers, chain: Transitions) -> tuple[Integers, ForwardBackward]:
-            """The task's one decoding, with its marginals kept."""
-            path, posterior = scores.decode(emissions, lengths, chain)
-            chosen = posterior.marginals[np.arange(len(path)), path]
-            for words, (first, end) in zip(windows.words, pairwise(offsets_of(lengths).tolist()), strict=True):
-                own, *layers = (layer[first:end] for layer in (posterior.marginals, *inner))
-                marginals.append(Marginals(words, task.outputs, own, chosen[first:end], layers))
-            return path, posterior
-
-        answers = task.default_answers(examples, windows, scores._replace(decode=decode))
-        return list(zip(answers, marginals, strict=True))
-
-
-@dataclass(repr=False, eq=False)
-class Pipeline(Model):
-    task_spec: Task[Any]
-
-    @abstractmethod
-    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]: ...
-
-    @property
-    def task(self) -> TaskName:
-        return self.task_spec.name
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.task_spec.labels
-
-    @property
-    def types(self) -> tuple[str, ...]:
-        return self.task_spec.types if isinstance(self.task_spec, Ner) else self.labels
-
-    @property
-    def thresholds(self) -> Mapping[str, float]:
-        task = self.task_spec
-        if not isinstance(task, Multilabel):
-            return {}
-        thresholds = dict(zip(self.labels, task.thresholds, strict=True)) if task.thresholds else {}
-        if task.positive is not None and task.positive_threshold is not None:
-            thresholds[task.positive] = task.positive_threshold
-        return thresholds
-
-    @property
-    def positive(self) -> str | None:
-        return self.task_spec.positive
-
-    def certainty_of(self, prediction: Prediction, marginals: Marginals | None) -> float:
-        return scaled(super().certainty_of(prediction, marginals), self.task_spec.certainty_scale)
-
-    def judged(self, examples: Iterable[Example]) -> Iterator[Judged]:
-        return (Judged(*pair, self.certainty_of(*pair)) for pair in self.with_marginals(examples))
-
-    def calibrate(self, dev: Sequence[Example]) -> None:
-        for scored in self.scored_batches([dev] if dev else []):
-            self.task_spec = self.task_spec.calibrate(*scored)
-
-    def stream(self, examples: Iterable[Example]) -> Iterator[Prediction]:
-        for scored in self.scored_batches(example_batches(examples)):
-            yield from self.task_spec.decode(*scored)
-
-    def with_marginals(self, examples: Iterable[Example]) -> Iterator[tuple[Prediction, Marginals | None]]:
-        if not self.task_spec.per_token:
-            return super().with_marginals(examples)
-        return (
-            decided(self.task_spec, example, *answer)
-            for scored in self.scored_batches(example_batches(examples))
-            for example, answer in zip(scored.examples, scored.default_answers(self.task_spec), strict=True)
-        )
-
-    def learned_chain(self) -> Transitions | None:
-        """A tagger's transitions, with its scheme's constraints. None where it learned none."""
-        if not self.task_spec.per_token:
-            return None
-        [(_, _, scores)] = self.scored_batches([[Example("word")]])
-        chain = scores.chain
-        return chain if chain and chain.transitions[np.isfinite(chain.transitions)].any() else None
-
-
-@dataclass(repr=False, eq=False)
-class WindowedPipeline(Pipeline):
-    subwords: SubwordTokenizer
-    window_config: WindowConfig
-    backend: Backend
-
-    def scored_batches(self, batches: Iterable[Sequence[Example]]) -> Iterator[ScoredBatch]:
-        pending = None
-        for batch in batches:
-            windows = self.task_spec.windows(batch, self.subwords, self.window_config)
-            finished = pending and ScoredBatch(pending[0], pending[1], pending[2]())
-            pending = batch, windows, self.backend(windows)
-            if finished:
-                yield finished
-        if pending:
-            yield ScoredBatch(pending[0], pending[1], pending[2]())
-
-
-class RunFolders(NamedTuple):
-    model: Path
-    checkpoint: Path
-    logs: Path
-    adapter: Path
-
-
-@dataclass(frozen=True)
-class TrainInputs:
-    recipe: Recipe  # without its data, which has been read
-    encoder: Path | None  # None for a model that starts from nothing
-    train: Corpus
-    dev: Sequence[Example]
-    folders: RunFolders | None  # only the main process writes
-    calibrated: Task[Any] | None = field(default=None, kw_only=True)  # on out-of-fold answers, for want of dev data
-
-    def metadata(
-        self, task: Task[Any], window_config: WindowConfig | None = None, *, crf: bool = False
-    ) -> ModelMetadata:
-        """What is saved with the model that these inputs have trained."""
-        precision: Precision = "fp32" if self.recipe.precision == "fp32" else "auto"
-        return ModelMetadata(task, window_config, crf, precision, self.train.columns, kind_of(self.recipe))
-
-
-class OutOfFold(NamedTuple):
-    """Each example's answer from a model that was not trained on it."""
-
-    task: Task[Any]  # calibrated on them
-    examples: Sequence[Example]
-    predictions: Sequence[Prediction]
-    method: str  # how they were made, in a sentence
-    learning_curve: Sequence[tuple[int, float]] = ()  # the number of training examples, and the headline score
-    error_ratio: float = 1.0  # the saved model may make as few as this share of their errors
-    marginals: Sequence[Marginals | None] = ()  # where the folds' models are taggers
-
-    def judged_by(self, model: Pipeline) -> list[Judged]:
-        """With the threshold and the certainty of the saved model."""
-        rows = zip(self.examples, self.predictions, self.marginals or [None] * len(self.examples), strict=True)
-        answers = (decided(model.task_spec, *row) for row in rows)
-        return [Judged(*answer, model.certainty_of(*answer)) for answer in answers]
-
-
-class TrainResult(NamedTuple):
-    chosen: dict[str, Any]  # the values of the settings that a recipe may leave unset
-    history: dict[str, Any]  # for metrics.json
-    model: Model | None  # only in a process that has no folder to load it from
-    out_of_fold: OutOfFold | None = None  # from a model that makes them as it is fitted

@@ -15,11 +15,11 @@ from finetune.errors import UserError
 from finetune.fast.checks import check_for_inference, tiny_batch
 from finetune.fast.families import family_of
 from finetune.fast.packed import mix_precision, packed_forward, round_shapes, trim_last_layer
-from finetune.models.base import WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.heads import Head, build_heads
 from finetune.models.metadata import ModelMetadata, write_metadata
 from finetune.models.network import BodyOutput, Network, TorchBackend
+from finetune.models.pipeline import WindowedPipeline
 from finetune.models.pretrained import (
     Transformer,
     first_position,

@@ -14,9 +14,10 @@ from finetune.config import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, InferenceConf
 from finetune.console import has_listener, log
 from finetune.data.types import Example
 from finetune.errors import UserError, first_line
-from finetune.models.base import Model, TrainInputs, TrainResult
+from finetune.models.base import Model
 from finetune.models.metadata import METADATA_FILE, kind_of, read_metadata
 from finetune.models.saved import SavedModel
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.recipe_files import is_commit
 from finetune.registry import (
     BASELINES,

@@ -13,11 +13,11 @@ from torch.nn import functional
 from finetune.config import InferenceConfig
 from finetune.errors import UserError
 from finetune.fast.fast_paths import FastPaths
-from finetune.models.base import WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference
 from finetune.models.heads import ClassificationHead
 from finetune.models.metadata import HEAD_FILE, ModelMetadata, write_metadata
+from finetune.models.pipeline import WindowedPipeline
 from finetune.models.pretrained import Transformer, load_tokenizer, load_transformer, quietly
 from finetune.registry import POOLING_FILE, SENTENCE_FILES
 from finetune.tasks.base import HeadSpec

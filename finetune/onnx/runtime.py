@@ -20,8 +20,8 @@ from finetune.config import InferenceConfig
 from finetune.console import log
 from finetune.crf.viterbi import Transitions
 from finetune.errors import UserError, first_line, needing_extra
-from finetune.models.base import WindowedPipeline
 from finetune.models.metadata import ModelMetadata
+from finetune.models.pipeline import WindowedPipeline
 from finetune.registry import CRF_FILE, TOKENIZER_FILE
 from finetune.tasks.base import Scores, Task
 from finetune.tokenization.packing import Ints, PackedBatch, Windows, ranges

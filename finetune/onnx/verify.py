@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from finetune.data.types import Example, Prediction
 from finetune.metrics.report import percentile_interval
 from finetune.metrics.score import SCORERS, score
-from finetune.models.base import WindowedPipeline
+from finetune.models.pipeline import WindowedPipeline
 
 _SENTENCES = (
     "Hydro Quebec opened a site in Saguenay on Monday, its third in Canada.",

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from finetune.data.types import Example, Prediction
-from finetune.models.base import Model, Pipeline
+from finetune.models.base import Model
+from finetune.models.pipeline import Pipeline
 from finetune.registry import SEQUENCE_TASKS
 from finetune.serving.errors import HttpError
 from finetune.tasks.sequence_classification import SequenceClassification

@@ -22,9 +22,9 @@ from finetune.config import Recipe
 from finetune.console import has_listener, ignore_broken_pipes, is_main_process, launched_processes, log
 from finetune.errors import UserError
 from finetune.fast.fast_paths import FastPaths, seeded
-from finetune.models.base import TrainInputs, TrainResult
 from finetune.models.device import DTYPES, Hardware, choose_device, gpus
 from finetune.models.loading import fit_model
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.training.trackers import Relay, TrackedInputs
 
 

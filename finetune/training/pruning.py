@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from finetune.models.base import TrainInputs
+from finetune.models.train_records import TrainInputs
 
 STAGES = (1 / 8, 3 / 8)  # shares of a run, so that runs of different lengths can be compared
 

@@ -18,12 +18,12 @@ from finetune.data.store import StoredExamples, fingerprint, hashes_of, values_o
 from finetune.data.types import Corpus, Example
 from finetune.errors import UserError
 from finetune.fast.packed import frozen_in_bf16
-from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference, load_extra_heads, save_encoder_model
 from finetune.models.heads import build_heads
 from finetune.models.metadata import ModelMetadata
 from finetune.models.network import Network
+from finetune.models.pipeline import WindowedPipeline
 from finetune.models.pretrained import (
     Transformer,
     in_body,
@@ -38,6 +38,7 @@ from finetune.models.pretrained import (
     set_dropout,
     subword_tokenizer,
 )
+from finetune.models.train_records import TrainInputs
 from finetune.recipe_files import is_commit
 from finetune.registry import SENTENCE
 from finetune.tasks import TASKS

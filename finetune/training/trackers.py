@@ -9,7 +9,7 @@ from typing import Any
 
 from finetune.console import log
 from finetune.errors import DISTRIBUTION, UserError, first_line
-from finetune.models.base import TrainInputs
+from finetune.models.train_records import TrainInputs
 
 # Takes figures and their update; or, with None for the update, the settings that the run has chosen.
 Track = Callable[[dict[str, Any], int | None], None]

@@ -25,10 +25,11 @@ from finetune.errors import UserError, first_line
 from finetune.fast.checks import check_network, tiny_batch
 from finetune.fast.fast_paths import EXACT
 from finetune.metrics.selection import dev_score
-from finetune.models.base import ScoredBatch, TrainInputs, TrainResult, WindowedPipeline
 from finetune.models.device import Hardware
 from finetune.models.network import Network, TorchBackend
+from finetune.models.pipeline import ScoredBatch, WindowedPipeline
 from finetune.models.pretrained import fold_calibration
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.tasks.base import Task
 from finetune.tasks.ner import Ner
 from finetune.tokenization.alignment import WindowConfig

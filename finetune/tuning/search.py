@@ -15,8 +15,8 @@ from finetune.config import InferenceConfig, Recipe
 from finetune.console import log, reporting_to
 from finetune.errors import UserError
 from finetune.metrics.score import figure_text, figure_title, score, selection_score
-from finetune.models.base import RunFolders, TrainInputs
 from finetune.models.loading import fit_model, load_model
+from finetune.models.train_records import RunFolders, TrainInputs
 from finetune.training.pruning import PrunableInputs
 from finetune.tuning.space import default_of, distribution, is_set
 from finetune.workers import imap

@@ -15,9 +15,10 @@ from finetune.data.types import Corpus, Example, Prediction
 from finetune.errors import UserError
 from finetune.metrics.learning_curve import error_ratio, learning_curve
 from finetune.metrics.report import wilson_interval
-from finetune.models.base import OutOfFold, Pipeline, ScoredBatch, TrainInputs
 from finetune.models.loading import fit_model
 from finetune.models.metadata import has_learned_labels, kind_of
+from finetune.models.pipeline import Pipeline, ScoredBatch
+from finetune.models.train_records import OutOfFold, TrainInputs
 from finetune.publishing.report.error_analysis import Evaluation, answers_of
 from finetune.registry import MODELS, SENTENCE
 from finetune.tasks.base import Scores, Task

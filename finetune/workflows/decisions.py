@@ -16,9 +16,10 @@ from finetune.errors import UserError
 from finetune.metrics.decision import Decision, choose_threshold
 from finetune.metrics.score import SCORERS
 from finetune.metrics.selection import require_metric
-from finetune.models.base import OutOfFold, Pipeline, TrainInputs
 from finetune.models.certainty import fit_scale, scaled
 from finetune.models.metadata import has_learned_labels, read_metadata, write_metadata
+from finetune.models.pipeline import Pipeline
+from finetune.models.train_records import OutOfFold, TrainInputs
 from finetune.publishing.report.error_analysis import Evaluation, answers_of
 from finetune.workflows.cross_validation import fit_on, fold_count
 

@@ -21,10 +21,11 @@ from finetune.data.load import read_corpus
 from finetune.errors import UserError
 from finetune.fast.cuda_graphs import COMPILED_FROM
 from finetune.fast.fast_paths import DEVICE_TYPES, FAST_PATHS, seeded
-from finetune.models.base import TrainInputs, WindowedPipeline
 from finetune.models.device import Hardware, device_fault, gpus
 from finetune.models.loading import load_model
 from finetune.models.network import TorchBackend
+from finetune.models.pipeline import WindowedPipeline
+from finetune.models.train_records import TrainInputs
 from finetune.training.distributed import accelerated
 from finetune.training.setup import EncoderSetup
 from finetune.training.trainer import prepare, schedule_of, train_step_of

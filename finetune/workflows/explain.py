@@ -12,7 +12,8 @@ from finetune.data.types import Example, Prediction
 from finetune.data.words import split_words
 from finetune.display import Tabular
 from finetune.errors import UserError
-from finetune.models.base import Model, Pipeline, example_batches
+from finetune.models.base import Model, example_batches
+from finetune.models.pipeline import Pipeline
 from finetune.registry import SEQUENCE_TASKS
 from finetune.tasks.sequence_classification import SequenceClassification
 

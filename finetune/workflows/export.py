@@ -17,9 +17,9 @@ from finetune.data.load import read_corpus, source_name
 from finetune.data.store import fingerprint
 from finetune.data.types import Example
 from finetune.errors import UserError, needing_extra
-from finetune.models.base import WindowedPipeline
 from finetune.models.loading import fetch, load_model
 from finetune.models.metadata import read_metadata
+from finetune.models.pipeline import WindowedPipeline
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED, SENTENCE
 from finetune.workflows.runs import RECIPE, Run, named_sources

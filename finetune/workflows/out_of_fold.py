@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from finetune.console import log
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.models.base import Judged, Model, Pipeline
+from finetune.models.base import Judged, Model
 from finetune.models.loading import fetch_encoder
+from finetune.models.pipeline import Pipeline
 from finetune.recipe_files import load_recipe
 from finetune.registry import TaskName
 from finetune.workflows.cross_validation import cross_validate, fold_count

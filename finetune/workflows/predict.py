@@ -21,9 +21,10 @@ from finetune.data.write import word_tags
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
 from finetune.labelling.rules.model import RulesModel
-from finetune.models.base import Model, Pipeline, example_batches, is_answered
+from finetune.models.base import Model, example_batches, is_answered
 from finetune.models.lazy import LazyModel, load_lazily
 from finetune.models.loading import load_model
+from finetune.models.pipeline import Pipeline
 from finetune.registry import SEQUENCE_TASKS, SPAN_TASKS, TaskName
 
 PAUSE_SECONDS = 0.05  # a pipe that is silent for this long is waiting for its answers

@@ -17,9 +17,9 @@ from finetune.config import PROVENANCE, REVISION, SOURCE_SETTINGS, Recipe
 from finetune.data.store import fingerprint
 from finetune.data.types import Corpus
 from finetune.errors import UserError
-from finetune.models.base import RunFolders
 from finetune.models.loading import Fetched
 from finetune.models.metadata import kind_of
+from finetune.models.train_records import RunFolders
 from finetune.publishing.files import is_saved_by_training
 from finetune.registry import BASELINES, CRF_FILE, EXTRA_HEADS_FILE, SENTENCE, SENTENCE_ENCODER, SENTENCE_FILES
 from finetune.workflows.self_training import texts_to_learn

@@ -14,9 +14,10 @@ from finetune.data.types import Corpus, Example
 from finetune.metrics.report import HEADLINES
 from finetune.metrics.score import figure_text, figure_title
 from finetune.metrics.selection import dev_score
-from finetune.models.base import Model, OutOfFold, TrainInputs
+from finetune.models.base import Model
 from finetune.models.metadata import has_learned_labels, kind_of
 from finetune.models.teacher import taught_by
+from finetune.models.train_records import OutOfFold, TrainInputs
 from finetune.registry import ENCODER, SEQUENCE_TASKS
 from finetune.workflows.cross_validation import SLOW_FOLDS, HeldOut, fit_on, out_of_fold_of
 

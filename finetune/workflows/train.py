@@ -29,9 +29,11 @@ from finetune.data.types import Corpus, machine_source
 from finetune.errors import UserError
 from finetune.metrics.decision import Decision
 from finetune.metrics.report import Report
-from finetune.models.base import Model, OutOfFold, Pipeline, RunFolders, TrainInputs, TrainResult
+from finetune.models.base import Model
 from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
 from finetune.models.metadata import METADATA_FILE, has_learned_labels, kind_of, read_metadata, training_vocabulary
+from finetune.models.pipeline import Pipeline
+from finetune.models.train_records import OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.publishing import hub
 from finetune.publishing.model_card import CardData, write_card
 from finetune.publishing.report.error_analysis import Evaluation, evaluate_model

@@ -20,7 +20,8 @@ from finetune.display import Tabular
 from finetune.errors import UserError, needing_extra
 from finetune.metrics.comparison import Difference
 from finetune.metrics.report import percentile_interval
-from finetune.models.base import Model, RunFolders, TrainInputs, TrainResult
+from finetune.models.base import Model
+from finetune.models.train_records import RunFolders, TrainInputs, TrainResult
 from finetune.tuning.results import Trial, draw, verdict
 from finetune.tuning.space import searched_settings
 from finetune.workflows.runs import Run, named_sources

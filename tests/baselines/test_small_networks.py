@@ -20,8 +20,8 @@ from finetune.data.load import read_corpus
 from finetune.data.words import words_of
 from finetune.errors import UserError
 from finetune.fast.fast_paths import FastPaths
-from finetune.models.base import TrainInputs
 from finetune.models.device import Hardware
+from finetune.models.train_records import TrainInputs
 from tests import toys
 from tests.parity import CPU, distance, gradient
 

@@ -14,7 +14,7 @@ from finetune import UserError
 from finetune.config import Recipe
 from finetune.data.load import read_corpus
 from finetune.fast import cuda_graphs, triton_crf
-from finetune.models.base import TrainInputs
+from finetune.models.train_records import TrainInputs
 from finetune.training.trainer import fit
 from tests import tiny, toys
 from tests.fast import simulated

@@ -9,8 +9,8 @@ import pytest
 
 from finetune.config import Recipe
 from finetune.data.types import Corpus, Example, Span
-from finetune.models.base import TrainInputs
 from finetune.models.pretrained import subword_tokenizer
+from finetune.models.train_records import TrainInputs
 from finetune.registry import MODELS
 from finetune.tasks.ner import Ner
 from finetune.tasks.token_classification import Pos
