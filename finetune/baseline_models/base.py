@@ -18,8 +18,9 @@ from safetensors.numpy import load, save
 from finetune.console import log
 from finetune.data.types import Example
 from finetune.errors import UserError
-from finetune.models.base import Pipeline, ScoredBatch, TrainInputs, TrainResult
 from finetune.models.metadata import write_metadata
+from finetune.models.pipeline import Pipeline, ScoredBatch
+from finetune.models.train_records import TrainInputs, TrainResult
 from finetune.registry import VOCABULARY_FILE, WEIGHTS_FILE
 from finetune.tasks import TASKS
 from finetune.tasks.base import Scores
@@ -110,8 +111,11 @@ def fitting(learn: Callable[[TrainInputs, Any], Fitted]) -> Callable[[TrainInput
     return fit
 
 
-def best_l2[T](attempt: Callable[[float], tuple[float, T]], grid: list[float], start: float) -> tuple[float, T]:
-    """Walk along the grid from `start` while the dev loss falls. `attempt` gives that loss and what it fitted."""
+def best_l2[T](attempt: Callable[[float], tuple[Any, T]], grid: list[float], start: float) -> tuple[float, T]:
+    """Walk along the grid from `start` while the dev loss falls.
+
+    `attempt` gives that loss, or a tuple whose later losses break its ties, and what it fitted.
+    """
     first = best = grid.index(start)
     best_loss, fitted = attempt(start)
     for step in (-1, 1):

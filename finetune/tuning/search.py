@@ -15,8 +15,8 @@ from finetune.config import InferenceConfig, Recipe
 from finetune.console import log, reporting_to
 from finetune.errors import UserError
 from finetune.metrics.score import figure_text, figure_title, score, selection_score
-from finetune.models.base import RunFolders, TrainInputs
 from finetune.models.loading import fit_model, load_model
+from finetune.models.train_records import RunFolders, TrainInputs
 from finetune.training.pruning import PrunableInputs
 from finetune.tuning.space import default_of, distribution, is_set
 from finetune.workers import imap
@@ -110,7 +110,10 @@ class Search:
         with reporting_to(number == 0):
             result = fit_model(inputs)
         model = load_model(folders.model, InferenceConfig.after(recipe, result.history.get("failed_fast_paths", ())))
-        scores = score(model.task, inputs.dev, list(model.stream(inputs.dev)), interval=True, headline=recipe.select_by)
+        answers = list(model.stream(inputs.dev))
+        scores = score(
+            model.task, inputs.dev, answers, interval=True, headline=recipe.select_by, positive=recipe.positive
+        )
         found = {"settings": settings, "chosen": result.chosen, "history": result.history}
         found |= {"metric": scores.headline, "resampled": scores.resampled}
         return selection_score(scores, recipe.select_by), found
