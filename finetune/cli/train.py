@@ -109,6 +109,7 @@ def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
         for name, scores in earlier
     ]
     caveat = [_SAMPLE_CAVEAT] if recipe.sample else []
+    decision = [printable(trained.decision.describe())] if trained.decision else []
     spreads = [
         f"Over {len(spread.values)} seeds, {name} {spread.figure} is {100 * spread.mean:.2f} with a standard deviation"
         f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
@@ -120,7 +121,14 @@ def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
         "the training data."
         for name, scores in trained.unseen.items()
     ]
-    return [*lines, f"{split.capitalize().replace('_', '-')} scores\n{render(report)}", *unseen, *spreads, *caveat]
+    return [
+        *lines,
+        f"{split.capitalize().replace('_', '-')} scores\n{render(report)}",
+        *unseen,
+        *spreads,
+        *decision,
+        *caveat,
+    ]
 
 
 def _sample_predictions(trained: TrainedRun) -> str:

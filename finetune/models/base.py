@@ -21,6 +21,7 @@ from finetune.data.types import Columns, Corpus, Example, Prediction
 from finetune.data.words import Bounds
 from finetune.errors import UserError
 from finetune.keywords import DataKeywords
+from finetune.metrics.decision import Decision
 from finetune.metrics.hf_evaluate import check_metrics
 from finetune.metrics.report import Report
 from finetune.metrics.score import Scoresheet
@@ -97,7 +98,14 @@ def read_for_probability(corpus: Corpus, config: DataConfig, output: str) -> lis
     return list(examples)
 
 
+class RunResult(NamedTuple):
+    folder: Path
+    scores: Mapping[str, Report]  # by split
+    decision: Decision | None  # what the threshold of `positive` buys
+
+
 class Model(ABC):
+    run: RunResult | None = None  # where this process has just trained it
     columns: Columns | None = None  # that it was trained on; a file that has them is read from them
     source: str | None = None  # the label_source of its answers, where that is not model:NAME
     saved: SavedModel | None = None  # the files that it was loaded from

@@ -14,7 +14,7 @@ from finetune.metrics.comparison import Cost, RankedModel, Ranking, rank
 from finetune.metrics.report import Report
 from finetune.models.loading import baselines_for, load_model
 from finetune.registry import BASELINES
-from finetune.workflows.compare import measure, timed_predictions
+from finetune.workflows.compare import timed_predictions
 from finetune.workflows.runs import Run, next_numbered_folder
 from finetune.workflows.splits import read_splits
 from finetune.workflows.train import TrainedRun, is_trained, train_on
@@ -84,14 +84,14 @@ def _check(skip: Collection[str]) -> None:
 def _scores_and_cost(
     trained: TrainedRun | None, folder: Path, held_out: dict[str, Corpus], recipe: Recipe
 ) -> tuple[dict[str, Report], Cost]:
-    """The last split is timed. Only a run that was kept from earlier is scored here; a new one has its reports."""
+    """The last split is timed. A new run has its reports already, unless they are to lead with another figure."""
     *others, last = held_out
-    if trained:
-        return trained.scores, timed_predictions(trained.model, folder, held_out[last].examples)[1]
-    model = load_model(folder, InferenceConfig.after(recipe))
-    scores = {split: model.report(held_out[split].examples) for split in others}
-    scores[last], cost = measure(model, folder, held_out[last].examples)
-    return scores, cost
+    model = trained.model if trained else load_model(folder, InferenceConfig.after(recipe))
+    predictions, cost = timed_predictions(model, folder, held_out[last].examples)
+    if trained and not recipe.select_by:
+        return trained.scores, cost
+    scores = {split: model.report(held_out[split].examples, headline=recipe.select_by) for split in others}
+    return scores | {last: model.scored(held_out[last].examples, predictions, headline=recipe.select_by)}, cost
 
 
 def _cheapest(on_dev: Sequence[RankedModel], examples: int) -> str:

@@ -1,6 +1,5 @@
 """A recipe to a finished run: read, fit, score, write, push."""
 
-import dataclasses
 import shutil
 import statistics
 from collections.abc import Callable
@@ -14,41 +13,35 @@ from finetune.config import (
     AUTO,
     ENGLISH_ENCODER,
     SCHEDULE,
-    SOURCE_SETTINGS,
-    SPLITS,
-    DataConfig,
-    DeviceConfig,
     InferenceConfig,
     Recipe,
 )
 from finetune.console import is_main_process, launched_processes, log
 from finetune.data.attributes import normalized_hash
-from finetune.data.io import lies_in
-from finetune.data.store import are_in, hashes_of, values_of
-from finetune.data.types import Corpus, machine_source
+from finetune.data.store import are_in, hashes_of
+from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.metrics.decision import Decision
 from finetune.metrics.report import Report
-from finetune.models.base import Model
+from finetune.models.base import Model, RunResult
 from finetune.models.loading import Fetched, fetch_encoder, fit_model, load_model, require_supported
-from finetune.models.metadata import METADATA_FILE, has_learned_labels, kind_of, read_metadata, training_vocabulary
+from finetune.models.metadata import METADATA_FILE, has_learned_labels, kind_of
 from finetune.models.pipeline import Pipeline
 from finetune.models.train_records import OutOfFold, RunFolders, TrainInputs, TrainResult
 from finetune.publishing import hub
-from finetune.publishing.model_card import CardData, write_card
+from finetune.publishing.model_card import write_card
 from finetune.publishing.report.error_analysis import Evaluation, evaluate_model
 from finetune.publishing.report.page import render_page
 from finetune.registry import (
-    BASELINES,
     ENCODER,
     MODELS,
     MULTILINGUAL_SENTENCE_ENCODER,
-    SENTENCE,
     SENTENCE_ENCODER,
     SEQUENCE_TASKS,
     TaskName,
 )
 from finetune.training import trackers
+from finetune.workflows.card import card_data
 from finetune.workflows.cross_validation import CROSS_VALIDATION, cross_validate, default_folds, evaluation_of
 from finetune.workflows.decisions import (
     calibrate_certainty,
@@ -59,32 +52,11 @@ from finetune.workflows.decisions import (
 )
 from finetune.workflows.method import with_method
 from finetune.workflows.predict import short_name
-from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, claim_run, named_sources, provenance, recorded_settings
+from finetune.workflows.runs import Run, claim_run, provenance, recorded_settings
 from finetune.workflows.self_training import SelfTraining, can_self_train, self_train, texts_to_learn
+from finetune.workflows.settings import check_settings, public_settings, require_outside
 from finetune.workflows.splits import needs_disk, read_splits
 from finetune.workflows.work_folder import work_folder
-
-_COMMON_SETTINGS = (
-    *SPLITS,
-    *("folds", "select_by", "positive", "min_precision"),
-    "sample",
-    "model",
-    "out",
-    "overwrite",
-    "seed",
-    "seeds",
-    "trackers",
-    "push_to",
-    "public",
-)
-_DEVICE_SETTINGS = tuple(field.name for field in dataclasses.fields(DeviceConfig))
-_DATA_SETTINGS = tuple(field.name for field in dataclasses.fields(DataConfig))
-_LOOP_SETTINGS = ("class_weights", "scheme", "max_length", *_DEVICE_SETTINGS)
-_PRETRAINED_SETTINGS = (
-    *("lowest_rate", "frozen_layers", "label_all_subwords", "gradient_checkpointing", "drop_labels"),
-    *("context", "nested", "augment", "method", "lora"),
-)
-
 
 Fit = Callable[[TrainInputs], TrainResult]
 
@@ -130,9 +102,9 @@ def checked_recipe(splits: dict[str, Corpus], recipe: Recipe) -> tuple[Recipe, F
         hub.check_access(recipe.push_to, public=recipe.public)
     recipe = _resolved(recipe, splits)
     encoder = fetch_encoder(recipe)
-    _check_settings(recipe, encoder)
+    check_settings(recipe, encoder)
     check_decisions(recipe, splits, encoder.folder if encoder else None)
-    _require_outside(recipe, encoder)
+    require_outside(recipe, encoder)
     return recipe, encoder
 
 
@@ -177,7 +149,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         inputs = replace(inputs, train=replace(inputs.train, examples=examples), calibrated=calibrated)
         if recipe.trackers:
             named = {"task": recipe.task, "model": (encoder and encoder.hub_path) or kind_of(recipe)}
-            started = trackers.started(recipe.trackers, run.folders.logs, named | _public_settings(recipe))
+            started = trackers.started(recipe.trackers, run.folders.logs, named | public_settings(recipe))
             inputs = trackers.TrackedInputs(**vars(inputs), track=stack.enter_context(started).track)
         result = own_fit(inputs)
         for path in (*run.folders.model.rglob("*.safetensors"), *run.folders.adapter.glob("*.safetensors")):
@@ -210,7 +182,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         shown = {f"{split}, unseen texts": evaluation for split, evaluation in of_unseen.items()} | evaluations
         trained = short_name(origin["identity"]["model"])
         run.report.write_bytes(render_page(run.path.resolve().name, model.task, shown, result.history, trained))
-        card = _card_data(run.folders.model, recipe, encoder, splits["train"], evaluations, unseen)
+        card = card_data(run.folders.model, recipe, encoder, splits["train"], evaluations, unseen)
         card = replace(card, unlabelled=result.history.get("unlabelled_texts", 0), decision=decision)
         write_card(card, run.folders.model)
         metrics: dict[str, Any] = {"task": recipe.task} | {split: report.to_json() for split, report in scores.items()}
@@ -226,6 +198,7 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         run.finish(metrics | {"training": result.history})
         if isinstance(inputs, trackers.TrackedInputs):
             _track_result(inputs.track, result, scores | {f"{split}_unseen": unseen[split] for split in unseen})
+    model.run = RunResult(run.path, scores, decision)
     return TrainedRun(model, splits, scores, unseen, spreads, run.path, decision)
 
 
@@ -335,95 +308,3 @@ def _processes(recipe: Recipe) -> int:
             f"The launcher started {launched} processes, but processes is {recipe.processes}. Leave it unset."
         )
     return launched or recipe.processes
-
-
-def _require_outside(recipe: Recipe, encoder: Fetched | None) -> None:
-    """A run never writes over its own input."""
-    run = Run(Path(recipe.out or "runs"))
-    sources = [source for split in SOURCE_SETTINGS for source in named_sources(getattr(recipe, split))]
-    models = [str(encoder.folder)] if encoder else []
-    models += [recipe.teacher, str(Run(Path(recipe.teacher)).folders.model)] if recipe.teacher else []
-    for source in [*models, *sources]:
-        is_replaced = recipe.out and any(lies_in(source, folder) for folder in run.contents)
-        if is_replaced or (source in sources and lies_in(run.path, source)):
-            raise UserError(f"The run would write over or into its own input, {source}. Give another --out.")
-
-
-def unused_settings(recipe: Recipe) -> list[str]:
-    own = MODELS[kind_of(recipe)].settings
-    if own is None:
-        theirs = [name for spec in BASELINES.values() for name in spec.settings or ()]
-        theirs += _PRETRAINED_SETTINGS if recipe.model in BASELINES else ()
-        theirs += () if can_self_train(recipe) or recipe.teacher else ("unlabelled",)
-        return [name for name in dict.fromkeys(theirs) if name not in _LOOP_SETTINGS]
-    used = {*own, *_COMMON_SETTINGS, *_DATA_SETTINGS} - {*(SCHEDULE if recipe.method == "frozen" else ())}
-    used |= {"teacher", "unlabelled"} if recipe.teacher else set()
-    return [field.name for field in dataclasses.fields(Recipe) if field.name not in used]
-
-
-def _check_settings(recipe: Recipe, encoder: Fetched | None) -> None:
-    """Refuse what the model cannot do, and name what it would pass over."""
-    unused, defaults = unused_settings(recipe), Recipe()
-    if recipe.processes > 1 and "processes" in unused:
-        raise UserError(f"{recipe.model} trains in one process. Leave processes unset, and use no launcher.")
-    if recipe.partial and MODELS[kind_of(recipe)].settings is not None:
-        raise UserError(f"{recipe.model} cannot learn from partial labels. Give --model an encoder, or bilstm.")
-    if recipe.folds == 1 or (recipe.folds and launched_processes()):
-        raise UserError("--folds takes 2 or more, or 0 for none, and --processes in place of a launcher.")
-    metadata = read_metadata(encoder.folder) if encoder else None
-    if metadata and metadata.kind == SENTENCE:
-        log("Of that run only the encoder is kept. The head is fitted anew, so give all the labelled data.")
-    elif metadata and metadata.window_config and metadata.kind == ENCODER and kind_of(recipe) == SENTENCE:
-        raise UserError(
-            f"--method {recipe.method} would drop the head of an earlier run. Give its encoder, or leave it out."
-        )
-    if encoder and metadata and metadata.kind not in (ENCODER, SENTENCE):
-        is_other_baseline = metadata.kind in BASELINES and metadata.kind != recipe.model
-        anew = f", or --model {metadata.kind} to train one anew" if is_other_baseline else ""
-        raise UserError(
-            f"{encoder.hub_id or encoder.folder} is a model of the kind {metadata.kind}, which training cannot start "
-            f"from. Give an encoder{anew}."
-        )
-    ignored = [name for name in unused if getattr(recipe, name) != getattr(defaults, name)]
-    if ignored:
-        who = f"The method {recipe.method}" if recipe.method and recipe.model not in BASELINES else recipe.model
-        log(f"{who} does not use these settings, so they are ignored: {', '.join(ignored)}.")
-
-
-def _public_settings(recipe: Recipe) -> dict[str, Any]:
-    """Those that shaped the model, and say nothing of the user's files."""
-    private = {*INCIDENTAL_SETTINGS, *SOURCE_SETTINGS, *_DATA_SETTINGS, "model", "sentence_encoder", "teacher"}
-    private.update(unused_settings(recipe))
-    return {key: value for key, value in vars(recipe).items() if key not in private and value is not None}
-
-
-def _card_data(
-    folder: Path,
-    recipe: Recipe,
-    encoder: Fetched | None,
-    corpus: Corpus,
-    evaluations: dict[str, Evaluation],
-    unseen: dict[str, Report],
-) -> CardData:
-    metadata = read_metadata(folder)
-    assert metadata
-    scored = {split: [answer.example for answer in own.answers] for split, own in evaluations.items()}
-    sources = {split: values_of(own, machine_source) for split, own in ({"train": corpus.examples} | scored).items()}
-    return CardData(
-        task=corpus.task,
-        labels=getattr(metadata.task, "types", metadata.task.labels),
-        intents=getattr(metadata.task, "intents", ()),
-        base_model=encoder.hub_id if encoder else None,
-        pairs=bool(getattr(metadata.task, "pairs", False)),
-        crf=metadata.crf,
-        scheme=getattr(metadata.task, "scheme", None),
-        window=metadata.window_config.window if metadata.window_config else None,
-        examples=len(corpus.examples),
-        settings=_public_settings(recipe),
-        scores={split: evaluation.report for split, evaluation in evaluations.items()},
-        machine_labels={split: sum(map(bool, own)) for split, own in sources.items()},
-        unseen=unseen,
-        on_sample=recipe.sample,
-        kind=metadata.kind,
-        has_vocabulary=bool(training_vocabulary(metadata.kind, metadata.task.name)),
-    )

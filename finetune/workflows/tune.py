@@ -25,8 +25,9 @@ from finetune.models.train_records import RunFolders, TrainInputs, TrainResult
 from finetune.tuning.results import Trial, draw, verdict
 from finetune.tuning.space import searched_settings
 from finetune.workflows.runs import Run, named_sources
+from finetune.workflows.settings import unused_settings
 from finetune.workflows.splits import needs_disk, read_splits
-from finetune.workflows.train import TrainedRun, checked_recipe, fit, train_inputs, train_on, unused_settings
+from finetune.workflows.train import TrainedRun, checked_recipe, fit, train_inputs, train_on
 from finetune.workflows.work_folder import work_folder
 
 
