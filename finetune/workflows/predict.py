@@ -19,7 +19,6 @@ from finetune.data.types import SOURCE, UNKNOWN, Example, Prediction
 from finetune.data.words import to_token_spans, token_bounds
 from finetune.data.write import word_tags
 from finetune.errors import UserError
-from finetune.labelling.llm.model import PromptedModel
 from finetune.labelling.rules.model import RulesModel
 from finetune.models.base import Model, Pipeline, example_batches, is_answered
 from finetune.models.lazy import LazyModel, load_lazily
@@ -83,6 +82,8 @@ def models_in(model: Model) -> list[Model]:
 
 def require_unprompted(model: Model) -> None:
     """For work in several processes."""
+    from finetune.labelling.llm.model import PromptedModel
+
     if any(isinstance(one, PromptedModel) for one in models_in(model)):
         raise UserError("A prompt's cap on requests holds for one process, so it runs in one. Raise --concurrency.")
 

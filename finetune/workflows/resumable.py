@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from filelock import FileLock, Timeout
 from xxhash import xxh3_64_hexdigest, xxh3_128
 
 from finetune.errors import UserError, is_out_of_memory
@@ -70,6 +69,8 @@ class PartialOutput:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
         lock = FileLock(self._lock, timeout=0)
         try:
             lock.acquire()

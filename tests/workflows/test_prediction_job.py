@@ -39,11 +39,19 @@ def test_two_processes_write_the_bytes_of_one(tmp_path, name, settings):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1.jsonl", "2.jsonl", "in.jsonl"]
 
 
+def start(*words):
+    return subprocess.Popen([sys.executable, "-m", "finetune", *map(str, words)], cwd=ROOT)
+
+
+def wait_for_a_batch(process, out):
+    while process.poll() is None and not any(out.parent.glob(".*.json")):
+        time.sleep(0.005)
+
+
 def kill_midway(*words):
     out = Path(words[words.index("--out") + 1])
-    with subprocess.Popen([sys.executable, "-m", "finetune", *map(str, words)], cwd=ROOT) as process:
-        while process.poll() is None and not any(out.parent.glob(".*.json")):
-            time.sleep(0.005)
+    with start(*words) as process:
+        wait_for_a_batch(process, out)
         process.kill()
     assert process.returncode == -signal.SIGKILL and not out.exists()
 
@@ -70,6 +78,22 @@ def test_a_killed_command_goes_on(tmp_path, command, suffix):
     assert status == 0 and "Going on after" in errors
     assert list(out.parent.iterdir()) == [out]
     assert out.read_bytes() == predict(model, source, out=tmp_path / out.name).out.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
+def test_a_worker_that_dies_leaves_the_work_to_go_on_from(tmp_path, command):
+    source, out = numbered(tmp_path / "in.jsonl", 12 * MAX_ITEMS), tmp_path / "out" / "answers.jsonl"
+    words = "predict", SAVED / "naive-bayes", source, "--out", out
+    with start(*words, "--processes", 2) as process:
+        wait_for_a_batch(process, out)
+        process.send_signal(signal.SIGSTOP)  # or it might finish first
+        refusal = command(*words)[2]
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        os.kill(int(children[-1]), signal.SIGKILL)
+        process.send_signal(signal.SIGCONT)
+    assert process.returncode == 2 and "Another command is writing" in refusal
+    assert "Going on after" in command(*words)[2]
+    assert [json.loads(line)["id"] for line in out.read_bytes().splitlines()] == list(range(12 * MAX_ITEMS))
 
 
 def test_overwrite_starts_again_and_a_fault_in_the_input_leaves_nothing(tmp_path, command):

@@ -131,6 +131,14 @@ def test_parquet_keeps_its_types_and_the_answers_have_theirs(tmp_path):
     assert (row[0], row[1], row[4]) == (str(2**62 + 1), 1, 1.1)
 
 
+def test_a_joint_model_that_abstains(tmp_path, toy_run, command):
+    run = toy_run("joint")
+    source, below = run.parent / "test.jsonl", predict(run, run.parent / "test.jsonl", below=0)[0]["certainty"]
+    outs = [predict(run, source, out=tmp_path / f"out{one}", below=below).out for one in (".jsonl", *SUFFIXES)]
+    [(status, scores)] = {command("score", out, "--task", "joint", "--json")[:2] for out in outs}
+    assert status == 0 and json.loads(scores)["task"] == "joint"
+
+
 def test_a_frame_with_numbered_classes(tmp_path):
     frame = pd.DataFrame(toys.rows("classification", 60))
     frame = frame.assign(label=frame["label"].factorize()[0], day=pd.Timestamp("2024-02-29"))
