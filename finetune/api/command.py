@@ -44,10 +44,10 @@ def as_path(path: PathLike | None) -> Path | None:
 
 def as_names(names: PathLike | Iterable[PathLike]) -> list[str]:
     """One name or several, as a flag that may be repeated takes them."""
-    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else list(map(os.fspath, names))
+    return [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
 
 
-def as_source[T](data: T) -> T | str:
+def as_source(data: object) -> Any:
     """A path as the string that a command line would give. Python data stays as it is."""
     return os.fspath(data) if isinstance(data, os.PathLike) else data
 

@@ -106,7 +106,7 @@ class RowParser:
 
     def take_state(self) -> ParserState:
         schemes, self.schemes = self.schemes, SchemeValidator()
-        return ParserState(schemes, self.has_named_numbers, self._intents and self._intents.take_state())
+        return ParserState(schemes, self.has_named_numbers, self._intents.take_state() if self._intents else None)
 
     def add_state(self, state: ParserState) -> None:
         self.schemes.add(state.schemes)

@@ -98,7 +98,7 @@ def _conflicts(name: str, corpus: Corpus, inputs: Hashes) -> Iterator[str]:
     differs = golds != golds[repeated.searchsorted(firsts)]
     if differs.any():
         at = firsts[differs].argmin()
-        one, other = examples[firsts[differs][at]], examples[repeated[differs][at]]
+        one, other = (examples[int(rows[differs][at])] for rows in (firsts, repeated))
         yield (
             f"Texts that {name} repeats with different labels: {len(np.unique(firsts[differs])):,}"
             f" (first: {one.where} and {f'line {other.line}' if one.file == other.file else other.where})."
@@ -134,7 +134,7 @@ def _leakage(name: str, corpus: Corpus, inputs: Hashes, earlier: str, seen: Hash
     if len(leaked := np.flatnonzero(are_in(inputs, seen))):
         yield (
             f"{len(leaked):,} of the {len(inputs):,} examples in {name} are also in {earlier}, which flatters their"
-            f" score (first: {corpus.examples[leaked[0]].where})."
+            f" score (first: {corpus.examples[int(leaked[0])].where})."
         )
 
 

@@ -129,7 +129,7 @@ def _examples(texts: Any) -> list[Example]:
     rows = [["" if cell is None else cell for cell in map(to_plain, row)] for row in table]
     if not all(isinstance(cell, str) for row in rows for cell in row):
         raise ValueError("X holds something other than texts. Give the texts themselves, with no vectorizer before.")
-    return [Example(*row) for row in rows]
+    return [Example(row[0], row[1] if len(row) > 1 else None) for row in rows]
 
 
 def _class_names(classes: Sequence[object] | NDArray[Any]) -> list[str]:

@@ -133,7 +133,7 @@ def _read_alike(sheets: list[Sheet], task: TaskName | None) -> list[Corpus]:
 
 def _with_tags_as_written(sheets: list[Sheet], corpora: list[Corpus]) -> list[list[Example]]:
     """Spans keep the tags that they were read from, where all raters use one scheme and one spelling."""
-    plain = [corpus.examples for corpus in corpora]
+    plain = [list(corpus.examples) for corpus in corpora]
     if corpora[0].task != "ner" or any(getattr(c.columns, "shape", None) is not Shape.ENTITY_TAGS for c in corpora):
         return plain
     tagged = [

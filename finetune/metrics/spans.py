@@ -62,7 +62,7 @@ def span_report(counts: Counts) -> Report:
 
 
 def span_matches(example: Example, prediction: Prediction) -> Matches:
-    wanted, found = (_distinct(known_spans(example, record.spans)) for record in (example, prediction))
+    wanted, found = _distinct(known_spans(example, example.spans)), _distinct(known_spans(example, prediction.spans))
     is_right = wanted == found and prediction.spans is not None
     return Matches(_labels([wanted]), _labels([found]), _labels([wanted & found]), is_right)
 

@@ -83,7 +83,7 @@ class Service:
 
     async def _infer(self, request: Request, route: HubTask | None) -> Response:
         body = parse(InferenceRequest, await read_body(request))
-        parameters = body.parameters or Parameters()
+        parameters = body.parameters or Parameters.model_validate({})
         task = choose_task(self.model, route, parameters)
         answers = await self._answers(request, body)
         lists = [elements(self.model, task, answer.prediction, parameters) for answer in answers]

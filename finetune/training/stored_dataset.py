@@ -88,7 +88,7 @@ def _chunks(examples: StoredExamples) -> Iterator[StoredExamples]:
 def _encoded(encode: Encode, examples: Iterable[Example]) -> tuple[dict[str, NDArray[Any]], list[bool]]:
     dataset = encode(list(examples))
     windows, words = dataset.windows, dataset.windows.first_subwords
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "input_ids": windows.input_ids.values.astype(np.int32),
         "input_offsets": windows.input_ids.offsets,
         "first_subwords": words.values.astype(np.int32),

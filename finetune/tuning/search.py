@@ -114,7 +114,7 @@ class Search:
         scores = score(
             model.task, inputs.dev, answers, interval=True, headline=recipe.select_by, positive=recipe.positive
         )
-        found = {"settings": settings, "chosen": result.chosen, "history": result.history}
+        found: dict[str, Any] = {"settings": settings, "chosen": result.chosen, "history": result.history}
         found |= {"metric": scores.headline, "resampled": scores.resampled}
         return selection_score(scores, recipe.select_by), found
 

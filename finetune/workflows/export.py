@@ -133,7 +133,7 @@ def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], s
     sample = corpus.examples[:: 1 + characters // MAX_DEV_CHARACTERS]
     # Once the file or the splitter has changed, what is split off now may have been trained on.
     if recipe.dev or fingerprint(corpus.examples) == (run.identity or {}).get("dev data"):
-        return sample, "the run's dev data"
+        return list(sample), "the run's dev data"
     return [Example(example.text, example.pair, example.tokens) for example in sample], "the run's training data"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import chain, islice, tee
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from xxhash import xxh3_128_hexdigest
 
@@ -132,7 +132,7 @@ class PredictionJob:
         with tempfile.TemporaryFile() if table else output_file(out) as file:
             file.writelines(chunks)
             if table:
-                self._write_table(cast(BinaryIO, file), out)
+                self._write_table(file, out)
 
     def _write_table(self, spool: BinaryIO, out: Path) -> None:
         write_table(spool, out, self.model, self.top_k, self.below, self.source, self.config.sheet)

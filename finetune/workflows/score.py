@@ -64,7 +64,7 @@ class _Side:
         """With whether `labels` has named any of their numbers."""
         parsers = self.reader.parsers(task, known)
         examples = [example for example, _ in self.reader.parse(self.rows, parsers)]
-        settled = unify_labels(examples, task, known, self.context.notes)
+        settled = list(unify_labels(examples, task, known, self.context.notes))
         is_one_column = len(parsers) == len(self.schema.labels) == 1 and self.schema.shape is Shape.ENTITY_TAGS
         if task == "ner" and is_one_column and settled == examples:
             # Word accuracy is of the tags as written, which spans do not keep.

@@ -13,7 +13,7 @@ from finetune.data.types import SOURCE
 from finetune.errors import UserError, needing_extra
 from finetune.labelling.llm.model import PromptedModel
 from finetune.models.base import Model, is_answered
-from finetune.workflows.predict import as_row, load_named
+from finetune.workflows.predict import abstaining, as_row, load_named
 
 if TYPE_CHECKING:
     from finetune.serving.answers import Answer
@@ -71,7 +71,7 @@ def _load_on_a_thread(name: str, config: InferenceConfig) -> Model:
 
 
 def _record(model: Model, answer: Answer, top_k: int | None) -> dict[str, Any]:
-    origin: dict[str, Any] = {SOURCE: model.source} if is_answered(answer.prediction) else {}
-    if answer.certainty is not None:
-        origin |= {"certainty": round(answer.certainty, 6), "abstained": answer.abstained}
-    return as_row(answer.example, model.typed(answer.prediction), top_k, origin)
+    prediction, origin = answer.prediction, {SOURCE: model.source} if is_answered(answer.prediction) else {}
+    if answer.certainty is not None:  # the server has abstained already, where it had to
+        prediction, origin = abstaining(prediction, answer.certainty, 0, model.source)
+    return as_row(answer.example, model.typed(prediction), top_k, origin)

@@ -98,9 +98,9 @@ def _read(recipe: Recipe, train: Corpus, known: Collection[str] = (), *, with_te
 
     sizes = ", ".join(f"{len(corpus.examples):,} {name}" for name, corpus in splits.items())
     log(f"Task: {train.task}. Examples: {sizes}." + (f" Labels: {len(labels)}." if labels else ""))
-    for name, corpus in splits.items():
+    for split, corpus in splits.items():
         for note in corpus.notes:
-            log(f"{name}: {note}")
+            log(f"{split}: {note}")
         if not recipe.partial and corpus is not train:  # where the other types may be an earlier run's
             require_shared_labels(corpus.examples, labels, "the training data's")
         if train.examples or not recipe.teacher:
@@ -144,7 +144,7 @@ def _require_same_shape(corpus: Corpus, train: Corpus) -> None:
     first = train.examples[0] if train.examples else Example("", file="--labels", line=1)
     others = np.flatnonzero(np.fromiter(values_of(corpus.examples, has_pair), bool) != has_pair(first))
     if len(others):
-        other = corpus.examples[others[0]]
+        other = corpus.examples[int(others[0])]
         raise UserError(f"One of {other.where} and {first.where} is a pair of texts, and the other is not.")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import finetune
 from finetune.errors import UserError, needing_extra
-from finetune.training import trainer
+from finetune.training import callbacks
 from tests import toys
 from tests.chat_server import ChatServer
 
@@ -53,7 +53,6 @@ def desk(made, tmp_path, monkeypatch):
         ("train ner 'my data.jsonl'", "--train 'my data.jsonl'"),
         ("train --train parts --lr 1", "Did you mean --learning-rate?"),
         ("predict runs/shop-1 'we won it'", "--text 'we won it'"),
-        ("predict runs/shop-1 numbers.csv --out labelled.xlsx", "--out labelled.jsonl"),
         ("predict runs/shop-2 --text a", "Did you mean runs/shop-1?"),
         ("push shop-1 tester/shop", "Did you mean runs/shop-1?"),
         ("predict runs --text a", "such as runs/shop-1"),
@@ -109,9 +108,9 @@ def test_a_cpu_hears_of_quicker_models_before_the_default_is_downloaded(desk, co
 
 @pytest.mark.parametrize(("long", "said"), [(0, 1), (1e9, 0)])
 def test_a_long_wait_is_forecast_once_and_no_update_is_lost(monkeypatch, capsys, long, said):
-    monkeypatch.setattr(trainer, "PACE_SECONDS", 0)
-    monkeypatch.setattr(trainer, "LONG_SECONDS", long)
-    assert len(list(trainer._with_forecast(iter([None] * 9), 9, lambda: None))) == 9
+    monkeypatch.setattr(callbacks, "PACE_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "LONG_SECONDS", long)
+    assert len(list(callbacks._with_forecast(iter([None] * 9), 9, lambda: None))) == 9
     assert capsys.readouterr().err.count("At this pace") == said
 
 

@@ -108,7 +108,7 @@ def _coverage(report: Report) -> list[Chart]:
             2.5,
             f"--below {below}: {percent(coverage)} answered, {percent(accuracy)} of them right",
         )
-        for below, coverage, accuracy in getattr(report, "coverage", ())
+        for below, coverage, accuracy in report.coverage
         if coverage  # with no answer there is no accuracy
     ]
     if not dots:
@@ -126,11 +126,11 @@ def _precision_recall(report: Report) -> list[Chart]:
             2.5,
             f"threshold {threshold}: precision {percent(precision)}, recall {percent(recall)}",
         )
-        for threshold, precision, recall in getattr(report, "precision_recall", ())
+        for threshold, precision, recall in report.precision_recall
     ]
     if not dots:
         return []
-    positive = getattr(report, "positive", None)
+    positive = report.positive
     caption = f"Each dot is a threshold, for {'all labels together' if positive is None else f'the label {positive}'}."
     axes = _axis("recall, %", [0, 100]), _axis("precision, %", [0, 100])
     return [Chart("Precision against recall", caption, *axes, [dot[:2] for dot in dots], dots)]

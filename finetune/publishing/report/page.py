@@ -72,8 +72,8 @@ def _details(evaluation: Evaluation) -> dict[str, Any]:
     cells = ([pair for pair in pairs_of(mistake) if pair in drawn] for mistake in shown)
     return {
         "report": report,
-        "slices": getattr(report, "slices", {}),
-        "sliced_by": getattr(report, "sliced_by", None),
+        "slices": report.slices,
+        "sliced_by": report.sliced_by,
         "label_scores": sorted(report.present_labels.items(), key=lambda item: (item[1].f1, -item[1].support)),
         "macro_rule": macro_rule(evaluation.report),
         "matrices": grids,
