@@ -32,6 +32,10 @@ COMMANDS = {
     "`train`, feature-crf": "train --train spans.jsonl --model feature-crf --out crf",
     "`train`, fasttext": "train --train classes.csv --model fasttext --out fasttext",
     "`train`, encoder, an epoch": "train --train spans.jsonl --model ../encoder --epochs 1 --out tagger",
+    "`train --lora 8`, encoder, an epoch": "train --train spans.jsonl --model ../encoder --epochs 1 --lora 8 --out lora",
+    "`train --positive`, naive-bayes": "train --train classes.csv --model naive-bayes --positive CUE --out chosen",
+    "`tune`, naive-bayes, 4 trials": "tune --train parts --model naive-bayes --trials 4 --out tuned",
+    "`distil`, encoder, an epoch": "distil logistic --data texts.txt --model ../encoder --epochs 1 --out student",
     "`baselines`, the four without torch": "baselines --train parts --out ladder --skip fasttext --skip cnn "
     "--skip bilstm --skip embeddings",
     "`export --int8`": "export tagger exported --int8",
@@ -42,6 +46,10 @@ COMMANDS = {
     "`predict`, encoder": "predict tagger texts.txt",
     "`predict`, export": "predict exported texts.txt",
     "`predict --fallback`": "predict logistic texts.txt --fallback ladder/naive-bayes --below 0.9",
+    "`predict --below`, to Parquet": "predict logistic classes.csv --below 0.9 --out answers.parquet",
+    "`predict`, logistic, to Excel": "predict logistic classes.csv --out answers.xlsx",
+    "`predict --processes 2`, feature-crf": "predict crf texts.txt --processes 2",
+    "`evaluate --by`, logistic": "evaluate logistic classes.csv --by label",
     "`evaluate --report`, feature-crf": "evaluate crf spans.jsonl --report report.html",
     "`score`": "score classes.csv answers.jsonl",
     "`compare`": "compare logistic ladder/naive-bayes --data classes.csv",
@@ -57,6 +65,9 @@ CALLS = {
     "Python `train`, logistic": "finetune.train(train='classes.csv', model='logistic', out='again')",
     "Python `load`, `predict`, logistic": "finetune.load('logistic').predict(open('texts.txt').read().splitlines())",
     "Python `load`, `evaluate`, encoder": "finetune.load('tagger').evaluate('spans.jsonl')",
+    "Python `predict`, logistic, `to_frame`": "finetune.predict('logistic', 'classes.csv').to_frame()",
+    "Python `serve`, export, and one request": "import urllib.request as web; "
+    "server = finetune.serve('exported', port=0); web.urlopen(server.url, b'{\"inputs\": \"a\"}').read(); server.close()",
 }
 
 
@@ -98,7 +109,7 @@ def measure(words, folder, status=0):
 def jobs(endpoint):
     program = Path(sys.executable).with_name("finetune")
     for title, line in COMMANDS.items():
-        yield title, [program, *line.replace("ENDPOINT", endpoint).split()]
+        yield title, [program, *line.replace("ENDPOINT", endpoint).replace("CUE", workload.stems()[-CLASSES]).split()]
     make = ["make", "-C", str(ROOT), "evaluate"]
     yield "`make evaluate`, logistic", ["sh", "-c", '"$@" MODEL="$PWD/logistic" TEST="$PWD/classes.csv"', "sh", *make]
     for title, call in CALLS.items():

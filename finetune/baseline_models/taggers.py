@@ -3,7 +3,7 @@
 import tempfile
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -24,6 +24,7 @@ from finetune.baseline_models.base import (
 from finetune.baseline_models.features import Counts, Matrix, Vocabulary, all_words, counts_by_tag, features_of, shape
 from finetune.config import InferenceConfig
 from finetune.crf.viterbi import Transitions, edges
+from finetune.data.store import even_sample, total_characters
 from finetune.data.types import Example
 from finetune.metrics.selection import dev_score
 from finetune.models.metadata import ModelMetadata
@@ -40,6 +41,7 @@ ANY = "any"  # the row that counts all words
 BACKOFF_COUNTS = (5.0, 5.0, 5.0, 5.0, 5.0, 0.5, 0.5)
 L2_GRID = [0.02, 0.2, 2.0]
 DEFAULT_L2 = 0.2
+SEARCH_CHARACTERS = 150_000  # with over three times as much text, the penalty is chosen on a sample of this size
 L1 = 0.05  # drops most features
 MAX_ITERATIONS = 60
 UNSEEN = -50.0  # the score of a tag that training lacks
@@ -143,10 +145,28 @@ class FeatureCrf(ChainTagger):
 
 @fitting
 def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
-    windows = task.whole_texts(inputs.train.examples)
-    counts = Counts.of(features_of(inputs.train.examples, windows))
-    tags = task.labels_of(inputs.train.examples, windows)
-    trainer = _crfsuite_trainer(counts.matrix, tags, windows.first_subwords.offsets)
+    examples, recipe = inputs.train.examples, inputs.recipe
+    l2, model = recipe.regularisation or DEFAULT_L2, None
+    if inputs.dev and not recipe.regularisation:
+        is_large = total_characters(examples) > 3 * SEARCH_CHARACTERS
+        model_at = _feature_crfs(even_sample(examples, SEARCH_CHARACTERS) if is_large else examples, task)
+
+        def attempt(l2: float) -> tuple[float, FeatureCrf]:
+            model = model_at(l2)
+            return -dev_score(task.name, inputs.dev, list(model.stream(inputs.dev)), recipe), model
+
+        l2, best = best_l2(attempt, L2_GRID, DEFAULT_L2)
+        model = None if is_large else best
+    model = model or _feature_crfs(examples, task)(l2)
+    model.calibrate(inputs.dev)
+    return model, {"regularisation": l2}
+
+
+def _feature_crfs(examples: Sequence[Example], task: TokenClassification) -> Callable[[float], FeatureCrf]:
+    """From a penalty to the model that is fitted with it."""
+    windows = task.whole_texts(examples)
+    counts = Counts.of(features_of(examples, windows))
+    trainer = _crfsuite_trainer(counts.matrix, task.labels_of(examples, windows), windows.first_subwords.offsets)
 
     def model_at(l2: float) -> FeatureCrf:
         with tempfile.TemporaryDirectory() as folder:
@@ -154,17 +174,7 @@ def fit_feature_crf(inputs: TrainInputs, task: TokenClassification) -> Fitted:
             trainer.train(str(Path(folder, "crf")))
             return _from_crfsuite(Path(folder, "crf"), counts.names, task)
 
-    def attempt(l2: float) -> tuple[float, FeatureCrf]:
-        model = model_at(l2)
-        return -dev_score(task.name, inputs.dev, list(model.stream(inputs.dev)), inputs.recipe), model
-
-    if inputs.dev and not inputs.recipe.regularisation:
-        l2, model = best_l2(attempt, L2_GRID, DEFAULT_L2)
-    else:
-        l2 = inputs.recipe.regularisation or DEFAULT_L2
-        model = model_at(l2)
-    model.calibrate(inputs.dev)
-    return model, {"regularisation": l2}
+    return model_at
 
 
 def _crfsuite_trainer(features: Matrix, tags: Ints, offsets: Ints) -> Any:

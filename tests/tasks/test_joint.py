@@ -111,7 +111,7 @@ def test_score_repeats_evaluate_and_never_takes_an_answer_for_the_gold(toy_run, 
             expected[key] for key in ("exact_match", "f1", "intents")
         ]
     page = (tmp_path / "r.html").read_text()
-    assert page.count('<li data-kind="wrong label"') == round(20 * (1 - expected["accuracy"]))
+    assert page.count('<span class="tag">wrong label</span>') == round(20 * (1 - expected["accuracy"]))
     assert "intent accuracy" in page
 
 

@@ -1,6 +1,7 @@
 """Several processes, a killed command, abstaining, and the Python calls."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
