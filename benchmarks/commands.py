@@ -32,7 +32,7 @@ COMMANDS = {
     "`train`, feature-crf": "train --train spans.jsonl --model feature-crf --out crf",
     "`train`, fasttext": "train --train classes.csv --model fasttext --out fasttext",
     "`train`, encoder, an epoch": "train --train spans.jsonl --model ../encoder --epochs 1 --out tagger",
-    "`train --lora 8`, encoder, an epoch": "train --train spans.jsonl --model ../encoder --epochs 1 --lora 8 --out lora",
+    "`train --lora 8`, an epoch": "train --train spans.jsonl --model ../encoder --epochs 1 --lora 8 --out lora",
     "`train --positive`, naive-bayes": "train --train classes.csv --model naive-bayes --positive CUE --out chosen",
     "`tune`, naive-bayes, 4 trials": "tune --train parts --model naive-bayes --trials 4 --out tuned",
     "`distil`, encoder, an epoch": "distil logistic --data texts.txt --model ../encoder --epochs 1 --out student",
@@ -67,7 +67,7 @@ CALLS = {
     "Python `load`, `evaluate`, encoder": "finetune.load('tagger').evaluate('spans.jsonl')",
     "Python `predict`, logistic, `to_frame`": "finetune.predict('logistic', 'classes.csv').to_frame()",
     "Python `serve`, export, and one request": "import urllib.request as web; "
-    "server = finetune.serve('exported', port=0); web.urlopen(server.url, b'{\"inputs\": \"a\"}').read(); server.close()",
+    "server = finetune.serve('exported', port=0); web.urlopen(server.url, b'{\"inputs\": \"a\"}')); server.close()",
 }
 
 
