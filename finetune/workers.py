@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, wait
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -45,14 +45,28 @@ def imap[T, R](function: Callable[[T], R], items: Iterable[T], processes: int) -
         for item, worker in zip(items, cycle(workers)):
             pending.append(worker.submit(_call, payload, item))
             if len(pending) > 2 * processes:
-                yield pending.popleft().result()
+                yield _result(pending.popleft(), workers)
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft(), workers)
     except BrokenExecutor as error:
         raise UserError("A worker process died, as when memory runs out. Give the same command again.") from error
     finally:
         for worker in workers:
+            _release_if_dead(worker)
             worker.shutdown(kill_workers=True)
+
+
+def _result[R](future: Future[R], workers: Iterable[Any]) -> R:
+    while not wait([future], timeout=1).done:
+        for worker in workers:
+            _release_if_dead(worker)
+    return future.result()
+
+
+def _release_if_dead(worker: Any) -> None:
+    """loky waits for ever for the rest of a result whose sender was killed, since it holds the pipe open itself."""
+    if any(process.exitcode for process in list(worker._processes.values())):
+        worker._result_queue._writer.close()
 
 
 def _call(payload: bytes, item: object) -> Any:

@@ -53,6 +53,7 @@ def desk(made, tmp_path, monkeypatch):
         ("train ner 'my data.jsonl'", "--train 'my data.jsonl'"),
         ("train --train parts --lr 1", "Did you mean --learning-rate?"),
         ("predict runs/shop-1 'we won it'", "--text 'we won it'"),
+        ("predict runs/shop-1 numbers.csv --out labelled.jsonl.gz", "pipe that to gzip"),
         ("predict runs/shop-2 --text a", "Did you mean runs/shop-1?"),
         ("push shop-1 tester/shop", "Did you mean runs/shop-1?"),
         ("predict runs --text a", "such as runs/shop-1"),

@@ -85,13 +85,19 @@ def test_a_killed_command_goes_on(tmp_path, command, suffix):
 def test_a_worker_that_dies_leaves_the_work_to_go_on_from(tmp_path, command):
     source, out = numbered(tmp_path / "in.jsonl", 12 * MAX_ITEMS), tmp_path / "out" / "answers.jsonl"
     words = "predict", SAVED / "naive-bayes", source, "--out", out
-    with start(*words, "--processes", 2) as process:
+    process = start(*words, "--processes", 2)
+    try:
         wait_for_a_batch(process, out)
         process.send_signal(signal.SIGSTOP)  # or it might finish first
         refusal = command(*words)[2]
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        os.kill(int(children[-1]), signal.SIGKILL)
+        worker = next(pid for pid in children if b"LokyProcess" in Path(f"/proc/{pid}/cmdline").read_bytes())
+        time.sleep(1)  # it may then be in the middle of sending a result
+        os.kill(int(worker), signal.SIGKILL)
         process.send_signal(signal.SIGCONT)
+        process.wait(60)
+    finally:
+        process.kill()
     assert process.returncode == 2 and "Another command is writing" in refusal
     assert "Going on after" in command(*words)[2]
     assert [json.loads(line)["id"] for line in out.read_bytes().splitlines()] == list(range(12 * MAX_ITEMS))

@@ -18,7 +18,8 @@ class SpooledRow(NamedTuple):
     line: int
     cells: dict[str, Any]  # of the input
     gold: Sequence[str]  # the input's columns of gold
-    answer: dict[str, Any]  # with the gold, and the text where the cells do not show which one was read
+    answer: dict[str, Any]  # with the text and the gold
+    needs_text: bool  # whether the cells fail to show which text was read
 
     @property
     def where(self) -> str:
@@ -31,12 +32,12 @@ def spooled_lines(examples: Iterable[Example], records: Iterable[dict[str, Any]]
         texts = {name: record.pop(name) for name in ("text", "pair") if name in record}
         cells, gold = example.row or InputRow(texts | dict(example.extra or {}), ())
         has_rival = example.row and "text" in (example.extra or ())
-        is_counted = "spans" in record and example.text and example.text not in cells.values()  # by the spans' offsets
-        answer = texts | record if has_rival or is_counted else record
-        row = SpooledRow(example.file, example.line, dict(cells), gold, answer)
+        has_offsets = "spans" in record or "gold_spans" in record
+        is_unseen = has_offsets and example.text and example.text not in cells.values()
+        row = SpooledRow(example.file, example.line, dict(cells), gold, texts | record, bool(has_rival or is_unseen))
         line = encode(row)
         if suffix == ".xlsx" and len(line) > MAX_CELL_LENGTH // 2:  # to fail now, and not after all the work
-            for name, value in (*cells.items(), *answer.items()):
+            for name, value in (*cells.items(), *record.items()):
                 sheet_value(value, name, row.where)
         yield line.encode(errors="replace") + b"\n"
 
@@ -65,6 +66,7 @@ class Survey:
     gold: set[str] = field(default_factory=set)  # those that gold is read from
     unread: set[str] = field(default_factory=set)  # those with some gold that could not be read
     keys: set[str] = field(default_factory=set)  # of the answers
+    needs_text: bool = False
     has_own_words: bool = True  # whether any column named tokens holds the words that were read
 
     def add(self, row: SpooledRow) -> None:
@@ -73,6 +75,7 @@ class Survey:
         self.inputs |= dict.fromkeys(row.cells)
         self.gold.update(row.gold)
         self.keys.update(row.answer)
+        self.needs_text |= row.needs_text
         if row.answer.keys().isdisjoint(GOLD):
             self.unread.update(name for name in row.gold if not is_blank(row.cells.get(name)))
         if (words := row.cells.get("tokens")) is not None:
@@ -81,7 +84,7 @@ class Survey:
     def columns(self, answers: Sequence[str], reserved: Collection[str]) -> list[Column]:
         """The input's columns, where gold under one of our names gives its place to ours; and then ours."""
         gold = [name for name in (*GOLD, f"gold_{UNKNOWN}", GOLD_SOURCE) if name in self.keys]
-        ours = [*(name for name in ("text", "pair") if name in self.keys), *gold, *answers]
+        ours = [*(name for name in ("text", "pair") if self.needs_text and name in self.keys), *gold, *answers]
         places = {name: own for name in self.gold - self.unread if (own := _gold_name(name, gold))}
         was_moved = any(name.startswith("gold_") for name in self.gold)  # the input is an output of ours
         places[GOLD_SOURCE if was_moved else SOURCE] = GOLD_SOURCE
