@@ -165,7 +165,7 @@ class Recipe(DeviceConfig, DataConfig):
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
 
     epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", min=1)
-    max_steps: int | None = setting(None, "The number of updates. With epochs too, the shorter of the two.", min=1)
+    max_steps: int | None = setting(None, "The number of updates, in place of epochs.", min=1)
     batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", min=1)
     learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", min=0)
     lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", min=0)
@@ -303,6 +303,8 @@ def _convert(field: dataclasses.Field[Any], value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if field.type is object:
         return as_sources(value)
+    if field.name == "positive":  # a label may be a number or a boolean
+        return str(value)
     if field.name == "text_column" and isinstance(value, list | tuple):
         columns = tuple(dict.fromkeys(_convert(field, str(column)) for column in value))
         return columns if len(columns) > 1 else next(iter(columns), None)

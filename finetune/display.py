@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     import pandas
@@ -13,11 +13,21 @@ MAX_ROWS = 60  # that a notebook shows
 class Tabular:
     """A result that is best read as a table."""
 
+    _index: Any = None
+
     def to_frame(self) -> pandas.DataFrame:
         """The result as a DataFrame."""
         import pandas
 
-        return pandas.DataFrame(self._records())
+        records = self._records()
+        frame = pandas.DataFrame(
+            records, index=self._index if self._index is not None and len(self._index) == len(records) else None
+        )
+        for name in frame.select_dtypes(float):  # a gap must not turn whole numbers into floats
+            values = [record.get(name) for record in records]
+            if {*map(type, values)} == {int, type(None)}:
+                frame[name] = pandas.array(values)
+        return frame
 
     def _records(self) -> list[Mapping[str, Any]]:
         """One for each row."""
@@ -29,6 +39,11 @@ class Tabular:
 
 class Table[T](list[T], Tabular):
     """A list of records."""
+
+    def indexed_like(self, data: Any) -> Self:
+        """With a record for each row of a pandas DataFrame or Series, `to_frame()` lines up with it."""
+        self._index = data.index if hasattr(data, "iloc") else None
+        return self
 
     def _records(self) -> list[Mapping[str, Any]]:
         return list(map(as_record, self))

@@ -19,6 +19,10 @@ class UserError(Exception):
         return [f"UserError: {self}", *note]
 
 
+class Diverged(UserError):
+    """A loss or a score is not finite."""
+
+
 @contextmanager
 def needing_extra(extra: str, purpose: str) -> Iterator[None]:
     """Around the import of an optional library."""

@@ -221,7 +221,7 @@ class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
     epochs: int | None
     """Passes over the training data. Unset, more for less data."""
     max_steps: int | None
-    """The number of updates. With epochs too, the shorter of the two."""
+    """The number of updates, in place of epochs."""
     batch_size: int | None
     """Examples in an update, over all processes. Unset, by the data."""
     learning_rate: float | None
@@ -268,7 +268,7 @@ class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
         | None
     )
     """The dev score that picks weights and settings. Unset, the task's main one."""
-    positive: str | None
+    positive: str | float | None
     """The label that matters most. It gets a threshold, chosen on held-out answers."""
     min_precision: float | None
     """The precision that `positive` must keep on new data. Unset, its F1 is maximised."""

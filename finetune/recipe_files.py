@@ -41,6 +41,8 @@ def load_recipe(name: str | Path | None, given: Mapping[str, Any]) -> Recipe:
         stored = {key: value for key, value in stored.items() if key not in dropped}
     if stored.get("method") in FEW_LABEL_METHODS and given.keys() & {"train", "model", "method"}:
         stored = {key: value for key, value in stored.items() if key not in ("method", *SCHEDULE)}
+    if "epochs" in given:
+        stored.pop("max_steps", None)
     recipe = Recipe.parse({**_without_model_specific(stored, given), **given})
     if recipe.train is None and not recipe.labels and not (recipe.teacher and recipe.unlabelled is not None):
         raise UserError(

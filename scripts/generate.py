@@ -44,6 +44,8 @@ def annotation(field):
             spelled[spell(kind)] = None
     if field.name in (*PATHS, "labels"):
         spelled = {"PathLike" if name == "str" else name: None for name in spelled}
+    if field.name == "positive":
+        spelled["float"] = None
     return "object" if "object" in spelled else " | ".join([*spelled, "None"])
 
 

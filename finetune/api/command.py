@@ -56,3 +56,15 @@ def as_sources(data: Any) -> list[Any]:
     """One source of any kind, or a list of paths, as a list of sources."""
     found = config.as_sources(as_source(data))
     return list(found) if isinstance(found, Sources) or (isinstance(found, list | tuple) and not found) else [found]
+
+
+def saved_at(model: Any) -> str:
+    """A model's name, or the folder that it was loaded from."""
+    if not hasattr(model, "stream"):
+        return str(as_source(model))
+    if model.saved is None:
+        raise UserError(
+            "This model has no folder of its own. Give a run's folder, or a model that was loaded from one."
+        )
+    model.saved.require_unchanged()
+    return str(model.saved.folder)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 from finetune.api.command import as_names, as_source, as_sources, command, sorted_settings
 from finetune.config import DataConfig, Split, SplitConfig
 from finetune.display import Table
+from finetune.errors import UserError
 from finetune.keywords import DataKeywords, PathLike, SplitKeywords
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def data_split(data: PathLike, *, out: PathLike, **settings: Unpack[SplitKeyword
     """Write a file's rows as train, dev and test parts, with duplicates on one side. Gives what each part holds."""
     from finetune.workflows.data import split
 
+    if not isinstance(data, str | os.PathLike):
+        raise UserError("data_split cuts a file, and keeps its format. Write the data to one with data_convert first.")
     reading, splitting = sorted_settings(settings, DataConfig, SplitConfig)
     return split(os.fspath(data), Path(out), DataConfig.parse(reading), SplitConfig.parse(splitting))
 

@@ -91,7 +91,7 @@ def label_rules(
         is_same = gold is data or (isinstance(gold, str) and isinstance(data, str) and gold == data)
         config = config if ignores_labels or relabel or is_same else bare
     records = list(read_pool(data, model, config, relabel).labelled(labeller.label))
-    labelled = _written(Labelled(records, labeller.report()), path)
+    labelled = _written(Labelled(records, labeller.report()).indexed_like(data), path)
     if copy:
         with output_file(copy) as output:
             output.write(file.with_weights(model.weights, copy.expanduser().parent).encode())
@@ -134,7 +134,7 @@ def label_llm(
     records = list(read_pool(data, model, reading, relabel).labelled(label))
     if path and not overwrite and path.expanduser().is_file():
         require_kept(path.expanduser(), records)
-    labelled = _written(Labelled(records, model.usage.to_json(model.endpoint.requests)), path)
+    labelled = _written(Labelled(records, model.usage.to_json(model.endpoint.requests)).indexed_like(data), path)
     log(model.usage.summary(model.endpoint.requests))
     if model.usage.outcomes["not_asked"] or model.usage.outcomes["failed"]:
         log("The same command again asks only for what is missing.")

@@ -96,11 +96,12 @@ def predict(
         A dict for each item, in a list that has `to_frame()`. With `out`, the file's path and its number of rows.
     """
     path = as_path(out)
+    data = _with_named_index(data) if path else data
     job = prediction_job(
         model, data, text=text, pair=pair, out=path, top_k=top_k, fallback=fallback, below=below, processes=processes,
         settings=settings,
     )  # fmt: skip
-    return job.records() if path is None else Written(path, job.write(path, overwrite))
+    return job.records().indexed_like(data) if path is None else Written(path, job.write(path, overwrite))
 
 
 def prediction_job(
@@ -122,6 +123,8 @@ def prediction_job(
     reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
     source, suffix = _source(data, text, pair), out.suffix.lower() if out else ""
     _require_count(processes, "--processes")
+    if suffix in (".xls", ".xlsm", ".ods"):
+        raise UserError(f"{suffix} cannot be written. Give --out a name that ends in .xlsx.")
     if suffix == ".gz":
         raise UserError("This step writes JSON lines, not .gz. Write to standard output, and pipe that to gzip.")
     if suffix in CONLL and (processes > 1 or (below is not None and fallback is None)):
@@ -182,6 +185,12 @@ def checked_model(
 def _require_count(count: int, flag: str) -> None:
     if not isinstance(count, int) or count < 1:
         raise UserError(f"{flag} must be at least 1." if isinstance(count, int) else f"{flag} takes a whole number.")
+
+
+def _with_named_index(data: Any) -> object:
+    """A DataFrame's ids belong in the file, as a column."""
+    names = [name for name in data.index.names if name is not None] if hasattr(data, "itertuples") else []
+    return data.reset_index(names) if names and {*names}.isdisjoint(data.columns) else data
 
 
 def _source(data: object, text: str | Sequence[str] | None, pair: str | Sequence[str] | None) -> object:

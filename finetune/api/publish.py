@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from finetune.api.command import as_source, command, sorted_settings
+from finetune.api.command import as_source, command, saved_at, sorted_settings
 from finetune.config import DataConfig, DeviceConfig, InferenceConfig
-from finetune.errors import UserError
 from finetune.keywords import ExportKeywords, PathLike, ProgressKeyword
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def export(
 
     reading, device = sorted_settings(settings, DataConfig, DeviceConfig)
     config = InferenceConfig.parse(device)
-    return workflow.export(_saved_at(model), Path(out), config, int8=int8, data=as_source(data), data_config=reading)
+    return workflow.export(saved_at(model), Path(out), config, int8=int8, data=as_source(data), data_config=reading)
 
 
 @command
@@ -45,16 +44,5 @@ def push(
     from finetune.publishing import hub
 
     sorted_settings(settings)
-    folder = Path(_saved_at(model))
+    folder = Path(saved_at(model))
     return hub.plan(folder, repo) if dry_run else hub.push(folder, repo, public=public)
-
-
-def _saved_at(model: Any) -> str:
-    if not hasattr(model, "stream"):
-        return str(as_source(model))
-    if model.saved is None:
-        raise UserError(
-            "This model has no folder of its own. Give a run's folder, or a model that was loaded from one."
-        )
-    model.saved.require_unchanged()
-    return str(model.saved.folder)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from finetune.api.command import as_names, as_source, as_sources, command, sorted_settings
+from finetune.api.command import as_names, as_source, as_sources, command, saved_at, sorted_settings
 from finetune.config import BASELINE_SETTINGS, SHARED_SETTINGS, InferenceConfig, LLMConfig, Recipe, did_you_mean
 from finetune.console import log
 from finetune.errors import UserError
@@ -76,7 +76,7 @@ def baselines(
 
 
 @command
-def distil(teacher: PathLike, /, *, data: Any = (), **settings: Unpack[DistilKeywords]) -> Distilled:
+def distil(teacher: PathLike | Model, /, *, data: Any = (), **settings: Unpack[DistilKeywords]) -> Distilled:
     """Train a small student on the teacher's answers for `data`: one source, or a list of paths.
 
     The result has the student as `model`, the `ranking` of the two, and their `agreement`.
@@ -85,7 +85,7 @@ def distil(teacher: PathLike, /, *, data: Any = (), **settings: Unpack[DistilKey
     from finetune.workflows.train import publish
 
     given, llm = sorted_settings(settings, Recipe, LLMConfig)
-    recipe = Recipe.parse(given | {"teacher": teacher})
+    recipe = Recipe.parse(given | {"teacher": saved_at(teacher)})
     distilled = workflow.distil(recipe, as_sources(data), LLMConfig.parse(llm))
     publish(distilled.run, recipe)
     return distilled

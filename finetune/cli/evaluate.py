@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetune.api.evaluate import compare, evaluate, explain, score
-from finetune.cli.main import add_settings, given_settings
+from finetune.cli.main import add_settings, given_settings, interrupted_by_sigterm
 from finetune.cli.predict import MODEL_HELP, add_fallback
 from finetune.config import DataConfig, InferenceConfig
 
@@ -30,6 +30,7 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, DataConfig, InferenceConfig)
 
 
+@interrupted_by_sigterm()  # large data lies in a temporary folder
 def run_evaluate(arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("by", "below", "fallback", "metric", "report")}
     settings = given_settings(arguments, DataConfig) | given_settings(arguments, InferenceConfig)

@@ -9,9 +9,11 @@ import os
 import platform
 import re
 import shlex
+import signal
 import sys
 import typing
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -205,6 +207,16 @@ def _is_model(name: str) -> bool:
     folders = (Path(name), Path(name, "model")) if name else ()
     is_saved = any((folder / "config.json").is_file() and not (folder / "model.onnx").exists() for folder in folders)
     return is_saved or name.lower().endswith((".yaml", ".yml"))
+
+
+@contextmanager
+def interrupted_by_sigterm() -> Iterator[None]:
+    """As by Ctrl-C, so that the command can clean up."""
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def keep_freed_memory() -> None:

@@ -50,7 +50,9 @@ def input_hash(example: Example) -> int:
 
 
 def gold_hash(example: Example) -> int:
-    return text_hash(repr((example.label, sorted(example.labels or ()), example.value, example.spans, example.tags)))
+    return text_hash(
+        repr((example.label, sorted(example.labels or ()), example.value, example.spans, example.tags, example.unknown))
+    )
 
 
 def document_hash(example: Example) -> int:

@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from finetune.config import DataConfig, Sources, Split
 from finetune.data.formats.detect import data_paths, splits_of_folder
 from finetune.data.formats.frames import is_dataset, is_frame
+from finetune.data.formats.tables import frame_rows
 from finetune.data.load import dataset_splits, open_source
 
 LARGE_BYTES, LARGE_ROWS = 10_000_000, 150_000  # from here on, reading to disk is no slower
@@ -18,6 +19,8 @@ _COMPRESSED, _EXPANSION = (".gz", ".parquet"), 3
 def is_large(source: object, config: DataConfig, split: Split) -> bool:
     """Never for a list, which is in memory already, or for a pipe or a URL, whose size is unknown."""
     parts = _parts(source, config, split)
+    if not all(isinstance(part, Path) or _length(part) for part in parts):
+        return False
     files = [part for part in parts if isinstance(part, Path)]
     size = sum(path.stat().st_size * (_EXPANSION if path.suffix in _COMPRESSED else 1) for path in files)
     rows = sum(_length(part) for part in parts)
@@ -25,13 +28,16 @@ def is_large(source: object, config: DataConfig, split: Split) -> bool:
 
 
 def source_digest(source: object, config: DataConfig, split: Split) -> str | None:
-    """None where some of it cannot be read twice, or is Python data."""
+    """None where some of it cannot be read twice, or is a list."""
     digest = xxh3_128()
     for part in _parts(source, config, split):
         if isinstance(part, Path):
             digest.update(files_digest([part]).encode() + os.fsencode(part.parent.name + part.name))
         elif fingerprint := getattr(part, "_fingerprint", None):  # of a datasets.Dataset
             digest.update(fingerprint.encode())
+        elif is_frame(part):
+            for row in frame_rows(part):
+                digest.update(ascii(row.cells).encode())
         else:
             return None
     return digest.hexdigest()

@@ -135,6 +135,8 @@ def _examples(texts: Any) -> list[Example]:
 def _class_names(classes: Sequence[object] | NDArray[Any]) -> list[str]:
     """A few-label model learns from the names, so they are kept unless the reader might change or merge them."""
     names = [str(label) for label in classes]
+    if np.asarray(classes).dtype.kind in "biu":
+        return [name.lower() for name in names]
     are_words = all(
         isinstance(label, str) and re.fullmatch(r"[A-Za-z]+([ _-][A-Za-z0-9]+)*", label) for label in classes
     )

@@ -64,6 +64,8 @@ class Component:
             doc.cats["value"] = answer.value
         chosen = answer.labels or ([] if answer.label is None else [answer.label])
         doc.cats.update(answer.probabilities or dict.fromkeys(chosen, 1.0))
+        if self.loaded.task in ("classification", "multilabel", "joint"):
+            doc.user_data[self.name] = list(chosen)  # with thresholds, these need not be the likeliest
 
     def _set_spans(self, doc: Doc, answer: Prediction) -> None:
         """A span that ends inside a token takes all of it. Entities cannot overlap, and earlier ones stay."""

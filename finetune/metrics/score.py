@@ -115,6 +115,7 @@ class Scoresheet:
         self._whole, self._slices = self._new_tally(), defaultdict[str, Tally](self._new_tally)
         self._coverage, self._precision_recall = Coverage(), PrecisionRecall()
         self._totals, self._origins = Counter[str](), Counter[str | None]()
+        self._abstained = Counter[str]()  # by slice
         self._kept: tuple[list[Example], list[Prediction]] = [], []
 
     def add(
@@ -126,6 +127,8 @@ class Scoresheet:
             self._coverage.add((certainties[n] for n in rows), (matches(gold[n], predicted[n]).is_right for n in rows))
             answered = [n for n in rows if certainties[n] >= (self.below or 0)]
             self._totals["abstained"] += len(rows) - len(answered)
+            if self.slicing:
+                self._abstained.update(self.slicing.name_of(gold[n]) for n in sorted({*rows} - {*answered}))
             rows = answered
         self._add_answered([gold[n] for n in rows], [predicted[n] for n in rows])
         if self.slicing:
@@ -148,6 +151,11 @@ class Scoresheet:
             results[name], asked = hf_evaluate.compute_metric(name, self._scorer.metric_inputs(*self._kept))
             notes += asked
         slices = {name: as_slice(self._report_of(tally, report.positive)) for name, tally in self._slices.items()}
+        if self._abstained:  # a slice that is hardly answered would otherwise look perfect, or vanish
+            slices = {name: replace(own, abstained=self._abstained[name]) for name, own in slices.items()}
+            totals = self._abstained + Counter({name: own.examples for name, own in slices.items()})
+            counts = ", ".join(f"{name} {count:,} of {totals[name]:,}" for name, count in self._abstained.most_common())
+            notes.append(f"Not answered, by slice: {counts}.")
         intents = report.parts.get("intents")
         ranked = intents if intents and self.positive in intents.present_labels else report
         supports = {label: score.support for label, score in ranked.present_labels.items()}

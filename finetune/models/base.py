@@ -187,7 +187,7 @@ class Model(ABC):
             log(f"{data} is labelled as a text. For the file of that name, give a pathlib.Path.")
         with reporting_to(config.pop("progress", True)):
             examples = self.inputs([data] if isinstance(data, str) else data, **config)
-            return Predictions(map(self.typed, self.stream(examples)))
+            return Predictions(map(self.typed, self.stream(examples))).indexed_like(data)
 
     def typed(self, prediction: Prediction) -> Prediction:
         """The answer for a caller: its labels are numbers or booleans where those of the training data were."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from finetune.crf.forward_backward import Decoder, decode
 from finetune.crf.loss import CRF
-from finetune.errors import UserError, is_out_of_memory
+from finetune.errors import Diverged, is_out_of_memory
 from finetune.fast.cuda_graphs import CudaRunner
 from finetune.fast.triton_crf import decode_on
 from finetune.models.device import Hardware
@@ -137,7 +137,7 @@ def _unsorted(parts: list[Tensor], order: Ints, head: Head) -> NDArray[np.float3
     if parts:
         logits[order] = torch.cat(parts).numpy(force=True)
     if not np.isfinite(logits).all():
-        raise UserError(
+        raise Diverged(
             "The model's scores are not finite. Try --precision fp32 or --no-fast-paths, "
             "or train at a lower learning_rate."
         )

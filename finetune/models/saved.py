@@ -37,7 +37,7 @@ class SavedModel:
         """A copy that no longer needs the folder."""
         if self.files is not None:
             return self
-        self._require_unchanged()
+        self.require_unchanged()
         return replace(self, files={name: (self.folder / name).read_bytes() for name, _, _ in self.stamp})
 
     def write(self, folder: Path) -> None:
@@ -47,7 +47,7 @@ class SavedModel:
 
     def open(self) -> Model:
         if self.files is None:
-            self._require_unchanged()
+            self.require_unchanged()
             return self.load(self.folder, self.config)
         with tempfile.TemporaryDirectory() as folder:
             self.write(Path(folder))
@@ -56,10 +56,10 @@ class SavedModel:
     def digest(self) -> str:
         if self.files is not None:
             return xxh3_128_hexdigest(b"".join(map(xxh3_128_digest, self.files.values())))
-        self._require_unchanged()
+        self.require_unchanged()
         return files_digest(self.folder / name for name, _, _ in self.stamp)
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         if _stamp(self.folder) != self.stamp:
             raise UserError(f"The model in {self.folder} has changed or gone since it was loaded. Load it again.")
 

@@ -124,7 +124,7 @@ def word_windows(
         sizes = np.bincount(breaks[1:] - 1, minlength=len(lengths)) * len(separator)
         pieces = Ragged.side_by_side([pieces, Ragged(np.tile(separator, len(breaks) - 1), offsets_of(sizes))])
     offsets = pieces.offsets
-    starts, ends = _cuts(breaks, walls, offsets, passage, room, alone)
+    starts, ends = _cuts(breaks, walls, pieces, passage, room, alone)
 
     ids = subwords.single.wrap(pieces.slices(offsets[starts], offsets[ends - 1] + lengths[ends - 1] - offsets[starts]))
     word_ids = ranges(starts, ends - starts)
@@ -146,13 +146,15 @@ def _repeats(words: list[str], walls: Ints) -> Ints:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
-def _cuts(breaks: Ints, walls: Ints, offsets: Ints, passage: int, room: int, alone: float) -> Ints:
+def _cuts(breaks: Ints, walls: Ints, pieces: Ragged, passage: int, room: int, alone: float) -> Ints:
     """(2, windows): the first word and the end. A window may end at any of the `breaks`, and crosses no wall."""
-    is_wall = np.isin(breaks, walls)
+    offsets, is_wall = pieces.offsets, np.isin(breaks, walls)
     is_edge = _passage_edges(offsets[breaks].tolist(), is_wall.tolist(), passage)
-    # Each document counts its passages from its own length, so that its windows do not depend on other documents.
+    # Each document counts its passages from the sum of its ids, so that its windows do not depend on other documents.
     documents, passages = is_wall.cumsum() - 1, is_edge.cumsum()
-    passages += (np.append(np.diff(offsets[breaks[is_wall]]), 0) - passages[is_wall])[documents]
+    if alone:
+        sums = Ragged(pieces.values, offsets[breaks[is_wall]]).sums
+        passages += (np.append(sums, 0) - passages[is_wall])[documents]
     is_edge |= np.floor(passages * alone) > np.floor((passages - 1) * alone)
     cuts: list[tuple[int, int]] = []
     edges = breaks[is_edge]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from finetune.errors import UserError
+from finetune.errors import Diverged
 from finetune.training.checkpoint import DevScore, TrainerState
 from finetune.training.step import TrainStep
 
@@ -58,14 +58,14 @@ def _check_finite(losses: list[float], lr: float, is_last: bool) -> None:
             cause = f"The weights have diverged: set a learning_rate below {lr:g}, or precision fp32."
         else:
             cause = "It never was, so the weights are damaged or overflow: try precision fp32, or --no-fast-paths."
-        raise UserError(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
+        raise Diverged(f"The loss is not finite at update {len(losses)} or the {len(recent) - 1} before it. {cause}")
 
 
 def _check_skipped(skipped: list[int], step: int, window: int) -> None:
     """A model that lost many of its updates is worse, and nothing else would show it."""
     recent = sum(number >= step - window for number in skipped)
     if recent > max(1, MAX_SKIPPED * window):
-        raise UserError(
+        raise Diverged(
             f"{recent} of the last {min(step, window)} updates were skipped, since their loss or gradient was "
             "not finite. Give --precision fp32 or --no-fast-paths to go on, or a lower learning_rate."
         )

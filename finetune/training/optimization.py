@@ -1,7 +1,6 @@
 """The schedule of a run, and AdamW over one flat fp32 master copy of the weights."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
@@ -45,7 +44,7 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        return min(self.epochs * self.steps_per_epoch, self.max_steps or sys.maxsize)
+        return self.max_steps or self.epochs * self.steps_per_epoch
 
     @property
     def steps_per_epoch(self) -> int:
@@ -110,12 +109,12 @@ def make_schedule(
     if encoder.hidden < NARROW:
         default_epochs = max(default_epochs, min(task.narrow_epochs, math.ceil(NARROW_UPDATES / steps_per_epoch)))
     default_epochs = min(max(default_epochs, math.ceil(MIN_UPDATES / steps_per_epoch)), MAX_EPOCHS)
-    epochs = recipe.epochs or (math.ceil(recipe.max_steps / steps_per_epoch) if recipe.max_steps else default_epochs)
+    epochs = math.ceil(recipe.max_steps / steps_per_epoch) if recipe.max_steps else recipe.epochs or default_epochs
     # Wider and deeper encoders want smaller steps: 3e-4 for MiniLM-L6, 7.5e-5 for a base size.
     rate = min(3e-4 * (384 / encoder.hidden) ** 1.5 * (6 / encoder.layers) ** 0.5, 2e-3) * math.sqrt(growth)
     # Dev is scored after each epoch, or less often where that would cost more than a sixth of the training.
     dev_every = min(steps_per_epoch * max(1, round(2 * dev_share)), MAX_UNSCORED_UPDATES)
-    patience = max(3, min(epochs * steps_per_epoch, recipe.max_steps or sys.maxsize) // dev_every // 3)
+    patience = max(3, (recipe.max_steps or epochs * steps_per_epoch) // dev_every // 3)
     return Schedule(
         items=len(tokens),
         epochs=epochs,

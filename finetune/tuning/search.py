@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from finetune.config import InferenceConfig, Recipe
 from finetune.console import log, reporting_to
-from finetune.errors import UserError
+from finetune.errors import Diverged
 from finetune.metrics.score import figure_text, figure_title, score, selection_score
 from finetune.models.loading import fit_model, load_model
 from finetune.models.train_records import RunFolders, TrainInputs
@@ -33,6 +33,7 @@ class Search:
 
     def run(self, count: int, processes: int) -> list[FrozenTrial]:
         """The trials that are over, in order. The first has the default settings."""
+        self.folder.mkdir(exist_ok=True)
         with _quiet_optuna():
             study = self._study()
             for trial in study.get_trials(states=[TrialState.RUNNING]):  # of a search that was killed
@@ -88,7 +89,7 @@ class Search:
 
             try:
                 value, found = self._fit(trial.number, settings, report)
-            except (optuna.TrialPruned, UserError) as error:  # as where the weights diverge
+            except (optuna.TrialPruned, Diverged) as error:
                 trial.set_user_attr("error", str(error))
                 over = study.tell(trial, state=TrialState.PRUNED)
             else:

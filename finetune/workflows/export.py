@@ -23,7 +23,7 @@ from finetune.models.pipeline import WindowedPipeline
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED, SENTENCE
 from finetune.workflows.runs import RECIPE, Run, named_sources
-from finetune.workflows.splits import read_splits
+from finetune.workflows.splits import needs_disk, read_splits
 
 MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for
 
@@ -123,6 +123,8 @@ def _run_texts(source: WindowedPipeline, folder: Path) -> tuple[list[Example], s
             raise UserError("It is not on this machine.")
         if recipe.dev:
             corpus = read_corpus(recipe.dev, recipe, "dev", known_labels=source.labels, like=source.columns)
+        elif needs_disk(recipe):
+            raise UserError("It would take long to split again.")
         else:
             splits = read_splits(recipe)
             corpus = splits.get("dev", splits["train"])

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
 from itertools import chain, islice, tee
 from operator import attrgetter
 from pathlib import Path
@@ -19,6 +20,7 @@ from finetune.data.labels import label_names
 from finetune.data.load import stream_examples
 from finetune.data.sources import files_digest, source_digest
 from finetune.data.types import SOURCE, Example
+from finetune.errors import DISTRIBUTION
 from finetune.labelling.rules.model import RulesModel
 from finetune.models.base import Model, example_batches
 from finetune.models.predictions import Records
@@ -148,7 +150,7 @@ class PredictionJob:
     def _digests(self) -> dict[str, str | None]:
         below = self.model.below if isinstance(self.model, Cascade) else self.below
         authors = [(model.source, model.saved and model.saved.config.precision) for model in models_in(self.model)]
-        settings = repr((self.config, label_names(self.config), self.top_k, below, authors))
+        settings = repr((self.config, label_names(self.config), self.top_k, below, authors, version(DISTRIBUTION)))
         models = dict(zip(("model", "fallback"), map(_model_digest, models_in(self.model)), strict=False))
         return {"input": self._input_digest(), **models, "settings": xxh3_128_hexdigest(settings.encode())}
 

@@ -103,6 +103,7 @@ class Run:
     def finish(self, metrics: Mapping[str, Any]) -> None:
         self._write(METRICS, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
         self._remove(self.folders.checkpoint, self.seeds)
+        shutil.rmtree(self.work, ignore_errors=True)
         self._remove_replaced()
 
     def set_aside(self) -> None:

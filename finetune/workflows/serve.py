@@ -30,8 +30,6 @@ def serve(
     below: float | None = None,
 ) -> Server:
     """Start a server, and return once it answers. `config` is for a model that is given by name."""
-    if below is not None and not 0 <= below <= 1:
-        raise UserError(f"--below is a certainty from 0 to 1, not {below:g}.")
     if isinstance(model, Model) and config not in (None, InferenceConfig()):
         raise UserError("The model is loaded already, so settings cannot change it. Give them where it is loaded.")
     with needing_extra("serve", "Serving"):
@@ -40,9 +38,9 @@ def serve(
 
     listener, access = bind(host, port, no_token)  # first, since a model may take long to load
     try:
-        model = model if isinstance(model, Model) else _load_on_a_thread(str(model), config or InferenceConfig())
-        if below is not None and model.task == "regression":
-            raise UserError("A regression model cannot say how sure it is, so it has no use for --below. Leave it out.")
+        config = config or InferenceConfig()
+        model = load_named(model, config, None) if isinstance(model, Model) else _load_on_a_thread(str(model), config)
+        model.check_below(below)
         if isinstance(model, PromptedModel):
             model.withhold_replies()  # they may quote a text
         service = Service(model, below, partial(_record, model))

@@ -18,7 +18,7 @@ from finetune.config import (
 )
 from finetune.console import is_main_process, launched_processes, log
 from finetune.data.attributes import normalized_hash
-from finetune.data.store import are_in, hashes_of
+from finetune.data.store import StoredExamples, are_in, hashes_of
 from finetune.data.types import Corpus
 from finetune.errors import UserError
 from finetune.metrics.decision import Decision
@@ -70,7 +70,7 @@ class Spread(NamedTuple):
 
 class TrainedRun(NamedTuple):
     model: Model
-    splits: dict[str, Corpus]  # training data that was on disk is gone, and cannot be read
+    splits: dict[str, Corpus]  # of training data that was on disk, a sample
     scores: dict[str, Report]
     unseen: dict[str, Report]  # of the texts that were not trained on, for each split that also has others
     over_seeds: dict[str, Spread]
@@ -195,11 +195,21 @@ def _run(recipe: Recipe, name: str, encoder: Fetched | None, splits: dict[str, C
         }
         if spreads:
             metrics["seeds"] = {split: spread._asdict() for split, spread in spreads.items()}
+        splits = splits | {"train": _in_memory(splits["train"])}
         run.finish(metrics | {"training": result.history})
         if isinstance(inputs, trackers.TrackedInputs):
             _track_result(inputs.track, result, scores | {f"{split}_unseen": unseen[split] for split in unseen})
     model.run = RunResult(run.path, scores, decision)
     return TrainedRun(model, splits, scores, unseen, spreads, run.path, decision)
+
+
+def _in_memory(train: Corpus) -> Corpus:
+    """Data on disk goes when the run is finished, so a sample stands for it."""
+    examples, unlabelled = (
+        own[:: 1 + len(own) // 100] if isinstance(own, StoredExamples) else own
+        for own in (train.examples, train.unlabelled)
+    )
+    return replace(train, examples=examples, unlabelled=unlabelled)
 
 
 def _held_out_first(inputs: TrainInputs, splits: dict[str, Corpus]) -> SelfTraining:

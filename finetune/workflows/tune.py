@@ -1,5 +1,6 @@
 """Search for settings on dev data, and make the best trial a run."""
 
+import json
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from finetune.config import Recipe
 from finetune.console import launched_processes, reporting_to
+from finetune.data.attributes import text_hash
 from finetune.data.io import STANDARD_INPUT
 from finetune.data.load import open_source
 from finetune.data.store import fingerprint
@@ -24,7 +26,7 @@ from finetune.models.base import Model
 from finetune.models.train_records import RunFolders, TrainInputs, TrainResult
 from finetune.tuning.results import Trial, draw, verdict
 from finetune.tuning.space import searched_settings
-from finetune.workflows.runs import Run, named_sources
+from finetune.workflows.runs import Run, named_sources, provenance
 from finetune.workflows.settings import unused_settings
 from finetune.workflows.splits import needs_disk, read_splits
 from finetune.workflows.train import TrainedRun, checked_recipe, fit, train_inputs, train_on
@@ -70,7 +72,11 @@ def tune(recipe: Recipe, name: str | None, count: int, asked: Collection[str]) -
             raise UserError("Settings are compared on dev data, and there is too little to split off. Give --dev FILE.")
         resolved, encoder = checked_recipe(splits, recipe)
         names = searched_settings(resolved, asked, unused_settings(resolved))
-        search = Search(train_inputs(resolved, encoder, splits, None), names, folder)
+        # Trials count only for the dev data and the encoder that they had.
+        identity = json.dumps(provenance(resolved, encoder, splits)["identity"], sort_keys=True)
+        search = Search(
+            train_inputs(resolved, encoder, splits, None), names, folder / f"search-{text_hash(identity):016x}"
+        )
         found = search.run(count, processes)
         first, winner = found[0].user_attrs, best_of(found).user_attrs
         trials = [

@@ -6,12 +6,12 @@ It lies inside the run's folder, since it holds the user's text, and it goes whe
 import json
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from uuid import uuid4
 
 from filelock import FileLock
 
@@ -31,7 +31,7 @@ _HEAD_ROWS = 1_000
 @contextmanager
 def work_folder(recipe: Recipe, name: str | None, job: str) -> Iterator[tuple[Recipe, Path]]:
     """The recipe with its `out`, and a folder that only the same job on the same training data finds again."""
-    digest = source_digest(recipe.train, recipe, "train") or uuid4().hex
+    digest = source_digest(recipe.train, recipe, "train")
     settings = comparable(recorded_settings(recipe, None))
     described = json.dumps([settings, label_names(recipe), digest, version(DISTRIBUTION)], sort_keys=True)
     key = f"{job}-{text_hash(described):016x}"
@@ -42,17 +42,24 @@ def work_folder(recipe: Recipe, name: str | None, job: str) -> Iterator[tuple[Re
     folder.mkdir(parents=True, exist_ok=True)
     try:
         yield replace(recipe, out=str(run.path)), folder
-    except UserError:
-        if is_new and (was_finished or not run.has_work):  # nothing is left to resume
+    except UserError as error:
+        can_resume = (run.has_work and not was_finished) or _is_worth_keeping(folder, error)
+        if is_new and not can_resume:
             shutil.rmtree(folder, ignore_errors=True)
         raise
     else:
-        if is_first_on_machine():
+        if is_first_on_machine():  # on the main machine, finishing the run has done this
             shutil.rmtree(run.work, ignore_errors=True)
     finally:
         for path in (run.work, run.path):
             with suppress(OSError):
                 path.rmdir()
+
+
+def _is_worth_keeping(folder: Path, error: UserError) -> bool:
+    """A finished trial is; and so is prepared data, where the same command may well work the next time."""
+    is_passing = isinstance(error.__cause__, OSError | BrokenExecutor)
+    return any(folder.glob("search-*/*/model")) or (is_passing and (folder / "train").is_dir())
 
 
 def _unfinished_or_new(recipe: Recipe, name: str | None, key: str) -> Run:

@@ -96,7 +96,9 @@ def test_urls_and_local_files_give_the_published_data(name, manifest, shared_dat
     assert labels in (None, len({label for example in parts["train"].examples for label in example.label_names}))
 
     local = read_splits(load_recipe(name, {key: shared_data / path for key, path in LOCAL[name].items()}))
-    assert [fingerprint(local[part]) for part in SPLITS] == [fingerprint(parts[part]) for part in SPLITS]
+    assert [fingerprint(local[part].examples) for part in SPLITS] == [
+        fingerprint(parts[part].examples) for part in SPLITS
+    ]
 
 
 @pytest.mark.parametrize(("name", "label"), [("conll2003", "LOC"), ("conll2000", "NP"), ("sst2", "positive")])

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import finetune
@@ -131,6 +132,32 @@ def test_a_faulty_row_is_named_and_nothing_is_left(on_disk, encoder, tmp_path):
     with pytest.raises(finetune.UserError, match="line 1112"):
         finetune.train(train=toys.write(tmp_path / "data.jsonl", rows), model=encoder(), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_large_dataframe_resumes_and_leaves_no_text_behind(on_disk, encoder, tmp_path, monkeypatch):
+    def stop(progress):
+        if progress.step == 3:
+            raise KeyboardInterrupt
+
+    on_disk()
+    monkeypatch.setattr(sources, "LARGE_ROWS", 0)
+    monkeypatch.chdir(tmp_path)
+    settings = {"train": pd.DataFrame(numbered_rows("ner", 300)), "model": encoder(), "max_steps": 5, "folds": 0}
+    with pytest.raises(KeyboardInterrupt):
+        finetune.train(**settings, checkpoint_seconds=0, progress=stop)
+    assert list(tmp_path.rglob("*.arrow"))
+    heard = []
+    finetune.train(**settings, progress=heard.append)
+    assert "Resuming from update 2." in [one.message for one in heard]
+    assert not list(tmp_path.rglob("*.arrow"))
+
+
+def test_the_command_ends_well_with_no_dev_data(on_disk, command, encoder, tmp_path):
+    on_disk()
+    data = toys.write(tmp_path / "data.jsonl", [row | {"part": n % 2} for n, row in enumerate(toys.rows("ner", 60))])
+    words = "--train", data, "--document-column", "part", "--folds", 0, "--max-steps", 2
+    status, output, _ = command("train", *words, "--model", encoder(), "--out", tmp_path / "run")
+    assert (status, "Predictions" in output) == (0, True)
 
 
 def test_ascii_takes_a_shorter_way_to_the_same_key():

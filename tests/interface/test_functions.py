@@ -97,3 +97,21 @@ def test_a_dataframe_goes_through_the_data_and_labelling_steps(tmp_path, monkeyp
     assert "config.json" in finetune.push(model, "name/model", dry_run=True).to_frame()["file"].tolist()
     with pytest.raises(finetune.UserError, match="Did you mean text_column"):
         finetune.label_select(pool, count=5, text_colum="text")
+
+
+def test_answers_line_up_with_a_filtered_frame_and_keep_its_ids(tmp_path):
+    rows = [row | {"label": int(row["label"] == "good")} for row in toys.rows("classification", 90)]
+    frame = pd.DataFrame(rows, index=pd.RangeIndex(500, 590, name="ticket"))
+    model = finetune.train(train=frame, dev=frame, model="naive-bayes", positive=1, folds=0, out=tmp_path / "run")
+    assert model.run.decision.positive == "1"
+    part = frame[40::3]
+    for answers in (model.predict(part["text"]), finetune.predict(model, part[["text"]])):
+        assert answers.to_frame()["label"].equals(part["label"])
+    finetune.predict(model, part, out=tmp_path / "part.csv")
+    assert pd.read_csv(tmp_path / "part.csv")["ticket"].tolist() == part.index.tolist()
+    doubtful = finetune.predict(model, text=["won won won", ""], below=0.9).to_frame()["label"]
+    assert (str(doubtful.dtype), doubtful.isna().tolist()) == ("Int64", [False, True])
+    sliced = finetune.evaluate(
+        model, [{"text": "won won won", "label": 1}, {"text": "zz", "label": 0}], by="label", below=0.9
+    )
+    assert "Not answered, by slice: 0 1 of 1." in sliced.notes

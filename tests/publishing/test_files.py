@@ -25,7 +25,7 @@ def test_only_the_models_files_are_sent_in_one_commit(hub, run, capsys):
     for name in strays:
         (run / "model" / name).parent.mkdir(exist_ok=True)
         (run / "model" / name).write_text("secret")
-    assert push(run, REPO) == f"{hub.url}/{REPO}"
+    assert push(run, REPO).url == f"{hub.url}/{REPO}"
     pushed = hub.repositories[REPO]
     assert pushed.files.keys() == {*MODEL_FILES, ".gitattributes"}
     assert all(pushed.files[name] == (run / "model" / name).read_bytes() for name in MODEL_FILES)

@@ -236,7 +236,9 @@ def test_a_narrow_encoder_gets_more_passes_over_few_spans(items, hidden, epochs)
     assert make_schedule(Recipe(), np.full(items, 20), Ner, 0.1, EncoderSize(hidden, 6), 1).epochs == epochs
 
 
-@pytest.mark.parametrize(("settings", "steps"), [({"max_steps": 250}, 250), ({"max_steps": 250, "epochs": 2}, 14)])
+@pytest.mark.parametrize(
+    ("settings", "steps"), [({"max_steps": 250}, 250), ({"max_steps": 250, "epochs": 2}, 250), ({"max_steps": 5}, 5)]
+)
 def test_max_steps_sets_the_length_of_the_schedule(settings, steps):
     schedule = make_schedule(Recipe(**settings), np.full(100, 20), Ner, 0.1, EncoderSize(768, 12), 1)
     assert len(list(schedule.batches(0))) == schedule.steps == steps

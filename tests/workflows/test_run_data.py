@@ -11,7 +11,7 @@ import finetune
 from finetune import UserError
 from finetune.config import Recipe
 from finetune.data.store import fingerprint
-from finetune.data.types import Corpus, Example, Span
+from finetune.data.types import Example, Span
 from finetune.workflows.runs import recorded_settings
 from tests import toys
 
@@ -19,8 +19,8 @@ from tests import toys
 def test_unknown_words_change_a_fingerprint_only_where_there_are_some():
     example = Example("Anna left", spans=(Span(0, 4, "PER"),), document="one")
     spelled = json.dumps([["Anna left", None, None, None, None, None, [[0, 4, "PER"]], None]])
-    assert fingerprint(Corpus([example], "ner")) == hashlib.sha256(spelled.encode()).hexdigest()
-    assert fingerprint(Corpus([replace(example, unknown=((5, 9),))], "ner")) != fingerprint(Corpus([example], "ner"))
+    assert fingerprint([example]) == hashlib.sha256(spelled.encode()).hexdigest()
+    assert fingerprint([replace(example, unknown=((5, 9),))]) != fingerprint([example])
 
 
 def test_several_files_are_recorded_from_any_folder(tmp_path, monkeypatch):

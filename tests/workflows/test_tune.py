@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -60,6 +61,22 @@ def test_a_killed_search_goes_on_in_several_processes(data, tmp_path):
     trials = json.loads((run / "metrics.json").read_bytes())["training"]["tuning"]["trials"]
     assert len({trial["settings"]["regularisation"] for trial in trials}) == len(trials) == 7
     assert "No trial beat the default settings" in done.stdout
+
+
+def test_trials_outlive_a_faulty_test_file_but_not_a_change_of_dev(data, tmp_path):
+    def trials_tried():
+        heard = []
+        with suppress(finetune.UserError):
+            finetune.tune(**data, model="feature-crf", trials=3, out=tmp_path / "run", progress=heard.append)
+        return sum((one.message or "").startswith("Trial ") for one in heard)
+
+    content = data["test"].read_bytes()
+    data["test"].write_bytes(b"\xff{")
+    assert (trials_tried(), trials_tried()) == (3, 0)
+    toys.write(data["dev"], toys.rows("ner", 40, seed=7))
+    assert trials_tried() == 3
+    data["test"].write_bytes(content)
+    assert trials_tried() == 0 and (tmp_path / "run" / "metrics.json").exists()
 
 
 def test_a_small_gain_is_called_noise():

@@ -1,5 +1,6 @@
 """The input's own types, which are lost when its cells are read as plain values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
@@ -73,6 +74,8 @@ def _restored(row: SpooledRow, values: Sequence[Any]) -> SpooledRow:
     for (name, cell), value in zip(row.cells.items(), values, strict=False):
         if isinstance(cell, str) and not isinstance(value, bytes | list | dict) and as_string(to_plain(value)) == cell:
             cells[name] = value
+        elif isinstance(value, float) and math.isinf(value):  # which was read as missing
+            cells[name] = str(value)
     return row._replace(cells=cells)
 
 
