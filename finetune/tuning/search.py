@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -50,7 +51,8 @@ class Search:
         return RunFolders(*(self.folder / str(number) / name for name in RunFolders._fields))
 
     def _study(self) -> optuna.Study:
-        storage = JournalStorage(JournalFileBackend(str(self.folder / "journal")))
+        lock: Any = FileLock(self.folder / "journal.lock")  # Optuna's own would outlive a killed process
+        storage = JournalStorage(JournalFileBackend(str(self.folder / "journal"), lock))
         # A trial goes on only while it is among the best quarter of those that ran to their end.
         pruner = optuna.pruners.PercentilePruner(25, n_startup_trials=1)
         return optuna.create_study(
