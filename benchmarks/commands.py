@@ -1,4 +1,4 @@
-"""Every command and Python call, on tiny, usual and tenfold input. Rewrites its table in docs/speed.md."""
+"""Every command and Python call, on tiny, usual and tenfold input. Rewrites its table in docs/how-it-works/speed.md."""
 
 import argparse
 import csv

@@ -1,11 +1,11 @@
-"""The measured sections of docs/speed.md."""
+"""The measured sections of docs/how-it-works/speed.md."""
 
 import os
 import platform
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+PAGE = Path(__file__).parents[1] / "docs" / "how-it-works" / "speed.md"
 
 
 def processor():

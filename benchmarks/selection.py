@@ -1,6 +1,6 @@
 """Learning curves of `label select` and of random sampling, on public data whose gold is hidden until it is chosen.
 
-python -m benchmarks.selection DATA_FOLDER [--dev] [--svg docs/selection.svg] [--vectors FILE.npy]
+python -m benchmarks.selection DATA_FOLDER [--dev] [--svg docs/reference/selection.svg] [--vectors FILE.npy]
 
 Every model has its default regularisation and no dev data, so that it sees no label but those that are counted.
 """

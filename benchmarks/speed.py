@@ -1,4 +1,4 @@
-"""finetune beside Trainer and pipeline, in turn, on whatever device is here. Rewrites its table in docs/speed.md."""
+"""finetune beside Trainer and pipeline, in turn, on this device. Rewrites its table in docs/how-it-works/speed.md."""
 
 import argparse
 import json

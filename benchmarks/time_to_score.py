@@ -1,4 +1,4 @@
-"""How soon finetune reaches the test score of a tuned Trainer. Rewrites its table and picture in docs/speed.md.
+"""How soon finetune reaches the test score of a tuned Trainer. Rewrites its section of docs/how-it-works/speed.md.
 
 Usage: python -m benchmarks.time_to_score DATA [--sets wnut17] [--seeds 3] [--runs FILE]
 DATA holds the public data sets. Every run is kept in FILE, so a stopped benchmark goes on where it was.

@@ -101,19 +101,19 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig(Settings):
-    task: TaskName | None = setting(None, "What the labels are. Inferred where the data leaves no doubt.")
+    task: TaskName | None = setting(None, "The kind of labels. By default, inferred from the data.")
     text_column: int | str | tuple[int | str, ...] | None = setting(
         None, "The column of texts or words: a name, or a number from 1. Several are joined.", min=1
     )
     pair_column: int | str | None = setting(None, "The column of second texts, for pairs.", min=1)
     label_column: int | str | None = setting(None, "The column of labels, tags or spans.", min=1)
     document_column: str | None = setting(None, "The column that says which document a row is from, or `file`.")
-    sheet: str | None = setting(None, "The sheet of a workbook to read.")
+    sheet: str | None = setting(None, "The Excel sheet to read: a name or a number.")
     encoding: str = setting("utf-8", "The encoding of text files.")
     header: bool | None = setting(None, "Whether a table's first row names its columns. Inferred by default.")
     labels: tuple[str, ...] = setting((), "The labels' names, in order from 0: a file, or a list with commas.")
     partial: bool | None = setting(
-        None, "Each file marks only the span types that occur in it, and others may be there."
+        None, "Each file labels only the span types that occur in it; other types may be unlabelled."
     )
     data_config: str | None = setting(None, "The configuration of a hub data set.")
     data_revision: str | None = setting(None, "The branch, tag or commit of a hub data set.")
@@ -132,116 +132,122 @@ BASELINE_SETTINGS = (*SHARED_SETTINGS, "out", "overwrite", "device", "fast_paths
 class DeviceConfig(Settings):
     """The settings of every command that runs a model."""
 
-    precision: Precision = setting("auto", "Arithmetic. auto is the fastest that the hardware does well.")
-    device: str | None = setting(None, "Where a network runs: cpu, cuda, cuda:N or mps. Unset, the best that works.")
-    fast_paths: bool = setting(True, "Use the fast paths that pass their check against the plain path.")
+    precision: Precision = setting("auto", "The floating-point precision. auto picks the fastest for the device.")
+    device: str | None = setting(
+        None, "Where a network runs: cpu, cuda, cuda:N or mps. By default, a GPU if one works."
+    )
+    fast_paths: bool = setting(True, "Use the speed optimisations that pass a self-check on this device.")
     disable_fast_path: tuple[FastPath, ...] = setting((), "A fast path to leave off. May be repeated.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(DeviceConfig, DataConfig):
     train: object = setting(None, "The training data: a file, a folder, a URL or a hub data set. May be repeated.")
-    dev: object = setting(None, "Data that picks the weights or the penalty. May be repeated. Unset, it is split off.")
+    dev: object = setting(None, "Validation data, which picks the best model. May be repeated. By default, split off.")
     test: object = setting(None, "Data that is scored once, at the end. May be repeated.")
-    unlabelled: object = setting(None, "Texts without labels, for few labels or a teacher. May be repeated.")
-    teacher: str | None = setting(None, "A model whose answers are learned, beside any labels.")
+    unlabelled: object = setting(None, "Unlabelled texts, for self-training or distillation. May be repeated.")
+    teacher: str | None = setting(None, "A model to distil: its predictions are learned, with any labels.")
     folds: int | None = setting(
-        None, "Cross-validate in this many folds; 0 for none. Unset, where little data has no other score.", min=0
+        None, "Cross-validate in this many folds; 0 for none. By default, on where data is too small for dev.", min=0
     )
-    sample: bool = setting(False, "The data is a demonstration: a new `train` also drops the encoder and schedule.")
+    sample: bool = setting(False, "Marks a demo recipe: a new `train` also resets its encoder and schedule.")
     model: str = setting(
         AUTO,
-        "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; "
-        f"or one of: {', '.join(BASELINES)}.",
+        "An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by language; "
+        f"or a baseline: {', '.join(BASELINES)}.",
     )
     method: Literal["auto", "finetune", "frozen", "contrastive"] | None = setting(
-        None, "How an encoder learns classes. Unset or auto, by how many examples each has."
+        None, "How an encoder learns classes. By default, chosen by the examples per class."
     )
     drop_labels: bool | None = setting(
         None,
-        "Remove an earlier run's labels that the training data lacks; false keeps them. Unset, such data is refused.",
+        "Remove an earlier run's labels that the training data lacks; false keeps them. By default, an error.",
     )
-    out: str | None = setting(None, "The run's folder. Unset, runs/NAME-N.")
+    out: str | None = setting(None, "The run's folder. By default, runs/NAME-N.")
     overwrite: bool = setting(False, "Replace the run that is at `out`.")
 
-    epochs: int | None = setting(None, "Passes over the training data. Unset, more for less data.", min=1)
+    epochs: int | None = setting(None, "Passes over the training data. By default, more for less data.", min=1)
     max_steps: int | None = setting(None, "The number of updates. With epochs too, the shorter of the two.", min=1)
-    batch_size: int | None = setting(None, "Examples in an update, over all processes. Unset, by the data.", min=1)
-    learning_rate: float | None = setting(None, "The top layer's peak rate. Unset, by the model and its size.", min=0)
-    lowest_rate: float = setting(0.25, "An encoder's lowest rate over its top one; those between fall evenly.", min=0)
-    warmup: float = setting(0.1, "The share of updates over which the rate rises; it then falls.", min=0, max=1)
-    weight_decay: float = setting(0.01, "AdamW's decay, on matrices other than embeddings.", min=0)
+    batch_size: int | None = setting(None, "Examples in an update, over all processes. By default, 8 to 32.", min=1)
+    learning_rate: float | None = setting(
+        None, "The top layer's peak learning rate. By default, set by the model.", min=0
+    )
+    lowest_rate: float = setting(0.25, "Layer-wise decay: the lowest layer's learning rate over the top one's.", min=0)
+    warmup: float = setting(0.1, "The share of updates for learning rate warm-up; decay follows.", min=0, max=1)
+    weight_decay: float = setting(0.01, "AdamW's weight decay, on matrices other than embeddings.", min=0)
     max_grad_norm: float = setting(1.0, "Gradients are clipped to this norm; 0 for no clipping.", min=0)
     dropout: float | None = setting(
         None,
-        "Replaces every dropout rate of the network. Unset, its own; for an encoder's regression, 0.",
+        "Replaces every dropout rate of the network. By default, its own; for an encoder's regression, 0.",
         min=0,
         max=0.9,
     )
-    label_smoothing: float = setting(0.1, "The share of a class's or tag's target that goes to all.", min=0, max=0.9)
+    label_smoothing: float = setting(0.1, "The share of each target that is spread over all labels.", min=0, max=0.9)
     class_weights: bool = setting(False, "Weigh the loss so that rare and frequent classes count alike.")
-    frozen_layers: int = setting(0, "Leave an encoder's embeddings and this many lower layers as they are.", min=0)
+    frozen_layers: int = setting(0, "Freeze an encoder's embeddings and this many lower layers.", min=0)
     lora: int | None = setting(None, "Train an encoder through LoRA adapters of this rank, such as 16.", min=1)
     patience: int | None = setting(
         None,
-        "Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3; "
-        "0 for a small network.",
+        "Stop after this many dev evaluations with no gain; 0 for never. "
+        "By default, a third of them, at least 3; 0 for a small network.",
         min=0,
     )
     seed: int = setting(0, "Decides the dev split, the new weights, the order and dropout.", min=0, max=2**32 - 1)
     seeds: int = setting(1, "Train this many runs, from `seed` upward, for a score's mean and spread.", min=1)
 
     select_by: Metric | None = setting(
-        None, "The dev score that picks weights and settings. Unset, the task's main one."
+        None, "The dev metric that picks weights and settings. By default, the task's main one."
     )
-    positive: str | None = setting(
-        None, "The label that matters most. It gets a threshold, chosen on held-out answers."
-    )
+    positive: str | None = setting(None, "The label that matters most. It gets a threshold, chosen on held-out data.")
     min_precision: float | None = setting(
-        None, "The precision that `positive` must keep on new data. Unset, its F1 is maximised.", min=0, max=1
+        None, "The precision that `positive` must keep on new data. By default, its F1 is maximised.", min=0, max=1
     )
 
     max_length: int | None = setting(
         None,
         "Subwords in a window; words for a small network. "
-        "Unset, 256 for taggers, the encoder's own for embeddings, and else 512.",
+        "By default, 256 for taggers, the encoder's own for embeddings, and else 512.",
         min=8,
     )
-    crf: bool | None = setting(None, "Put a CRF on an encoder or bilstm that tags. Unset, on for ner and off for pos.")
-    scheme: Literal["bio", "bioes"] = setting("bio", "The tags that ner trains on. Plain transformers reads only bio.")
-    context: bool | None = setting(
-        None, "An encoder that tags reads a sentence with its neighbours. Unset, on where the data has documents."
+    crf: bool | None = setting(
+        None, "Put a CRF on an encoder or bilstm that tags. By default, on for ner and off for pos."
     )
-    nested: bool | None = setting(None, "An encoder learns spans inside spans. Unset, on where the data has them.")
+    scheme: Literal["bio", "bioes"] = setting("bio", "The tag scheme for ner. Plain transformers reads only bio.")
+    context: bool | None = setting(
+        None, "Tag each sentence with its neighbours as context. By default, on where the data has documents."
+    )
+    nested: bool | None = setting(None, "Learn nested spans, with an encoder. By default, on where the data has them.")
     augment: bool | None = setting(
-        None, "Swap mentions and mask words as an encoder trains. Unset, on for little ner data."
+        None, "Swap mentions and mask words as an encoder trains. By default, on for small ner data sets."
     )
     label_all_subwords: bool = setting(False, "Copy a word's tag to its later subwords, which are otherwise ignored.")
 
     features: Literal["binary", "count", "tfidf"] | None = setting(
-        None, "What a word or n-gram weighs. Unset, count for naive-bayes and tfidf for logistic."
+        None, "How n-grams are weighted. By default, count for naive-bayes and tfidf for logistic."
     )
-    word_ngrams: int | None = setting(None, "The most words in a feature. Unset, 2.", min=1, max=5)
+    word_ngrams: int | None = setting(None, "The longest word n-gram. By default, 2.", min=1, max=5)
     character_ngrams: int | None = setting(
-        None, "The most characters in a feature from inside a word; 0 for none. Unset, 5.", min=0, max=8
+        None, "The longest character n-gram; 0 for none. By default, 5.", min=0, max=8
     )
     min_count: int | None = setting(
         None,
-        "Keep a word or n-gram that this many training texts have. Unset, 1, or more for much data or many labels.",
+        "Keep a word or n-gram that this many training texts have. By default, 1, or more for much data or many labels.",
         min=1,
     )
-    smoothing: float | None = setting(None, "What naive-bayes adds to every count. Unset, 1.", min=1e-10)
+    smoothing: float | None = setting(None, "What naive-bayes adds to every count. By default, 1.", min=1e-10)
     regularisation: float | None = setting(
-        None, "The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. Unset, chosen on dev.", min=1e-10
+        None,
+        "The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. By default, chosen on dev.",
+        min=1e-10,
     )
     sentence_encoder: str | None = setting(
-        None, "The frozen encoder of the model embeddings. Unset, sentence-transformers/all-MiniLM-L6-v2."
+        None, "The frozen encoder of the model embeddings. By default, sentence-transformers/all-MiniLM-L6-v2."
     )
 
     processes: int = setting(1, "Processes on this machine, one for each GPU.", min=1)
-    accumulation: int = setting(1, "Divide each update into at least this many passes.", min=1)
+    accumulation: int = setting(1, "Gradient accumulation: divide each batch into at least this many passes.", min=1)
     gradient_checkpointing: bool = setting(False, "Recompute an encoder's activations, to save memory.")
-    checkpoint_seconds: float = setting(120.0, "The time between checkpoints.", min=0)
+    checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", min=0)
     trackers: tuple[str, ...] = setting((), "An Accelerate tracker to log to, such as tensorboard. May be repeated.")
     push_to: str | None = setting(None, "A hub repository that gets the finished model.")
     public: bool = setting(False, "Let `push_to` create or change a public repository.")
@@ -254,11 +260,11 @@ class LLMConfig(Settings):
     endpoint: str | None = setting(None, "The address of an OpenAI-compatible server, with its /v1.")
     key_env: str | None = setting(None, "The name of the environment variable that holds the endpoint's key.")
     llm_model: str | None = setting(None, "The model to ask for, in place of the one that the prompt file names.")
-    concurrency: int = setting(4, "Requests that are open at one time.", min=1, max=256)
+    concurrency: int = setting(4, "The most requests in flight at once.", min=1, max=256)
     max_requests: int = setting(10_000, "Send no more requests than this, retries included.", min=0)
-    retries: int = setting(5, "Further tries of a request that meets a passing fault.", min=0, max=100)
+    retries: int = setting(5, "Retries after a timeout, a rate limit or a server error.", min=0, max=100)
     request_timeout: float = setting(300.0, "Seconds to wait for an answer.", min=0.1, max=86_400)
-    cache: str | None = setting(None, "The folder that keeps the answers. Unset, ~/.cache/finetune/answers.")
+    cache: str | None = setting(None, "The folder that caches the answers. By default, ~/.cache/finetune/answers.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,10 +280,10 @@ class InferenceConfig(LLMConfig, DeviceConfig):
 class SplitConfig(Settings):
     dev: float = setting(0.1, "The size of the dev split: a share below 1, or a number of rows.", min=0)
     test: float = setting(0.1, "The size of the test split: a share below 1, or a number of rows.", min=0)
-    group: str | None = setting(None, "A column, such as the author, whose equal values stay on one side.")
+    group: str | None = setting(None, "A column, such as the author, whose equal values stay in one split.")
     time: str | None = setting(None, "A column of dates or times. The latest rows are test.")
     date_order: DateOrder | None = setting(None, "How to read 01/02/03, where the other dates do not settle it.")
-    duplicates: Literal["near", "exact", "ignore"] = setting("near", "Which duplicates stay on one side.")
+    duplicates: Literal["near", "exact", "ignore"] = setting("near", "Which duplicates stay in one split.")
     seed: int = setting(0, "The seed of the random choices.", min=0)
 
     def __post_init__(self) -> None:

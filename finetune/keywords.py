@@ -16,7 +16,7 @@ class ProgressKeyword(TypedDict, total=False):
 
 class DataKeywords(ProgressKeyword, total=False):
     task: Literal["classification", "multilabel", "regression", "ner", "pos", "joint"] | None
-    """What the labels are. Inferred where the data leaves no doubt."""
+    """The kind of labels. By default, inferred from the data."""
     text_column: int | str | Sequence[int | str] | None
     """The column of texts or words: a name, or a number from 1. Several are joined."""
     pair_column: int | str | None
@@ -26,7 +26,7 @@ class DataKeywords(ProgressKeyword, total=False):
     document_column: str | None
     """The column that says which document a row is from, or `file`."""
     sheet: str | None
-    """The sheet of a workbook to read."""
+    """The Excel sheet to read: a name or a number."""
     encoding: str | None
     """The encoding of text files."""
     header: bool | None
@@ -34,7 +34,7 @@ class DataKeywords(ProgressKeyword, total=False):
     labels: PathLike | Sequence[str] | None
     """The labels' names, in order from 0: a file, or a list with commas."""
     partial: bool | None
-    """Each file marks only the span types that occur in it, and others may be there."""
+    """Each file labels only the span types that occur in it; other types may be unlabelled."""
     data_config: str | None
     """The configuration of a hub data set."""
     data_revision: str | None
@@ -43,11 +43,11 @@ class DataKeywords(ProgressKeyword, total=False):
 
 class DeviceKeywords(ProgressKeyword, total=False):
     precision: Literal["auto", "fp32", "bf16", "fp16"] | None
-    """Arithmetic. auto is the fastest that the hardware does well."""
+    """The floating-point precision. auto picks the fastest for the device."""
     device: str | None
-    """Where a network runs: cpu, cuda, cuda:N or mps. Unset, the best that works."""
+    """Where a network runs: cpu, cuda, cuda:N or mps. By default, a GPU if one works."""
     fast_paths: bool | None
-    """Use the fast paths that pass their check against the plain path."""
+    """Use the speed optimisations that pass a self-check on this device."""
     disable_fast_path: (
         Literal[
             "packing",
@@ -88,15 +88,15 @@ class LLMKeywords(ProgressKeyword, total=False):
     llm_model: str | None
     """The model to ask for, in place of the one that the prompt file names."""
     concurrency: int | None
-    """Requests that are open at one time."""
+    """The most requests in flight at once."""
     max_requests: int | None
     """Send no more requests than this, retries included."""
     retries: int | None
-    """Further tries of a request that meets a passing fault."""
+    """Retries after a timeout, a rate limit or a server error."""
     request_timeout: float | None
     """Seconds to wait for an answer."""
     cache: PathLike | None
-    """The folder that keeps the answers. Unset, ~/.cache/finetune/answers."""
+    """The folder that caches the answers. By default, ~/.cache/finetune/answers."""
 
 
 class InferenceKeywords(DeviceKeywords, LLMKeywords, total=False):
@@ -113,22 +113,22 @@ class SplitKeywords(DataKeywords, total=False):
     test: float | None
     """The size of the test split: a share below 1, or a number of rows."""
     group: str | None
-    """A column, such as the author, whose equal values stay on one side."""
+    """A column, such as the author, whose equal values stay in one split."""
     time: str | None
     """A column of dates or times. The latest rows are test."""
     date_order: Literal["dmy", "mdy", "ymd"] | None
     """How to read 01/02/03, where the other dates do not settle it."""
     duplicates: Literal["near", "exact", "ignore"] | None
-    """Which duplicates stay on one side."""
+    """Which duplicates stay in one split."""
     seed: int | None
     """The seed of the random choices."""
 
 
 class BaselineKeywords(DataKeywords, total=False):
     device: str | None
-    """Where a network runs: cpu, cuda, cuda:N or mps. Unset, the best that works."""
+    """Where a network runs: cpu, cuda, cuda:N or mps. By default, a GPU if one works."""
     fast_paths: bool | None
-    """Use the fast paths that pass their check against the plain path."""
+    """Use the speed optimisations that pass a self-check on this device."""
     disable_fast_path: (
         Literal[
             "packing",
@@ -162,13 +162,13 @@ class BaselineKeywords(DataKeywords, total=False):
     train: object
     """The training data: a file, a folder, a URL or a hub data set. May be repeated."""
     dev: object
-    """Data that picks the weights or the penalty. May be repeated. Unset, it is split off."""
+    """Validation data, which picks the best model. May be repeated. By default, split off."""
     test: object
     """Data that is scored once, at the end. May be repeated."""
     sample: bool | None
-    """The data is a demonstration: a new `train` also drops the encoder and schedule."""
+    """Marks a demo recipe: a new `train` also resets its encoder and schedule."""
     out: PathLike | None
-    """The run's folder. Unset, runs/NAME-N."""
+    """The run's folder. By default, runs/NAME-N."""
     overwrite: bool | None
     """Replace the run that is at `out`."""
     seed: int | None
@@ -189,64 +189,64 @@ class BaselineKeywords(DataKeywords, total=False):
         ]
         | None
     )
-    """The dev score that picks weights and settings. Unset, the task's main one."""
+    """The dev metric that picks weights and settings. By default, the task's main one."""
 
 
 class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
     train: object
     """The training data: a file, a folder, a URL or a hub data set. May be repeated."""
     dev: object
-    """Data that picks the weights or the penalty. May be repeated. Unset, it is split off."""
+    """Validation data, which picks the best model. May be repeated. By default, split off."""
     test: object
     """Data that is scored once, at the end. May be repeated."""
     unlabelled: object
-    """Texts without labels, for few labels or a teacher. May be repeated."""
+    """Unlabelled texts, for self-training or distillation. May be repeated."""
     teacher: PathLike | None
-    """A model whose answers are learned, beside any labels."""
+    """A model to distil: its predictions are learned, with any labels."""
     folds: int | None
-    """Cross-validate in this many folds; 0 for none. Unset, where little data has no other score."""
+    """Cross-validate in this many folds; 0 for none. By default, on where data is too small for dev."""
     sample: bool | None
-    """The data is a demonstration: a new `train` also drops the encoder and schedule."""
+    """Marks a demo recipe: a new `train` also resets its encoder and schedule."""
     model: PathLike | None
-    """An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by the text; or one
-    of: majority, random, naive-bayes, logistic, hmm, feature-crf, fasttext, cnn, bilstm, embeddings."""
+    """An encoder (hub id, folder or earlier run); auto, for roberta-base or xlm-roberta-base by language; or a
+    baseline: majority, random, naive-bayes, logistic, hmm, feature-crf, fasttext, cnn, bilstm, embeddings."""
     method: Literal["auto", "finetune", "frozen", "contrastive"] | None
-    """How an encoder learns classes. Unset or auto, by how many examples each has."""
+    """How an encoder learns classes. By default, chosen by the examples per class."""
     drop_labels: bool | None
-    """Remove an earlier run's labels that the training data lacks; false keeps them. Unset, such data is refused."""
+    """Remove an earlier run's labels that the training data lacks; false keeps them. By default, an error."""
     out: PathLike | None
-    """The run's folder. Unset, runs/NAME-N."""
+    """The run's folder. By default, runs/NAME-N."""
     overwrite: bool | None
     """Replace the run that is at `out`."""
     epochs: int | None
-    """Passes over the training data. Unset, more for less data."""
+    """Passes over the training data. By default, more for less data."""
     max_steps: int | None
     """The number of updates. With epochs too, the shorter of the two."""
     batch_size: int | None
-    """Examples in an update, over all processes. Unset, by the data."""
+    """Examples in an update, over all processes. By default, 8 to 32."""
     learning_rate: float | None
-    """The top layer's peak rate. Unset, by the model and its size."""
+    """The top layer's peak learning rate. By default, set by the model."""
     lowest_rate: float | None
-    """An encoder's lowest rate over its top one; those between fall evenly."""
+    """Layer-wise decay: the lowest layer's learning rate over the top one's."""
     warmup: float | None
-    """The share of updates over which the rate rises; it then falls."""
+    """The share of updates for learning rate warm-up; decay follows."""
     weight_decay: float | None
-    """AdamW's decay, on matrices other than embeddings."""
+    """AdamW's weight decay, on matrices other than embeddings."""
     max_grad_norm: float | None
     """Gradients are clipped to this norm; 0 for no clipping."""
     dropout: float | None
-    """Replaces every dropout rate of the network. Unset, its own; for an encoder's regression, 0."""
+    """Replaces every dropout rate of the network. By default, its own; for an encoder's regression, 0."""
     label_smoothing: float | None
-    """The share of a class's or tag's target that goes to all."""
+    """The share of each target that is spread over all labels."""
     class_weights: bool | None
     """Weigh the loss so that rare and frequent classes count alike."""
     frozen_layers: int | None
-    """Leave an encoder's embeddings and this many lower layers as they are."""
+    """Freeze an encoder's embeddings and this many lower layers."""
     lora: int | None
     """Train an encoder through LoRA adapters of this rank, such as 16."""
     patience: int | None
-    """Stop after this many dev scores with no gain; 0 for never. Unset, a third of them, at least 3; 0 for a
-    small network."""
+    """Stop after this many dev evaluations with no gain; 0 for never. By default, a third of them, at least 3; 0
+    for a small network."""
     seed: int | None
     """Decides the dev split, the new weights, the order and dropout."""
     seeds: int | None
@@ -267,48 +267,49 @@ class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
         ]
         | None
     )
-    """The dev score that picks weights and settings. Unset, the task's main one."""
+    """The dev metric that picks weights and settings. By default, the task's main one."""
     positive: str | None
-    """The label that matters most. It gets a threshold, chosen on held-out answers."""
+    """The label that matters most. It gets a threshold, chosen on held-out data."""
     min_precision: float | None
-    """The precision that `positive` must keep on new data. Unset, its F1 is maximised."""
+    """The precision that `positive` must keep on new data. By default, its F1 is maximised."""
     max_length: int | None
-    """Subwords in a window; words for a small network. Unset, 256 for taggers, the encoder's own for embeddings,
-    and else 512."""
+    """Subwords in a window; words for a small network. By default, 256 for taggers, the encoder's own for
+    embeddings, and else 512."""
     crf: bool | None
-    """Put a CRF on an encoder or bilstm that tags. Unset, on for ner and off for pos."""
+    """Put a CRF on an encoder or bilstm that tags. By default, on for ner and off for pos."""
     scheme: Literal["bio", "bioes"] | None
-    """The tags that ner trains on. Plain transformers reads only bio."""
+    """The tag scheme for ner. Plain transformers reads only bio."""
     context: bool | None
-    """An encoder that tags reads a sentence with its neighbours. Unset, on where the data has documents."""
+    """Tag each sentence with its neighbours as context. By default, on where the data has documents."""
     nested: bool | None
-    """An encoder learns spans inside spans. Unset, on where the data has them."""
+    """Learn nested spans, with an encoder. By default, on where the data has them."""
     augment: bool | None
-    """Swap mentions and mask words as an encoder trains. Unset, on for little ner data."""
+    """Swap mentions and mask words as an encoder trains. By default, on for small ner data sets."""
     label_all_subwords: bool | None
     """Copy a word's tag to its later subwords, which are otherwise ignored."""
     features: Literal["binary", "count", "tfidf"] | None
-    """What a word or n-gram weighs. Unset, count for naive-bayes and tfidf for logistic."""
+    """How n-grams are weighted. By default, count for naive-bayes and tfidf for logistic."""
     word_ngrams: int | None
-    """The most words in a feature. Unset, 2."""
+    """The longest word n-gram. By default, 2."""
     character_ngrams: int | None
-    """The most characters in a feature from inside a word; 0 for none. Unset, 5."""
+    """The longest character n-gram; 0 for none. By default, 5."""
     min_count: int | None
-    """Keep a word or n-gram that this many training texts have. Unset, 1, or more for much data or many labels."""
+    """Keep a word or n-gram that this many training texts have. By default, 1, or more for much data or many
+    labels."""
     smoothing: float | None
-    """What naive-bayes adds to every count. Unset, 1."""
+    """What naive-bayes adds to every count. By default, 1."""
     regularisation: float | None
-    """The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. Unset, chosen on dev."""
+    """The L2 penalty of logistic, embeddings and feature-crf, which is 1/C. By default, chosen on dev."""
     sentence_encoder: PathLike | None
-    """The frozen encoder of the model embeddings. Unset, sentence-transformers/all-MiniLM-L6-v2."""
+    """The frozen encoder of the model embeddings. By default, sentence-transformers/all-MiniLM-L6-v2."""
     processes: int | None
     """Processes on this machine, one for each GPU."""
     accumulation: int | None
-    """Divide each update into at least this many passes."""
+    """Gradient accumulation: divide each batch into at least this many passes."""
     gradient_checkpointing: bool | None
     """Recompute an encoder's activations, to save memory."""
     checkpoint_seconds: float | None
-    """The time between checkpoints."""
+    """Seconds between checkpoints."""
     trackers: str | Sequence[str] | None
     """An Accelerate tracker to log to, such as tensorboard. May be repeated."""
     push_to: str | None

@@ -1,4 +1,4 @@
-"""Writes what is derived from the settings in finetune/config.py. Run it as `make generate`."""
+"""Writes what is derived from the code: typed keywords, and reference pages. Run it as `make generate`."""
 
 import dataclasses
 import subprocess
@@ -7,6 +7,7 @@ import typing
 from pathlib import Path
 
 from finetune import config
+from scripts.reference import commands_page, python_page, settings_page
 
 ROOT = Path(__file__).parents[1]
 HEADER = '''"""The settings as keywords, for editors and type checkers. `make generate` writes this from config.py."""
@@ -88,7 +89,13 @@ def keywords():
 
 def generated():
     """Each file's text, by its path."""
-    return {ROOT / "finetune" / "keywords.py": keywords()}
+    reference = ROOT / "docs" / "reference"
+    return {
+        ROOT / "finetune" / "keywords.py": keywords(),
+        reference / "settings.md": settings_page(),
+        reference / "commands.md": commands_page(),
+        reference / "python.md": python_page(),
+    }
 
 
 if __name__ == "__main__":

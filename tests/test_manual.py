@@ -1,4 +1,4 @@
-"""Runs the commands in the manual's `sh` blocks, page by page, with the samples under the names that they use."""
+"""Runs the commands in the manual's `sh` and `console` blocks, with the samples under the names that they use."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import openpyxl
@@ -17,19 +18,30 @@ import pytest
 import finetune
 from finetune.registry import BASELINES
 from tests import toys
-from tests.chat_server import ChatServer
 from tests.hub_server import USER
 from tests.tasks.test_partial_labels import only
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "recipes" / "samples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The loop has a test of its own. The others need several GPUs, or the public data.
-ELSEWHERE = ("labelling.md", "processes.md", "results.md")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
+LOOP = ROOT / "docs/guides/label.md"  # its `sh` blocks have a test of their own
+SLOW = re.compile(r"finetune (tune|doctor)|--lora|train .*--processes")  # a heavy extra, or many processes
 
 
 def lines_of(page):
-    return "".join(re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)).splitlines()
+    """Those of its `sh` blocks, and the commands of its `console` blocks."""
+    lines = []
+    for kind, block in re.findall(r"```(sh|console)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        if kind == "console":
+            lines += re.findall(r"^\$ (.*)", block, re.MULTILINE)
+        elif page != LOOP:
+            lines += block.splitlines()
+    return lines
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def is_ours(line):
@@ -41,33 +53,24 @@ def desk(tmp_path_factory, toy_run):
     folder = tmp_path_factory.mktemp("desk")
     shutil.copytree(SAMPLES / "ner", folder, dirs_exist_ok=True)
     shutil.copytree(SAMPLES / "classifier", folder, dirs_exist_ok=True)
-    shutil.copytree(ROOT / "docs/examples", folder / "docs/examples")
-    shutil.copy(ROOT / "docs/examples/prompt.yaml", folder)
-    shutil.copy(folder / "train.conll", folder / "people.conll")
+    shutil.copy(ROOT / "docs/examples/rules.yaml", folder)
+    for split in ("train", "dev"):
+        finetune.data_convert(folder / f"{split}.conll", folder / f"{split}.jsonl")
     with (folder / "train.csv").open(encoding="utf-8") as file:
         rows = list(csv.reader(file))[1:]
-    tables = {
-        "tickets.csv": [("subject", "body", "label"), *(("A question", *row) for row in rows)],
-        "pool.csv": [("text",), *(row[:1] for row in rows)],
-    }
-    for name, table in tables.items():
-        with (folder / name).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(table)
-    for name in ("texts", "messages", "notes", "ruling"):
-        (folder / f"{name}.txt").write_text("".join(text + "\n" for text, _ in rows[:12]), encoding="utf-8")
+    with (folder / "tickets.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label", "customer"), *((*row, n % 3) for n, row in enumerate(rows))])
+    for name, count in {"pool": len(rows), "texts": 12, "messages": 12}.items():
+        (folder / f"{name}.txt").write_text("".join(text + "\n" for text, _ in rows[:count]), encoding="utf-8")
     made = {"tagged": toys.rows("ner", 20), "nested": toys.rows("nested", 20), "requests": toys.rows("joint", 20)}
     made |= {"people": only("PER", toys.rows("ner", 20)), "places": only("LOC", toys.rows("ner", 20))}
     made["reports"] = [row | {"report": number // 5} for number, row in enumerate(toys.rows("ner", 20))]
     made["dates"] = [{"tokens": ["in", "May"], "tags": ["O", "B-DATE"]}] * 3
     for name, records in made.items():
         toys.write(folder / f"{name}.jsonl", records)
-    finetune.train("classifier", model="naive-bayes", out=folder / "runs/small")
-    for name in ("large", "shop", "classifier-1"):
-        shutil.copytree(folder / "runs/small", folder / "runs" / name)
-    for name in ("ner-1", "pii-1"):
-        shutil.copytree(toy_run("ner"), folder / "runs" / name)
-    suggestions = [{"text": text, "label": label, "label_source": "llm:any"} for text, label in rows[:20]]
-    (folder / "suggested.jsonl").write_text("".join(json.dumps(row) + "\n" for row in suggestions), encoding="utf-8")
+    finetune.train("classifier", model="naive-bayes", out=folder / "runs/tickets")
+    shutil.copytree(folder / "runs/tickets", folder / "runs/classifier-1")
+    shutil.copytree(toy_run("ner"), folder / "runs/ner-1")
     return folder, dict(rows)
 
 
@@ -90,8 +93,8 @@ def on_a_tiny_encoder(words, encoder):
         return words
     if "--unlabelled" in words:
         return words if model else [*words, "--model", encoder]
-    if model == "embeddings":
-        return with_flag(words, "--sentence-encoder", encoder)
+    if "--processes" in words:
+        words = with_flag(words, "--processes", "2")
     words = with_flag(words, "--epochs", "1")
     return words if model in (*BASELINES, "runs/ner-1") else with_flag(words, "--model", encoder)
 
@@ -103,11 +106,6 @@ def with_flag(words, flag, value):
 
 def review(name, truth):
     """Does what a comment asks of the reader."""
-    if name.endswith(".json"):
-        tasks = json.loads(Path(name).read_bytes())
-        done = [task | {"annotations": [{"result": task["predictions"][0]["result"]}]} for task in tasks]
-        Path("export.json").write_text(json.dumps(done), encoding="utf-8")
-        return
     book = openpyxl.load_workbook(name)
     header, *rows = book.worksheets[0].iter_rows()
     for row in rows:
@@ -116,32 +114,66 @@ def review(name, truth):
     book.save(name)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if page.name not in ELSEWHERE and any(map(is_ours, lines_of(page)))],
-    ids=lambda page: page.name,
-)
-def test_the_commands_of_a_page_run(page, desk, command, encoder, hub, tmp_path, monkeypatch):
-    folder, truth = desk
-    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "desk"))
+def serve(words):
+    """Starts the server, asks it what the quick start asks, and stops it."""
+    program = [sys.executable, "-m", "finetune", *words, "--port", "0"]
+    with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"http://127[\d.:]+", line)))
+            body, headers = b'{"inputs": "My parcel never arrived"}', {"Content-Type": "application/json"}
+            with urllib.request.urlopen(urllib.request.Request(f"{url}/predict", body, headers)) as response:
+                assert json.load(response)["text"] == "My parcel never arrived"
+        finally:
+            server.terminate()
+        assert server.wait() == 0
+
+
+def scripts():
+    """A page's quick commands in order, and each slow one alone."""
+    for page in PAGES:
+        quick = [line for line in lines_of(page) if not SLOW.search(line)]
+        if any(map(is_ours, quick)):
+            yield pytest.param(quick, id=name_of(page))
+        for number, line in enumerate(filter(SLOW.search, filter(is_ours, lines_of(page)))):
+            yield pytest.param([line], id=f"{name_of(page)}-{number}", marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def at_desk(desk, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk[0], tmp_path / "desk"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with ChatServer(lambda text: {"label": truth.get(text, "praise")}) as server:
-        for line in lines_of(page):
-            if sheet := re.match(r"# (?:correct|label|review) (\S+\.(?:xlsx|json))", line):
-                review(sheet[1], truth)
-            if not is_ours(line):
-                continue
-            source, _, line = line.rpartition(" | ")
-            if source:
-                monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Path(source.split()[-1]).open("rb")))  # noqa: SIM115
-            line = re.sub(r"\$ENDPOINT|http://127\.0\.0\.1:8000/v1", server.url, line)
-            program, *words = shlex.split(re.sub(r"\b(YOUR_NAME|name)/", f"{USER}/", line), comments=True)
-            words = words_from_make(words, tmp_path) if program == "make" else words
-            status, _, err = command(*on_a_tiny_encoder(words, encoder()))
-            assert status == 0, f"{line}\n{err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("lines", list(scripts()))
+def test_the_commands_of_a_page_run(lines, desk, at_desk, command, encoder, hub, tmp_path, monkeypatch):
+    for line in lines:
+        if sheet := re.match(r"# correct (\S+\.xlsx)", line):
+            review(sheet[1], desk[1])
+        if not is_ours(line):
+            continue
+        if run := re.search(r"--out (runs/\S+)", line):  # the page makes what others start from
+            shutil.rmtree(run[1], ignore_errors=True)
+        source, _, line = line.rpartition(" | ")
+        if source:
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Path(source.split()[-1]).open("rb")))  # noqa: SIM115
+        program, *words = shlex.split(line.replace("YOUR_NAME/", f"{USER}/"), comments=True)
+        words = words_from_make(words, tmp_path) if program == "make" else words
+        if words[0] == "serve":
+            serve(words)
+            continue
+        status, _, err = command(*on_a_tiny_encoder(words, encoder()))
+        assert status == 0, f"{line}\n{err}"
+
+
+@pytest.mark.slow
+def test_the_trainer_script_gives_a_checkpoint_that_we_score(at_desk, encoder):
+    page = (ROOT / "docs/from-trainer.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(code.replace("distilbert/distilbert-base-cased", str(encoder())), {})
+    assert finetune.evaluate("tagger", "dev.jsonl").examples == 100
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_of_a_page_leads_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose)):
@@ -152,6 +184,17 @@ def test_every_link_of_a_page_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], file
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    names = [name_of(page).removeprefix("docs/") for page in PAGES[1:]]
+    assert [name for name in names if f"({name})" not in index] == ["index.md"]
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=name_of)
+def test_a_guide_starts_with_a_command_and_its_output(page):
+    assert re.match(r"[^`]*```console\n\$ finetune .*\n[^`$]", page.read_text(encoding="utf-8"))
+
+
+def test_the_quick_start_and_the_guides_stay_short():
+    pages = [*(ROOT / "docs" / name for name in ("quickstart.md", "from-trainer.md", "python.md")), *GUIDES]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) < 9000

@@ -27,7 +27,7 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
 
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    check = add_action(actions, "check", _run_check, "Count what labelled data holds, and say what is wrong with it.")
+    check = add_action(actions, "check", _run_check, "Summarise labelled data, and report its problems.")
     check.add_argument("files", metavar="FILE", nargs="+", help="a file, a folder, a URL or a hub data set")
     check.add_argument("--json", action="store_true", help="print a list with an object for each file")
 
@@ -35,18 +35,20 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     convert.add_argument("data", metavar="IN", help="a file, a folder, a URL or a hub data set")
     convert.add_argument("out", metavar="OUT", type=Path, help="the file to write; its suffix picks the format")
     convert.add_argument("--format", choices=list(WRITERS), help="the format, whatever the suffix")
-    convert.add_argument("--scheme", choices=typing.get_args(Scheme), type=_scheme_name, default="bio", help="for tags")
-    convert.add_argument("--part", choices=SPLITS, help="which part of a folder or a hub data set")
+    convert.add_argument(
+        "--scheme", choices=typing.get_args(Scheme), type=_scheme_name, default="bio", help="tag scheme"
+    )
+    convert.add_argument("--part", choices=SPLITS, help="which split of a folder or a hub data set")
     convert.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
 
-    about = "Write train, dev and test parts, with the rows unchanged and duplicates on one side."
+    about = "Write train, dev and test splits, with the rows unchanged and duplicates kept together."
     split = add_action(actions, "split", _run_split, about)
     split.add_argument("data", metavar="FILE", help="a file or a folder")
-    split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the parts in")
-    split.add_argument("--json", action="store_true", help="print the parts' sizes and labels as JSON")
+    split.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder to write the splits in")
+    split.add_argument("--json", action="store_true", help="print the splits' sizes and labels as JSON")
     add_settings(split, SplitConfig, DataConfig)
 
-    about = "Measure how well raters agree, and list the items that they dispute."
+    about = "Measure how well raters agree, and list the items where they differ."
     agreement = add_action(actions, "agreement", _run_agreement, about)
     agreement.add_argument("files", metavar="FILE", nargs="+", help="a file for each rater, or one that has them all")
     agreement.add_argument(

@@ -13,7 +13,7 @@ from finetune.config import DataConfig, InferenceConfig
 if TYPE_CHECKING:
     from finetune.metrics.report import Report
 
-_DATA_HELP = "labelled data; of a folder or a hub data set, the test part"
+_DATA_HELP = "labelled data; of a folder or a hub data set, the test split"
 _METRIC_HELP = "add a metric of the evaluate library"
 
 
@@ -21,12 +21,10 @@ def configure_evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("data", metavar="DATA", help=_DATA_HELP)
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
-    parser.add_argument("--report", type=Path, metavar="F.html", help="also write a page of the scores and mistakes")
+    parser.add_argument("--report", type=Path, metavar="F.html", help="also write a report of scores and mistakes")
     parser.add_argument("--metric", action="append", default=[], metavar="NAME", help=_METRIC_HELP)
-    parser.add_argument(
-        "--by", metavar="COLUMN", help="also score each value of this column apart; or the label, or file"
-    )
-    add_fallback(parser, "; with no --fallback, score only the other items")
+    parser.add_argument("--by", metavar="COLUMN", help="also score each slice by this column, by `label` or by `file`")
+    add_fallback(parser, "; with no --fallback, leave it out of the score")
     add_settings(parser, DataConfig, InferenceConfig)
 
 

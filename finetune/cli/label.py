@@ -16,7 +16,7 @@ from finetune.workflows.outputs import write_records
 
 def configure_label(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    about = "Choose the items of a pool that are most worth labelling next."
+    about = "Choose the texts that are most worth labelling next, by active learning."
     _configure_select(add_action(actions, "select", _run_select, about))
     about = "Label text by keywords, regular expressions and gazetteers."
     _configure_rules(add_action(actions, "rules", _run_rules, about))
@@ -37,7 +37,7 @@ def _configure_select(parser: argparse.ArgumentParser) -> None:
         "--labelled", action="append", default=[], metavar="FILE", help="items not to choose again; may be repeated"
     )
     _add_out(parser)
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides samples and ties. Default: 0.")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the random seed. Default: 0.")
     add_settings(parser, DataConfig, InferenceConfig)
 
 
@@ -109,7 +109,7 @@ def _configure_review(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="a model that suggests the missing labels and ranks the others")
 
     sending = parser.add_argument_group("sending items out")
-    sending.add_argument("--count", type=int, metavar="N", help="only the N least sure")
+    sending.add_argument("--count", type=int, metavar="N", help="only the N least certain")
     sending.add_argument("--below", type=float, metavar="P", help="only those with a certainty below P")
     sending.add_argument("--all", action="store_true", help="also those that a person has labelled")
 

@@ -20,22 +20,22 @@ from finetune.console import ignore_broken_pipes, log, printable
 from finetune.errors import DISTRIBUTION, UserError
 
 COMMANDS = {
-    "train": "Fine-tune an encoder, or train a simpler model, on labelled data.",
+    "train": "Fine-tune an encoder, or train a baseline model, on labelled data.",
     "tune": "Search for the settings that score best on dev data, and keep the best run.",
-    "baselines": "Train every simpler model that fits the task, and compare them.",
-    "distil": "Train a small student on a teacher's answers, and compare the two.",
+    "baselines": "Train every baseline model that fits the task, and compare them.",
+    "distil": "Train a small student on a teacher's predictions, and compare the two.",
     "evaluate": "Score a model on labelled data.",
-    "score": "Score predictions against gold.",
+    "score": "Score a file of predictions against gold labels.",
     "compare": "Score several models on the same data, with paired differences.",
     "predict": "Label text with a model.",
-    "serve": "Answer HTTP requests with a model.",
-    "explain": "Show the words and transitions behind a model's answers.",
+    "serve": "Serve a model over HTTP.",
+    "explain": "Show the words and transitions behind a model's predictions.",
     "redact": "Replace the spans that a tagger finds with placeholders.",
     "export": "Write a model as ONNX, to run without torch.",
-    "push": "Upload a model to the hub.",
+    "push": "Upload a model to the Hugging Face hub.",
     "data": "Check, convert or split labelled data, or measure raters' agreement.",
     "label": "Choose what to label, label by rules or a language model, and review.",
-    "doctor": "Try this machine's devices and fast paths, and say what it will use.",
+    "doctor": "Test this machine's devices and fast paths, and say what it will use.",
 }
 # Where a command is not in the module of its own name.
 _MODULES = {"tune": "train", "baselines": "train", "redact": "predict", "push": "publish", "export": "publish"}

@@ -26,7 +26,7 @@ _COLOURS = (36, 33, 35, 32, 34, 31, 96, 93, 95, 92, 94, 91)
 
 def add_fallback(parser: argparse.ArgumentParser, otherwise: str = "") -> None:
     parser.add_argument("--fallback", metavar="MODEL", help="a second model, for the items that the first is unsure of")
-    about = f"hand on an item whose certainty is below P, 0 to 1{otherwise}"
+    about = f"send an item to the fallback if its certainty is below P, 0 to 1{otherwise}"
     parser.add_argument("--below", type=float, metavar="P", help=about)
 
 
@@ -37,7 +37,7 @@ def configure_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pair", action="append", help="the second text of each --text, for a model of pairs")
     about = "write here: JSON lines, or by the name's ending .csv, .tsv, .xlsx, .parquet or .conll"
     parser.add_argument("--out", type=Path, help=about)
-    parser.add_argument("--overwrite", action="store_true", help="start again, and drop what a stopped command wrote")
+    parser.add_argument("--overwrite", action="store_true", help="start again, and do not resume a stopped command")
     parser.add_argument("--processes", type=int, default=1, metavar="N", help="use N GPUs or cores. Default: 1.")
     parser.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest classes")
     add_fallback(parser, "; with no --fallback, abstain")
@@ -95,13 +95,13 @@ def configure_redact(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="plain text, CSV, TSV, JSON, JSON lines, CoNLL or .xlsx; - for stdin")
     add("--out", type=Path, help="write the redacted copy here, not to standard output")
     add("--type", "--types", action="append", default=[], help="a span type to redact; may be repeated. Default: all.")
-    about = f"redact a word that has this probability of lying in a span. Default: {THRESHOLD}."
+    about = f"redact a word whose probability of being in a span passes P. Default: {THRESHOLD}."
     add("--threshold", type=float, default=THRESHOLD, metavar="P", help=about)
     about = "a column for the model to read, by name or number from 1; may be repeated. Default: all."
     add("--column", "--text-column", action="append", default=[], help=about)
     about = "a column to leave as it is, even where it repeats redacted words; may be repeated"
     add("--keep", action="append", default=[], metavar="COLUMN", help=about)
-    add("--encoding", default=DataConfig.encoding, help="of the file, and of its copy. Default: utf-8.")
+    add("--encoding", default=DataConfig.encoding, help="of the input and the output. Default: utf-8.")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table's first row names its columns")
     add_settings(parser, InferenceConfig)
 

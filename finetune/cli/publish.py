@@ -33,7 +33,7 @@ def configure_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a model's folder or a hub id")
     parser.add_argument("out", metavar="DIR", type=Path, help="a new or empty folder for the export")
     parser.add_argument("--int8", action="store_true", help="a quarter of the size, and faster on a CPU")
-    parser.add_argument("--data", metavar="FILE", help="texts to check the export on; unset, a run's dev data")
+    parser.add_argument("--data", metavar="FILE", help="texts to check the export on; by default, a run's dev data")
     names = {field.name for field in fields(DataConfig) + fields(DeviceConfig)} - {"precision"}
     add_settings(parser, DataConfig, DeviceConfig, only=names)
 

@@ -49,7 +49,9 @@ def run_train(arguments: argparse.Namespace) -> None:
 def configure_tune(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--trials", type=int, default=12, metavar="N", help="how many sets of settings to try. Default: 12.")
-    about = "a setting to vary; may be repeated. Unset, those that suit the model. --processes trials run at a time."
+    about = (
+        "a setting to vary; may be repeated. By default, those that suit the model. --processes trials run at a time."
+    )
     add("--search", action="append", default=[], metavar="NAME", help=about)
     configure_train(parser)
 

@@ -86,7 +86,7 @@ def test_help_imports_nothing_heavy(name):
 
 
 def test_the_reference_page_has_every_setting_as_it_is_declared():
-    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "settings.md").read_text(encoding="utf-8")
     for field in dataclasses.fields(Recipe):
         default = "" if field.default in (None, ()) else f"`{field.default}`"
         assert f"| `{field.name}` | {default} | {field.metadata['about']} |" in page

@@ -38,7 +38,7 @@ def test_the_commands_of_the_page_lead_from_plain_texts_to_a_cascade(command, tm
     save(Path("gold.csv"), dev + test)
     save(Path("second.csv"), [row | {"label": "praise"} for row in dev[:5]] + dev[5:])
 
-    page, printed = (ROOT / "docs/labelling.md").read_text(encoding="utf-8"), {}
+    page, printed = (ROOT / "docs/guides/label.md").read_text(encoding="utf-8"), {}
     with ChatServer(lambda text: {"label": truth[text]}) as server:
         for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
             if sheet := re.match(r"# correct (\S+),", line):
