@@ -231,7 +231,7 @@ class Recipe(DeviceConfig, DataConfig):
     )
     min_count: int | None = setting(
         None,
-        "Keep a word or n-gram that this many training texts have. By default, 1, or more for much data or many labels.",
+        "Keep a word or n-gram that this many training texts have. By default, 1; more for much data or many labels.",
         min=1,
     )
     smoothing: float | None = setting(None, "What naive-bayes adds to every count. By default, 1.", min=1e-10)

@@ -294,8 +294,7 @@ class RecipeKeywords(DataKeywords, DeviceKeywords, total=False):
     character_ngrams: int | None
     """The longest character n-gram; 0 for none. By default, 5."""
     min_count: int | None
-    """Keep a word or n-gram that this many training texts have. By default, 1, or more for much data or many
-    labels."""
+    """Keep a word or n-gram that this many training texts have. By default, 1; more for much data or many labels."""
     smoothing: float | None
     """What naive-bayes adds to every count. By default, 1."""
     regularisation: float | None

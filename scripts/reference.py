@@ -44,6 +44,7 @@ CLASSES = {
 MEMBERS = {
     "Model": {"run", "task", "labels", "predict", "evaluate", "inputs", "with_certainty", "typed", "by_reference"}
 }
+INTERNAL = {f"Report.{name}" for name in ("resampled", "headline_name", "shown_figures", "present_labels", "summary")}
 
 
 def page(title, *blocks):
@@ -111,8 +112,8 @@ def settings_taken(names):
         if set(group) <= set(names):
             taken.append(f"[{title.lower()}](settings.md#{title.lower().replace(' ', '-')})")
             names = [name for name in names if name not in group]
-    taken += [f"[`--{name.replace('_', '-')}`](settings.md)" for name in names]
-    return f"Settings: {', '.join(taken)}." if taken else ""
+    taken += [f"`--{name.replace('_', '-')}`" for name in names]
+    return f"[Settings](settings.md): {', '.join(taken)}." if taken else ""
 
 
 def command_blocks(parser):
@@ -173,7 +174,7 @@ def class_blocks(file, name):
     fields, methods = [], []
     for member in node.body:
         own = member.target.id if isinstance(member, ast.AnnAssign) else getattr(member, "name", "_")
-        if own.startswith("_") or own not in MEMBERS.get(name, [own]):
+        if own.startswith("_") or f"{name}.{own}" in INTERNAL or own not in MEMBERS.get(name, [own]):
             continue
         if isinstance(member, ast.AnnAssign):
             fields.append((own, member.annotation, lines[member.lineno - 1].partition("  # ")[2]))
@@ -189,7 +190,7 @@ def python_page():
     blocks = [
         "`**settings` are the [settings](settings.md) of the function's [command](commands.md), and `progress`:\n"
         "False for silence, or a function that gets each [`Progress`](#progress).\n"
-        "[Python](../python.md) has examples.",
+        "Results that are tables have `to_frame()`. [Python](../python.md) has examples.",
         "## Functions",
     ]
     for name in filter(str.islower, finetune.__all__):
