@@ -63,6 +63,12 @@ def as_sources(data: object) -> object:
     return os.fspath(data[0]) if len(data) == 1 else Sources(map(os.fspath, data))
 
 
+def named_sources(data: object) -> list[str]:
+    """The paths, addresses or hub ids that a split was given as. Data from Python has none."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return list(map(str, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
 def _is_path(name: object) -> bool:
     if not isinstance(name, str):
         return isinstance(name, os.PathLike)

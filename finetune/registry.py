@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, get_args
 TaskName = Literal["classification", "multilabel", "regression", "ner", "pos", "joint"]
 
 SEQUENCE_TASKS: tuple[TaskName, ...] = ("classification", "multilabel", "regression")
+CLASS_TASKS: tuple[TaskName, ...] = ("classification", "multilabel", "joint")
 TOKEN_TASKS: tuple[TaskName, ...] = ("ner", "pos")
 SPAN_TASKS: tuple[TaskName, ...] = ("ner", "joint")
 ENCODER, EXPORTED, SENTENCE = "encoder", "onnx", "sentence"

@@ -26,7 +26,7 @@ def command[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def sorted_settings(settings: Mapping[str, Any], *classes: type[Settings]) -> list[dict[str, Any]]:
+def partition_settings(settings: Mapping[str, Any], *classes: type[Settings]) -> list[dict[str, Any]]:
     """The keywords of each class, checked. One that belongs to none is refused."""
     names = [[field.name for field in dataclasses.fields(own)] for own in classes]
     known = [name for own in names for name in own]
@@ -52,7 +52,7 @@ def as_source(data: object) -> Any:
     return os.fspath(data) if isinstance(data, os.PathLike) else data
 
 
-def as_sources(data: Any) -> list[Any]:
+def source_list(data: Any) -> list[Any]:
     """One source of any kind, or a list of paths, as a list of sources."""
     found = config.as_sources(as_source(data))
     return list(found) if isinstance(found, Sources) or (isinstance(found, list | tuple) and not found) else [found]

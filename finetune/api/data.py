@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from finetune.api.command import as_names, as_source, as_sources, command, sorted_settings
+from finetune.api.command import as_names, as_source, command, partition_settings, source_list
 from finetune.config import DataConfig, Split, SplitConfig
 from finetune.display import Table
 from finetune.errors import UserError
@@ -26,7 +26,7 @@ def data_check(data: Any, **settings: Unpack[DataKeywords]) -> Table[Summary]:
     """
     from finetune.data.validate import check
 
-    return Table(check(as_sources(data), DataConfig.parse(settings)))
+    return Table(check(source_list(data), DataConfig.parse(settings)))
 
 
 @command
@@ -54,7 +54,7 @@ def data_split(data: PathLike, *, out: PathLike, **settings: Unpack[SplitKeyword
 
     if not isinstance(data, str | os.PathLike):
         raise UserError("data_split cuts a file, and keeps its format. Write the data to one with data_convert first.")
-    reading, splitting = sorted_settings(settings, DataConfig, SplitConfig)
+    reading, splitting = partition_settings(settings, DataConfig, SplitConfig)
     return split(os.fspath(data), Path(out), DataConfig.parse(reading), SplitConfig.parse(splitting))
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Unpack
 
-from finetune.api.command import as_names, as_path, as_source, command, sorted_settings
+from finetune.api.command import as_names, as_path, as_source, command, partition_settings
 from finetune.api.predict import checked_model, folder_of
 from finetune.config import DataConfig, InferenceConfig
 from finetune.errors import UserError
@@ -45,9 +45,9 @@ def evaluate(
     """
     from finetune.workflows.outputs import require_apart
 
-    reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
+    reading, running = partition_settings(settings, DataConfig, InferenceConfig)
     source, page, metrics = as_source(data), as_path(report), as_names(metric)
-    inputs = [source if isinstance(source, str) else None, *metrics, *DataConfig.parse(reading).labels]
+    inputs = [source, *metrics, *DataConfig.parse(reading).labels]
     require_apart(page, "--report", inputs, map(folder_of, filter(None, (model, fallback))))
 
     from finetune.metrics.hf_evaluate import check_metrics
@@ -56,8 +56,10 @@ def evaluate(
     check_metrics(metrics)
     loaded = checked_model(model, running, below=below, fallback=fallback, out=page, needs_below=False)
     if page is None and fallback is None:
-        return loaded.evaluate(source, metrics=metrics, by=by, below=below, **reading)
+        scores = loaded.evaluate(source, metrics=metrics, by=by, below=below, **reading)
+        return workflow.with_training_note(scores, loaded, source)
     evaluation = workflow.evaluate_in_memory(loaded, source, reading, metrics, by, below)
+    evaluation = evaluation._replace(report=workflow.with_training_note(evaluation.report, loaded, source))
     if page:
         workflow.write_report(page, folder_of(model) or "model", source, evaluation)
     return evaluation.report
@@ -83,7 +85,7 @@ def score(
     Returns:
         The scores, as `evaluate` gives them.
     """
-    [reading] = sorted_settings(settings, DataConfig)
+    [reading] = partition_settings(settings, DataConfig)
 
     from finetune.workflows.score import score_files
 
@@ -104,7 +106,7 @@ def compare(
     Returns:
         A row for each model, the best first, with its `report`, its `difference` from the best, and its `cost`.
     """
-    reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
+    reading, running = partition_settings(settings, DataConfig, InferenceConfig)
     if isinstance(models, Mapping):
         named = list(models.items())
     else:
@@ -143,7 +145,7 @@ def explain(
     Returns:
         A dict of lists of `(name, weight)` by their titles, the strongest first. It has `to_frame()`.
     """
-    [running] = sorted_settings(settings, InferenceConfig)
+    [running] = partition_settings(settings, InferenceConfig)
     if count < 1:
         raise UserError("--count must be at least 1.")
     if pair is not None and text is None:

@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from finetune.api.command import as_names, as_path, as_source, as_sources, command, sorted_settings
+from finetune.api.command import as_names, as_path, as_source, command, partition_settings, source_list
+from finetune.api.predict import folder_of
 from finetune.config import DataConfig, InferenceConfig, LLMConfig
 from finetune.console import has_listener, log, log_step
 from finetune.display import Table
@@ -45,7 +46,7 @@ def label_select(
 
     if count < 1 or seed < 0:
         raise UserError("--count must be at least 1, and --seed at least 0.")
-    pool, labelled, path = as_source(pool), as_sources(labelled), as_path(out)
+    pool, labelled, path = as_source(pool), source_list(labelled), as_path(out)
     _require_free(path, overwrite, settings, model, pool, *labelled)
     loaded, config = _model_and_config(model, path, settings)
     return _written(Table(select(pool, count, labelled, loaded, config, seed)), path)
@@ -71,7 +72,7 @@ def label_rules(
     from finetune.workflows.label import read_pool
     from finetune.workflows.outputs import output_file
 
-    [config] = sorted_settings(settings, DataConfig)
+    [config] = partition_settings(settings, DataConfig)
     data, gold, path, copy = as_source(data), as_source(gold), as_path(out), as_path(weighted)
     file = read_rules(read_yaml(os.fspath(rules)))
     inputs = [*map(str, file.paths), data, gold]
@@ -117,7 +118,7 @@ def label_llm(
     from finetune.workflows.label import read_pool
     from finetune.workflows.outputs import require_kept, require_replaceable
 
-    reading, asking = sorted_settings(settings, DataConfig, LLMConfig)
+    reading, asking = partition_settings(settings, DataConfig, LLMConfig)
     config, data, path = LLMConfig.parse(asking), as_source(data), as_path(out)
     _require_free(path, True, settings, None, os.fspath(prompt), data)
     model = PromptedModel(read_prompt(read_yaml(os.fspath(prompt)), config.llm_model), config)
@@ -197,7 +198,7 @@ def _model_and_config(
     """For a step that can do without a model."""
     from finetune.workflows.predict import load_named
 
-    reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
+    reading, running = partition_settings(settings, DataConfig, InferenceConfig)
     if not model:
         return None, DataConfig.parse(reading)
     loaded = load_named(as_source(model), InferenceConfig.parse(running), out)
@@ -208,7 +209,7 @@ def _require_free(
     out: Path | None,
     overwrite: bool,
     settings: Mapping[str, Any],
-    model: object,
+    model: PathLike | Model | None,
     *inputs: object,
     flag: str = "--out",
     is_json_lines: bool = True,
@@ -216,8 +217,8 @@ def _require_free(
     """It is no input, and replaces an earlier file only with `overwrite`."""
     from finetune.workflows.outputs import require_apart, require_json_lines, require_replaceable
 
-    named = [*(source for source in inputs if isinstance(source, str)), *as_names(settings.get("labels") or ())]
-    require_apart(out, flag, named, [os.fspath(model)] if isinstance(model, str | os.PathLike) else [])
+    named = [*inputs, *as_names(settings.get("labels") or ())]
+    require_apart(out, flag, named, [folder_of(model) if model else None])
     if is_json_lines:
         require_json_lines(out)
     if out:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from finetune.api.command import as_names, as_path, as_source, command, sorted_settings
+from finetune.api.command import as_names, as_path, as_source, command, partition_settings
 from finetune.config import DataConfig, InferenceConfig
 from finetune.console import log
 from finetune.display import Tabular
 from finetune.errors import UserError
 from finetune.keywords import InferenceKeywords, PathLike, RunKeywords
-from finetune.registry import SEQUENCE_TASKS
+from finetune.registry import CLASS_TASKS, SEQUENCE_TASKS
 
 if TYPE_CHECKING:
     from finetune.models.base import Model
@@ -120,7 +120,7 @@ def prediction_job(
     """The arguments of `predict`, checked, with the models loaded."""
     from finetune.workflows.outputs import CONLL, require_apart
 
-    reading, running = sorted_settings(settings, DataConfig, InferenceConfig)
+    reading, running = partition_settings(settings, DataConfig, InferenceConfig)
     source, suffix = _source(data, text, pair), out.suffix.lower() if out else ""
     _require_count(processes, "--processes")
     if suffix in (".xls", ".xlsm", ".ods"):
@@ -130,7 +130,7 @@ def prediction_job(
     if suffix in CONLL and (processes > 1 or (below is not None and fallback is None)):
         flag = "--processes" if processes > 1 else "--below with no --fallback"
         raise UserError(f"CoNLL cannot be written with {flag}. Give --out a .jsonl file.")
-    inputs = [source if isinstance(source, str) else None, *DataConfig.parse(reading).labels]
+    inputs = [as_source(data), *DataConfig.parse(reading).labels]
     require_apart(out, "--out", inputs, map(folder_of, filter(None, (model, fallback))))
     loaded = checked_model(model, running, top_k=top_k, below=below, fallback=fallback, out=out, lazily=processes > 1)
     if suffix in CONLL and loaded.task in SEQUENCE_TASKS:
@@ -174,7 +174,7 @@ def checked_model(
         raise UserError(f"The model is loaded already. Give {next(iter(settings))} to finetune.load.")
     first, *second = (one if isinstance(one, Model) else os.fspath(one) for one in given)
     loaded = load_named(first, config, out, lazily=lazily)
-    if top_k and loaded.task not in ("classification", "multilabel", "joint"):
+    if top_k and loaded.task not in CLASS_TASKS:
         raise UserError("--top-k ranks classes, and this model has none. Leave it out.")
     if second:
         loaded = load_cascade(loaded, second[0], below, config, out)
@@ -286,13 +286,13 @@ def load_redactor(
     """The arguments of `redact`, checked, with the model loaded."""
     from finetune.workflows.outputs import require_apart
 
-    [running] = sorted_settings(settings, InferenceConfig)
+    [running] = partition_settings(settings, InferenceConfig)
     columns, kept = as_names(column), as_names(keep)
     if not 0 < threshold <= 1:
         raise UserError(f"--threshold is a probability above 0 and up to 1, not {threshold:g}.")
     if both := set(columns) & set(kept):
         raise UserError(f"{both.pop()} is given to both --column and --keep. Leave one out.")
-    require_apart(out, "--out", [source if isinstance(source, str) else None], [folder_of(model)])
+    require_apart(out, "--out", [source], [folder_of(model)])
 
     from finetune.redaction.detect import Finder, Redactor
 

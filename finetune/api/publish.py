@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from finetune.api.command import as_source, command, saved_at, sorted_settings
+from finetune.api.command import as_source, command, partition_settings, saved_at
 from finetune.config import DataConfig, DeviceConfig, InferenceConfig
 from finetune.keywords import ExportKeywords, PathLike, ProgressKeyword
 
@@ -23,7 +23,7 @@ def export(
     """
     from finetune.workflows import export as workflow
 
-    reading, device = sorted_settings(settings, DataConfig, DeviceConfig)
+    reading, device = partition_settings(settings, DataConfig, DeviceConfig)
     config = InferenceConfig.parse(device)
     return workflow.export(saved_at(model), Path(out), config, int8=int8, data=as_source(data), data_config=reading)
 
@@ -43,6 +43,6 @@ def push(
     """
     from finetune.publishing import hub
 
-    sorted_settings(settings)
+    partition_settings(settings)
     folder = Path(saved_at(model))
     return hub.plan(folder, repo) if dry_run else hub.push(folder, repo, public=public)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from finetune.api.command import as_names, as_source, as_sources, command, saved_at, sorted_settings
+from finetune.api.command import as_names, as_source, command, partition_settings, saved_at, source_list
 from finetune.config import BASELINE_SETTINGS, SHARED_SETTINGS, InferenceConfig, LLMConfig, Recipe, did_you_mean
 from finetune.console import log
 from finetune.errors import UserError
@@ -84,9 +84,9 @@ def distil(teacher: PathLike | Model, /, *, data: Any = (), **settings: Unpack[D
     from finetune.workflows import distil as workflow
     from finetune.workflows.train import publish
 
-    given, llm = sorted_settings(settings, Recipe, LLMConfig)
+    given, llm = partition_settings(settings, Recipe, LLMConfig)
     recipe = Recipe.parse(given | {"teacher": saved_at(teacher)})
-    distilled = workflow.distil(recipe, as_sources(data), LLMConfig.parse(llm))
+    distilled = workflow.distil(recipe, source_list(data), LLMConfig.parse(llm))
     publish(distilled.run, recipe)
     return distilled
 

@@ -1,6 +1,7 @@
 """A short tuning of a sentence encoder, which draws each text towards a fixed vector for its class."""
 
 import copy
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from finetune.fast.packed import frozen_in_bf16
 from finetune.models.device import Hardware
 from finetune.models.encoder import EncoderNetwork, for_inference
 from finetune.models.metadata import TUNED, ModelMetadata
@@ -19,7 +21,8 @@ from finetune.models.train_records import TrainInputs
 from finetune.tasks.base import Task
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import EncodedDataset, Floats, Ints, PackedBatch, offsets_of, ranges
-from finetune.training.optimization import EncoderSize, ParamGroup
+from finetune.training.optimization import ParamGroup
+from finetune.training.schedule import EncoderSize
 from finetune.training.setup import TrainSetup, param_groups
 
 EPOCHS, BATCH_SIZE = 5, 32
@@ -72,6 +75,9 @@ class ContrastiveSetup(TrainSetup):
         self.network.requires_grad_(False)
         for name, parameter in transformer.base_model.named_parameters():
             parameter.requires_grad_("embed" not in name)
+
+    def training(self) -> AbstractContextManager[None]:
+        return frozen_in_bf16(self.network)
 
     def param_groups(self, lr: float) -> dict[ParamGroup, list[nn.Parameter]]:
         return param_groups(self.network, lr, self.recipe.weight_decay)

@@ -34,7 +34,8 @@ from finetune.tasks.base import Task
 from finetune.tasks.token_classification import TokenClassification
 from finetune.tokenization.alignment import WindowConfig
 from finetune.tokenization.packing import Batch, Ints, first_fit, mean_by, ranges
-from finetune.training.optimization import EncoderSize, ParamGroup
+from finetune.training.optimization import ParamGroup
+from finetune.training.schedule import EncoderSize
 from finetune.training.setup import TrainSetup, has_crf
 
 _SPANS = 3, 5  # the words that a filter reads, for each half of the filters
@@ -194,6 +195,7 @@ class Defaults(NamedTuple):
             "learning_rate": self.learning_rate,
             "batch_size": 8 * max(1, round(self.batch_size * growth**0.5 / 8)),
             "epochs": min(max(round(self.epochs / growth**0.5), MIN_EPOCHS), MAX_EPOCHS),
+            "dropout": self.small_config.dropout,
             "patience": 0,  # at so high a rate, the gains come as it falls
         }
         return dataclasses.replace(

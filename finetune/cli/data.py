@@ -11,7 +11,7 @@ from typing import Any
 from finetune.api.data import data_agreement, data_check, data_convert, data_split
 from finetune.cli.main import add_action, add_settings, keywords
 from finetune.config import SPLITS, DataConfig, Sources, SplitConfig
-from finetune.console import grid, printable
+from finetune.console import grid, one_line
 from finetune.data.tag_schemes import Scheme
 
 if typing.TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _run_agreement(arguments: argparse.Namespace) -> None:
 
 
 def _shown(lines: list[str]) -> str:
-    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+    return "\n".join(map(one_line, lines))
 
 
 def _check_lines(summary: Summary) -> list[str]:
@@ -143,7 +143,7 @@ def _format_share(count: int, total: int) -> str:
 
 
 def _agreement_lines(result: Agreement) -> list[str]:
-    from finetune.metrics.score import figure_text, figure_title
+    from finetune.metrics.render import figure_text, figure_title
 
     metric = result.skyline.metric
     title = "span F1" if result.task == "ner" else figure_title(metric)

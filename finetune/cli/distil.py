@@ -21,7 +21,7 @@ def configure_distil(parser: argparse.ArgumentParser) -> None:
 
 def run_distil(arguments: argparse.Namespace) -> None:
     from finetune.metrics.comparison import render_ranking
-    from finetune.metrics.score import figure_text, figure_title
+    from finetune.metrics.render import figure_text, figure_title
     from finetune.workflows.distil import distil
     from finetune.workflows.train import publish
 

@@ -36,7 +36,7 @@ def run_evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _print_report(report: Report, as_json: bool) -> None:
-    from finetune.metrics.score import render
+    from finetune.metrics.render import render
 
     print(json.dumps(report.to_json(), indent=2) if as_json else render(report))
 
@@ -93,7 +93,7 @@ def run_explain(arguments: argparse.Namespace) -> None:
     settings = given_settings(arguments, InferenceConfig)
     lists = explain(arguments.model, arguments.text, pair=arguments.pair, count=arguments.count, **settings)
 
-    from finetune.metrics.score import render_weights
+    from finetune.metrics.render import render_weights
 
     as_json = {title: [item._asdict() for item in items] for title, items in lists.items()}
     print(json.dumps(as_json, indent=2) if arguments.json else render_weights(lists))

@@ -62,8 +62,7 @@ def run_tune(arguments: argparse.Namespace) -> None:
     from finetune.workflows.train import publish
     from finetune.workflows.tune import tune
 
-    names = [name.replace("-", "_") for name in arguments.search]
-    tuned = tune(recipe, arguments.recipe and Path(arguments.recipe).stem, arguments.trials, names)
+    tuned = tune(recipe, arguments.recipe and Path(arguments.recipe).stem, arguments.trials, arguments.search)
     assert tuned.run.folder
     repeat = f"To repeat it: finetune train {shlex.quote(str(tuned.run.folder / 'recipe.yaml'))}"
     verdict = printable(f"{tuned.verdict}\n{repeat}")
@@ -82,7 +81,7 @@ def _print(*sections: str) -> None:
 
 
 def _trials_table(tuned: Tuned) -> str:
-    from finetune.metrics.score import figure_text, figure_title
+    from finetune.metrics.render import figure_text, figure_title
 
     rows = [
         [
@@ -96,7 +95,7 @@ def _trials_table(tuned: Tuned) -> str:
 
 
 def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
-    from finetune.metrics.score import figure_text, figure_title, render
+    from finetune.metrics.render import figure_text, figure_title, render
 
     if not trained.scores and recipe.train is None:
         return ["There are no scores, since no text has a label. `finetune label select` chooses some to label."]
@@ -107,14 +106,15 @@ def _train_scores(trained: TrainedRun, recipe: Recipe) -> list[str]:
         ]
     *earlier, (split, report) = trained.scores.items()
     lines = [
-        f"{name.capitalize().replace('_', '-')} {scores.headline[0]}: {100 * scores.headline[1]:.2f}"
+        f"{name.capitalize().replace('_', '-')} {scores.headline[0]}: {figure_text(*scores.headline)}"
         for name, scores in earlier
     ]
     caveat = [_SAMPLE_CAVEAT] if recipe.sample else []
     decision = [printable(trained.decision.describe())] if trained.decision else []
     spreads = [
-        f"Over {len(spread.values)} seeds, {name} {spread.figure} is {100 * spread.mean:.2f} with a standard deviation"
-        f" of {100 * spread.deviation:.2f}. The saved model is that of seed {recipe.seed}."
+        f"Over {len(spread.values)} seeds, {name} {spread.figure} is {figure_text(spread.figure, spread.mean)} with a"
+        f" standard deviation of {figure_text(spread.figure, spread.deviation)}."
+        f" The saved model is that of seed {recipe.seed}."
         for name, spread in trained.over_seeds.items()
     ]
     unseen = [
@@ -164,8 +164,9 @@ def _truncate(text: str) -> str:
 
 
 def _next_steps(trained: TrainedRun, recipe: Recipe) -> str:
+    from finetune.config import named_sources
     from finetune.data.load import has_split
-    from finetune.workflows.runs import Run, named_sources
+    from finetune.workflows.runs import Run
 
     assert trained.folder
     tests = named_sources(recipe.test or (recipe.train if "test" in trained.splits else "YOUR_TEST_FILE"))
@@ -219,7 +220,7 @@ def run_baselines(arguments: argparse.Namespace) -> None:
 
 
 def _baselines_advice(results: BaselineResults) -> str:
-    from finetune.metrics.score import figure_text
+    from finetune.metrics.render import figure_text
 
     lines = [f"{name} is left out: {reason}" for name, reason in results.left_out.items()]
     if unseen := results.unseen:

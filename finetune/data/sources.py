@@ -1,15 +1,16 @@
 """What can be told of a source without reading it: its files, whether it is large, and a digest of its bytes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from xxhash import xxh3_128
 
-from finetune.config import DataConfig, Sources, Split
+from finetune.config import DataConfig, Sources, Split, named_sources
 from finetune.data.formats.detect import data_paths, splits_of_folder
 from finetune.data.formats.frames import is_dataset, is_frame
 from finetune.data.formats.tables import frame_rows
+from finetune.data.io import STANDARD_INPUT
 from finetune.data.load import dataset_splits, open_source
 
 LARGE_BYTES, LARGE_ROWS = 10_000_000, 150_000  # from here on, reading to disk is no slower
@@ -25,6 +26,12 @@ def is_large(source: object, config: DataConfig, split: Split) -> bool:
     size = sum(path.stat().st_size * (_EXPANSION if path.suffix in _COMPRESSED else 1) for path in files)
     rows = sum(_length(part) for part in parts)
     return size > LARGE_BYTES or rows > LARGE_ROWS
+
+
+def is_read_once(source: object) -> bool:
+    """As a pipe or a generator is."""
+    names = named_sources(source) if isinstance(source, str | Sources) else []
+    return isinstance(source, Iterator) or any(name == STANDARD_INPUT or Path(name[:200]).is_fifo() for name in names)
 
 
 def source_digest(source: object, config: DataConfig, split: Split) -> str | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from finetune.config import SPLITS, DataConfig, Split
-from finetune.data.attributes import gold_hash, has_unknown, input_hash, value_of
+from finetune.data.attributes import gold_hash, has_unknown, input_hash, normalized_hash, value_of
 from finetune.data.columns import is_unnamed, plain_name
 from finetune.data.formats.detect import data_sets, split_named
 from finetune.data.labels import count_labels
@@ -70,12 +70,12 @@ def check(given: Sequence[object], config: DataConfig) -> Iterator[Summary]:
 
 def _findings_by_split(splits: Mapping[str, Corpus]) -> dict[str, list[str]]:
     names = sorted(splits, key=lambda name: name != "train")
-    inputs = {name: hashes_of(splits[name].examples, input_hash) for name in names}
+    inputs = {name: hashes_of(splits[name].examples, normalized_hash) for name in names if len(names) > 1}
     counts = {name: count_labels(splits[name].examples) for name in names}
     found: dict[str, list[str]] = {}
     for position, name in enumerate(names):
         corpus, first = splits[name], names[0]
-        lines = found[name] = list(_conflicts(name, corpus, inputs[name]))
+        lines = found[name] = list(_conflicts(name, corpus, hashes_of(corpus.examples, input_hash)))
         if name == first:
             lines += _scarce_labels(name, corpus, counts[name])
         elif corpus.task != splits[first].task:

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 
-from finetune.api.command import command, sorted_settings
+from finetune.api.command import command, partition_settings
 from finetune.api.predict import checked_model
 from finetune.config import InferenceConfig
 from finetune.data.columns import as_string
@@ -55,7 +55,7 @@ def predict(
 
     if not isinstance(dataset, ray.data.Dataset):
         raise UserError("Give a Ray data set, such as ray.data.read_parquet(FOLDER). For other data: finetune.predict.")
-    [running] = sorted_settings(settings, InferenceConfig)
+    [running] = partition_settings(settings, InferenceConfig)
     loaded = checked_model(model, running, top_k=top_k, below=below, fallback=fallback, lazily=True)
     require_unprompted(loaded)
     texts, pair = _input_columns(loaded, dataset.columns() or [], text_column, pair_column)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from finetune.config import InferenceConfig
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError, needing_extra
+from finetune.registry import CLASS_TASKS
 
 with needing_extra("spacy", "The spaCy component"):
     from spacy.language import Language
@@ -64,7 +65,7 @@ class Component:
             doc.cats["value"] = answer.value
         chosen = answer.labels or ([] if answer.label is None else [answer.label])
         doc.cats.update(answer.probabilities or dict.fromkeys(chosen, 1.0))
-        if self.loaded.task in ("classification", "multilabel", "joint"):
+        if self.loaded.task in CLASS_TASKS:
             doc.user_data[self.name] = list(chosen)  # with thresholds, these need not be the likeliest
 
     def _set_spans(self, doc: Doc, answer: Prediction) -> None:

@@ -114,7 +114,7 @@ def _similarity(some: Any, others: Any) -> Floats:
 
 def _uncertainty(prediction: Prediction, certainty: float) -> float:
     """Among classes, a close runner-up marks a boundary, where a low top probability may mark only an odd text."""
-    if prediction.label is None or len(prediction.probabilities or ()) < 2:
+    if prediction.label is None or prediction.spans is not None or len(prediction.probabilities or ()) < 2:
         return 1 - certainty
     second, first = sorted((prediction.probabilities or {}).values())[-2:]
     return 1 - (first - second)

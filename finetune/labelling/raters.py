@@ -258,6 +258,7 @@ def _require_same_text(first: Example, others: list[Example]) -> None:
 
 def _is_consistent(examples: list[Example], notes: Notes) -> bool:
     """Where a rater gave one item two answers, nothing says which to compare."""
-    answers = {replace(e, text="", pair=None, extra=None, file="", line=0) for e in examples} if examples[1:] else ()
+    bare = (replace(e, text="", pair=None, extra=None, file="", line=0, document=None) for e in examples)
+    answers = set(bare) if examples[1:] else ()
     notes.count("Items that a rater labelled twice and differently, left out", examples[-1].where, len(answers) > 1)
     return len(answers) < 2

@@ -7,8 +7,9 @@ import numpy as np
 
 from finetune.console import grid
 from finetune.display import Table
+from finetune.metrics.render import figure_text, figure_title, interval_text, paragraphs
 from finetune.metrics.report import Report, percentile_interval
-from finetune.metrics.score import figure_text, figure_title, interval_text, paragraphs, selection_score
+from finetune.metrics.score import selection_score
 
 
 class Cost(NamedTuple):

@@ -1,7 +1,6 @@
 """Metrics of the evaluate library, by hub name or folder."""
 
 import inspect
-import math
 import re
 import sys
 import warnings
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from finetune.data.formats.tables import to_plain
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError, needing_extra
 from finetune.metrics.classification import class_answers, tag_answers
@@ -164,7 +164,7 @@ def _compute(name: str, metric: Any, inputs: MetricInputs) -> tuple[Any, list[st
     if not inputs.binary and "multi_class" in parameters:
         arguments["multi_class"] = "ovr"
     with _foreign_code(f"The metric {name} failed on these predictions", "Choose a metric for this task."):
-        result = _plain(_run(metric, arguments))
+        result = to_plain(_run(metric, arguments))
     if "prediction_scores" in arguments and isinstance(result, dict) and list(result.values()) == [None]:
         raise UserError(f"The metric {name} has no value on this data. Give examples of at least two classes.")
     return result, notes
@@ -210,15 +210,3 @@ def _dtypes(inputs: MetricInputs) -> dict[str, str]:
 
 def _describe(dtypes: Mapping[str, str]) -> str:
     return "(" + ", ".join(f"{column}: {dtype}" for column, dtype in sorted(dtypes.items())) + ")"
-
-
-def _plain(value: Any) -> Any:
-    """Valid JSON: no NumPy types, and null for what is not finite."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else str(value)

@@ -236,7 +236,7 @@ def of_known_words[T](example: Example, items: Iterable[T]) -> list[T]:
 
 
 def class_outcomes(example: Example, prediction: Prediction) -> Iterator[Outcome]:
-    if prediction.label is not None:
+    if prediction.label is not None and example.label is not None:
         yield prediction.score, prediction.label == example.label
 
 

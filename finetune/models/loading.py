@@ -45,7 +45,7 @@ from finetune.tokenization.tokenizer import (
 
 _PART = r"\w[\w.-]*"
 _HUB_NAME = rf"(?P<repo>{_PART}(/{_PART})?)(/(?P<subfolder>{_PART}(/{_PART})*))?(@(?P<revision>[^@\s]+))?"
-LEAST_SAVING = 1.1  # What both tokenizers shred alike, such as chemical names, is no other language.
+MIN_SAVING = 1.1  # What both tokenizers shred alike, such as chemical names, is no other language.
 
 
 class Fetched(NamedTuple):
@@ -213,7 +213,7 @@ def default_encoder(examples: Sequence[Example], *, is_quiet: bool = False) -> s
     if english is None or (times := fragmentation(words, english)) <= MAX_FRAGMENTATION:
         return ENGLISH_ENCODER
     other = _tokenizer(MULTILINGUAL_ENCODER)
-    if other and subwords_per_byte(words, english) < LEAST_SAVING * subwords_per_byte(words, other):
+    if other and subwords_per_byte(words, english) < MIN_SAVING * subwords_per_byte(words, other):
         return ENGLISH_ENCODER
     if not is_quiet:
         log(

@@ -171,7 +171,7 @@ def has_learned_labels(folder: Path | None) -> bool:
     metadata = read_metadata(folder) if folder and (folder / METADATA_FILE).is_file() else None
     if not folder or not metadata:
         return False
-    return metadata.kind == ENCODER or TUNED in json.loads((folder / "config.json").read_bytes())
+    return metadata.kind == ENCODER or not {TUNED, MARK}.isdisjoint(json.loads((folder / "config.json").read_bytes()))
 
 
 def kind_of(recipe: Recipe) -> str:

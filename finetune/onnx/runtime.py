@@ -26,6 +26,7 @@ from finetune.registry import CRF_FILE, TOKENIZER_FILE
 from finetune.tasks.base import Scores, Task
 from finetune.tokenization.packing import Ints, PackedBatch, Windows, ranges
 from finetune.tokenization.tokenizer import SubwordTokenizer, Template, plain_encoder
+from finetune.workers import cpu_count
 
 GRAPH_FILE = "model.onnx"
 BATCH_TOKENS = 320  # enough to pay for reading the weights, and few enough to stay in a core's cache
@@ -43,7 +44,7 @@ def load(folder: Path, metadata: ModelMetadata, inference_config: InferenceConfi
     if inference_config.device not in (None, "cpu"):
         log(f"{folder} is an export, so it runs on the CPU and not on {inference_config.device}.")
     transitions = _load_transitions(folder / CRF_FILE, metadata.task) if metadata.crf else None
-    backend = OnnxBackend(_load_session(folder / GRAPH_FILE), transitions, _thread_count())
+    backend = OnnxBackend(_load_session(folder / GRAPH_FILE), transitions, cpu_count())
     assert metadata.window_config is not None
     return WindowedPipeline(metadata.task, subwords, metadata.window_config, backend)
 
@@ -98,13 +99,6 @@ def _batches(lengths: Ints, threads: int) -> Iterator[Ints]:
     for length in sorted(set(lengths.tolist()), reverse=True):
         rows = np.flatnonzero(lengths == length)
         yield from np.array_split(rows, min(len(rows), math.ceil(len(rows) * length / budget)))
-
-
-def _thread_count() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _load_session(path: Path) -> Any:

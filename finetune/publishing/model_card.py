@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from finetune.console import printable
 from finetune.metrics.decision import Decision
+from finetune.metrics.render import macro_rule
 from finetune.metrics.report import Report
-from finetune.metrics.score import macro_rule
 from finetune.registry import ENCODER, EXTRA_HEADS_FILE, MODELS, SENTENCE, SEQUENCE_TASKS, SPAN_TASKS, TaskName
 
 # The comment marks the line, so that a push finds it again in an edited or downloaded card.

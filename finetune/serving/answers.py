@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from finetune.data.types import Example, Prediction
-from finetune.models.base import Model
+from finetune.models.base import Model, is_answered
 from finetune.models.pipeline import Pipeline
 from finetune.registry import SEQUENCE_TASKS
 from finetune.serving.errors import HttpError
@@ -48,7 +48,7 @@ def _answers(model: Model, below: float | None, examples: Sequence[Example]) -> 
         return [Answer(*pair) for pair in zip(examples, model.stream(examples), strict=True)]
     answers = []
     for example, (prediction, certainty) in zip(examples, model.with_certainty(examples), strict=True):
-        if certainty < below:
+        if certainty < below or not is_answered(prediction):
             answers.append(Answer(example, Prediction(example.text, tokens=example.tokens), certainty, abstained=True))
         else:
             answers.append(Answer(example, prediction, certainty))

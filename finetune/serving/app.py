@@ -11,11 +11,12 @@ from pydantic.json_schema import models_json_schema
 
 from finetune.data.types import Example
 from finetune.models.base import Model
+from finetune.registry import CLASS_TASKS
 from finetune.serving.access import Access
 from finetune.serving.answers import Answer, answer_batch, require_shape, takes_pairs
 from finetune.serving.batcher import Batcher
 from finetune.serving.errors import HttpError
-from finetune.serving.gate import Gate, read_body
+from finetune.serving.gate import AccessMiddleware, read_body
 from finetune.serving.hugging_face import HubTask, choose_task, elements, hub_tasks
 from finetune.serving.monitoring import Metrics
 from finetune.serving.page import render_page
@@ -58,7 +59,7 @@ class Service:
         """The records of `finetune predict`: one for one input, and a list for a list."""
         body = parse(PredictRequest, await read_body(request))
         top_k = body.parameters.top_k if body.parameters else None
-        if top_k and self.model.task not in ("classification", "multilabel", "joint"):
+        if top_k and self.model.task not in CLASS_TASKS:
             raise HttpError(422, "top_k ranks classes, and this model has none. Leave it out.")
         records = [self._as_record(answer, top_k) for answer in await self._answers(request, body)]
         return JSONResponse(records if isinstance(body.inputs, list) else records[0])
@@ -137,7 +138,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
     app.get("/health")(service.health)
     app.get("/metrics", response_class=PlainTextResponse)(service.prometheus)
     described = _complete_openapi(app.openapi(), access)
-    app.add_middleware(Gate, access=access, metrics=service.metrics, routes={*described["paths"], "/openapi.json"})
+    app.add_middleware(
+        AccessMiddleware, access=access, metrics=service.metrics, routes={*described["paths"], "/openapi.json"}
+    )
     return app
 
 

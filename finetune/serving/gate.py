@@ -20,7 +20,7 @@ _PUBLIC = (("GET", "/"), ("GET", "/health"))
 
 
 @dataclass
-class Gate:
+class AccessMiddleware:
     """Plain ASGI, since Starlette's own middleware class costs several tasks a request."""
 
     app: ASGIApp

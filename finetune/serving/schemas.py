@@ -70,7 +70,7 @@ def parse[R: Inputs](kind: type[R], body: bytes) -> R:
         raise HttpError(400, f"{fault['msg']}. Send JSON in UTF-8.")
     if fault["loc"][:1] in ((), ("inputs",)):
         shapes = 'a text, {"text": ..., "text_pair": ...}, {"tokens": [...]}, or a list of those'
-        raise HttpError(422, f'Send {{"inputs": ...}} with {shapes}.')
+        raise HttpError(422, f'The body needs "inputs", as in {{"inputs": "A text"}}. That is {shapes}.')
     raise HttpError(422, f"{excerpt('.'.join(map(str, fault['loc'])))}: {fault['msg']}. See /openapi.json.")
 
 

@@ -36,7 +36,8 @@ from finetune.data.words import (
 from finetune.errors import UserError
 from finetune.metrics.spans import span_f1
 from finetune.registry import BASELINES, TaskName
-from finetune.tasks.base import MIN_ANSWERS, HeadSpec, Scores, Task, best_outside_bias, ordered_labels
+from finetune.tasks.base import HeadSpec, Scores, Task, ordered_labels
+from finetune.tasks.calibration import MIN_ANSWERS, best_outside_bias
 from finetune.tasks.token_classification import SAMPLE_CHARACTERS, ScoredSpan, TokenClassification
 from finetune.tokenization.alignment import WindowConfig, WordWindows, remap_to_words
 from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, offsets_of, ranges

@@ -14,7 +14,8 @@ from finetune.data.labels import count_classes, count_labels
 from finetune.data.store import values_of
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
-from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, best_thresholds, ordered_labels
+from finetune.tasks.base import POOLING_SHARPNESS, HeadSpec, Scores, Task, ordered_labels
+from finetune.tasks.calibration import best_thresholds
 from finetune.tasks.soft_labels import soft_classes
 from finetune.tokenization.alignment import WindowConfig, text_windows
 from finetune.tokenization.packing import EncodedDataset, Ints, Labels, Ragged, Windows, offsets_of, ranges

@@ -50,7 +50,8 @@ from finetune.tokenization.tokenizer import SubwordTokenizer, sample_texts, warn
 from finetune.training.augmentation import MAX_EXAMPLES, AugmentedDataset, can_augment
 from finetune.training.earlier_run import earlier_head, kept_labels, lr_scale, start_from_outside
 from finetune.training.lora import LR_FACTOR, Lora
-from finetune.training.optimization import EncoderSize, ParamGroup
+from finetune.training.optimization import ParamGroup
+from finetune.training.schedule import EncoderSize
 from finetune.training.step import TrainDataset
 from finetune.training.stored_dataset import StoredDataset, stored_dataset
 

@@ -14,7 +14,8 @@ from finetune.fast.cuda_graphs import CudaRunner
 from finetune.fast.fast_paths import seed_generators
 from finetune.models.network import Network
 from finetune.tokenization.packing import Batch, Ints, PackedBatch, Ragged, within_budget
-from finetune.training.optimization import Optimizer, Schedule, optimizer_probe
+from finetune.training.optimization import Optimizer, optimizer_probe
+from finetune.training.schedule import Schedule
 
 # Off CUDA, running out of memory can seldom be caught. A fixed budget also keeps a resumed run exact.
 PORTABLE_TOKENS = 2048

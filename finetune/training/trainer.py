@@ -30,8 +30,9 @@ from finetune.training.checkpoint import STATE_FILE, Checkpoint, DevScore, scrat
 from finetune.training.dev_scorer import DevScorer
 from finetune.training.distributed import accelerated, agree, share_failures
 from finetune.training.loop import train
-from finetune.training.optimization import Optimizer, Schedule, make_schedule, optimizer_probe
+from finetune.training.optimization import Optimizer, optimizer_probe
 from finetune.training.pruning import PrunableInputs
+from finetune.training.schedule import Schedule, make_schedule
 from finetune.training.setup import EncoderSetup, TrainSetup
 from finetune.training.step import TrainDataset, TrainStep
 from finetune.training.trackers import Track, TrackedInputs

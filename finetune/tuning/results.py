@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from finetune.metrics.comparison import Difference
-from finetune.metrics.score import figure_text, figure_title, interval_text
+from finetune.metrics.render import figure_text, figure_title, interval_text
 from finetune.tuning.space import RANGES
 
 

@@ -15,7 +15,8 @@ from optuna.trial import FrozenTrial, TrialState
 from finetune.config import InferenceConfig, Recipe
 from finetune.console import log, reporting_to
 from finetune.errors import Diverged
-from finetune.metrics.score import figure_text, figure_title, score, selection_score
+from finetune.metrics.render import figure_text, figure_title
+from finetune.metrics.score import score, selection_score
 from finetune.models.loading import fit_model, load_model
 from finetune.models.train_records import RunFolders, TrainInputs
 from finetune.training.pruning import PrunableInputs
@@ -130,7 +131,7 @@ def best_of(trials: list[FrozenTrial]) -> FrozenTrial:
 def _suggest(trial: optuna.Trial, name: str, space: Any) -> float:
     if isinstance(space, optuna.distributions.IntDistribution):
         return trial.suggest_int(name, space.low, space.high, log=space.log)
-    return float(f"{trial.suggest_float(name, space.low, space.high, log=space.log):.3g}")
+    return trial.suggest_float(name, space.low, space.high, log=space.log)
 
 
 def _described(trial: FrozenTrial) -> str:

@@ -24,7 +24,7 @@ RANGES = {
     "lowest_rate": Range(0.05, 1, is_log=True),
     "warmup": Range(0, 0.2),
     "weight_decay": Range(0, 0.1),
-    "dropout": Range(0, 0.3, default=0.1),
+    "dropout": Range(0, 0.4, default=0.1),
     "label_smoothing": Range(0, 0.2),
     "regularisation": Range(1 / 30, 30, is_log=True, is_relative=True),
     "smoothing": Range(0.01, 3, default=1.0, is_log=True),

@@ -2,12 +2,12 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from finetune.console import log
-from finetune.data.io import STANDARD_INPUT
+from finetune.data.sources import is_read_once
 from finetune.data.types import Example, Prediction
 from finetune.errors import UserError
 from finetune.labelling.llm.model import PromptedModel
@@ -25,7 +25,7 @@ def compare(
 
     The data is read anew for each model, since a model's own labels decide how the gold's are spelled.
     """
-    if isinstance(data, Iterator) or (isinstance(data, str) and (data == STANDARD_INPUT or Path(data[:200]).is_fifo())):
+    if is_read_once(data):
         raise UserError("The data is read once for each model, so it cannot come from a pipe. Give --data a file.")
     reports: dict[str, Report] = {}
     costs: dict[str, Cost] = {}
@@ -54,7 +54,7 @@ def timed_predictions(
     started = time.perf_counter()
     predictions = list(model.stream(examples))
     speed = len(examples) / (time.perf_counter() - started)
-    if name is None or Path(name).is_file():
+    if name is None or Path(name).expanduser().is_file():
         return predictions, Cost(examples_per_second=speed)
     folder = fetch(name).folder
     size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())

@@ -140,8 +140,8 @@ def evaluation_of(out_of_fold: OutOfFold, model: Pipeline) -> Evaluation:
         high = 1 - (1 - report.interval.high) * out_of_fold.error_ratio
         report = replace(report, interval=report.interval._replace(high=high))
     notes = (
-        f"{out_of_fold.method} The saved model has learned more, so the interval reaches higher.",
-        "The score holds for texts that are mixed as the training data is.",
+        f"{out_of_fold.method} The saved model trained on all rows, which the interval allows for.",
+        "Expect this score only on texts like the training data, with the same mix of labels.",
         *report.notes,
     )
     return Evaluation(replace(report, notes=notes), answers, certainties)

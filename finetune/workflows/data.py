@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from finetune.config import SPLITS, DataConfig, Split, SplitConfig
+from finetune.config import SPLITS, DataConfig, Sources, Split, SplitConfig, as_sources, named_sources
 from finetune.console import log
 from finetune.data.columns import LABELS, plain_name
 from finetune.data.documents import BY_FILE
@@ -65,7 +65,8 @@ def convert(
 ) -> None:
     """Rows without a label are kept, so that texts can go to an annotation tool and come back."""
     form, out = form or _format_of(out), out.expanduser()
-    if any(is_input(out, name) for name in (source, *config.labels[:1]) if isinstance(name, str)):
+    paths = named_sources(data) if isinstance(data := as_sources(source), str | Sources) else []
+    if any(is_input(out, name) for name in (*paths, *config.labels[:1])):
         raise UserError(f"{out} is the input, or lies in it. Write somewhere else.")
     require_replaceable(out, overwrite)
     corpus = _read_with_unlabelled(source, config, split_name)

@@ -9,6 +9,7 @@ from finetune.config import DataConfig, InferenceConfig, LLMConfig, Recipe, Sour
 from finetune.console import log
 from finetune.data.columns import CLASSES, SCALES, as_number, is_unnamed
 from finetune.data.load import Reader, read_corpus, read_rows, source_name
+from finetune.data.sources import is_read_once
 from finetune.data.types import ReadContext, Unlabelled, listing, machine_source
 from finetune.display import Tabular
 from finetune.errors import UserError
@@ -48,6 +49,12 @@ def distil(recipe: Recipe, data: Sequence[Any], llm_config: LLMConfig) -> Distil
     assert recipe.teacher
     if recipe.out:
         require_run(Run.at(recipe.out), recipe.overwrite)
+    if recipe.train is not None:
+        raise UserError(
+            "distil takes the labelled and the unlabelled texts as `data`. Give them there, and no `train`."
+        )
+    if any(map(is_read_once, data)):
+        raise UserError("--data is read more than once, so it cannot come from a pipe. Give a file, or --unlabelled.")
     name = recipe.teacher
     teacher = load_model(name, replace(InferenceConfig.after(recipe), **vars(llm_config)))
     config = replace(recipe, task=recipe.task or teacher.task)

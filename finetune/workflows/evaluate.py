@@ -1,6 +1,7 @@
 """What `evaluate` adds to a model's scores: a cascade's gains, and the report page."""
 
 import math
+import os
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from finetune.console import log
 from finetune.data.load import source_name
 from finetune.data.types import Example, Prediction
 from finetune.metrics.curves import threshold_for
-from finetune.metrics.report import Step
+from finetune.metrics.report import Report, Step
 from finetune.metrics.score import score
 from finetune.metrics.slices import Slicing, slicing_by
 from finetune.models.base import Model
@@ -38,6 +39,15 @@ def evaluate_in_memory(
     report = model.scored(corpus.examples, predictions, metrics, certainties=certainties, slicing=slicing, below=below)
     answered = [number for number, certainty in enumerate(certainties) if certainty >= (below or 0)]
     return Evaluation(report, [answers[number] for number in answered], [certainties[number] for number in answered])
+
+
+def with_training_note(report: Report, model: Model, data: object) -> Report:
+    """Only a run knows its training files."""
+    run = model.saved and Run.of_model(model.saved.folder)
+    if not run or not isinstance(data, str) or os.path.realpath(data) not in run.training_files:
+        return report
+    note = "The model was trained on this file, so these scores are too high. Its run has held-out scores."
+    return replace(report, notes=(note, *report.notes))
 
 
 def evaluate_cascade(

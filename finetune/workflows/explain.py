@@ -21,12 +21,12 @@ MAX_OCCLUSIONS = 200  # A longer text is occluded in runs of words, so that the 
 MAX_PROBABILITY = 1 - 1e-9
 
 
-class Weighed(NamedTuple):
+class Attribution(NamedTuple):
     name: str
     weight: float
 
 
-class Explanation(dict[str, list[Weighed]], Tabular):
+class Explanation(dict[str, list[Attribution]], Tabular):
     """Lists by their titles, the strongest first."""
 
     def _records(self) -> list[Mapping[str, Any]]:
@@ -36,7 +36,7 @@ class Explanation(dict[str, list[Weighed]], Tabular):
 def explain_model(model: Model, count: int) -> Explanation:
     """A linear model's strongest features for each label, or a tagger's likeliest and least likely transitions."""
     if strongest := getattr(model, "strongest", None):
-        return Explanation({label: [Weighed(*pair) for pair in pairs] for label, pairs in strongest(count).items()})
+        return Explanation({label: [Attribution(*pair) for pair in pairs] for label, pairs in strongest(count).items()})
     if not (transitions := sorted(_transitions(model), key=lambda pair: -pair.weight)):
         remedy = (
             "`finetune predict` shows its spans" if model.task not in SEQUENCE_TASKS else "Give --text to explain one"
@@ -47,12 +47,12 @@ def explain_model(model: Model, count: int) -> Explanation:
     return Explanation({"likeliest transitions": likeliest, "least likely transitions": least_likely})
 
 
-def _transitions(model: Model) -> Iterator[Weighed]:
+def _transitions(model: Model) -> Iterator[Attribution]:
     """Those that the tag scheme allows."""
     if isinstance(model, Pipeline) and (learned := model.learned_chain()):
         tags = model.task_spec.outputs
         for before, after in zip(*np.nonzero(np.isfinite(learned.transitions)), strict=True):
-            yield Weighed(f"{tags[before]} -> {tags[after]}", float(learned.transitions[before, after]))
+            yield Attribution(f"{tags[before]} -> {tags[after]}", float(learned.transitions[before, after]))
 
 
 def explain_answer(model: Model, example: Example, count: int) -> Explanation:
@@ -66,7 +66,7 @@ def explain_answer(model: Model, example: Example, count: int) -> Explanation:
     labels, explanation = _answers(whole), Explanation()
     by_label = _log_odds_by_label(model, [example, *(rest for _, rest in occlusions)], labels)
     for label, (first, *others) in zip(labels, by_label, strict=True):
-        moves = [Weighed(words, first - other) for (words, _), other in zip(occlusions, others, strict=True)]
+        moves = [Attribution(words, first - other) for (words, _), other in zip(occlusions, others, strict=True)]
         explanation[_title(whole, label)] = sorted(moves, key=lambda move: -abs(move.weight))[:count]
     return explanation
 

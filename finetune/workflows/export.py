@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from finetune.config import DataConfig, InferenceConfig, Recipe
+from finetune.config import DataConfig, InferenceConfig, Recipe, named_sources
 from finetune.console import log
 from finetune.data.io import lies_in
 from finetune.data.load import read_corpus, source_name
@@ -22,7 +22,7 @@ from finetune.models.metadata import read_metadata
 from finetune.models.pipeline import WindowedPipeline
 from finetune.onnx.verify import FP32, INT8, compare, probes
 from finetune.registry import ENCODER, EXPORTED, SENTENCE
-from finetune.workflows.runs import RECIPE, Run, named_sources
+from finetune.workflows.runs import RECIPE, Run
 from finetune.workflows.splits import needs_disk, read_splits
 
 MAX_DEV_CHARACTERS = 100_000  # of a run's dev data, which nobody asked to wait for

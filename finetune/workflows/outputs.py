@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from finetune.config import Sources, as_sources, named_sources
 from finetune.console import until_reader_leaves
 from finetune.data.io import lies_in
 from finetune.errors import UserError
@@ -28,11 +29,12 @@ def is_input(out: Path, source: str) -> bool:
     return any(lies_in(out, path) for path in ([f"{stem}.ann", f"{stem}.txt"] if is_brat else [source]))
 
 
-def require_apart(out: Path | None, flag: str, inputs: Iterable[str | None], models: Iterable[str | None]) -> None:
+def require_apart(out: Path | None, flag: str, inputs: Iterable[object], models: Iterable[str | None]) -> None:
     """An output replaces no input, and no part of a model or of the run that holds it."""
     if out is None:
         return
-    if any(is_input(out.expanduser(), source) for source in inputs if source):
+    paths = (data for data in map(as_sources, inputs) if isinstance(data, str | Sources))  # a list of texts names none
+    if any(is_input(out.expanduser(), source) for data in paths for source in named_sources(data)):
         raise UserError(f"{out} is the input, or lies in it. Give another {flag}.")
     for path in (Path(model).expanduser() for model in models if model):
         run = path if (path / "model").is_dir() else path.parent

@@ -36,7 +36,7 @@ _VALUES = attrgetter(*(field.name for field in fields(Example)))  # a tuple pick
 
 
 @dataclass(frozen=True)
-class Answerer:
+class BatchPredictor:
     """Turns batches of examples into the bytes of their lines."""
 
     model: Model
@@ -142,10 +142,10 @@ class PredictionJob:
     def _chunks(self, batches: Iterable[list[Example]], table: str | None) -> Generator[bytes]:
         """The lines of each batch."""
         if self.processes == 1:
-            yield from Answerer(self.model, self.top_k, self.below, table).chunks(batches)
+            yield from BatchPredictor(self.model, self.top_k, self.below, table).chunks(batches)
         else:
-            answerer = Answerer(self.model.by_reference(), self.top_k, self.below, table)
-            yield from imap(answerer, (list(map(_VALUES, batch)) for batch in batches), self.processes)
+            predictor = BatchPredictor(self.model.by_reference(), self.top_k, self.below, table)
+            yield from imap(predictor, (list(map(_VALUES, batch)) for batch in batches), self.processes)
 
     def _digests(self) -> dict[str, str | None]:
         below = self.model.below if isinstance(self.model, Cascade) else self.below

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from finetune.config import PROVENANCE, REVISION, SOURCE_SETTINGS, Recipe
+from finetune.config import PROVENANCE, REVISION, SOURCE_SETTINGS, Recipe, named_sources
 from finetune.data.store import fingerprint
 from finetune.data.types import Corpus
 from finetune.errors import UserError
@@ -92,6 +92,15 @@ class Run:
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
             return comparable(dict(yaml.safe_load((self.path / RECIPE).read_bytes())[PROVENANCE]["identity"]))
         return None
+
+    @property
+    def training_files(self) -> list[str]:
+        """A folder is left out, since its test split is what would be scored."""
+        with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+            return list(
+                filter(os.path.isfile, named_sources(yaml.safe_load((self.path / RECIPE).read_bytes())["train"]))
+            )
+        return []
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -299,12 +308,6 @@ def recorded_settings(recipe: Recipe, encoder: Fetched | None) -> dict[str, Any]
     return {
         key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value is not None
     }
-
-
-def named_sources(data: object) -> list[str]:
-    """The paths, addresses or hub ids that a split was given as. Data from Python has none."""
-    items = data if isinstance(data, list | tuple) else [data]
-    return list(map(str, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def _absolute(source: str) -> str:

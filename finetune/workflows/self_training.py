@@ -11,8 +11,8 @@ from finetune.console import launched_processes, log
 from finetune.data.folds import can_hold_out, scored_folds
 from finetune.data.store import total_characters
 from finetune.data.types import Corpus, Example
+from finetune.metrics.render import figure_text, figure_title
 from finetune.metrics.report import HEADLINES
-from finetune.metrics.score import figure_text, figure_title
 from finetune.metrics.selection import dev_score
 from finetune.models.base import Model
 from finetune.models.metadata import has_learned_labels, kind_of

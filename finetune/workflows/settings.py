@@ -11,6 +11,7 @@ from finetune.config import (
     DataConfig,
     DeviceConfig,
     Recipe,
+    named_sources,
 )
 from finetune.console import launched_processes, log
 from finetune.data.io import lies_in
@@ -23,7 +24,7 @@ from finetune.registry import (
     MODELS,
     SENTENCE,
 )
-from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run, named_sources
+from finetune.workflows.runs import INCIDENTAL_SETTINGS, Run
 from finetune.workflows.self_training import can_self_train
 
 _COMMON_SETTINGS = (

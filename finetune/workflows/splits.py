@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from finetune.config import SPLITS, InferenceConfig, Recipe, Sources, Split, as_sources
+from finetune.config import SPLITS, InferenceConfig, Recipe, Sources, Split, as_sources, named_sources
 from finetune.console import log
 from finetune.data.attributes import has_pair, normalized_hash
 from finetune.data.columns import NO_LABELS
@@ -27,7 +27,6 @@ from finetune.models.loading import load_model
 from finetune.models.metadata import kind_of
 from finetune.models.teacher import taught_by
 from finetune.registry import ENCODER, SPAN_TASKS
-from finetune.workflows.runs import named_sources
 
 MIN_STORED = 2_000  # examples
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from finetune.config import Recipe
+from finetune.config import Recipe, named_sources
 from finetune.console import launched_processes, reporting_to
 from finetune.data.attributes import text_hash
-from finetune.data.io import STANDARD_INPUT
 from finetune.data.load import open_source
+from finetune.data.sources import is_read_once
 from finetune.data.store import fingerprint
 from finetune.data.types import Corpus
 from finetune.display import Tabular
@@ -26,7 +26,7 @@ from finetune.models.base import Model
 from finetune.models.train_records import RunFolders, TrainInputs, TrainResult
 from finetune.tuning.results import Trial, draw, verdict
 from finetune.tuning.space import searched_settings
-from finetune.workflows.runs import Run, named_sources, provenance
+from finetune.workflows.runs import Run, provenance
 from finetune.workflows.settings import unused_settings
 from finetune.workflows.splits import needs_disk, read_splits
 from finetune.workflows.train import TrainedRun, checked_recipe, fit, train_inputs, train_on
@@ -59,6 +59,7 @@ class Tuned(Tabular):
 def tune(recipe: Recipe, name: str | None, count: int, asked: Collection[str]) -> Tuned:
     """`processes` is here the number of trials that run at one time."""
     processes, recipe = recipe.processes, replace(recipe, processes=1)
+    asked = [setting.replace("-", "_") for setting in asked]
     _check(recipe, count)
     with needing_extra("tune", "finetune tune"):
         import matplotlib  # noqa: F401  (so that its lack shows before the trials)
@@ -102,7 +103,7 @@ def _check(recipe: Recipe, count: int) -> None:
         raise UserError("The first trial has the default settings. Give --trials 2 or more.")
     if launched_processes():
         raise UserError("tune starts its own processes. Give --processes N in place of a launcher.")
-    if any(STANDARD_INPUT in named_sources(data) for data in (recipe.train, recipe.dev)):
+    if is_read_once(recipe.train) or is_read_once(recipe.dev):
         raise UserError("The data is read again after the search, so it cannot come from a pipe. Give a file.")
     for source in named_sources(recipe.test):  # a mistyped name must not wait until the end
         open_source(source, recipe)

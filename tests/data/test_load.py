@@ -289,3 +289,15 @@ def test_tuples_with_the_label_first_are_not_read_swapped_in_silence():
     assert [(example.label, example.text) for example in corpus.examples] == tuples
     assert corpus.notes == ("The tuples are read as (label, text).",)
     assert "'a good day' is a label" in read_corpus(tuples[:2], DataConfig()).notes[0]
+
+
+def test_a_class_may_be_named_like_a_file_that_is_no_data(tmp_path):
+    for name in ("invoice", "notice", "license"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.txt").write_text(f"This is the text of one {name}.")
+    (tmp_path / "COPYING").write_text("All rights reserved.")
+    assert {example.label for example in read_corpus(tmp_path, DataConfig()).examples} == {
+        "invoice",
+        "notice",
+        "license",
+    }

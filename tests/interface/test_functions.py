@@ -115,3 +115,16 @@ def test_answers_line_up_with_a_filtered_frame_and_keep_its_ids(tmp_path):
         model, [{"text": "won won won", "label": 1}, {"text": "zz", "label": 0}], by="label", below=0.9
     )
     assert "Not answered, by slice: 0 1 of 1." in sliced.notes
+
+
+def test_an_input_among_several_is_never_replaced_and_the_training_file_is_named(tmp_path):
+    first, second = (toys.write(tmp_path / f"{n}.jsonl", toys.rows("classification", 30, n)) for n in (1, 2))
+    model = finetune.train(train=first, model="naive-bayes", folds=0, out=tmp_path / "run")
+    with pytest.raises(finetune.UserError, match="is the input"):
+        finetune.evaluate(model, [first, second], report=first)
+    with pytest.raises(finetune.UserError, match="is the input"):
+        finetune.data_convert([first, second], first, overwrite=True)
+    assert ["trained on this file" in "".join(finetune.evaluate(model, file).notes) for file in (first, second)] == [
+        True,
+        False,
+    ]

@@ -6,7 +6,8 @@ from sklearn import metrics
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.errors import UserError
 from finetune.metrics.decision import choose_threshold
-from finetune.metrics.score import SCORERS, Scoresheet, render, score, selection_score
+from finetune.metrics.render import render
+from finetune.metrics.score import SCORERS, Scoresheet, score, selection_score
 from finetune.metrics.slices import slicing_by
 from tests.metrics.test_intervals import scored, simulated
 

@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 from finetune.metrics.comparison import Cost, rank
+from finetune.metrics.render import render
 from finetune.metrics.report import RESAMPLES
-from finetune.metrics.score import SCORERS, render
+from finetune.metrics.score import SCORERS
 from tests.metrics.builders import score_answers, score_tagged
 
 

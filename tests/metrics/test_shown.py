@@ -4,7 +4,8 @@ import pytest
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.metrics.classification import tag_answers
-from finetune.metrics.score import render, score
+from finetune.metrics.render import render
+from finetune.metrics.score import score
 from finetune.metrics.spans import span_tag_answers
 from finetune.publishing.report.error_analysis import find_mistakes
 from tests.metrics.builders import score_answers, score_tagged

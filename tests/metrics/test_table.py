@@ -1,4 +1,4 @@
-from finetune.metrics.score import render
+from finetune.metrics.render import render
 from tests.metrics.builders import score_answers
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.metrics.score import render, score
+from finetune.metrics.render import render
+from finetune.metrics.score import score
 from tests.metrics.builders import score_answers, score_tagged
 
 

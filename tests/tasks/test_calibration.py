@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_class_weight
 
 import finetune
-from finetune.tasks.base import best_outside_bias, best_temperature, best_thresholds
+from finetune.tasks.calibration import best_outside_bias, best_temperature, best_thresholds
 from tests import tiny, toys
 from tests.parity import set_up
 

@@ -12,7 +12,8 @@ from finetune import UserError
 from finetune.config import DataConfig
 from finetune.data.load import read_corpus
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
-from finetune.metrics.score import render, score
+from finetune.metrics.render import render
+from finetune.metrics.score import score
 from finetune.publishing.hub import plan
 from tests import tiny, toys
 

@@ -15,7 +15,8 @@ from finetune.cli.predict import _highlight_spans
 from finetune.config import Recipe
 from finetune.data.types import Example, PredictedSpan, Prediction, Span
 from finetune.data.words import span_layers, spans_by_height
-from finetune.metrics.score import render, score
+from finetune.metrics.render import render
+from finetune.metrics.score import score
 from finetune.tasks.base import Scores
 from finetune.tasks.ner import Ner
 from tests import tiny, toys

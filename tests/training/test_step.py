@@ -14,7 +14,8 @@ from finetune.fast.fast_paths import EXACT
 from finetune.models.pretrained import layers_of
 from finetune.tasks.ner import Ner
 from finetune.training.distributed import accelerated
-from finetune.training.optimization import EncoderSize, Optimizer, Schedule, make_schedule, optimizer_probe
+from finetune.training.optimization import Optimizer, optimizer_probe
+from finetune.training.schedule import EncoderSize, Schedule, make_schedule
 from finetune.training.setup import param_groups, subset_embedding
 from finetune.training.step import TrainStep
 from tests import tiny

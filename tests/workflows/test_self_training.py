@@ -82,7 +82,7 @@ def test_the_sample_is_bounded_and_has_no_copies_or_documents():
 
 
 def test_the_recipe_leaves_each_model_to_choose_its_schedule_again(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("finetune.training.optimization.MIN_UPDATES", 12)
+    monkeypatch.setattr("finetune.training.schedule.MIN_UPDATES", 12)
     train(toys.rows("ner", 21), pool(40))
     finetune.train(tmp_path / "run/recipe.yaml", out=tmp_path / "again")
     first, second = (tiny.metrics_of(tmp_path / name)["training"] for name in ("run", "again"))

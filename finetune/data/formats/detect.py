@@ -48,8 +48,9 @@ _SPLIT_PATTERNS: dict[Split, str] = {
 }
 PLAIN_TEXT = "plain text"
 _HEAD_LINES, _HEAD_CHARACTERS = 2_000, 1_000_000
+_HIDDEN = r"[.~].*|__\w+__|__MACOSX"
 _NOT_DATA = (
-    r"[.~].*|__\w+__|__MACOSX|(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
+    r"(readme|licen[cs]e|copying|notice|manifest|citation)(\..*)?|thumbs\.db|desktop\.ini"
     r"|(?!nlu[\w-]*\.(ya?ml|md)$).*\.(md|conf|py|sh|ipynb|ya?ml|pdf|png|jpe?g|bak)|dataset_infos?\.json"
 )
 _LABEL_LIST = r"((intent|slot)_)?(labels?|classes|categories|tags|mapping)\.(txt|json)"
@@ -161,7 +162,9 @@ def splits_of_folder(paths: list[Path]) -> dict[Split, list[Path]]:
 
 def data_paths(folder: Path) -> list[Path]:
     """What may be data in a folder. A folder that only wraps another stands for it."""
-    found = sorted(path for path in folder.iterdir() if not re.fullmatch(_NOT_DATA, path.name, re.IGNORECASE))
+    found = sorted(path for path in folder.iterdir() if not re.fullmatch(_HIDDEN, path.name, re.IGNORECASE))
+    # A folder named notice or license may well be a class.
+    found = [path for path in found if not re.fullmatch(_NOT_DATA, path.name, re.IGNORECASE) or path.is_dir()]
     if not parallel_files(found):
         found = [path for path in found if not re.fullmatch(_LABEL_LIST, path.name, re.IGNORECASE)]
     return data_paths(found[0]) if len(found) == 1 and found[0].is_dir() and not splits_of_folder(found) else found

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from finetune.metrics.render import figure_title
 from finetune.metrics.report import Report
-from finetune.metrics.score import SCORERS, figure_title
+from finetune.metrics.score import SCORERS
 from finetune.publishing.report.error_analysis import Evaluation
 from finetune.publishing.report.formatting import figure, is_percentage, number, percent
 

@@ -2,7 +2,7 @@
 
 import math
 
-from finetune.metrics.score import figure_text
+from finetune.metrics.render import figure_text
 
 
 def is_percentage(name: str) -> bool:

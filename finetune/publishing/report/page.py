@@ -14,8 +14,8 @@ import jinja2
 from markupsafe import Markup
 
 from finetune.console import printable
+from finetune.metrics.render import ABSENT_LABELS, figure_title, macro_rule
 from finetune.metrics.report import Report
-from finetune.metrics.score import ABSENT_LABELS, figure_title, macro_rule
 from finetune.publishing.report.charts import HEIGHT, WIDTH, answer_charts, training_charts
 from finetune.publishing.report.error_analysis import Evaluation, Mistake, as_intent, find_mistakes, to_show
 from finetune.publishing.report.excerpts import excerpt

@@ -57,7 +57,7 @@ class Column(NamedTuple):
 
 
 @dataclass
-class Survey:
+class ColumnStats:
     """What all the rows hold."""
 
     rows: int = 0

@@ -14,7 +14,7 @@ from finetune.models.base import Model, batches
 from finetune.workflows.outputs import output_file
 from finetune.workflows.predict import answer_names, reserved_names
 from finetune.workflows.tables import excel
-from finetune.workflows.tables.layout import Column, SpooledRow, Survey, read_spool
+from finetune.workflows.tables.layout import Column, ColumnStats, SpooledRow, read_spool
 from finetune.workflows.tables.originals import ArrowInput, arrow_input, with_arrow_values, with_sheet_values
 
 
@@ -26,7 +26,7 @@ def require_room(rows: int, suffix: str | None) -> None:
 def write_table(
     spool: BinaryIO, out: Path, model: Model, top_k: int | None, below: float | None, source: object, sheet: str | None
 ) -> None:
-    survey, suffix = Survey(), out.suffix.lower()
+    survey, suffix = ColumnStats(), out.suffix.lower()
     for row in read_spool(spool):
         survey.add(row)
     columns = survey.columns(answer_names(model, top_k, below, "tokens" in survey.keys), reserved_names(model))
