@@ -24,7 +24,7 @@ class Tabular:
             records, index=self._index if self._index is not None and len(self._index) == len(records) else None
         )
         for name in frame.select_dtypes(float):  # a gap must not turn whole numbers into floats
-            values = [record.get(name) for record in records]
+            values = [record.get(str(name)) for record in records]
             if {*map(type, values)} == {int, type(None)}:
                 frame[name] = pandas.array(values)
         return frame
