@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from finetune.tasks.base import platt_labels
-from finetune.tasks.calibration import MIN_ANSWERS
+from finetune.tasks.calibration import MIN_ANSWERS, platt_labels
 
 MIN_SLOPE = 0.05  # so that the order of the answers stays as it is
 _EDGE = 1e-7  # about as near to 1 as single precision gets

@@ -21,7 +21,7 @@ from finetune.tasks.calibration import (
 )
 from finetune.tasks.thresholds import with_threshold
 from finetune.tokenization.alignment import WindowConfig
-from finetune.tokenization.packing import Booleans, EncodedDataset, Floats, Ints, Windows
+from finetune.tokenization.packing import EncodedDataset, Floats, Ints, Windows
 from finetune.tokenization.tokenizer import SubwordTokenizer
 
 POOLING_SHARPNESS = 2.0  # of a soft maximum over windows: near 0 it is their mean, and far above 1 their maximum
@@ -177,8 +177,3 @@ def ordered_labels(found: Iterable[str], known: Iterable[str]) -> tuple[str, ...
     spelling = {name.casefold(): name for name in found}
     respelled = (name if name in found else spelling.get(name.casefold(), name) for name in known)
     return tuple(dict.fromkeys([*respelled, *found]))
-
-
-def platt_labels(are_right: Booleans) -> NDArray[np.float64]:
-    """A small dev set without a mistake is no reason to be certain."""
-    return np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))

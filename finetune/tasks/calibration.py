@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from finetune.tasks.base import platt_labels
 from finetune.tokenization.packing import Booleans, Floats
 
 MIN_ANSWERS = 30
@@ -56,3 +56,8 @@ def best_thresholds(probabilities: Floats, gold: Booleans) -> list[float]:
 def _f1(chosen: Booleans, gold: Booleans) -> Floats:
     f1: Floats = 2 * (chosen & gold).sum(axis=0) / np.maximum(chosen.sum(axis=0) + gold.sum(axis=0), 1)
     return f1
+
+
+def platt_labels(are_right: Booleans) -> NDArray[np.float64]:
+    """A small dev set without a mistake is no reason to be certain."""
+    return np.where(are_right, 1 - 1 / (are_right.sum() + 2), 1 / ((~are_right).sum() + 2))
