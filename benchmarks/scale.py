@@ -102,7 +102,19 @@ def adapted(arguments, folder, model, choices, steps):
     for number, choice in enumerate(choices):
         out = folder / str(number)
         usage = measured(
-            "train", "--train", train, "--dev", dev, "--model", model, "--max-steps", steps, "--out", out, *choice
+            "train",
+            "--train",
+            train,
+            "--dev",
+            dev,
+            "--model",
+            model,
+            "--max-steps",
+            steps,
+            "--out",
+            out,
+            "--drop-labels",
+            *choice,
         )
         seconds = json.loads((out / "metrics.json").read_bytes())["training"]["seconds"] / steps
         print(
@@ -112,7 +124,7 @@ def adapted(arguments, folder, model, choices, steps):
 
 
 def lora(arguments, folder):
-    adapted(arguments, folder, "dslim/bert-base-NER", [["--drop-labels"], ["--drop-labels", "--lora", "16"]], 16)
+    adapted(arguments, folder, "dslim/bert-base-NER", [[], ["--lora", "16"]], 16)
 
 
 def large(arguments, folder):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -13,6 +15,8 @@ from finetune.models.pretrained import Transformer
 
 ALPHA = 32  # with this fixed, the best learning rate hardly depends on the rank
 LR_FACTOR = 10  # beside the rate of full fine-tuning
+# Activations are most of LoRA's memory, so a large encoder takes smaller passes: tokens times width times depth.
+PASS_SIZE, MIN_PASS_TOKENS = 5_000_000, 320
 _PEFT_PREFIX = "base_model.model."
 
 
@@ -35,6 +39,11 @@ class Lora:
         )
         self._weights: dict[str, Tensor] = {}
 
+    @property
+    def pass_tokens(self) -> int:
+        config = self._network.transformer.config
+        return max(MIN_PASS_TOKENS, PASS_SIZE // int(config.hidden_size * config.num_hidden_layers))
+
     @contextmanager
     def training(self) -> Iterator[None]:
         from peft import LoraModel, get_peft_model_state_dict
@@ -43,10 +52,14 @@ class Lora:
         adapted = LoraModel(transformer, {"default": self._config}, "default")
         for head in self._heads.values():
             head.requires_grad_()
-        for module in transformer.modules():
-            if getattr(module, "base_layer", None) in self._network.bf16_modules:
-                self._network.bf16_modules.update(module.modules())
+        layers = [module for module in transformer.modules() if hasattr(module, "base_layer")]
+        for layer in layers:
+            layer.forward = partial(adapted_linear, layer)
+            if layer.base_layer in self._network.bf16_modules:
+                self._network.bf16_modules.update(layer.modules())
         yield
+        for layer in layers:
+            del layer.forward  # a cycle, which would keep the encoder in memory beside the saved one
         self._weights = get_peft_model_state_dict(transformer, save_embedding_layers=False)
         adapted.merge_and_unload()
 
@@ -62,6 +75,15 @@ class Lora:
         named = {_PEFT_PREFIX + name: tensor.contiguous() for name, tensor in weights.items()}
         save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
         save_side_files(folder, self._network)
+
+
+def adapted_linear(layer: Any, inputs: Tensor) -> Tensor:
+    """What peft's layer computes, without its two further passes over the wide output."""
+    rows = inputs.flatten(0, -2)  # (tokens, in_features)
+    outputs: Tensor = layer.base_layer(rows)
+    low_rank = layer.lora_A["default"](rows) * layer.scaling["default"]  # (tokens, rank)
+    outputs.addmm_(low_rank, layer.lora_B["default"].weight.T.to(outputs.dtype))
+    return outputs.unflatten(0, inputs.shape[:-1])
 
 
 def _head_modules(transformer: Transformer) -> dict[str, nn.Module]:

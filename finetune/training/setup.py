@@ -228,6 +228,7 @@ class TrainSetup(ABC):
     window_config: WindowConfig
     dataset: TrainDataset
     class_weights: Tensor | None = None  # (outputs,) of the stock head
+    pass_tokens = 2**40  # the most in one pass, where a lack of memory cannot be caught
     lr_scale = 1.0  # of the default learning rate
     min_windows = WindowConfig(0, 0)  # for inference
     recipe: Recipe  # with the defaults that are this network's own
@@ -282,6 +283,7 @@ class EncoderSetup(TrainSetup):
         self._lora = None
         if self.recipe.lora:
             self._lora = Lora(self.network, self.recipe.lora, *_base_model(self.recipe, inputs.encoder))
+            self.pass_tokens = self._lora.pass_tokens
             self.lr_scale, self._head_factor = self.lr_scale * LR_FACTOR, self._head_factor / LR_FACTOR
         transformer = self.network.transformer
         self.last_layer = last_layer(transformer)

@@ -49,13 +49,14 @@ class TrainStep:
         schedule: Schedule,
         accelerator: Any,
         recipe: Recipe,
+        pass_tokens: int = 2**40,
     ) -> None:
         self.network, self.optimizer, self.schedule = network, optimizer, schedule
         self._dataset, self._accelerator, self._accumulation = dataset, accelerator, recipe.accumulation
         self._lengths, self._tokens, self._loss_terms = dataset.lengths, dataset.lengths.sums, dataset.loss_terms
         self._device, self._fast_paths = network.hardware.device, network.hardware.fast_paths
         # The tokens in a pass.
-        self.budget = 2**40 if self._device.type == "cuda" else PORTABLE_TOKENS * network.batch_factor
+        self.budget = 2**40 if self._device.type == "cuda" else min(PORTABLE_TOKENS * network.batch_factor, pass_tokens)
         self._cuda = None
         # Recomputation keeps a generator's state on the host, which a replay would miss.
         if "flash_attention" in self._fast_paths and not recipe.gradient_checkpointing:

@@ -103,7 +103,7 @@ def train_step_of(setup: TrainSetup, schedule: Schedule, accelerator: Any) -> Tr
     scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
     groups = setup.param_groups(schedule.learning_rate)
     optimizer = Optimizer(groups, recipe.max_grad_norm, scaler, "fused_adamw" in hardware.fast_paths)
-    return TrainStep(network, optimizer, setup.dataset, schedule, accelerator, recipe)
+    return TrainStep(network, optimizer, setup.dataset, schedule, accelerator, recipe, setup.pass_tokens)
 
 
 def schedule_of(inputs: TrainInputs, setup: TrainSetup, processes: int) -> Schedule:

@@ -108,7 +108,7 @@ def test_public_data_has_its_published_counts(command, shared_data, name):
 @pytest.mark.parametrize(
     ("name", "finding"),
     [
-        ("multileg_en", "75 of the 656"),
+        ("multileg_en", "77 of the 656"),  # 75 letter for letter
         ("litbank", "nested in another: 2,143 "),
         ("exports/doccano", "trimmed: 98 "),
         ("exports/doccano", "by their characters: 6 "),

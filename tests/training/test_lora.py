@@ -6,6 +6,7 @@ import transformers
 from safetensors.torch import load_file
 
 import finetune
+from finetune.training.lora import adapted_linear
 from tests import toys
 
 pytestmark = pytest.mark.slow
@@ -60,3 +61,17 @@ def test_a_checkpoint_holds_only_what_trains_and_resumes_exactly(encoder, tmp_pa
     for name in ("broken", "whole"):
         finetune.train(**settings, out=tmp_path / name)
     assert len({(tmp_path / name / "model/model.safetensors").read_bytes() for name in ("broken", "whole")}) == 1
+
+
+def test_an_adapted_layer_gives_the_output_and_the_gradients_of_pefts():
+    from peft import LoraConfig, inject_adapter_in_model
+
+    config = LoraConfig(r=3, lora_alpha=32, target_modules=["0"], init_lora_weights=False)
+    [layer] = inject_adapter_in_model(config, torch.nn.Sequential(torch.nn.Linear(5, 7)))
+    inputs = torch.randn(2, 4, 5, requires_grad=True)
+    trained = [inputs, *(weight for weight in layer.parameters() if weight.requires_grad)]
+    ours, theirs = (
+        (one, torch.autograd.grad(one.square().sum(), trained))
+        for one in (adapted_linear(layer, inputs), layer(inputs))
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
