@@ -1,7 +1,6 @@
 """Any model by its name: a run, a folder or a hub id."""
 
 import difflib
-import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -146,7 +145,8 @@ def _download(name: str, repo: str, subfolder: str | None, revision: str | None,
         """Shows nothing for a model that is in the cache."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"delay": math.inf if is_quiet else 1})  # type: ignore[no-untyped-call]
+            options |= {"disable": True} if is_quiet else {"delay": 1}  # a notebook's bar ignores a delay
+            super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
     outage, prefix = hub_outage(repo), f"{subfolder}/" if subfolder else ""
     download: Any = partial(
