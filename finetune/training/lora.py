@@ -83,7 +83,7 @@ def adapted_linear(layer: Any, inputs: Tensor) -> Tensor:
     outputs: Tensor = layer.base_layer(rows)
     low_rank = layer.lora_A["default"](rows) * layer.scaling["default"]  # (tokens, rank)
     outputs.addmm_(low_rank, layer.lora_B["default"].weight.T.to(outputs.dtype))
-    return outputs.unflatten(0, inputs.shape[:-1])
+    return outputs.view(*inputs.shape[:-1], -1)
 
 
 def _head_modules(transformer: Transformer) -> dict[str, nn.Module]:

@@ -103,7 +103,7 @@ def test_the_schedule_suits_any_size_of_data_and_the_users_settings_win(defaults
     for items in (100, 1000, 10_000, 100_000):
         recipe = defaults.fill(Recipe(), items)
         assert 150 <= recipe.epochs * items / recipe.batch_size <= 2500
-    given = Recipe(epochs=2, batch_size=5, learning_rate=0.0, patience=4)
+    given = Recipe(epochs=2, batch_size=5, learning_rate=0.0, patience=4, dropout=0.0)
     assert defaults.fill(given, 1000) == given
 
 
